@@ -1,0 +1,63 @@
+#include "nmtbpf/error.h"
+
+#include "nmtbpf/text.h"
+#include "nmtbpf/util.h"
+
+#include <stdarg.h>
+
+static void append(struct error *err, const char *text)
+{
+    size_t used = strlen(err->text);
+
+    snprintf(err->text + used, sizeof(err->text) - used, ": %s", text);
+}
+
+void error_set(struct error *err, const char *format, ...)
+{
+    va_list args;
+
+    if (!err)
+        return;
+    va_start(args, format);
+    vsnprintf(err->text, sizeof(err->text), format, args);
+    va_end(args);
+}
+
+int error_set_errno(struct error *err, const char *format, ...)
+{
+    int code = errno ? errno : EIO;
+    va_list args;
+
+    if (!err)
+        return -code;
+    va_start(args, format);
+    vsnprintf(err->text, sizeof(err->text), format, args);
+    va_end(args);
+    append(err, strerror(code));
+    return -code;
+}
+
+void error_prefix(struct error *err, const char *format, ...)
+{
+    va_list args;
+
+    if (!err)
+        return;
+    struct error cause = *err;
+
+    va_start(args, format);
+    vsnprintf(err->text, sizeof(err->text), format, args);
+    va_end(args);
+    append(err, cause.text);
+}
+
+void log_message(const char *format, ...)
+{
+    char text[2048];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof(text), format, args);
+    va_end(args);
+    fprintf(stderr, "nmtbpf: %s\n", text_clean(text));
+}

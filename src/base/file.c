@@ -1,0 +1,271 @@
+#include "nmtbpf/file.h"
+
+#include "nmtbpf/text.h"
+#include "nmtbpf/vec.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+
+#define MAX_SYMLINKS 40
+
+struct output_file {
+    char *path, *name;
+    int dir_fd;
+    int stream_fd; /* stdout, a device or a pipe; -1 for a regular file */
+    struct file_owner owner;
+};
+
+int file_read(int dir_fd, const char *path, size_t limit, char **data, size_t *size)
+{
+    AUTO_CLOSE int fd = openat(dir_fd, path, O_RDONLY | O_CLOEXEC);
+    VEC(char) text = {0};
+
+    if (fd < 0)
+        return -errno;
+    for (;;) {
+        vec_reserve(&text, text.count + 4096);
+
+        ssize_t got = read(fd, text.items + text.count, text.capacity - text.count - 1);
+
+        if (got == 0)
+            break;
+        if (got < 0 && errno == EINTR)
+            continue;
+        if (got < 0 || text.count + got > limit) {
+            int code = got < 0 ? errno : EFBIG;
+
+            vec_free(&text);
+            return -code;
+        }
+        text.count += got;
+    }
+    text.items[text.count] = '\0';
+    *data = text.items;
+    if (size)
+        *size = text.count;
+    return 0;
+}
+
+struct file_owner file_owner_of_sudo(void)
+{
+    const char *uid_text = getenv("SUDO_UID"), *gid_text = getenv("SUDO_GID");
+    int64_t uid, gid;
+
+    if (geteuid() == 0 && uid_text && gid_text && parse_integer(uid_text, 0, UINT_MAX - 1, &uid) &&
+        parse_integer(gid_text, 0, UINT_MAX - 1, &gid))
+        return (struct file_owner){(uid_t)uid, (gid_t)gid};
+    return FILE_OWNER_SELF;
+}
+
+static bool is_trusted(const struct stat *info, struct file_owner owner)
+{
+    return info->st_uid == 0 || info->st_uid == geteuid() || info->st_uid == owner.uid;
+}
+
+/* Steps from the folder `*dir_fd` into `name`. If that is a trusted symlink, stays and returns its
+ * text in `link` instead. */
+static int enter(int *dir_fd, const char *name, struct file_owner owner, char link[PATH_MAX])
+{
+    AUTO_CLOSE int fd = openat(*dir_fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    struct stat info;
+
+    if (fd < 0 || fstat(fd, &info))
+        return -errno;
+    if (S_ISLNK(info.st_mode)) {
+        if (!is_trusted(&info, owner))
+            return -ELOOP;
+        return readlinkat(fd, "", link, PATH_MAX - 1) < 0 ? -errno : 0;
+    }
+    if (!S_ISDIR(info.st_mode))
+        return -ENOTDIR;
+
+    return dup3(fd, *dir_fd, O_CLOEXEC) < 0 ? -errno : 0;
+}
+
+/* Resolves `folder` one name at a time, since the kernel would follow anyone's symlink. */
+static int open_folder(const char *folder, struct file_owner owner)
+{
+    AUTO_FREE char *path = mem_strdup(folder);
+    int fd = open(".", O_PATH | O_CLOEXEC), links = 0;
+
+    for (char *rest = path; rest && *rest;) {
+        char link[PATH_MAX] = {0};
+        const char *name = rest == path && *rest == '/' ? "/" : NULL;
+        const char *word = strsep(&rest, "/");
+        int rc = name || *word ? enter(&fd, name ? name : word, owner, link) : 0;
+
+        if (rc || (*link && ++links > MAX_SYMLINKS)) {
+            close(fd);
+            return rc ? rc : -ELOOP;
+        }
+        if (*link) {
+            rest = mem_printf("%s/%s", link, rest ? rest : "");
+            free(path);
+            path = rest;
+        }
+    }
+    return fd;
+}
+
+static int create_temporary(const struct output_file *file, char name[static 32], struct error *err)
+{
+    uint64_t random = now_ns();
+
+    if (getrandom(&random, sizeof(random), GRND_NONBLOCK) < 0)
+        random ^= getpid();
+    snprintf(name, 32, ".nmtbpf-%016" PRIx64, random);
+
+    int fd = openat(file->dir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+
+    return fd < 0 ? fail_errno(err, "cannot write %s", file->path) : fd;
+}
+
+static int check_destination(struct output_file *file, struct error *err)
+{
+    char temporary[32];
+    struct stat info;
+    bool exists = fstatat(file->dir_fd, file->name, &info, AT_SYMLINK_NOFOLLOW) == 0;
+
+    if (!exists && errno != ENOENT)
+        return fail_errno(err, "cannot write %s", file->path);
+    if (exists && S_ISDIR(info.st_mode))
+        return fail(err, -EISDIR, "cannot write %s: it is a folder", file->path);
+    if (exists && (S_ISCHR(info.st_mode) || S_ISFIFO(info.st_mode)) &&
+        is_trusted(&info, file->owner)) {
+        file->stream_fd = openat(file->dir_fd, file->name, O_WRONLY | O_NOFOLLOW | O_CLOEXEC);
+        return file->stream_fd < 0 ? fail_errno(err, "cannot write %s", file->path) : 0;
+    }
+    if (exists && (S_ISBLK(info.st_mode) || S_ISSOCK(info.st_mode)))
+        return fail(err, -EINVAL, "cannot write %s: it is not a regular file", file->path);
+
+    AUTO_CLOSE int fd = create_temporary(file, temporary, err);
+
+    if (fd < 0)
+        return fd;
+    unlinkat(file->dir_fd, temporary, 0);
+    return 0;
+}
+
+/* The descriptor that `path` stands for, or -1. These names are symlinks, and must not be
+ * replaced like other ones. */
+static int descriptor_named(const char *path)
+{
+    int64_t fd;
+
+    if (strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0)
+        return STDOUT_FILENO;
+    if (strcmp(path, "/dev/stderr") == 0)
+        return STDERR_FILENO;
+    if (starts_with(path, "/dev/fd/") && parse_integer(path + strlen("/dev/fd/"), 0, INT_MAX, &fd))
+        return (int)fd;
+    return -1;
+}
+
+static int locate(struct output_file *file, struct error *err)
+{
+    AUTO_FREE char *copy = mem_strdup(file->path);
+    const char *slash = strrchr(file->path, '/');
+    int fd = descriptor_named(file->path);
+
+    if (fd >= 0) {
+        file->stream_fd = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+        return file->stream_fd < 0 ? fail_errno(err, "cannot write %s", file->path) : 0;
+    }
+    file->name = mem_strdup(slash ? slash + 1 : file->path);
+    if (!*file->name)
+        return fail(err, -EISDIR, "cannot write '%s': it names no file", file->path);
+    file->dir_fd = open_folder(dirname(copy), file->owner);
+    if (file->dir_fd == -ELOOP)
+        return fail(err, -ELOOP, "cannot write %s: the path has another user's symlink, or a loop",
+                    file->path);
+    if (file->dir_fd < 0)
+        return fail(err, file->dir_fd, "cannot write %s: %s", file->path, strerror(-file->dir_fd));
+    return check_destination(file, err);
+}
+
+int output_file_open(const char *path, struct file_owner owner, struct output_file **out,
+                     struct error *err)
+{
+    struct output_file *file = mem_alloc(1, sizeof(*file));
+
+    *file = (struct output_file){
+        .path = mem_strdup(path), .dir_fd = -1, .stream_fd = -1, .owner = owner};
+
+    int rc = locate(file, err);
+
+    if (rc) {
+        struct error cause = err ? *err : (struct error){0};
+
+        output_file_close(file);
+        return fail(err, rc, "%s; name a file in a folder that exists and is writable", cause.text);
+    }
+    *out = file;
+    return 0;
+}
+
+void output_file_close(struct output_file *file)
+{
+    if (!file)
+        return;
+    cleanup_close(&file->dir_fd);
+    cleanup_close(&file->stream_fd);
+    free(file->path);
+    free(file->name);
+    free(file);
+}
+
+bool output_file_is_stream(const struct output_file *file)
+{
+    return file->stream_fd >= 0;
+}
+
+/* Takes `fd`. */
+static int write_to(const struct output_file *file, int fd, output_writer writer,
+                    const void *context, struct error *err)
+{
+    FILE *stream = fdopen(fd, "w");
+
+    if (!stream) {
+        int rc = fail_errno(err, "cannot write %s", file->path);
+
+        cleanup_close(&fd);
+        return rc;
+    }
+
+    int rc = writer(stream, context, err);
+
+    if (!rc && (fflush(stream) || ferror(stream)))
+        rc = fail_errno(err, "cannot write %s", file->path);
+    if (fclose(stream) && !rc)
+        rc = fail_errno(err, "cannot write %s", file->path);
+    return rc;
+}
+
+int output_file_write(struct output_file *file, output_writer writer, const void *context,
+                      struct error *err)
+{
+    char temporary[32];
+
+    if (file->stream_fd >= 0)
+        return write_to(file, fcntl(file->stream_fd, F_DUPFD_CLOEXEC, 3), writer, context, err);
+
+    int fd = create_temporary(file, temporary, err);
+
+    if (fd < 0)
+        return fd;
+    /* A file system without owners refuses this; the content matters more. */
+    if (fchown(fd, file->owner.uid, file->owner.gid))
+        errno = 0;
+
+    int rc = write_to(file, fd, writer, context, err);
+
+    if (!rc && renameat(file->dir_fd, temporary, file->dir_fd, file->name))
+        rc = fail_errno(err, "cannot replace %s", file->path);
+    if (rc)
+        unlinkat(file->dir_fd, temporary, 0);
+    return rc;
+}

@@ -1,0 +1,113 @@
+#include "nmtbpf/text.h"
+
+#include "nmtbpf/util.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <math.h>
+
+#define LONGEST_DURATION_MS (1000.0 * 3600 * 24 * 3650)
+
+/* The length of the valid UTF-8 sequence at `text`, or 0. */
+static size_t decode(const unsigned char *text, uint32_t *code)
+{
+    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+    size_t length = text[0] >= 0xf0 ? 4 : text[0] >= 0xe0 ? 3 : 2;
+
+    *code = text[0];
+    if (text[0] < 0x80)
+        return 1;
+    if (text[0] < 0xc0 || text[0] > 0xf4)
+        return 0;
+    *code &= 0x7f >> length;
+    for (size_t i = 1; i < length; i++) {
+        if ((text[i] & 0xc0) != 0x80)
+            return 0;
+        *code = *code << 6 | (text[i] & 0x3f);
+    }
+    if (*code < smallest[length] || *code > 0x10ffff || (*code >= 0xd800 && *code <= 0xdfff))
+        return 0;
+    return length;
+}
+
+static bool is_control(uint32_t code)
+{
+    return code < 0x20 || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
+           (code >= 0x2066 && code <= 0x2069);
+}
+
+char *text_clean(char *text)
+{
+    for (unsigned char *at = (unsigned char *)text; *at;) {
+        uint32_t code;
+        size_t length = decode(at, &code);
+
+        if (length && !is_control(code))
+            at += length;
+        else
+            *at++ = '?';
+    }
+    return text;
+}
+
+struct size_text size_text(int64_t bytes)
+{
+    static const char *const units[] = {"B", "KB", "MB", "GB", "TB", "PB", "EB"};
+    struct size_text out;
+    double value = (double)bytes;
+    size_t unit = 0;
+
+    for (; fabs(value) >= 1023.95; unit++)
+        value /= 1024;
+    snprintf(out.text, sizeof(out.text), "%.*f %s", unit ? 1 : 0, value, units[unit]);
+    return out;
+}
+
+struct size_text duration_text(int64_t ms)
+{
+    struct size_text out;
+    int64_t seconds = ms / 1000;
+
+    if (seconds < 1)
+        snprintf(out.text, sizeof(out.text), "%" PRId64 "ms", ms);
+    else if (seconds < 60)
+        snprintf(out.text, sizeof(out.text), "%.1fs", (double)ms / 1000);
+    else if (seconds < 3600)
+        snprintf(out.text, sizeof(out.text), "%dm%02ds", (int)(seconds / 60), (int)(seconds % 60));
+    else
+        snprintf(out.text, sizeof(out.text), "%" PRId64 "h%02dm", seconds / 3600,
+                 (int)(seconds / 60 % 60));
+    return out;
+}
+
+bool parse_duration(const char *text, int64_t *ms)
+{
+    static const struct {
+        const char *name;
+        double ms;
+    } units[] = {{"", 1000}, {"ms", 1}, {"s", 1000}, {"m", 60000}, {"h", 3600000}};
+    char *unit;
+    double value = strtod(text, &unit);
+
+    /* strtod alone would also take signs, exponents, hex and "inf". */
+    if (unit == text || unit != text + strspn(text, "0123456789."))
+        return false;
+    for (size_t i = 0; i < ARRAY_SIZE(units); i++) {
+        if (strcasecmp(unit, units[i].name) == 0 && value * units[i].ms <= LONGEST_DURATION_MS) {
+            *ms = llround(value * units[i].ms);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool parse_integer(const char *text, int64_t min, int64_t max, int64_t *value)
+{
+    char *end;
+
+    if (!isdigit((unsigned char)text[text[0] == '-']))
+        return false;
+    errno = 0;
+    *value = strtoll(text, &end, 10);
+    return !errno && !*end && *value >= min && *value <= max;
+}

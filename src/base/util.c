@@ -1,0 +1,84 @@
+#include "nmtbpf/util.h"
+
+#include "nmtbpf/vec.h"
+
+#include <stdarg.h>
+#include <time.h>
+
+static void *checked(void *block)
+{
+    if (!block) {
+        fputs("nmtbpf: out of memory\n", stderr);
+        abort();
+    }
+    return block;
+}
+
+void *mem_alloc(size_t count, size_t size)
+{
+    return checked(calloc(MAX(count, 1), MAX(size, 1)));
+}
+
+void *mem_resize(void *block, size_t count, size_t size)
+{
+    return checked(reallocarray(block, MAX(count, 1), MAX(size, 1)));
+}
+
+char *mem_strdup(const char *text)
+{
+    return checked(strdup(text));
+}
+
+char *mem_printf(const char *format, ...)
+{
+    va_list args;
+    char *text;
+
+    va_start(args, format);
+    int length = vasprintf(&text, format, args);
+    va_end(args);
+    return checked(length < 0 ? NULL : text);
+}
+
+void *vec_grow(void *items, size_t *capacity, size_t needed, size_t item_size)
+{
+    if (items && needed <= *capacity)
+        return items;
+    *capacity = MAX(needed, MAX(*capacity * 2, 8));
+    return mem_resize(items, *capacity, item_size);
+}
+
+void cleanup_free(void *block_variable)
+{
+    free(*(void **)block_variable);
+}
+
+void cleanup_close(const int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+}
+
+void cleanup_fclose(FILE **file)
+{
+    if (*file)
+        fclose(*file);
+}
+
+int64_t now_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+int64_t now_ms(void)
+{
+    return now_ns() / 1000000;
+}
+
+uint64_t page_size(void)
+{
+    return (uint64_t)getpagesize();
+}

@@ -1,0 +1,96 @@
+#include "nmtbpf/report.h"
+
+#include "nmtbpf/text.h"
+
+#include <stdarg.h>
+
+struct report *report_create(void)
+{
+    struct report *report = mem_alloc(1, sizeof(*report));
+
+    report->target.exit_code = FIGURE_UNKNOWN;
+    report->target.signal = FIGURE_UNKNOWN;
+    report->complete = true;
+    report->references = 1;
+    return report;
+}
+
+struct report *report_retain(struct report *report)
+{
+    report->references++;
+    return report;
+}
+
+void report_release(struct report *report)
+{
+    if (!report || --report->references > 0)
+        return;
+    vec_for_each (child, &report->children)
+        report_release(*child);
+    vec_free(&report->losses);
+    vec_free(&report->warnings);
+    vec_free(&report->categories);
+    vec_free(&report->sites);
+    vec_free(&report->findings);
+    vec_free(&report->rules);
+    vec_free(&report->modules);
+    vec_free(&report->children);
+    arena_release(&report->arena);
+    free(report);
+}
+
+void report_warn(struct report *report, const char *format, ...)
+{
+    char text[1024];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof(text), format, args);
+    va_end(args);
+    vec_push(&report->warnings, arena_strdup(&report->arena, text_clean(text)));
+}
+
+void report_add_loss(struct report *report, const char *cause, int64_t count)
+{
+    if (count <= 0)
+        return;
+    report->complete = false;
+    vec_for_each (loss, &report->losses) {
+        if (strcmp(loss->cause, cause) == 0) {
+            loss->count += count;
+            return;
+        }
+    }
+    vec_push(&report->losses, (struct loss){cause, count});
+}
+
+const struct category *report_find_category(const struct report *report, const char *name)
+{
+    vec_for_each (category, &report->categories) {
+        if (strcmp(category->name, name) == 0)
+            return category;
+    }
+    return NULL;
+}
+
+static int most_resident_first(const void *left, const void *right)
+{
+    const struct category *a = left, *b = right;
+    int order = COMPARE(b->usage.resident_bytes, a->usage.resident_bytes);
+
+    return order ? order : strcmp(a->name, b->name);
+}
+
+static int largest_first(const void *left, const void *right)
+{
+    const struct finding *a = left, *b = right;
+    int order = COMPARE(b->bytes, a->bytes);
+
+    return order ? order : strcmp(a->text, b->text);
+}
+
+void report_sort(struct report *report)
+{
+    vec_sort(&report->categories, most_resident_first);
+    vec_sort(&report->findings, largest_first);
+}

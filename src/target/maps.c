@@ -1,0 +1,161 @@
+/* /proc/PID/maps and smaps. */
+#include "handle.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+/* Reads a number and the one separator after it. */
+static bool take_number(char **at, int base, char separator, uint64_t *value)
+{
+    if (!isxdigit((unsigned char)**at))
+        return false;
+    *value = strtoull(*at, at, base);
+    if (**at != separator)
+        return false;
+    ++*at;
+    return true;
+}
+
+/* "start-end perms offset major:minor inode path". The path points into `line`. */
+static bool parse_header(char *line, struct vma *vma)
+{
+    uint64_t major, minor;
+
+    if (!take_number(&line, 16, '-', &vma->start) || !take_number(&line, 16, ' ', &vma->end) ||
+        strnlen(line, 5) < 5)
+        return false;
+    vma->prot = (line[0] == 'r' ? PROT_READ : 0) | (line[1] == 'w' ? PROT_WRITE : 0) |
+                (line[2] == 'x' ? PROT_EXEC : 0);
+    vma->shared = line[3] == 's';
+    line += 5;
+    if (!take_number(&line, 16, ' ', &vma->offset) || !take_number(&line, 16, ':', &major) ||
+        !take_number(&line, 16, ' ', &minor))
+        return false;
+    vma->device = makedev(major, minor);
+    vma->inode = strtoull(line, &line, 10);
+    line[strcspn(line, "\n")] = '\0';
+    vma->path = line + strspn(line, " ");
+    return vma->start < vma->end;
+}
+
+static void parse_field(const char *line, struct vma *vma)
+{
+    uint64_t *field = NULL;
+
+    if (starts_with(line, "Rss:"))
+        field = &vma->resident;
+    else if (starts_with(line, "Anonymous:"))
+        field = &vma->anonymous;
+    else if (starts_with(line, "Swap:"))
+        field = &vma->swapped;
+    else if (starts_with(line, "AnonHugePages:"))
+        field = &vma->huge;
+    if (field)
+        *field = strtoull(strchr(line, ':') + 1, NULL, 10) * 1024;
+}
+
+static void add_vma(struct vma_list *list, struct vma vma)
+{
+    /* The kernel drops its lock between reads, so a mapping that has just merged with earlier ones
+     * is listed again. The later line is the truer one. */
+    while (list->vmas.count && vec_last(&list->vmas)->end > vma.start)
+        list->vmas.count--;
+
+    const char *previous = list->vmas.count ? vec_last(&list->vmas)->path : "";
+
+    vma.path = strcmp(previous, vma.path) == 0 ? previous : arena_strdup(&list->arena, vma.path);
+    vec_push(&list->vmas, vma);
+}
+
+int vma_list_parse(FILE *text, struct vma_list *list)
+{
+    AUTO_FREE char *line = NULL;
+    size_t capacity = 0;
+
+    while (getline(&line, &capacity, text) > 0) {
+        struct vma vma = {0};
+
+        if (isupper((unsigned char)line[0])) {
+            if (list->vmas.count)
+                parse_field(line, vec_last(&list->vmas));
+        } else if (!parse_header(line, &vma)) {
+            return -EINVAL;
+        } else if (strcmp(vma.path, "[vsyscall]") != 0) { /* the kernel's, not the process's */
+            add_vma(list, vma);
+        }
+    }
+    return ferror(text) ? -ESRCH : 0;
+}
+
+static int read_list(const struct target *target, const char *name, struct vma_list *list,
+                     struct error *err)
+{
+    int fd = target_open_proc(target, name);
+    AUTO_FCLOSE FILE *text = fd < 0 ? NULL : fdopen(fd, "r");
+    int rc = text ? vma_list_parse(text, list) : fd < 0 ? fd : -ENOMEM;
+    char first;
+
+    /* A process that dies part of the way through just ends the file early. */
+    if (!rc && pread(fd, &first, 1, 0) != 1)
+        rc = -ESRCH;
+    if (!rc)
+        return 0;
+    vma_list_release(list);
+    if (rc == -ESRCH || rc == -ENOENT)
+        return fail(err, -ESRCH, "process %d has exited", target->pid);
+    return fail(err, rc, "cannot read /proc/%d/%s: %s", target->pid, name, strerror(-rc));
+}
+
+int target_read_maps(const struct target *target, struct vma_list *list, struct error *err)
+{
+    return read_list(target, "maps", list, err);
+}
+
+int target_read_smaps(const struct target *target, struct vma_list *list, struct error *err)
+{
+    return read_list(target, "smaps", list, err);
+}
+
+static int compare_with_address(const void *key, const void *element)
+{
+    uint64_t address = *(const uint64_t *)key;
+    const struct vma *vma = element;
+
+    return address < vma->start ? -1 : address >= vma->end;
+}
+
+const struct vma *vma_list_find(const struct vma_list *list, uint64_t address)
+{
+    if (!list->vmas.count)
+        return NULL;
+    return bsearch(&address, list->vmas.items, list->vmas.count, sizeof(struct vma),
+                   compare_with_address);
+}
+
+void vma_list_release(struct vma_list *list)
+{
+    vec_free(&list->vmas);
+    arena_release(&list->arena);
+}
+
+int target_open_mapped(const struct target *target, const struct vma *vma)
+{
+    AUTO_FREE char *name = mem_printf("map_files/%" PRIx64 "-%" PRIx64, vma->start, vma->end);
+    int fd = reopen_regular(openat(target->proc_fd, name, O_PATH | O_CLOEXEC));
+    struct stat info;
+
+    if (fd >= 0 || fd == -EINVAL)
+        return fd;
+    /* map_files needs CAP_SYS_ADMIN and a live main thread. The path serves if it is the same
+     * file. Devices are not compared: overlayfs and btrfs show different ones in maps. */
+    fd = target_open_path(target, vma->path);
+    if (fd >= 0 && (fstat(fd, &info) || info.st_ino != vma->inode)) {
+        close(fd);
+        return -ESTALE;
+    }
+    return fd;
+}

@@ -1,0 +1,279 @@
+/* Opening a process, and the small files of its /proc folder. */
+#include "handle.h"
+
+#include "nmtbpf/file.h"
+#include "nmtbpf/text.h"
+
+#include <dirent.h>
+#include <elf.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/openat2.h>
+#include <poll.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#define PROC_FILE_LIMIT (16 << 20)
+#define COMMAND_LIMIT 4096
+#define PF_KTHREAD 0x00200000
+
+/* The text after "NAME:" in a status file, or "". */
+static const char *status_field(const char *status, const char *name)
+{
+    char key[32];
+
+    snprintf(key, sizeof(key), "\n%s:", name);
+
+    const char *found = strstr(status, key);
+
+    return found ? found + strlen(key) : "";
+}
+
+static int64_t status_number(const char *status, const char *name)
+{
+    return strtoll(status_field(status, name), NULL, 10);
+}
+
+static char *read_at(int dir_fd, const char *name, size_t *size)
+{
+    char *text;
+
+    return file_read(dir_fd, name, PROC_FILE_LIMIT, &text, size) ? NULL : text;
+}
+
+static bool is_kernel_thread(int proc_fd)
+{
+    AUTO_FREE char *stat = read_at(proc_fd, "stat", NULL);
+    const char *after_name = stat ? strrchr(stat, ')') : NULL;
+    unsigned long flags;
+
+    return after_name && sscanf(after_name, ") %*c %*d %*d %*d %*d %*d %lu", &flags) == 1 &&
+           (flags & PF_KTHREAD);
+}
+
+/* A thread without memory (a main thread that has exited) has no executable. */
+static bool has_memory(int proc_fd, const char *link)
+{
+    char first;
+
+    return readlinkat(proc_fd, link, &first, 1) >= 0 || errno != ENOENT;
+}
+
+pid_t target_live_thread(const struct target *target)
+{
+    pid_t found = target->pid;
+
+    if (has_memory(target->proc_fd, "exe"))
+        return found;
+
+    int fd = openat(target->proc_fd, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *tasks = fd < 0 ? NULL : fdopendir(fd);
+
+    if (!tasks)
+        return found;
+    for (struct dirent *task; found == target->pid && (task = readdir(tasks));) {
+        AUTO_FREE char *link = mem_printf("%s/exe", task->d_name);
+        int64_t tid;
+
+        if (parse_integer(task->d_name, 1, INT_MAX, &tid) && has_memory(fd, link))
+            found = (pid_t)tid;
+    }
+    closedir(tasks);
+    return found;
+}
+
+/* `name` under a thread that still has the process's memory, relative to proc_fd. */
+static char *live_name(const struct target *target, const char *name)
+{
+    pid_t tid = target_live_thread(target);
+
+    return tid == target->pid ? mem_strdup(name) : mem_printf("task/%d/%s", tid, name);
+}
+
+int target_open_proc(const struct target *target, const char *name)
+{
+    AUTO_FREE char *path = live_name(target, name);
+    int fd = openat(target->proc_fd, path, O_RDONLY | O_CLOEXEC);
+
+    return fd < 0 ? -errno : fd;
+}
+
+char *target_read_proc(const struct target *target, const char *name, size_t *size)
+{
+    AUTO_FREE char *path = live_name(target, name);
+
+    return read_at(target->proc_fd, path, size);
+}
+
+static int check_executable(const struct target *target, struct error *err)
+{
+    AUTO_CLOSE int fd = target_open_proc(target, "exe");
+    unsigned char ident[EI_NIDENT];
+
+    if (fd == -EACCES || fd == -EPERM)
+        return fail(err, -EPERM, "no permission to inspect process %d; run nmtbpf with sudo",
+                    target->pid);
+    if (fd < 0)
+        return fail(err, -ESRCH, "process %d has already exited; give the pid of a running one",
+                    target->pid);
+    if (read(fd, ident, sizeof(ident)) == sizeof(ident) && ident[EI_CLASS] == ELFCLASS32)
+        return fail(err, -ENOEXEC,
+                    "process %d is a 32-bit program; nmtbpf tracks only 64-bit ones, so use a "
+                    "64-bit build of it",
+                    target->pid);
+    return 0;
+}
+
+static int open_handles(struct target *target, struct error *err)
+{
+    AUTO_FREE char *path = mem_printf("/proc/%d", target->pid);
+
+    target->proc_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    target->pidfd = (int)syscall(SYS_pidfd_open, target->pid, 0);
+
+    /* Read last: that it works shows that both handles are of one process. */
+    AUTO_FREE char *status = read_at(target->proc_fd, "status", NULL);
+
+    if (!status)
+        return fail(err, -ESRCH, "no such process: %d; find the pid with ps or pgrep", target->pid);
+
+    int owner = (int)status_number(status, "Tgid");
+
+    if (owner != target->pid)
+        return fail(err, -EINVAL, "%d is a thread of process %d; use -p %d", target->pid, owner,
+                    owner);
+    if (is_kernel_thread(target->proc_fd))
+        return fail(err, -EINVAL,
+                    "%d is a kernel thread, which has no user memory; give the pid of a program",
+                    target->pid);
+
+    int rc = check_executable(target, err);
+
+    if (rc)
+        return rc;
+    if (target->pidfd < 0)
+        return fail(err, -ENOSYS, "cannot open a pidfd for process %d; nmtbpf needs Linux 6.1",
+                    target->pid);
+    target->root_fd = target_open_proc(target, "root");
+    return 0;
+}
+
+int target_open(pid_t pid, struct target **out, struct error *err)
+{
+    struct target *target = mem_alloc(1, sizeof(*target));
+
+    *target = (struct target){.pid = pid, .pidfd = -1, .proc_fd = -1, .root_fd = -1};
+
+    int rc = open_handles(target, err);
+
+    if (rc) {
+        target_close(target);
+        return rc;
+    }
+    target_find_zero_frames(target);
+    *out = target;
+    return 0;
+}
+
+void target_close(struct target *target)
+{
+    if (!target)
+        return;
+    cleanup_close(&target->pidfd);
+    cleanup_close(&target->proc_fd);
+    cleanup_close(&target->root_fd);
+    free(target);
+}
+
+pid_t target_pid(const struct target *target)
+{
+    return target->pid;
+}
+
+int target_pidfd(const struct target *target)
+{
+    return target->pidfd;
+}
+
+bool target_has_exited(const struct target *target)
+{
+    struct pollfd exited = {.fd = target->pidfd, .events = POLLIN};
+
+    return poll(&exited, 1, 0) > 0;
+}
+
+int target_read_status(const struct target *target, struct target_status *status)
+{
+    AUTO_FREE char *text = target_read_proc(target, "status", NULL);
+    AUTO_FREE char *leader = read_at(target->proc_fd, "status", NULL);
+
+    if (!text || !leader)
+        return -ESRCH;
+    *status = (struct target_status){
+        .namespace_pid = target->pid,
+        .seccomp_filtered = status_number(text, "Seccomp") != 0,
+        .threads = status_number(text, "Threads"),
+        .resident_bytes = status_number(text, "VmRSS") * 1024,
+        .peak_resident_bytes = status_number(text, "VmHWM") * 1024,
+    };
+    /* One pid for each namespace, the innermost last. */
+    for (char *at = (char *)status_field(leader, "NSpid"); *at == '\t';)
+        status->namespace_pid = (pid_t)strtol(at + 1, &at, 10);
+    return 0;
+}
+
+char *target_command(const struct target *target)
+{
+    AUTO_CLOSE int fd = target_open_proc(target, "cmdline");
+    char text[COMMAND_LIMIT + 1];
+    ssize_t length = fd < 0 ? 0 : read(fd, text, COMMAND_LIMIT);
+
+    while (length > 0 && !text[length - 1])
+        length--;
+    if (length <= 0)
+        return target_program(target);
+    for (ssize_t i = 0; i < length; i++)
+        text[i] = text[i] ? text[i] : ' ';
+    text[length] = '\0';
+    return text_clean(mem_strdup(text));
+}
+
+char *target_program(const struct target *target)
+{
+    AUTO_FREE char *link = live_name(target, "exe");
+    char path[PATH_MAX] = {0};
+
+    if (readlinkat(target->proc_fd, link, path, sizeof(path) - 1) <= 0)
+        return mem_strdup("?");
+
+    char *deleted = strstr(path, " (deleted)");
+
+    if (deleted)
+        *deleted = '\0';
+    return text_clean(mem_strdup(basename(path)));
+}
+
+int reopen_regular(int path_fd)
+{
+    AUTO_CLOSE int fd = path_fd;
+    struct stat info;
+
+    if (fd < 0 || fstat(fd, &info))
+        return -errno;
+    /* Opening a device or a pipe could block, or have effects. */
+    if (!S_ISREG(info.st_mode))
+        return -EINVAL;
+
+    AUTO_FREE char *self = mem_printf("/proc/self/fd/%d", fd);
+    int opened = open(self, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+
+    return opened < 0 ? -errno : opened;
+}
+
+int target_open_path(const struct target *target, const char *path)
+{
+    struct open_how how = {.flags = O_PATH | O_CLOEXEC,
+                           .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
+
+    return reopen_regular((int)syscall(SYS_openat2, target->root_fd, path, &how, sizeof(how)));
+}

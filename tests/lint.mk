@@ -1,0 +1,27 @@
+# Linters, over the program and its tests alike. A stamp under build/tidy marks each clean file.
+
+tree = $(shell find $(wildcard bpf demo include src tests vmlinux) -type f \( $(1) \))
+FORMATTED = $(call tree,-name '*.[ch]' -o -name '*.cpp' -o -name '*.js')
+TIDIED = $(filter-out $(FOREIGN),$(call tree,-name '*.c' -o -name '*.cpp'))
+SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci packaging tests)
+
+.PHONY: lint lint-tidy format
+
+lint: lint-tidy
+	clang-format --dry-run -Werror $(FORMATTED)
+	$(PYTHON) -m flake8 tests
+	shellcheck $(SCRIPTS)
+
+lint-tidy: $(TIDIED:%=$(BUILD)/tidy/%.ok)
+
+$(BUILD)/tidy/%.bpf.c.ok: TIDY_FLAGS = $(BPF_FLAGS)
+$(BUILD)/tidy/%.cpp.ok: TIDY_FLAGS = -std=c++17 -fsized-deallocation
+TIDY_FLAGS = $(SOURCE_FLAGS)
+
+$(BUILD)/tidy/%.ok: % .clang-tidy | $(SKELETON)
+	@mkdir -p $(@D)
+	@clang-tidy --quiet $< -- $(TIDY_FLAGS) > $@.log 2>&1 || { cat $@.log; exit 1; }
+	@touch $@
+
+format:
+	clang-format -i $(FORMATTED)

@@ -1,0 +1,58 @@
+# Unit tests, end-to-end tests, fuzzers and benchmarks. Each is found by its file name.
+
+SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+$(eval $(call flavour,sanitized,$$(CC) $$(SANITIZE)))
+$(eval $(call flavour,fuzzed,$$(CLANG) $$(SANITIZE) -fsanitize=fuzzer-no-link))
+
+UNIT_TESTS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
+FUZZERS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
+DRIVERS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/drivers/*.c))
+BENCHMARKS ?= $(sort $(wildcard tests/bench/bench_*.py))
+FUZZ_SECONDS ?= 30
+
+.PHONY: test test-unit test-e2e fuzz bench
+
+$(BUILD)/unit/%: $(BUILD)/sanitized/tests/unit/%.o $(BUILD)/sanitized/libnmtbpf.a
+	@mkdir -p $(@D)
+	$(CC) $(SANITIZE) -o $@ $^ -lcmocka $(LDLIBS)
+
+$(BUILD)/fuzz/%: $(BUILD)/fuzzed/tests/fuzz/%.o $(BUILD)/fuzzed/libnmtbpf.a
+	@mkdir -p $(@D)
+	$(CLANG) $(SANITIZE) -fsanitize=fuzzer -o $@ $^ $(LDLIBS)
+
+# A driver calls into the program's own code, for a test or a benchmark of one stage.
+$(BUILD)/drivers/%: $(BUILD)/obj/tests/drivers/%.o $(BUILD)/obj/libnmtbpf.a
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
+
+test:
+	packaging/install-packages build test
+	$(MAKE) -j$$(nproc) all $(UNIT_TESTS) $(DRIVERS)
+	$(MAKE) test-unit test-e2e
+
+test-unit: $(UNIT_TESTS)
+	@set -e; for test in $^; do $$test; done
+
+test-e2e: all $(DRIVERS)
+	$(PYTHON) -m pytest -m 'not runtimes' $(PYTEST_ARGS)
+
+# tests/fuzz/fuzz_NAME.seeds is a script that fills the folder it is given with first inputs.
+fuzz:
+	packaging/install-packages build test
+	$(MAKE) -j$$(nproc) $(FUZZERS)
+	@set -e; for fuzzer in $(FUZZERS); do \
+		mkdir -p $$fuzzer.corpus; \
+		seeds=tests/fuzz/$${fuzzer##*/}.seeds; \
+		if [ -x $$seeds ]; then $$seeds $$fuzzer.corpus; fi; \
+		echo "$$fuzzer"; \
+		$$fuzzer -max_total_time=$(FUZZ_SECONDS) -timeout=10 -verbosity=0 -print_final_stats=1 \
+			-artifact_prefix=$$fuzzer. $$fuzzer.corpus; \
+	done
+
+# Every benchmark runs, even after one has missed its target.
+bench:
+	packaging/install-packages build test bench
+	$(MAKE) -j$$(nproc) all $(DRIVERS)
+	@status=0; for bench in $(BENCHMARKS); do \
+		PYTHONPATH=tests/e2e $(PYTHON) $$bench || status=1; \
+	done; exit $$status
