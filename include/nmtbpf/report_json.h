@@ -1,0 +1,19 @@
+/* Saved reports. docs/report-format.md describes the format. */
+#pragma once
+
+#include "nmtbpf/error.h"
+#include "nmtbpf/report.h"
+
+#define REPORT_FORMAT_VERSION 1
+
+/* An output_writer (file.h); the context is a struct report. */
+int report_write_json(FILE *out, const void *report, struct error *err);
+
+/* The same, but only `format`, `version` and the report's `heaps`. */
+int report_write_heaps_json(FILE *out, const void *report, struct error *err);
+
+/* Reads a report to the end of `fd`. The caller releases it. */
+int report_read_json(int fd, struct report **out, struct error *err);
+
+/* The same from `path`, where "-" is stdin. Errors name the file. */
+int report_load(const char *path, struct report **out, struct error *err);
