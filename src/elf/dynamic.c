@@ -1,0 +1,126 @@
+/* The dynamic segment. The loader needs it, so it is there even when section headers are not. */
+#include "internal.h"
+
+#define MAX_DYNAMIC_ENTRIES 4096
+#define MAX_HASH_BUCKETS (1 << 24)
+#define MAX_CHAIN_LENGTH 4096
+
+static uint64_t *field_for(struct dynamic_info *info, int64_t tag)
+{
+    switch (tag) {
+    case DT_SYMTAB:
+        return &info->symbols;
+    case DT_STRTAB:
+        return &info->names;
+    case DT_STRSZ:
+        return &info->names_size;
+    case DT_VERSYM:
+        return &info->versions;
+    case DT_HASH:
+        return &info->hash;
+    case DT_GNU_HASH:
+        return &info->gnu_hash;
+    case DT_RELA:
+        return &info->relocations.vaddr;
+    case DT_RELASZ:
+        return &info->relocations.size;
+    case DT_JMPREL:
+        return &info->plt_relocations.vaddr;
+    case DT_PLTRELSZ:
+        return &info->plt_relocations.size;
+    default:
+        return NULL;
+    }
+}
+
+struct dynamic_info elf_read_dynamic(const struct elf_file *file)
+{
+    const Elf64_Phdr *segment = elf_find_segment(file, PT_DYNAMIC);
+    struct dynamic_info info = {0};
+
+    if (!segment)
+        return info;
+
+    size_t count = MIN(segment->p_filesz / sizeof(Elf64_Dyn), MAX_DYNAMIC_ENTRIES);
+    AUTO_FREE Elf64_Dyn *entries = elf_load_at(file, segment->p_offset, count * sizeof(*entries));
+
+    for (size_t i = 0; entries && i < count && entries[i].d_tag != DT_NULL; i++) {
+        uint64_t *field = field_for(&info, entries[i].d_tag);
+
+        if (field)
+            *field = entries[i].d_un.d_val;
+    }
+    return info;
+}
+
+/* The table stores no count: the last symbol is the one that ends the last chain. */
+static size_t count_from_gnu_hash(const struct elf_file *file, uint64_t vaddr)
+{
+    struct {
+        uint32_t bucket_count, first_symbol, bloom_words, bloom_shift;
+    } header;
+
+    if (elf_file_read(file, vaddr, &header, sizeof(header)) != sizeof(header) ||
+        header.bucket_count > MAX_HASH_BUCKETS)
+        return 0;
+    vaddr += sizeof(header) + header.bloom_words * sizeof(uint64_t);
+
+    AUTO_FREE uint32_t *buckets = mem_alloc(header.bucket_count + 1, sizeof(*buckets));
+    size_t bucket_bytes = header.bucket_count * sizeof(*buckets), last = 0;
+
+    if (elf_file_read(file, vaddr, buckets, bucket_bytes) != bucket_bytes)
+        return 0;
+    for (size_t i = 0; i < header.bucket_count; i++)
+        last = MAX(last, buckets[i]);
+    if (last < header.first_symbol)
+        return header.first_symbol;
+
+    uint32_t chain[MAX_CHAIN_LENGTH];
+    uint64_t chain_vaddr = vaddr + bucket_bytes + (last - header.first_symbol) * sizeof(*chain);
+    size_t length = elf_file_read(file, chain_vaddr, chain, sizeof(chain)) / sizeof(*chain);
+
+    for (size_t i = 0; i < length; i++) {
+        if (chain[i] & 1)
+            return last + i + 1;
+    }
+    return 0;
+}
+
+size_t elf_count_dynamic_symbols(const struct elf_file *file, const struct dynamic_info *info)
+{
+    const Elf64_Shdr *section = elf_find_section_of_type(file, SHT_DYNSYM);
+    uint32_t counts[2]; /* of buckets and of symbols */
+
+    if (section && section->sh_addr == info->symbols)
+        return section->sh_size / sizeof(Elf64_Sym);
+    if (info->hash && elf_file_read(file, info->hash, counts, sizeof(counts)) == sizeof(counts))
+        return counts[1];
+    return info->gnu_hash ? count_from_gnu_hash(file, info->gnu_hash) : 0;
+}
+
+/* In pieces: most of a large library's relocations name no symbol, and are not worth keeping. */
+static void add_slots(struct elf_file *file, struct elf_range range)
+{
+    Elf64_Rela batch[1024];
+    size_t got;
+
+    range.size = MIN(range.size, ELF_MAX_SECTION_BYTES);
+    for (uint64_t done = 0; done < range.size; done += got) {
+        got = elf_file_read(file, range.vaddr + done, batch, MIN(sizeof(batch), range.size - done));
+        if (got < sizeof(*batch))
+            return;
+        for (size_t i = 0; i < got / sizeof(*batch); i++) {
+            if (elf_relocation_fills_slot(ELF64_R_TYPE(batch[i].r_info)))
+                vec_push(&file->slots,
+                         (struct got_slot){batch[i].r_offset, ELF64_R_SYM(batch[i].r_info)});
+        }
+    }
+}
+
+void elf_load_slots(struct elf_file *file)
+{
+    struct dynamic_info info = elf_read_dynamic(file);
+
+    add_slots(file, info.relocations);
+    add_slots(file, info.plt_relocations);
+}
