@@ -28,6 +28,8 @@ bool elf_file_is_intact(const struct elf_file *file);
 const char *elf_file_build_id(const struct elf_file *file);
 uint64_t elf_file_entry(const struct elf_file *file);
 bool elf_file_has_interpreter(const struct elf_file *file);
+/* Whether it needs no library. */
+bool elf_file_is_static(const struct elf_file *file);
 bool elf_file_has_section(const struct elf_file *file, const char *name);
 
 /* The load bias, given that an executable mapping of `file_offset` begins at `address`. */

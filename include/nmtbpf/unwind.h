@@ -11,3 +11,5 @@ struct unwind_table {
 
 /* Fills an empty table, with every row's category 0. What cannot be read is left out. */
 void unwind_table_build(struct elf_file *file, struct unwind_table *table);
+/* The row that applies at `vaddr`. For a return address, ask for the byte before it. */
+struct unwind_row unwind_table_find(const struct unwind_table *table, uint64_t vaddr);

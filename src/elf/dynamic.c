@@ -8,6 +8,8 @@
 static uint64_t *field_for(struct dynamic_info *info, int64_t tag)
 {
     switch (tag) {
+    case DT_NEEDED:
+        return &info->needed;
     case DT_SYMTAB:
         return &info->symbols;
     case DT_STRTAB:
@@ -51,6 +53,11 @@ struct dynamic_info elf_read_dynamic(const struct elf_file *file)
             *field = entries[i].d_un.d_val;
     }
     return info;
+}
+
+bool elf_file_is_static(const struct elf_file *file)
+{
+    return elf_read_dynamic(file).needed == 0;
 }
 
 /* The table stores no count: the last symbol is the one that ends the last chain. */

@@ -65,7 +65,7 @@ const Elf64_Shdr *elf_find_section_of_type(const struct elf_file *file, uint32_t
 
 /* The entries of the dynamic segment that matter here; 0 where one is absent. */
 struct dynamic_info {
-    uint64_t symbols, names, names_size, versions, hash, gnu_hash;
+    uint64_t symbols, names, names_size, versions, hash, gnu_hash, needed;
     struct elf_range relocations, plt_relocations;
 };
 
