@@ -1,0 +1,266 @@
+/* What each key does. */
+#include "curses_wide.h"
+#include "view.h"
+
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#define ESCAPE 27
+#define DELETE 127
+#define CONTROL(letter) ((letter)&0x1f)
+#define FAR INT32_MAX
+
+static bool is_enter(int key)
+{
+    return key == '\n' || key == '\r' || key == KEY_ENTER;
+}
+
+static bool is_backspace(int key)
+{
+    return key == KEY_BACKSPACE || key == DELETE || key == CONTROL('h');
+}
+
+static void edit(char text[INPUT_SIZE], int key)
+{
+    size_t length = strlen(text);
+
+    if (is_backspace(key)) {
+        while (length && (text[--length] & 0xc0) == 0x80)
+            continue;
+    } else if (key == CONTROL('u')) {
+        length = 0;
+    } else if (key >= ' ' && key <= UCHAR_MAX && length + 1 < INPUT_SIZE) {
+        text[length++] = (char)key;
+    }
+    text[length] = '\0';
+}
+
+static void filter_changed(struct view *view, struct sheet *sheet)
+{
+    sheet->list.scroller = (struct scroller){0};
+    table_release(&view->site_matches);
+    view->site_matches = (struct table){0};
+}
+
+static void press_in_filter(struct view *view, struct sheet *sheet, int key)
+{
+    if (is_enter(key) || key == ESCAPE)
+        view->prompt = PROMPT_NONE;
+    if (is_enter(key))
+        return;
+    edit(sheet->filter, key == ESCAPE ? CONTROL('u') : key);
+    filter_changed(view, sheet);
+}
+
+static void save(struct view *view)
+{
+    struct error err;
+
+    view->prompt = PROMPT_NONE;
+    if (view->callbacks.save(view->callbacks.context, view->shown, view->path, &err) < 0)
+        view_note(view, true, "Not saved: %s", err.text);
+    else
+        view_note(view, false, "Saved %s", view->path);
+}
+
+static void ask_for_path(struct view *view)
+{
+    time_t now = time(NULL);
+    struct tm local;
+    char stamp[16] = "";
+
+    if (localtime_r(&now, &local))
+        strftime(stamp, sizeof(stamp), "%H%M%S", &local);
+    snprintf(view->path, sizeof(view->path), "nmtbpf-%" PRId64 "-%s.json", view->shown->target.pid,
+             stamp);
+    view->path_is_suggested = true;
+    view->prompt = PROMPT_SAVE;
+}
+
+static void press_in_path(struct view *view, int key)
+{
+    struct stat existing;
+
+    if (key == ESCAPE || (is_enter(key) && !view->path[0])) {
+        view->prompt = PROMPT_NONE;
+    } else if (!is_enter(key)) {
+        if (view->path_is_suggested && !is_backspace(key) && key >= ' ' && key <= UCHAR_MAX)
+            view->path[0] = '\0';
+        view->path_is_suggested = false;
+        edit(view->path, key);
+    } else if (lstat(view->path, &existing) == 0 && !S_ISDIR(existing.st_mode)) {
+        view->prompt = PROMPT_REPLACE;
+    } else {
+        save(view);
+    }
+}
+
+static struct scroller *scroller_on_screen(struct view *view)
+{
+    struct scroller *const tabs[TAB_COUNT] = {
+        [TAB_CATEGORIES] = &view->categories.list.scroller,
+        [TAB_SITES] = &view->sites.list.scroller,
+        [TAB_FINDINGS] = &view->findings,
+        [TAB_HEAP] = &view->heaps,
+        [TAB_JIT] = &view->jit,
+    };
+
+    return view->helping ? &view->help : view->in_stack ? &view->stack : tabs[view->tab];
+}
+
+/* How far a key moves the cursor. Letters are text while a prompt is open. */
+static int64_t step_of(const struct view *view, int key)
+{
+    if (view->prompt && key < KEY_MIN)
+        return 0;
+    switch (key) {
+    case KEY_UP:
+    case 'k':
+        return -1;
+    case KEY_DOWN:
+    case 'j':
+        return 1;
+    case KEY_PPAGE:
+        return -view->page_rows;
+    case KEY_NPAGE:
+        return view->page_rows;
+    case KEY_HOME:
+    case 'g':
+        return -FAR;
+    case KEY_END:
+    case 'G':
+        return FAR;
+    default:
+        return 0;
+    }
+}
+
+/* `category` is NULL for all sites. */
+static void list_sites(struct view *view, const char *category)
+{
+    if (category || view->site_category) {
+        free(view->site_category);
+        view->site_category = category ? mem_strdup(category) : NULL;
+        view->sites.filter[0] = '\0';
+        filter_changed(view, &view->sites);
+    }
+    view->tab = TAB_SITES;
+}
+
+static void open_selection(struct view *view)
+{
+    if (view->selection.category) {
+        list_sites(view, view->selection.category);
+    } else if (view->selection.site) {
+        view->stack_site_id = view->selection.site->id;
+        view->stack = (struct scroller){0};
+        view->in_stack = true;
+    }
+}
+
+static void go_back(struct view *view, int key)
+{
+    struct sheet *sheet = view_sheet(view);
+
+    if (view->in_stack)
+        view->in_stack = false;
+    else if (key == ESCAPE && sheet && sheet->filter[0])
+        press_in_filter(view, sheet, ESCAPE);
+    else
+        view->tab = TAB_CATEGORIES;
+}
+
+static void switch_tab(struct view *view, enum tab tab)
+{
+    if (!view_has_tab(view, tab))
+        return;
+    view->in_stack = false;
+    view->tab = tab;
+    if (tab == TAB_SITES)
+        list_sites(view, NULL);
+}
+
+static void cycle_tabs(struct view *view, int direction)
+{
+    enum tab tab = view->tab;
+
+    do
+        tab = (enum tab)(((int)tab + TAB_COUNT + direction) % TAB_COUNT);
+    while (!view_has_tab(view, tab));
+    switch_tab(view, tab);
+}
+
+static void sort(struct sheet *sheet, int direction)
+{
+    if (direction && sheet->sort_count)
+        sheet->sort = (sheet->sort + sheet->sort_count + direction) % sheet->sort_count;
+    sheet->reversed = !direction && !sheet->reversed;
+    sheet->list.scroller = (struct scroller){0};
+}
+
+static void press_in_sheet(struct view *view, struct sheet *sheet, int key)
+{
+    if (key == 's' || key == '>' || key == KEY_F(6))
+        sort(sheet, 1);
+    else if (key == 'S' || key == '<')
+        sort(sheet, -1);
+    else if (key == 'r' || key == 'I')
+        sort(sheet, 0);
+    else if (key == '/' || key == KEY_F(3) || key == KEY_F(4))
+        view->prompt = PROMPT_FILTER;
+}
+
+static void press_in_pane(struct view *view, int key)
+{
+    struct sheet *sheet = view_sheet(view);
+
+    if (is_enter(key) || key == KEY_RIGHT) {
+        open_selection(view);
+    } else if (key == ESCAPE || key == KEY_LEFT || is_backspace(key)) {
+        go_back(view, key);
+    } else if (key == '\t' || key == KEY_BTAB) {
+        cycle_tabs(view, key == '\t' ? 1 : -1);
+    } else if (key >= '1' && key < '1' + TAB_COUNT) {
+        switch_tab(view, (enum tab)(key - '1'));
+    } else if (key == '?' || key == 'h' || key == KEY_F(1)) {
+        view->helping = true;
+    } else if (key == 'p' || key == ' ') {
+        view_set_paused(view, !view->paused);
+    } else if (key == 'b') {
+        view_set_baseline(view);
+        view_note(view, false, "Baseline set: CHANGE counts from now.");
+    } else if (key == 'm') {
+        view->measures_malloc = !view->measures_malloc;
+        view_note(view, false, "The categories' PEAK, CHANGE and TREND now show %s.",
+                  view->measures_malloc ? "live malloc bytes" : "resident bytes");
+    } else if (key == 'w' || key == KEY_F(2)) {
+        ask_for_path(view);
+    } else if (sheet) {
+        press_in_sheet(view, sheet, key);
+    }
+}
+
+void view_press(struct view *view, int key)
+{
+    bool quits = key == KEY_F(10) || (key == 'q' && !view->prompt && !view->helping);
+
+    view->note[0] = '\0';
+    view->quitting |= quits;
+    if (quits || !view->shown)
+        return;
+    if (step_of(view, key))
+        scroller_on_screen(view)->step += step_of(view, key);
+    else if (view->helping)
+        view->helping = false;
+    else if (view->prompt == PROMPT_FILTER)
+        press_in_filter(view, view_sheet(view), key);
+    else if (view->prompt == PROMPT_SAVE)
+        press_in_path(view, key);
+    else if (view->prompt == PROMPT_REPLACE && (key == 'y' || key == 'Y'))
+        save(view);
+    else if (view->prompt == PROMPT_REPLACE)
+        view->prompt = PROMPT_SAVE;
+    else
+        press_in_pane(view, key);
+}

@@ -1,0 +1,76 @@
+/* Writing on the screen. All text goes through a pen, which clips it and lets no control character
+ * pass. */
+#pragma once
+
+#include "../heat/grid.h"
+
+enum style {
+    /* The heats come first. */
+    STYLE_PLAIN = HEAT_COUNT,
+    STYLE_FAINT,
+    STYLE_STRONG,
+    STYLE_LABEL,
+    STYLE_TITLE,
+    STYLE_HEADING,
+    STYLE_SELECTED,
+    STYLE_GROWTH,
+    STYLE_GOOD,
+    STYLE_WARNING,
+    STYLE_ALERT,
+    STYLE_BADGE,
+    STYLE_COUNT,
+};
+
+/* What the terminal can show. */
+struct look {
+    bool utf8;
+    bool rich; /* 256 colours */
+    unsigned attributes[STYLE_COUNT];
+};
+
+/* Call it once curses has started. */
+void look_init(struct look *look);
+
+/* Rows `top` up to `bottom`, across the whole screen. */
+struct area {
+    const struct look *look;
+    int top, bottom, width;
+};
+
+static inline int area_height(const struct area *area)
+{
+    return MAX(area->bottom - area->top, 0);
+}
+
+/* Writes along one row, up to column `end`. */
+struct pen {
+    const struct look *look;
+    int y, x, end;
+    enum style only; /* if not 0, it replaces every other style */
+};
+
+/* Each takes a row away from the area. If none is left, the pen writes nothing. */
+struct pen area_take_top(struct area *area);
+struct pen area_take_bottom(struct area *area);
+
+/* Text that does not fit ends in an ellipsis. */
+void pen_text(struct pen *pen, enum style style, const char *text);
+__attribute__((format(printf, 3, 4))) void pen_printf(struct pen *pen, enum style style,
+                                                      const char *format, ...);
+/* Each uses exactly `width` columns. */
+void pen_left(struct pen *pen, enum style style, int width, const char *text);
+void pen_right(struct pen *pen, enum style style, int width, const char *text);
+void pen_sparkline(struct pen *pen, int width, const int64_t *figures, size_t count);
+/* Blanks the rest of the row. */
+void pen_finish(struct pen *pen, enum style style);
+
+static inline const char *pen_glyph(const struct pen *pen, const char *utf8, const char *ascii)
+{
+    return pen->look->utf8 ? utf8 : ascii;
+}
+
+int text_columns(const struct look *look, const char *text);
+/* How many bytes of `text` make its first line at that width: at least one, unless it is empty. */
+size_t text_line_length(const struct look *look, const char *text, int width);
+/* Takes as many rows from the top as the text needs, and `most_rows` at most. */
+void area_paragraph(struct area *area, enum style style, const char *text, int most_rows);

@@ -1,0 +1,94 @@
+/* The columns and rows that the lists of categories and of sites share. */
+#include "view.h"
+
+/* From here on there is room to spell figures out. */
+#define ROOMY_WIDTH 116
+
+static bool is_compact(const struct columns *columns)
+{
+    return columns->screen_width < ROOMY_WIDTH;
+}
+
+/* With the space before it; 0 if the column is not shown. */
+static int column_width(const struct columns *columns, int index)
+{
+    const struct column *column = &columns->items[index];
+    int figure = is_compact(columns) ? 5 : 9;
+
+    if (columns->screen_width < column->needs_width && index != columns->sort)
+        return 0;
+    if (column->kind == FIGURE_AGE)
+        figure = 7;
+    return 1 + MAX(figure + (column->kind == FIGURE_CHANGE), (int)strlen(column->title));
+}
+
+int columns_width(const struct columns *columns)
+{
+    int width = 0;
+
+    for (int i = 0; i < columns->count; i++)
+        width += column_width(columns, i);
+    return width;
+}
+
+const char *sort_arrow(const struct pen *pen, bool rising)
+{
+    return rising ? pen_glyph(pen, "▴", "^") : pen_glyph(pen, "▾", "v");
+}
+
+void columns_draw_titles(struct pen *pen, const struct columns *columns)
+{
+    for (int i = 0; i < columns->count; i++) {
+        bool sorted = i == columns->sort;
+        char title[32];
+
+        snprintf(title, sizeof(title), "%s%s", sorted ? sort_arrow(pen, columns->reversed) : "",
+                 columns->items[i].title);
+        pen_right(pen, sorted ? STYLE_SELECTED : STYLE_HEADING, column_width(columns, i), title);
+    }
+}
+
+static struct size_text figure_text(enum figure_kind kind, int64_t figure, bool compact)
+{
+    if (kind == FIGURE_COUNT)
+        return count_figure(figure, compact);
+    if (kind == FIGURE_CHANGE)
+        return change_figure(figure, compact);
+    if (kind == FIGURE_AGE && figure != FIGURE_UNKNOWN)
+        return duration_text(figure);
+    return bytes_figure(figure, compact);
+}
+
+void columns_draw_figures(struct pen *pen, const struct columns *columns, const int64_t *figures)
+{
+    for (int i = 0; i < columns->count; i++) {
+        enum figure_kind kind = columns->items[i].kind;
+        enum style style = STYLE_PLAIN;
+
+        if (figures[i] == 0 || figures[i] == FIGURE_UNKNOWN)
+            style = STYLE_FAINT;
+        else if (kind == FIGURE_CHANGE)
+            style = figures[i] > 0 ? STYLE_GROWTH : STYLE_GOOD;
+        pen_right(pen, style, column_width(columns, i),
+                  figure_text(kind, figures[i], is_compact(columns)).text);
+    }
+}
+
+int64_t sheet_key(const struct sheet *sheet, int64_t figure)
+{
+    return sheet->reversed && figure != FIGURE_UNKNOWN ? -figure : figure;
+}
+
+struct pen row_pen(struct area *area, const struct scroller *scroller, size_t position)
+{
+    struct pen pen = area_take_top(area);
+
+    if (position == scroller->cursor) {
+        pen.only = STYLE_SELECTED;
+        struct pen bar = pen;
+
+        pen_finish(&bar, STYLE_SELECTED);
+    }
+    pen_text(&pen, STYLE_PLAIN, pen.only ? ">" : " ");
+    return pen;
+}
