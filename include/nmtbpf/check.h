@@ -6,13 +6,13 @@
 enum check_status {
     CHECK_PASS,
     CHECK_INCONCLUSIVE,
-    CHECK_FAIL, /* the worst: a limit that is certainly exceeded fails whatever else is unknown */
+    CHECK_FAIL, /* the worst: a limit that was seen to be exceeded fails whatever else is unknown */
 };
 
-/* A site that accounts for part of an exceeded limit. */
+/* A category or a site that accounts for part of an exceeded limit. */
 struct check_culprit {
     const char *category;
-    const char *where; /* the responsible frame and its nearest callers */
+    const char *where; /* the responsible frame and its nearest callers; NULL for a category */
     int64_t amount;    /* in the limit's unit */
     int64_t baseline;  /* FIGURE_UNKNOWN for a limit that needs no baseline */
 };
@@ -27,12 +27,15 @@ struct check_item {
     const char *limit;    /* as in the config file: "+5%, 64 KiB" */
     const char *unit;     /* "bytes" or "count" */
     int64_t line;
-    int64_t actual, allowed, baseline;    /* each may be FIGURE_UNKNOWN */
-    int64_t ignored;                      /* left out of `actual` */
-    const char *reason;                   /* why it is inconclusive; otherwise NULL */
-    const char *culprit_figure;           /* what the culprits' amounts are: "live", "allocated" */
-    const struct check_culprit *culprits; /* the largest first */
-    size_t culprit_count;
+    int64_t actual, allowed, baseline; /* each may be FIGURE_UNKNOWN */
+    int64_t ignored;                   /* left out of `actual` */
+    const char *reason;                /* why `actual` or `allowed` is in doubt, or NULL */
+
+    /* Of an exceeded limit, the largest first. Sites have no peaks, so `site_figure` names the
+     * field that their amounts come from: "live_bytes", "allocated_count", ... */
+    const struct check_culprit *categories, *sites;
+    size_t category_count, site_count;
+    const char *site_figure;
 };
 
 struct check_result {

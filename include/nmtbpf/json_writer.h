@@ -1,13 +1,15 @@
 /* Writes JSON as it goes, so that a document of any size needs no memory.
  *
  * Each value takes the key that it has in its object: a plain ASCII literal, or NULL in an array
- * and at the top. Text is valid UTF-8. '<' is escaped, so the output may stand inside a <script>.
- */
+ * and at the top. Text is valid UTF-8. In a document on one line '<' is escaped, so that it may
+ * stand inside a <script>. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
+
+#define JSON_BASE64_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 
 struct json_writer {
     FILE *out;
@@ -31,3 +33,9 @@ void json_put_bool(struct json_writer *json, const char *key, bool value);
 void json_put_address(struct json_writer *json, const char *key, uint64_t address);
 /* As a base64 string. */
 void json_put_bytes(struct json_writer *json, const char *key, const uint8_t *data, size_t size);
+
+typedef uint8_t (*json_byte_source)(const void *context, size_t index);
+
+/* The same for bytes that are stored nowhere. */
+void json_put_computed_bytes(struct json_writer *json, const char *key, json_byte_source byte_at,
+                             const void *context, size_t size);

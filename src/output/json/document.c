@@ -1,0 +1,423 @@
+/* The report's own fields, and the document around it. */
+#include "nmtbpf/heap_summary.h"
+#include "nmtbpf/report_json.h"
+#include "shape.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#define FORMAT_NAME "nmtbpf"
+#define PRETTY_DEPTH 2 /* a line for each category and each site */
+
+static const struct field malloc_fields[] = {
+    FIELD(struct malloc_usage, live_bytes, figure),
+    FIELD(struct malloc_usage, live_count, figure),
+    FIELD(struct malloc_usage, peak_bytes, figure),
+    FIELD(struct malloc_usage, count_at_peak, figure),
+    FIELD(struct malloc_usage, allocated_bytes, figure),
+    FIELD(struct malloc_usage, allocated_count, figure),
+};
+static const struct shape malloc_shape = SHAPE(struct malloc_usage, malloc_fields);
+
+static const struct field mmap_fields[] = {
+    FIELD(struct mmap_usage, reserved_bytes, figure),
+    FIELD(struct mmap_usage, committed_bytes, figure),
+    FIELD(struct mmap_usage, resident_bytes, figure),
+    FIELD(struct mmap_usage, peak_reserved_bytes, figure),
+    FIELD(struct mmap_usage, peak_committed_bytes, figure),
+};
+static const struct shape mmap_shape = SHAPE(struct mmap_usage, mmap_fields);
+
+/* The fields of a struct usage that lies `base` bytes into its object. */
+#define USAGE_FIELD(base, member, kind, ...)                                                       \
+    {                                                                                              \
+        .key = #member, .codec = &kind##_codec, .offset = (base) + offsetof(struct usage, member), \
+        __VA_ARGS__                                                                                \
+    }
+#define USAGE_FIELDS(base)                                                                         \
+    USAGE_FIELD(base, reserved_bytes, figure), USAGE_FIELD(base, committed_bytes, figure),         \
+        USAGE_FIELD(base, resident_bytes, figure),                                                 \
+        USAGE_FIELD(base, peak_committed_bytes, figure),                                           \
+        USAGE_FIELD(base, peak_resident_bytes, figure),                                            \
+        USAGE_FIELD(base, malloc, object, .shape = &malloc_shape),                                 \
+        USAGE_FIELD(base, mmap, object, .shape = &mmap_shape)
+
+static const struct field usage_fields[] = {USAGE_FIELDS(0)};
+static const struct shape usage_shape = SHAPE(struct usage, usage_fields);
+
+static const struct field category_fields[] = {
+    FIELD(struct category, name, text, .required = true),
+    USAGE_FIELDS(offsetof(struct category, usage)),
+};
+static const struct shape category_shape = SHAPE(struct category, category_fields);
+
+static const char *const site_kinds[] = {[SITE_MALLOC] = "malloc", [SITE_MMAP] = "mmap", NULL};
+static const char *const stack_states[] = {[STACK_COMPLETE] = "complete",
+                                           [STACK_TRUNCATED] = "truncated",
+                                           [STACK_BROKEN] = "broken",
+                                           [STACK_DROPPED] = "dropped",
+                                           NULL};
+
+static const struct field site_fields[] = {
+    FIELD(struct site, category, text, .required = true),
+    FIELD(struct site, kind, choice, .choices = site_kinds, .required = true),
+    FIELD(struct site, live_bytes, figure),
+    FIELD(struct site, live_count, figure),
+    FIELD(struct site, allocated_bytes, figure),
+    FIELD(struct site, allocated_count, figure),
+    FIELD(struct site, resident_bytes, figure),
+    FIELD(struct site, mean_age_ms, figure),
+    FIELD(struct site, stack, choice, .choices = stack_states),
+    LIST(struct site, frames, frame_count, frame_pointer_shape),
+};
+static const struct shape site_shape = SHAPE(struct site, site_fields);
+
+static const char *const finding_kinds[] = {[FINDING_LEAK] = "leak",
+                                            [FINDING_RETENTION] = "retention",
+                                            [FINDING_FRAGMENTATION] = "fragmentation",
+                                            NULL};
+
+static const struct field finding_fields[] = {
+    FIELD(struct finding, kind, choice, .choices = finding_kinds, .required = true),
+    FIELD(struct finding, bytes, figure),
+    FIELD(struct finding, site, figure),
+    FIELD(struct finding, bytes_per_second, figure),
+    FIELD(struct finding, age_ms, figure),
+    FIELD(struct finding, text, text, .required = true),
+};
+static const struct shape finding_shape = SHAPE(struct finding, finding_fields);
+
+static const char *const rule_kinds[] = {
+    [RULE_FUNCTION] = "function", [RULE_MODULE] = "module", [RULE_THREAD] = "thread", NULL};
+
+static const struct field rule_fields[] = {
+    FIELD(struct rule, category, text, .required = true),
+    FIELD(struct rule, kind, choice, .choices = rule_kinds, .required = true),
+    FIELD(struct rule, pattern, text, .required = true),
+    FIELD(struct rule, matched, flag),
+};
+static const struct shape rule_shape = SHAPE(struct rule, rule_fields);
+
+static const struct field module_fields[] = {
+    FIELD(struct report_module, name, text, .required = true),
+    FIELD(struct report_module, path, text),
+    FIELD(struct report_module, build_id, text),
+};
+static const struct shape module_shape = SHAPE(struct report_module, module_fields);
+
+/* Where a file does not say, `allocator` alone tells whether one was traced. */
+static void clear_traced(const struct field *field, void *object)
+{
+    MEMBER(bool, object, field->offset) = true;
+}
+
+static const struct codec traced_codec = {shape_write_flag, shape_read_flag, clear_traced};
+
+static const struct field target_fields[] = {
+    FIELD(struct report_target, pid, figure, .required = true),
+    FIELD(struct report_target, command, text),
+    FIELD(struct report_target, program, text),
+    FIELD(struct report_target, allocator, text),
+    FIELD(struct report_target, runtime, text),
+    FIELD(struct report_target, allocator_traced, traced),
+    FIELD(struct report_target, from_start, flag),
+    FIELD(struct report_target, exited, flag),
+    FIELD(struct report_target, exit_code, figure),
+    FIELD(struct report_target, signal, figure),
+};
+static const struct shape target_shape = SHAPE(struct report_target, target_fields);
+
+static void write_losses(struct json_writer *json, const struct field *field, const void *object)
+{
+    const struct report *report = object;
+
+    json_begin_object(json, field->key);
+    vec_for_each (loss, &report->losses)
+        json_put_figure(json, loss->cause, loss->count);
+    json_end_object(json);
+}
+
+static void read_losses(struct loader *loader, const struct field *field, void *object)
+{
+    struct report *report = object;
+
+    (void)field;
+    json_enter_object(loader->json);
+    for (const char *key; (key = json_next_key(loader->json));) {
+        const char *cause = pool_intern(&loader->strings, key);
+
+        /* Keys are written as they are. */
+        if (strpbrk(cause, "\"\\"))
+            json_reject(loader->json, "a cause has a quote or a backslash");
+        vec_push(&report->losses, (struct loss){cause, json_take_integer(loader->json)});
+    }
+}
+
+static const struct codec losses_codec = {write_losses, read_losses, NULL};
+
+static void write_children(struct json_writer *json, const struct field *field, const void *object);
+static void read_children(struct loader *loader, const struct field *field, void *object);
+
+static const struct codec children_codec = {write_children, read_children, NULL};
+
+#define WARNINGS_FIELD FIELD(struct report, warnings, vec, .shape = &text_shape)
+#define FINDINGS_FIELD FIELD(struct report, findings, vec, .shape = &finding_shape)
+#define HEAPS_FIELD LIST(struct report, heaps, heap_count, heap_shape)
+
+static const struct field report_fields[] = {
+    FIELD(struct report, target, object, .shape = &target_shape, .required = true),
+    FIELD(struct report, started_at, text),
+    FIELD(struct report, duration_ms, figure),
+    FIELD(struct report, resident_sampled_at_ms, figure),
+    FIELD(struct report, mode, text, .required = true),
+    FIELD(struct report, estimated, flag, .required = true),
+    FIELD(struct report, complete, flag, .required = true),
+    FIELD(struct report, losses, losses),
+    WARNINGS_FIELD,
+    FIELD(struct report, check, pointer, .shape = &check_shape),
+    FIELD(struct report, total, object, .shape = &usage_shape, .required = true),
+    FIELD(struct report, categories, vec, .shape = &category_shape, .required = true),
+    FINDINGS_FIELD,
+    FIELD(struct report, jit, pointer, .shape = &jit_shape),
+    FIELD(struct report, rules, vec, .shape = &rule_shape),
+    FIELD(struct report, modules, vec, .shape = &module_shape),
+    FIELD(struct report, sites, vec, .shape = &site_shape, .required = true),
+    HEAPS_FIELD,
+    FIELD(struct report, history, history),
+    FIELD(struct report, children, children),
+};
+static const struct shape report_shape = SHAPE(struct report, report_fields);
+
+static const struct field heap_report_fields[] = {WARNINGS_FIELD, FINDINGS_FIELD, HEAPS_FIELD};
+static const struct shape heap_report_shape = SHAPE(struct report, heap_report_fields);
+
+static void write_report(struct json_writer *json, const struct shape *shape, const void *report)
+{
+    json_begin_object(json, NULL);
+    json_put_text(json, "format", FORMAT_NAME);
+    json_put_figure(json, "version", REPORT_FORMAT_VERSION);
+    shape_write_fields(json, shape, report);
+    json_end_object(json);
+}
+
+static void write_children(struct json_writer *json, const struct field *field, const void *object)
+{
+    const struct report *report = object;
+
+    json_begin_array(json, field->key);
+    json->pretty_depth += 2;
+    vec_for_each (child, &report->children)
+        write_report(json, &report_shape, *child);
+    json->pretty_depth -= 2;
+    json_end_array(json);
+}
+
+static int write_document(FILE *out, const struct shape *shape, const void *report)
+{
+    write_report(&(struct json_writer){.out = out, .pretty_depth = PRETTY_DEPTH}, shape, report);
+    fputc('\n', out);
+    return 0;
+}
+
+int report_write_json(FILE *out, const void *report, struct error *err)
+{
+    if (report_is_of_heaps_alone(report))
+        return report_write_heaps_json(out, report, err);
+    return write_document(out, &report_shape, report);
+}
+
+int report_write_heaps_json(FILE *out, const void *report, struct error *err)
+{
+    (void)err;
+    return write_document(out, &heap_report_shape, report);
+}
+
+bool report_is_of_heaps_alone(const struct report *report)
+{
+    return !report->mode;
+}
+
+/* What a document says that it is. */
+struct label {
+    bool is_ours;
+    int64_t version;
+};
+
+/* True if the member was part of the label. */
+static bool read_label(struct json_reader *json, const char *key, struct label *label)
+{
+    if (strcmp(key, "format") == 0) {
+        const char *format = json_take_text(json);
+
+        label->is_ours = format && strcmp(format, FORMAT_NAME) == 0;
+    } else if (strcmp(key, "version") == 0) {
+        label->version = json_take_integer(json);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+static void complete_target(struct loader *loader, struct report_target *target)
+{
+    if (!target->command)
+        target->command = "";
+    if (!target->program) {
+        char *first_word = arena_strdup(&loader->strings.arena, target->command);
+
+        first_word[strcspn(first_word, " ")] = '\0';
+        target->program = basename(first_word);
+    }
+    target->exited |= target->exit_code != FIGURE_UNKNOWN || target->signal != FIGURE_UNKNOWN;
+}
+
+static void check_site_index(struct loader *loader, const struct report *report, int64_t site)
+{
+    if (site != FIGURE_UNKNOWN && (uint64_t)site >= report->sites.count)
+        json_reject(loader->json, "it refers to site %" PRId64 " of %zu", site,
+                    report->sites.count);
+}
+
+/* Gives the report what outputs rely on and a file may lack. */
+static void complete_report(struct loader *loader, struct report *report)
+{
+    complete_target(loader, &report->target);
+    if (!report->started_at)
+        report->started_at = "";
+    vec_for_each (loss, &report->losses)
+        report->complete &= loss->count == 0;
+    vec_for_each (site, &report->sites)
+        site->id = site - report->sites.items;
+    vec_for_each (finding, &report->findings)
+        check_site_index(loader, report, finding->site);
+    for (size_t i = 0; i < report->heap_count; i++) {
+        struct heap_summary *heap = (struct heap_summary *)&report->heaps[i];
+
+        if (!heap->name)
+            heap->name = heap_kind_name(heap->kind);
+        for (size_t pin = 0; pin < heap->pin_count; pin++)
+            check_site_index(loader, report, heap->pins[pin].site);
+    }
+}
+
+/* Always returns a report, which is whole unless `json` has an error. */
+static struct report *read_report(struct json_reader *json, struct label *label)
+{
+    struct loader loader = {.json = json};
+    struct report *report = report_create();
+    bool has_heaps = false, has_more = false;
+    uint64_t seen = 0;
+
+    shape_clear(&report_shape, report);
+    json_enter_object(json);
+    for (const char *key; (key = json_next_key(json));) {
+        if (read_label(json, key, label))
+            continue;
+        has_heaps |= strcmp(key, "heaps") == 0;
+        has_more |= !strcmp(key, "total") || !strcmp(key, "mode") || !strcmp(key, "children");
+        shape_read_member(&loader, &report_shape, key, report, &seen);
+    }
+    if (has_more || !has_heaps || json->depth > 0)
+        shape_require(&loader, &report_shape, seen);
+    if (!json->error) {
+        complete_report(&loader, report);
+        report_sort(report);
+    }
+    report->arena = loader.strings.arena;
+    table_release(&loader.strings.index);
+    table_release(&loader.frames);
+    arena_release(&loader.scratch);
+    return report;
+}
+
+static void read_children(struct loader *loader, const struct field *field, void *object)
+{
+    struct report *report = object;
+
+    (void)field;
+    json_enter_array(loader->json);
+    while (json_next_item(loader->json))
+        vec_push(&report->children, read_report(loader->json, &(struct label){0}));
+}
+
+/* A value that makes no sense may be a sign of another format or version, or of a cut: the rest of
+ * the file tells. */
+static enum json_error read_on(struct json_reader *json, struct label *label)
+{
+    while (json->error == JSON_UNEXPECTED && json->depth > 0) {
+        json_resume_at_top(json);
+        for (const char *key; (key = json_next_key(json));) {
+            if (!read_label(json, key, label))
+                json_skip(json);
+        }
+    }
+    return json->error ? json->error : JSON_UNEXPECTED;
+}
+
+static int judge_document(struct json_reader *json, struct label *label, struct error *err)
+{
+    struct error cause = json->cause;
+    int64_t line = json->line;
+    enum json_error error = json->error == JSON_UNEXPECTED ? read_on(json, label) : json->error;
+
+    if (error == JSON_UNREADABLE)
+        return fail(err, -EIO, "%s", json->cause.text);
+    if (json->bytes_read == 0)
+        return fail(err, -EINVAL, "it is empty; save a report with --json");
+    if (label->is_ours && label->version > REPORT_FORMAT_VERSION)
+        return fail(err, -ENOTSUP,
+                    "it is a version %" PRId64 " report, and this nmtbpf reads version %d; "
+                    "use a newer nmtbpf",
+                    label->version, REPORT_FORMAT_VERSION);
+    if (error == JSON_TRUNCATED)
+        return fail(err, -EINVAL, "it is truncated after %" PRId64 " bytes; copy or save it again",
+                    json->bytes_read);
+    if (!label->is_ours)
+        return fail(err, -EINVAL, "it is not an nmtbpf report; save one with --json");
+    if (error)
+        return fail(err, -EINVAL, "it is damaged at line %" PRId64 " (%s); copy or save it again",
+                    line, cause.text);
+    if (label->version < 1)
+        return fail(err, -EINVAL, "it has no valid \"version\"; save it again with --json");
+    return 0;
+}
+
+int report_read_json(int fd, struct report **out, struct error *err)
+{
+    struct json_reader json;
+    struct label label = {0};
+    struct stat info;
+
+    if (fstat(fd, &info) == 0 && S_ISREG(info.st_mode) && info.st_size > JSON_MAX_BYTES)
+        return fail(err, -EFBIG, "it is larger than 4 GiB");
+    json_reader_open(&json, fd);
+
+    struct report *report = read_report(&json, &label);
+
+    json_expect_end(&json);
+
+    int rc = judge_document(&json, &label, err);
+
+    json_reader_close(&json);
+    if (rc)
+        report_release(report);
+    else
+        *out = report;
+    return rc;
+}
+
+int report_load(const char *path, struct report **out, struct error *err)
+{
+    bool is_stdin = strcmp(path, "-") == 0;
+    AUTO_CLOSE int fd = is_stdin ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+
+    if (fd < 0)
+        return fail_errno(err, "cannot read %s", path);
+
+    int rc = report_read_json(fd, out, err);
+
+    if (rc)
+        error_prefix(err, "cannot read %s", is_stdin ? "stdin" : path);
+    return rc;
+}

@@ -1,0 +1,86 @@
+/* A site's frames, which make up nearly all of a large report. */
+#include "shape.h"
+
+/* The same frame stands in many stacks, so its text is parsed once and then recognised. */
+struct known_frame {
+    const struct frame *frame;
+    size_t size;
+    char text[];
+};
+
+static void write_line(struct json_writer *json, const struct field *field, const void *object)
+{
+    const struct frame *frame = object;
+
+    json_put_figure(json, field->key, frame->line ? frame->line : FIGURE_UNKNOWN);
+}
+
+static void read_line(struct loader *loader, const struct field *field, void *object)
+{
+    int64_t line = json_take_integer(loader->json);
+
+    if (line < 0 || line > UINT32_MAX)
+        json_reject(loader->json, "out of range");
+    MEMBER(uint32_t, object, field->offset) = (uint32_t)line;
+}
+
+static const struct codec line_codec = {write_line, read_line, NULL};
+
+static const struct field frame_fields[] = {
+    FIELD(struct frame, function, text),  FIELD(struct frame, module, text),
+    FIELD(struct frame, offset, address), FIELD(struct frame, file, text),
+    FIELD(struct frame, line, line),      FIELD(struct frame, inlined, flag),
+};
+static const struct shape frame_shape = SHAPE(struct frame, frame_fields);
+
+static void write_frame(struct json_writer *json, const struct field *field, const void *object)
+{
+    shape_write(json, field->key, &frame_shape, *(const struct frame *const *)object);
+}
+
+static const struct frame *parse_frame(struct loader *loader)
+{
+    struct frame *frame = arena_alloc(&loader->strings.arena, 1, sizeof(*frame));
+
+    shape_read(loader, &frame_shape, frame);
+    return frame;
+}
+
+static const struct frame *find_or_parse_frame(struct loader *loader)
+{
+    size_t size;
+    const char *text = json_peek_flat_object(loader->json, &size);
+
+    if (!text)
+        return parse_frame(loader);
+
+    uint64_t hash = hash_bytes(0, text, size);
+    struct known_frame *known = table_get(&loader->frames, hash);
+
+    if (known && known->size == size && memcmp(known->text, text, size) == 0) {
+        json_take_flat_object(loader->json, size);
+        return known->frame;
+    }
+
+    int64_t start = json_position(loader->json);
+    const struct frame *frame = parse_frame(loader);
+
+    /* Otherwise that '}' was inside a name, such as {lambda#1}, and `text` may be gone. */
+    if (json_position(loader->json) - start == (int64_t)size && !loader->json->error) {
+        known = arena_alloc(&loader->scratch, 1, sizeof(*known) + size);
+        *known = (struct known_frame){frame, size};
+        memcpy(known->text, text, size);
+        table_put(&loader->frames, hash, known);
+    }
+    return frame;
+}
+
+static void read_frame(struct loader *loader, const struct field *field, void *object)
+{
+    MEMBER(const struct frame *, object, field->offset) = find_or_parse_frame(loader);
+}
+
+static const struct codec frame_codec = {write_frame, read_frame, NULL};
+static const struct field bare_frame[] = {{.codec = &frame_codec, .required = true}};
+
+const struct shape frame_pointer_shape = SHAPE(const struct frame *, bare_frame);

@@ -1,0 +1,71 @@
+/* Reads JSON a value at a time. A tree of the whole document, as json-c builds it, takes over ten
+ * times the file's size in memory and ten seconds for 100,000 sites.
+ *
+ * The first error sticks: after it every call does nothing and returns false, NULL or 0, so callers
+ * check once, at the end. */
+#pragma once
+
+#include "nmtbpf/error.h"
+#include "nmtbpf/vec.h"
+
+#define JSON_MAX_BYTES (4LL << 30)
+#define JSON_MAX_STRING_BYTES (256 << 20)
+#define JSON_MAX_DEPTH 64
+
+enum json_error {
+    JSON_OK,
+    JSON_UNEXPECTED, /* good JSON, but not what the caller asked for */
+    JSON_MALFORMED,
+    JSON_TRUNCATED,
+    JSON_UNREADABLE, /* an I/O error, or past a limit */
+};
+
+struct json_reader {
+    enum json_error error;
+    struct error cause;
+    int64_t line;
+
+    int fd;
+    char *buffer, *at, *end; /* *end is NUL */
+    int64_t bytes_read;
+    int depth;
+    uint64_t in_object; /* a bit for each depth */
+    bool after_value;   /* in the innermost array or object */
+    VEC(char) text;
+};
+
+void json_reader_open(struct json_reader *json, int fd);
+void json_reader_close(struct json_reader *json);
+
+/* Records an error of the caller's own. */
+__attribute__((format(printf, 2, 3))) void json_reject(struct json_reader *json, const char *format,
+                                                       ...);
+/* After JSON_UNEXPECTED, clears the error and skips to the next member of the outermost object. */
+void json_resume_at_top(struct json_reader *json);
+
+/* The first character of what comes next; NUL at the end of the file. */
+char json_peek(struct json_reader *json);
+void json_expect_end(struct json_reader *json);
+
+bool json_enter_object(struct json_reader *json);
+/* The next key, or NULL once the object has ended. It lasts until the next call. */
+const char *json_next_key(struct json_reader *json);
+bool json_enter_array(struct json_reader *json);
+/* False once the array has ended. */
+bool json_next_item(struct json_reader *json);
+
+/* Takes a null, if one comes next. */
+bool json_take_null(struct json_reader *json);
+bool json_take_bool(struct json_reader *json);
+/* Within +-INT64_MAX. */
+int64_t json_take_integer(struct json_reader *json);
+/* Cleaned with text_clean. It lasts until the next call. */
+const char *json_take_text(struct json_reader *json);
+void json_skip(struct json_reader *json);
+
+/* The text from here to the first '}' if that is at hand, without taking it; otherwise NULL. */
+const char *json_peek_flat_object(struct json_reader *json, size_t *size);
+/* Takes an object that is known to be `size` bytes long, as json_peek_flat_object gave it. */
+void json_take_flat_object(struct json_reader *json, size_t size);
+/* How many bytes have been taken. */
+int64_t json_position(const struct json_reader *json);

@@ -1,0 +1,102 @@
+/* Describes a struct's JSON form once, for both writing and reading, so the two cannot drift apart.
+ *
+ * A reader skips keys that it does not know, and takes a missing key for null. So a field may be
+ * added within a version as long as it is not required. */
+#pragma once
+
+#include "nmtbpf/json_writer.h"
+#include "nmtbpf/report.h"
+#include "nmtbpf/table.h"
+#include "reader.h"
+
+#include <stddef.h>
+
+/* The state of reading one report. */
+struct loader {
+    struct json_reader *json;
+    struct string_pool strings; /* its arena holds all that is read, and becomes the report's */
+    struct table frames;        /* by the hash of their JSON text */
+    struct arena scratch;
+};
+
+struct field;
+
+/* `object` is the struct that has the field. */
+struct codec {
+    void (*write)(struct json_writer *json, const struct field *field, const void *object);
+    /* Never called for a null. */
+    void (*read)(struct loader *loader, const struct field *field, void *object);
+    /* Stores what null stands for. NULL where that is zero. */
+    void (*clear)(const struct field *field, void *object);
+};
+
+struct field {
+    const char *key;
+    const struct codec *codec;
+    size_t offset;
+    bool required;              /* neither missing nor null */
+    const struct shape *shape;  /* of a nested object, or of a list's items */
+    size_t count_offset;        /* of a list's size_t length */
+    const char *const *choices; /* an enum's names, ending in NULL */
+};
+
+/* A struct of at most 64 fields. One whose only field has no key is written as that field alone. */
+struct shape {
+    size_t size;
+    const struct field *fields;
+    size_t field_count;
+};
+
+#define MEMBER(type, object, offset) (*(type *)((char *)(object) + (offset)))
+
+/* A field whose key is the member's name. Further members of struct field may follow. */
+#define FIELD(type, member, kind, ...) FIELD_AS(#member, type, member, kind, __VA_ARGS__)
+#define FIELD_AS(name, type, member, kind, ...)                                                    \
+    {                                                                                              \
+        .key = (name), .codec = &kind##_codec, .offset = offsetof(type, member), __VA_ARGS__       \
+    }
+#define LIST(type, member, count, items)                                                           \
+    FIELD(type, member, list, .count_offset = offsetof(type, count), .shape = &(items))
+#define SHAPE(type, array)                                                                         \
+    {                                                                                              \
+        sizeof(type), array, ARRAY_SIZE(array)                                                     \
+    }
+
+extern const struct codec figure_codec;  /* int64_t */
+extern const struct codec text_codec;    /* const char * */
+extern const struct codec flag_codec;    /* bool */
+extern const struct codec address_codec; /* uint64_t */
+extern const struct codec choice_codec;  /* an enum */
+extern const struct codec object_codec;  /* a struct */
+extern const struct codec pointer_codec; /* a pointer to a struct, or NULL */
+extern const struct codec list_codec;    /* a pointer to items, with their count elsewhere */
+extern const struct codec vec_codec;     /* a VEC */
+
+extern const struct shape figure_shape, text_shape;
+
+/* The parts of a report that have files of their own. */
+extern const struct codec history_codec;
+extern const struct shape frame_pointer_shape, check_shape, jit_shape, heap_shape;
+
+void shape_write(struct json_writer *json, const char *key, const struct shape *shape,
+                 const void *object);
+/* Writes the fields into the object that is open. */
+void shape_write_fields(struct json_writer *json, const struct shape *shape, const void *object);
+
+/* `object` is zeroed. */
+void shape_read(struct loader *loader, const struct shape *shape, void *object);
+
+/* The steps of shape_read, for a caller that handles some keys itself. `seen` has a bit for each
+ * field that has been met. */
+void shape_clear(const struct shape *shape, void *object);
+void shape_read_member(struct loader *loader, const struct shape *shape, const char *key,
+                       void *object, uint64_t *seen);
+void shape_require(struct loader *loader, const struct shape *shape, uint64_t seen);
+
+/* Reads an array into the arena. */
+void *shape_read_list(struct loader *loader, const struct shape *shape, size_t *count);
+void shape_write_list(struct json_writer *json, const char *key, const struct shape *shape,
+                      const void *items, size_t count);
+
+void shape_write_flag(struct json_writer *json, const struct field *field, const void *object);
+void shape_read_flag(struct loader *loader, const struct field *field, void *object);
