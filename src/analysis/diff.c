@@ -1,0 +1,229 @@
+/* Sites are matched by what survives a rebuild and address randomisation: their category, and the
+ * names of their functions from the responsible frame out to main. Lines and offsets move with
+ * every edit, so an offset counts only for a frame that has no name, in a module whose build id is
+ * the same in both reports. */
+#include "nmtbpf/diff.h"
+
+#include "nmtbpf/figure.h"
+#include "nmtbpf/folding.h"
+#include "nmtbpf/table.h"
+
+#define RUST_HASH_LENGTH 19 /* "::h" and 16 digits */
+
+struct matcher {
+    struct report_diff *diff;
+    struct table unchanged_modules; /* by the hash of the name */
+    struct table indexes;           /* into diff->sites or diff->categories, plus 1 */
+};
+
+/* The length of a function's name without the marks that compilers add to copies and to builds. */
+static size_t stable_length(const char *name)
+{
+    static const char *const marks[] = {".isra",  ".constprop", ".part.",      ".cold",
+                                        ".llvm.", ".lto_priv",  ".localalias", ".__uniq."};
+    const char *clone = strstr(name, " [clone ");
+    size_t length = clone ? (size_t)(clone - name) : strlen(name);
+
+    for (const char *dot = name; (dot = memchr(dot, '.', name + length - dot)); dot++) {
+        for (size_t i = 0; i < ARRAY_SIZE(marks); i++) {
+            if (starts_with(dot, marks[i]))
+                return dot - name;
+        }
+    }
+    if (length > RUST_HASH_LENGTH) {
+        const char *hash = name + length - RUST_HASH_LENGTH;
+
+        if (starts_with(hash, "::h") && strspn(hash + 3, "0123456789abcdef") == 16)
+            return hash - name;
+    }
+    return length;
+}
+
+/* The program itself may have been renamed between the runs: app-1.0, app-1.1. */
+static uint64_t hash_owner(uint64_t seed, const struct report *report, const char *name)
+{
+    return hash_text(seed, name && strcmp(name, report->target.program) == 0 ? "" : name);
+}
+
+static void find_unchanged_modules(struct matcher *matcher)
+{
+    const struct report *before = matcher->diff->before, *after = matcher->diff->after;
+    struct table builds = {0};
+
+    vec_for_each (module, &before->modules) {
+        if (module->build_id)
+            table_put(&builds, hash_text(0, module->build_id), module);
+    }
+    vec_for_each (module, &after->modules) {
+        if (module->build_id && table_get(&builds, hash_text(0, module->build_id)))
+            table_put(&matcher->unchanged_modules, hash_owner(0, after, module->name), module);
+    }
+    table_release(&builds);
+}
+
+static uint64_t hash_frame(const struct matcher *matcher, uint64_t seed,
+                           const struct report *report, const struct frame *frame)
+{
+    if (frame->function)
+        return hash_bytes(seed, frame->function, stable_length(frame->function));
+
+    uint64_t module = hash_owner(0, report, frame->module);
+    bool unchanged = !matcher->diff->before || table_get(&matcher->unchanged_modules, module);
+    uint64_t place[] = {module, unchanged ? frame->offset : 0};
+
+    return hash_bytes(seed, place, sizeof(place));
+}
+
+static uint64_t hash_site(const struct matcher *matcher, const struct report *report,
+                          const struct site *site)
+{
+    uint64_t hash = hash_owner(site->kind, report, site->category);
+    size_t first = site_responsible_frame(site);
+
+    for (size_t i = first; i < site->frame_count; i++) {
+        const struct frame *frame = site->frames[i];
+
+        /* Their names depend on which debug files a machine has. */
+        if (i > first && module_is_runtime(frame->module))
+            continue;
+        hash = hash_frame(matcher, hash, report, frame);
+        if (frame->function && strcmp(frame->function, "main") == 0)
+            break;
+    }
+    return hash;
+}
+
+/* The index that `key` has, which is `next` if it is new. */
+static size_t index_of(struct matcher *matcher, uint64_t key, size_t next)
+{
+    size_t known = (size_t)table_get(&matcher->indexes, key);
+
+    if (!known)
+        table_put(&matcher->indexes, key, (void *)(next + 1));
+    return known ? known - 1 : next;
+}
+
+static void add_sites(struct matcher *matcher, const struct report *report, bool is_after)
+{
+    struct report_diff *diff = matcher->diff;
+
+    vec_for_each (site, &report->sites) {
+        size_t index = index_of(matcher, hash_site(matcher, report, site), diff->sites.count);
+
+        if (index == diff->sites.count)
+            vec_push(&diff->sites, (struct site_change){.site = site});
+
+        struct site_change *change = &diff->sites.items[index];
+        struct site_figures *sum = is_after ? &change->after : &change->before;
+
+        /* The lines that are shown should be those of the site that holds most. */
+        if (is_after && site->live_bytes >= sum->live_bytes)
+            change->site = site;
+        sum->live_bytes = figure_add(sum->live_bytes, site->live_bytes);
+        sum->live_count = figure_add(sum->live_count, site->live_count);
+        sum->allocated_bytes = figure_add(sum->allocated_bytes, site->allocated_bytes);
+        sum->allocated_count = figure_add(sum->allocated_count, site->allocated_count);
+        sum->resident_bytes = figure_add(sum->resident_bytes, site->resident_bytes);
+    }
+}
+
+struct usage usage_of_absent_category(const struct report *report)
+{
+    int64_t figures[sizeof(struct usage) / sizeof(int64_t)];
+    struct usage usage = {0};
+
+    if (!report)
+        return usage;
+    memcpy(figures, &report->total, sizeof(figures));
+    for (size_t i = 0; i < ARRAY_SIZE(figures); i++)
+        figures[i] = figures[i] == FIGURE_UNKNOWN ? FIGURE_UNKNOWN : 0;
+    memcpy(&usage, figures, sizeof(usage));
+    return usage;
+}
+
+static void add_categories(struct matcher *matcher, const struct report *report, bool is_after)
+{
+    struct report_diff *diff = matcher->diff;
+    struct category_change absent = {.before = usage_of_absent_category(diff->before),
+                                     .after = usage_of_absent_category(diff->after)};
+
+    vec_for_each (category, &report->categories) {
+        uint64_t key = hash_owner(0, report, category->name);
+        size_t index = index_of(matcher, key, diff->categories.count);
+
+        if (index == diff->categories.count)
+            vec_push(&diff->categories, absent);
+
+        struct category_change *change = &diff->categories.items[index];
+
+        change->name = category->name;
+        *(is_after ? &change->after : &change->before) = category->usage;
+    }
+}
+
+static int64_t change_size(int64_t before, int64_t after)
+{
+    return figure_magnitude(figure_subtract(after, before));
+}
+
+static int64_t category_change_size(const struct category_change *change)
+{
+    return MAX(change_size(change->before.resident_bytes, change->after.resident_bytes),
+               change_size(change->before.malloc.live_bytes, change->after.malloc.live_bytes));
+}
+
+static int largest_category_change_first(const void *left, const void *right)
+{
+    const struct category_change *a = left, *b = right;
+    int order = COMPARE(category_change_size(b), category_change_size(a));
+
+    if (!order)
+        order = COMPARE(b->after.resident_bytes, a->after.resident_bytes);
+    return order ? order : strcmp(a->name, b->name);
+}
+
+/* What a site holds. A mapping's live bytes may be a mere reservation. */
+static int64_t held_change_size(const struct site_change *change)
+{
+    if (change->site->kind == SITE_MMAP)
+        return change_size(change->before.resident_bytes, change->after.resident_bytes);
+    return change_size(change->before.live_bytes, change->after.live_bytes);
+}
+
+static int largest_site_change_first(const void *left, const void *right)
+{
+    const struct site_change *a = left, *b = right;
+    int order = COMPARE(held_change_size(b), held_change_size(a));
+
+    if (!order)
+        order = COMPARE(change_size(b->before.allocated_bytes, b->after.allocated_bytes),
+                        change_size(a->before.allocated_bytes, a->after.allocated_bytes));
+    return order;
+}
+
+void report_diff_init(struct report_diff *diff, const struct report *before,
+                      const struct report *after)
+{
+    struct matcher matcher = {.diff = diff};
+
+    *diff = (struct report_diff){.before = before, .after = after};
+    if (before) {
+        find_unchanged_modules(&matcher);
+        add_categories(&matcher, before, false);
+    }
+    add_categories(&matcher, after, true);
+    table_release(&matcher.indexes);
+    if (before)
+        add_sites(&matcher, before, false);
+    add_sites(&matcher, after, true);
+    table_release(&matcher.indexes);
+    table_release(&matcher.unchanged_modules);
+    vec_sort(&diff->categories, largest_category_change_first);
+    vec_sort(&diff->sites, largest_site_change_first);
+}
+
+void report_diff_release(struct report_diff *diff)
+{
+    vec_free(&diff->categories);
+    vec_free(&diff->sites);
+}

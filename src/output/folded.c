@@ -1,0 +1,52 @@
+#include "nmtbpf/folding.h"
+#include "nmtbpf/processes.h"
+#include "nmtbpf/profiles.h"
+
+#include <inttypes.h>
+
+/* A ';' separates frames, and Java's signatures are full of them. */
+static void write_name(FILE *out, const char *name)
+{
+    for (size_t plain; name[plain = strcspn(name, ";")]; name += plain + 1)
+        fprintf(out, "%.*s:", (int)plain, name);
+    fputs_unlocked(name, out);
+}
+
+static void write_site(FILE *out, const struct site *site)
+{
+    if (site->frame_count == 0)
+        fputs("[no stack]", out);
+    else if (site->stack != STACK_COMPLETE)
+        fputs(site->stack == STACK_TRUNCATED ? "[truncated];" : "[unknown];", out);
+    for (size_t i = site->frame_count; i-- > 0;) {
+        const struct frame *frame = site->frames[i];
+
+        if (frame->function)
+            write_name(out, frame->function);
+        else
+            write_name(out, frame_text(frame).text);
+        if (i)
+            putc_unlocked(';', out);
+    }
+    fprintf(out, " %" PRId64 "\n", site->live_bytes);
+}
+
+int folded_write(FILE *out, const void *report, struct error *err)
+{
+    struct process_list processes = report_processes(report);
+
+    (void)err;
+    vec_for_each (process, &processes) {
+        vec_for_each (site, &(*process)->sites) {
+            if (site->kind != SITE_MALLOC || site->live_bytes <= 0)
+                continue;
+            if (processes.count > 1) {
+                write_name(out, (*process)->target.program);
+                fprintf(out, "-%" PRId64 ";", (*process)->target.pid);
+            }
+            write_site(out, site);
+        }
+    }
+    vec_free(&processes);
+    return 0;
+}

@@ -1,0 +1,38 @@
+/* What the summary, the diff and the verdict print alike. */
+#pragma once
+
+#include "nmtbpf/summary.h"
+#include "nmtbpf/text.h"
+
+/* NMT right-aligns a category's name, and puts its further lines under the bracket. */
+#define NAME_WIDTH 26
+#define UNDER_CATEGORY "                            "
+
+/* Rounded to the nearest unit, as NMT does. `bytes` is known. */
+int64_t in_units(int64_t bytes, enum scale scale);
+/* "1024KB", or "unknown". */
+struct size_text scaled_text(int64_t bytes, enum scale scale);
+/* "12", or "unknown". */
+struct size_text count_text(int64_t count);
+/* "s" unless `count` is 1. */
+const char *plural(size_t count);
+/* How many of `count` entries a list shows. */
+size_t shown_count(const struct summary_options *options, size_t count);
+
+/* "1234: COMMAND" */
+void print_process(FILE *out, const struct report *report);
+/* "exact, glibc, 2.5s, exited with 0" */
+void print_run(FILE *out, const struct report *report);
+/* Losses and warnings, a line each, after `prefix`. */
+void print_caveats(FILE *out, const char *prefix, const struct report *report);
+
+/* The responsible frame on a line of its own. */
+void print_site_lead(FILE *out, const struct site *site);
+/* The lines that follow it: the folded frames, and at most `most` callers. */
+void print_site_stack(FILE *out, const struct site *site, size_t most);
+
+/* The report's sites by category, and within one the largest first. For the caller to free. */
+const struct site **sort_sites(const struct report *report);
+void print_category_sites(FILE *out, const struct report *report, const struct site **sorted,
+                          const char *category, const struct summary_options *options);
+void print_stack_coverage(FILE *out, const struct report *report);

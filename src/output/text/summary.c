@@ -1,0 +1,205 @@
+#include "nmtbpf/jit_summary.h"
+#include "nmtbpf/processes.h"
+#include "nmtbpf/report_json.h"
+#include "parts.h"
+
+static void print_sizes(FILE *out, int64_t reserved, int64_t committed, int64_t resident,
+                        enum scale scale)
+{
+    fprintf(out, "reserved=%s, committed=%s, resident=%s", scaled_text(reserved, scale).text,
+            scaled_text(committed, scale).text, scaled_text(resident, scale).text);
+}
+
+static void print_blocks(FILE *out, int64_t bytes, int64_t count, enum scale scale)
+{
+    fputs(scaled_text(bytes, scale).text, out);
+    if (count != FIGURE_UNKNOWN)
+        fprintf(out, " #%s", count_text(count).text);
+}
+
+/* What follows the live figure of a malloc line. */
+static void print_malloc_past(FILE *out, const struct malloc_usage *usage, enum scale scale)
+{
+    if (usage->peak_bytes != FIGURE_UNKNOWN && usage->peak_bytes == usage->live_bytes) {
+        fputs(" (at peak)", out);
+    } else if (usage->peak_bytes != FIGURE_UNKNOWN) {
+        fputs(" (peak=", out);
+        print_blocks(out, usage->peak_bytes, usage->count_at_peak, scale);
+        fputc(')', out);
+    }
+    if (usage->allocated_bytes != FIGURE_UNKNOWN) {
+        fputs(" (allocated=", out);
+        print_blocks(out, usage->allocated_bytes, usage->allocated_count, scale);
+        fputc(')', out);
+    }
+    fputc('\n', out);
+}
+
+static void print_total(FILE *out, const struct usage *total, enum scale scale)
+{
+    fputs("Total: ", out);
+    print_sizes(out, total->reserved_bytes, total->committed_bytes, total->resident_bytes, scale);
+    fputs("\n       malloc: ", out);
+    print_blocks(out, total->malloc.live_bytes, total->malloc.live_count, scale);
+    print_malloc_past(out, &total->malloc, scale);
+    fputs("       mmap:   ", out);
+    print_sizes(out, total->mmap.reserved_bytes, total->mmap.committed_bytes,
+                total->mmap.resident_bytes, scale);
+    fprintf(out, "\n       peak:   committed=%s, resident=%s\n",
+            scaled_text(total->peak_committed_bytes, scale).text,
+            scaled_text(total->peak_resident_bytes, scale).text);
+}
+
+static void print_jit_kinds(FILE *out, const struct jit_summary *jit, enum scale scale)
+{
+    for (size_t i = 0; i < jit->kind_count; i++) {
+        fprintf(out, UNDER_CATEGORY "(%s=", jit->kinds[i].name);
+        print_blocks(out, jit->kinds[i].code_bytes, jit->kinds[i].entries, scale);
+        fputs(")\n", out);
+    }
+}
+
+static void print_category(FILE *out, const struct report *report, const struct category *category,
+                           enum scale scale)
+{
+    const struct usage *usage = &category->usage;
+    const struct malloc_usage *blocks = &usage->malloc;
+    const struct mmap_usage *mapped = &usage->mmap;
+
+    fprintf(out, "\n-%*s (", NAME_WIDTH, category->name);
+    print_sizes(out, usage->reserved_bytes, usage->committed_bytes, usage->resident_bytes, scale);
+    fputs(")\n", out);
+    if (blocks->live_bytes > 0 || blocks->peak_bytes > 0 || blocks->allocated_count > 0) {
+        fputs(UNDER_CATEGORY "(malloc=", out);
+        print_blocks(out, blocks->live_bytes, blocks->live_count, scale);
+        fputc(')', out);
+        print_malloc_past(out, blocks, scale);
+    }
+    if (mapped->reserved_bytes > 0 || mapped->peak_reserved_bytes > 0) {
+        fputs(UNDER_CATEGORY "(mmap: ", out);
+        print_sizes(out, mapped->reserved_bytes, mapped->committed_bytes, mapped->resident_bytes,
+                    scale);
+        if (mapped->peak_committed_bytes > mapped->committed_bytes)
+            fprintf(out, ", peak=%s", scaled_text(mapped->peak_committed_bytes, scale).text);
+        fputs(")\n", out);
+    }
+    if (report->jit && strcmp(category->name, CATEGORY_CODE) == 0)
+        print_jit_kinds(out, report->jit, scale);
+}
+
+static bool is_negligible(const struct usage *usage, enum scale scale)
+{
+    const int64_t sizes[] = {usage->reserved_bytes,          usage->resident_bytes,
+                             usage->peak_committed_bytes,    usage->malloc.live_bytes,
+                             usage->malloc.peak_bytes,       usage->malloc.allocated_bytes,
+                             usage->mmap.peak_reserved_bytes};
+
+    for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+        if (sizes[i] != FIGURE_UNKNOWN && in_units(sizes[i], scale) != 0)
+            return false;
+    }
+    return usage->resident_bytes != FIGURE_UNKNOWN;
+}
+
+static void print_categories(FILE *out, const struct report *report,
+                             const struct summary_options *options)
+{
+    AUTO_FREE const struct site **sorted = options->detail ? sort_sites(report) : NULL;
+    size_t omitted = 0;
+
+    vec_for_each (category, &report->categories) {
+        /* Whoever asks for sites may be after a leak of a few bytes. */
+        if (is_negligible(&category->usage, options->scale) &&
+            !(options->detail && category->usage.malloc.live_count > 0)) {
+            omitted++;
+            continue;
+        }
+        print_category(out, report, category, options->scale);
+        if (sorted)
+            print_category_sites(out, report, sorted, category->name, options);
+    }
+    if (omitted)
+        fprintf(out, "\n(Omitting %zu categor%s of less than 1%s)\n", omitted,
+                omitted == 1 ? "y" : "ies", scale_unit(options->scale));
+}
+
+static void print_jit(FILE *out, const struct jit_summary *jit, enum scale scale)
+{
+    fprintf(out, "JIT: %s, code=", jit->runtime);
+    print_blocks(out, jit->code_bytes, jit->entries, scale);
+    if (jit->perf_map)
+        fprintf(out, ", named in %s", jit->perf_map);
+    fputc('\n', out);
+}
+
+static void print_findings(FILE *out, const struct report *report,
+                           const struct summary_options *options)
+{
+    static const char *const kinds[] = {[FINDING_LEAK] = "Leak",
+                                        [FINDING_RETENTION] = "Retention",
+                                        [FINDING_FRAGMENTATION] = "Fragmentation"};
+    size_t count = report->findings.count, shown = shown_count(options, count);
+
+    for (size_t i = 0; i < shown; i++)
+        fprintf(out, "%s: %s\n", kinds[report->findings.items[i].kind],
+                report->findings.items[i].text);
+    if (shown < count)
+        fprintf(out, "(%zu smaller finding%s; --top lists more)\n", count - shown,
+                plural(count - shown));
+}
+
+/* What qualifies the figures comes last, where it stays on the screen. */
+static void print_notes(FILE *out, const struct report *report,
+                        const struct summary_options *options)
+{
+    fputc('\n', out);
+    if (report->jit)
+        print_jit(out, report->jit, options->scale);
+    if (options->detail)
+        print_stack_coverage(out, report);
+    print_findings(out, report, options);
+    print_caveats(out, "", report);
+}
+
+static void print_one(FILE *out, const struct report *report, const struct summary_options *options)
+{
+    if (!report_is_of_heaps_alone(report)) {
+        print_process(out, report);
+        fputs("\n\nNative Memory Tracking: (", out);
+        print_run(out, report);
+        fputs(")\n\n", out);
+        print_total(out, &report->total, options->scale);
+        print_categories(out, report, options);
+    }
+    print_notes(out, report, options);
+}
+
+static int largest_peak_first(const void *left, const void *right)
+{
+    const struct report *a = *(const struct report *const *)left;
+    const struct report *b = *(const struct report *const *)right;
+    int order = COMPARE(b->total.malloc.peak_bytes, a->total.malloc.peak_bytes);
+
+    if (!order)
+        order = COMPARE(b->total.peak_resident_bytes, a->total.peak_resident_bytes);
+    return order ? order : COMPARE(a->target.pid, b->target.pid);
+}
+
+void summary_print(FILE *out, const struct report *report, const struct summary_options *options)
+{
+    struct process_list processes = report_processes(report);
+    size_t shown = 1 + shown_count(options, processes.count - 1), doubtful = 0;
+
+    qsort(processes.items + 1, processes.count - 1, sizeof(*processes.items), largest_peak_first);
+    for (size_t i = 0; i < shown; i++) {
+        fputs(i ? "\nChild process " : "", out);
+        print_one(out, processes.items[i], options);
+    }
+    for (size_t i = shown; i < processes.count; i++)
+        doubtful += !processes.items[i]->complete || processes.items[i]->warnings.count > 0;
+    if (shown < processes.count)
+        fprintf(out,
+                "\n(%zu smaller child process%s, %zu with losses or warnings; --top lists more)\n",
+                processes.count - shown, processes.count - shown == 1 ? "" : "es", doubtful);
+    vec_free(&processes);
+}

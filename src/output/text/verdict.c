@@ -1,0 +1,102 @@
+/* The verdict on limits. */
+#include "nmtbpf/check.h"
+#include "nmtbpf/figure.h"
+#include "parts.h"
+
+/* With --follow there may be thousands, and they would bury the failures. */
+#define MOST_PASSES_LISTED 20
+#define UNDER_ITEM "        "
+
+static struct size_text amount_text(const struct check_item *item, int64_t amount)
+{
+    if (amount == FIGURE_UNKNOWN || strcmp(item->unit, "bytes") != 0)
+        return count_text(amount);
+    return size_text(amount);
+}
+
+static void print_growth(FILE *out, const struct check_item *item, int64_t before, int64_t after)
+{
+    int64_t growth = figure_subtract(after, before);
+
+    if (growth == FIGURE_UNKNOWN)
+        return;
+    fprintf(out, " (%s%s", growth < 0 ? "" : "+", amount_text(item, growth).text);
+    if (before > 0)
+        fprintf(out, ", %+.1f%%", 100.0 * (double)growth / (double)before);
+    fputc(')', out);
+}
+
+static void print_culprits(FILE *out, const struct check_item *item,
+                           const struct check_culprit *culprits, size_t count)
+{
+    for (const struct check_culprit *culprit = culprits; culprit < culprits + count; culprit++) {
+        fprintf(out, UNDER_ITEM "  %10s", amount_text(item, culprit->amount).text);
+        print_growth(out, item, culprit->baseline, culprit->amount);
+        if (culprit->where)
+            fprintf(out, "  %s [%s]\n", culprit->where, culprit->category);
+        else
+            fprintf(out, "  %s\n", culprit->category);
+    }
+}
+
+static void print_failure(FILE *out, const struct check_item *item)
+{
+    const char *which = item->baseline == FIGURE_UNKNOWN ? "largest" : "most grown";
+    bool by_live = item->site_figure && starts_with(item->site_figure, "live");
+
+    fprintf(out, UNDER_ITEM "over by %s: %s against %s %s\n",
+            amount_text(item, figure_subtract(item->actual, item->allowed)).text,
+            count_text(item->actual).text, count_text(item->allowed).text,
+            strcmp(item->unit, "bytes") ? "blocks" : "bytes");
+    if (item->category_count)
+        fprintf(out, UNDER_ITEM "%s categories:\n", which);
+    print_culprits(out, item, item->categories, item->category_count);
+    if (item->site_count)
+        fprintf(out, UNDER_ITEM "%s sites, by %s:\n", which,
+                by_live ? "what they still hold" : "all that they allocated");
+    print_culprits(out, item, item->sites, item->site_count);
+}
+
+static void print_item(FILE *out, const struct check_item *item)
+{
+    static const char *const labels[] = {
+        [CHECK_PASS] = "ok", [CHECK_INCONCLUSIVE] = "UNSURE", [CHECK_FAIL] = "FAIL"};
+
+    fprintf(out, "%-7s %s (pid %s): [%s%s] %s = %s (line %s): %s", labels[item->status],
+            item->program, count_text(item->pid).text, item->category ? "category " : "total",
+            item->category ? item->category : "", item->key, item->limit,
+            count_text(item->line).text, amount_text(item, item->actual).text);
+    if (item->baseline != FIGURE_UNKNOWN) {
+        fprintf(out, ", was %s", amount_text(item, item->baseline).text);
+        print_growth(out, item, item->baseline, item->actual);
+    }
+    if (item->ignored > 0)
+        fprintf(out, ", not counting %s ignored", amount_text(item, item->ignored).text);
+    fputc('\n', out);
+    if (item->reason)
+        fprintf(out, UNDER_ITEM "%s: %s\n",
+                item->status == CHECK_FAIL ? "note" : "cannot be judged", item->reason);
+    if (item->status == CHECK_FAIL)
+        print_failure(out, item);
+}
+
+void summary_print_check(FILE *out, const struct check_result *check)
+{
+    static const char *const verdicts[] = {
+        [CHECK_PASS] = "PASS", [CHECK_INCONCLUSIVE] = "INCONCLUSIVE", [CHECK_FAIL] = "FAIL"};
+    size_t counts[CHECK_FAIL + 1] = {0};
+
+    for (size_t i = 0; i < check->item_count; i++)
+        counts[check->items[i].status]++;
+    /* The worst come last, next to the verdict. */
+    for (enum check_status status = CHECK_PASS; status <= CHECK_FAIL; status++) {
+        if (status == CHECK_PASS && counts[status] > MOST_PASSES_LISTED)
+            continue;
+        for (size_t i = 0; i < check->item_count; i++) {
+            if (check->items[i].status == status)
+                print_item(out, &check->items[i]);
+        }
+    }
+    fprintf(out, "Limits: %s (%zu exceeded, %zu not judged, %zu met)\n", verdicts[check->status],
+            counts[CHECK_FAIL], counts[CHECK_INCONCLUSIVE], counts[CHECK_PASS]);
+}
