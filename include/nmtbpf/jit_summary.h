@@ -10,10 +10,10 @@ struct jit_kind {
 };
 
 struct jit_summary {
-    const char *runtime;  /* "hotspot", "v8", "gdb-jit", "qemu-user" or "generic" */
-    int64_t code_bytes;   /* of live code: the sum over the kinds */
-    int64_t entries;      /* live functions, stubs or blocks: the sum over the kinds */
-    const char *perf_map; /* the file that nmtbpf keeps current; NULL if it writes none */
+    const char *runtime;          /* "hotspot", "v8", "gdb-jit", "qemu-user" or "generic" */
+    int64_t code_bytes;           /* of live code: the sum over the kinds */
+    int64_t entries;              /* live functions, stubs or blocks: the sum over the kinds */
+    const char *perf_map;         /* the file that nmtbpf keeps current; NULL if it writes none */
     const struct jit_kind *kinds; /* the largest first */
     size_t kind_count;
 };

@@ -1,0 +1,218 @@
+/* Attaching and launching. */
+#include "gate.h"
+#include "nmtbpf/top.h"
+#include "nmtbpf/text.h"
+#include "outputs.h"
+
+#include <limits.h>
+#include <pwd.h>
+#include <sys/stat.h>
+
+struct run {
+    const struct options *options;
+    struct gate gate;
+    struct outputs outputs;
+    struct output_file *ready_file;
+    struct run_as user;
+    char *user_name;
+    struct tracker *tracker;
+    struct top *top;  /* the live view, if it is up */
+    bool text_broken; /* the summaries' stream takes no more */
+    bool failed;
+};
+
+static void run_as_account(struct run *run, const struct passwd *account, uid_t uid, gid_t gid)
+{
+    run->user_name = account ? mem_strdup(account->pw_name) : NULL;
+    run->user = (struct run_as){.name = run->user_name, .uid = uid, .gid = gid};
+}
+
+/* Leaves run->user.uid at -1 to launch as nmtbpf itself. */
+static int choose_user(struct run *run, struct error *err)
+{
+    const char *name = run->options->user;
+    struct file_owner caller = file_owner_of_sudo();
+    const struct passwd *account = name ? getpwnam(name) : NULL;
+    int64_t uid;
+
+    if (!name)
+        run_as_account(run, caller.uid == (uid_t)-1 ? NULL : getpwuid(caller.uid), caller.uid,
+                       caller.gid);
+    else if (account)
+        run_as_account(run, account, account->pw_uid, account->pw_gid);
+    else if (!parse_integer(name, 0, UINT_MAX - 1, &uid))
+        return fail(err, -ENOENT, "there is no user '%s'; give --user a name or a number", name);
+    else if ((account = getpwuid((uid_t)uid)))
+        run_as_account(run, account, account->pw_uid, account->pw_gid);
+    else
+        run_as_account(run, NULL, (uid_t)uid, (gid_t)uid);
+    return 0;
+}
+
+static int open_ready_file(struct run *run, struct error *err)
+{
+    const char *path = run->options->ready_file;
+    int rc = path ? output_file_open(path, file_owner_of_sudo(), &run->ready_file, err) : 0;
+    struct stat info;
+
+    /* One that an earlier run left would let a script go on too soon. */
+    if (path && !rc && lstat(path, &info) == 0 && S_ISREG(info.st_mode) && info.st_size == 0)
+        unlink(path);
+    return rc;
+}
+
+static int write_nothing(FILE *stream, const void *context, struct error *err)
+{
+    (void)stream, (void)context, (void)err;
+    return 0;
+}
+
+static void on_ready(void *context)
+{
+    struct run *run = context;
+    struct error err;
+
+    if (run->ready_file && output_file_write(run->ready_file, write_nothing, NULL, &err)) {
+        log_message("%s", err.text);
+        run->failed = true;
+    }
+}
+
+static void on_progress(void *context, const char *step)
+{
+    struct run *run = context;
+
+    if (run->top)
+        top_progress(run->top, step);
+}
+
+/* In one write, so that it stays in one piece among a launched command's own lines. */
+static void print_text(struct run *run, const struct report *report)
+{
+    FILE *out = outputs_text_stream(run->options);
+    AUTO_FREE char *text = NULL;
+    size_t size = 0;
+    FILE *buffer = run->text_broken ? NULL : open_memstream(&text, &size);
+
+    if (!buffer)
+        return;
+    if (!run->options->quiet)
+        summary_print(buffer, report, &run->options->summary);
+    gate_print_verdict(buffer, report, run->options->quiet);
+    fclose(buffer);
+    if (fwrite(text, 1, size, out) == size && fflush(out) == 0)
+        return;
+    run->text_broken = true;
+    /* A reader that has seen enough, such as head, is no failure. */
+    if (errno != EPIPE && errno != EIO && out == stdout) {
+        log_message("cannot write to stdout: %s", strerror(errno));
+        run->failed = true;
+    }
+    clearerr(out);
+    if (!run->options->tracker.command)
+        tracker_stop(run->tracker);
+}
+
+static void on_report(void *context, struct report *report, enum report_reason reason)
+{
+    struct run *run = context;
+    bool launched = run->options->tracker.command;
+
+    if (reason != REPORT_REFRESH)
+        outputs_write(&run->outputs, report,
+                      reason == REPORT_SAVE ? WRITE_PERIODIC : WRITE_REQUESTED);
+    if (run->top)
+        top_show(run->top, report);
+    else if (reason == REPORT_REQUESTED || (reason == REPORT_REFRESH && !launched))
+        print_text(run, report);
+}
+
+static bool wants_live_view(const struct options *options)
+{
+    return !options->tracker.command && !options->batch && !options->quiet &&
+           !options_take_stdout(options) && top_is_possible();
+}
+
+static int start(struct run *run, struct error *err)
+{
+    const struct options *options = run->options;
+    struct tracker_options settings = options->tracker;
+    bool live = wants_live_view(options), has_files = false;
+    int rc = outputs_open(&run->outputs, options, err);
+
+    if (rc || (rc = open_ready_file(run, err)))
+        return rc;
+    for (size_t i = 0; i < OUTPUT_FORMATS; i++)
+        has_files |= run->outputs.files[i] && !output_file_is_stream(run->outputs.files[i]);
+    if (!has_files)
+        settings.save_every_ms = 0;
+    settings.run_as = settings.command && run->user.uid != (uid_t)-1 ? &run->user : NULL;
+    settings.refresh_names =
+        live || (options->summary.detail && !options->quiet && !settings.command);
+    settings.rules = run->gate.config.rules.items;
+    settings.rule_count = run->gate.config.rules.count;
+    settings.listener = (struct tracker_listener){
+        .context = run, .progress = on_progress, .ready = on_ready, .report = on_report};
+    return tracker_create(&settings, &run->tracker, err);
+}
+
+/* Returns the verdict on limits, as an exit code. */
+static enum exit_code conclude(struct run *run, struct report *report)
+{
+    enum exit_code verdict = gate_judge(&run->gate, report);
+
+    run->failed |= !outputs_write(&run->outputs, report, WRITE_FINAL);
+    if (run->top && report->target.exited && !run->options->tracker.duration_ms)
+        top_linger(run->top, report);
+    top_destroy(run->top);
+    run->top = NULL;
+    print_text(run, report);
+    return verdict;
+}
+
+static int track(struct run *run)
+{
+    struct tracker_result result = {0};
+    enum exit_code verdict = EXIT_DONE;
+    struct error err;
+
+    if (choose_user(run, &err)) {
+        log_message("%s", err.text);
+        return EXIT_USAGE;
+    }
+
+    int rc = start(run, &err);
+
+    if (!rc)
+        rc = tracker_run(run->tracker, &result, &err);
+    if (result.report)
+        verdict = conclude(run, result.report);
+    top_destroy(run->top);
+    if (rc)
+        log_message("%s", err.text);
+    report_release(result.report);
+    if (verdict == EXIT_USAGE)
+        return verdict;
+    if (!result.report && (result.command_status == 126 || result.command_status == 127))
+        return result.command_status;
+    if (rc || run->failed || (!result.report && !result.command_status))
+        return run->options->tracker.command ? EXIT_LAUNCH_FAILED : EXIT_FAILED;
+    return result.command_status ? result.command_status : (int)verdict;
+}
+
+int cmd_track(const struct options *options)
+{
+    struct run run = {.options = options};
+    int status = gate_open(&run.gate, options);
+
+    if (status == EXIT_DONE)
+        status = track(&run);
+    else if (status == EXIT_FAILED && options->tracker.command)
+        status = EXIT_LAUNCH_FAILED;
+    tracker_destroy(run.tracker);
+    output_file_close(run.ready_file);
+    outputs_close(&run.outputs);
+    gate_close(&run.gate);
+    free(run.user_name);
+    return status;
+}

@@ -1,0 +1,311 @@
+/* What a config file's sections, keys and values mean. docs/ci.md describes them. */
+#include "nmtbpf/config.h"
+
+#include "ini.h"
+#include "nmtbpf/file.h"
+#include "nmtbpf/tracker.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+#include <math.h>
+
+#define MAX_CONFIG_BYTES (1 << 20)
+#define MAX_ENTRIES 4096 /* of each kind: patterns, limits, processes, ignored categories */
+#define LARGEST_AMOUNT 0x1p62L
+
+struct parser {
+    struct config *config;
+    int line;
+    bool in_section;
+    const char *category; /* NULL in [total] */
+    size_t rule_categories, thread_rules;
+};
+
+static int enter_section(struct parser *parser, char *header, struct error *err)
+{
+    size_t word = strlen("category");
+
+    parser->in_section = true;
+    parser->category = NULL;
+    header = ini_unquote(header);
+    if (strcasecmp(header, "total") == 0)
+        return 0;
+    if (strncasecmp(header, "category", word) != 0 || (header[word] && header[word] != ' '))
+        return fail(err, -EINVAL, "unknown section [%.60s]; use [total] or [category NAME]",
+                    header);
+    parser->category = arena_strdup(&parser->config->arena, ini_unquote(header + word));
+    if (!*parser->category)
+        return fail(err, -EINVAL, "the category has no name; write [category NAME]");
+    return 0;
+}
+
+static bool same_category(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+/* The bytes that a unit stands for, or 0. */
+static long double unit_bytes(const char *unit)
+{
+    static const char prefixes[] = "kmgt";
+    const char *prefix = *unit ? strchr(prefixes, tolower((unsigned char)*unit)) : NULL;
+
+    if (!*unit || !strcasecmp(unit, "b") || !strcasecmp(unit, "byte") || !strcasecmp(unit, "bytes"))
+        return 1;
+    if (!prefix || (unit[1] && strcasecmp(unit + 1, "b") != 0 && strcasecmp(unit + 1, "ib") != 0 &&
+                    strcasecmp(unit + 1, "i") != 0))
+        return 0;
+    return ldexpl(1, 10 * (int)(prefix - prefixes + 1));
+}
+
+/* Reads "64 KiB", "1000" or "5%" into the limit. */
+static int parse_term(char *term, struct limit *limit, bool *is_percent, struct error *err)
+{
+    char *unit;
+    long double number = strtold(term, &unit);
+    bool is_whole = unit == term + strspn(term, "0123456789");
+
+    /* strtold alone would also take signs, exponents, hex and "inf". */
+    if (unit == term || unit != term + strspn(term, "0123456789."))
+        return fail(err, -EINVAL, "'%.60s' is not %s", term,
+                    limit->key->is_count ? "a count such as 1000 or +5%"
+                                         : "a size such as 0, 64 KiB, 1.5 GB or +5%");
+    unit += strspn(unit, " ");
+    *is_percent = strcmp(unit, "%") == 0;
+
+    long double factor = *is_percent ? 10000 : unit_bytes(unit);
+
+    if (limit->key->is_count && !*is_percent && *unit)
+        return fail(err, -EINVAL, "'%.60s' is not a count; write digits alone, such as 10000",
+                    term);
+    if (factor == 0)
+        return fail(err, -EINVAL, "unknown unit '%.20s' in '%.60s'; use B, KB, MB or GB", unit,
+                    term);
+    if (factor == 1 && !is_whole)
+        return fail(err, -EINVAL, "'%.60s' is not a whole number; write digits alone%s", term,
+                    limit->key->is_count ? "" : ", or add a unit");
+    if (number * factor > LARGEST_AMOUNT)
+        return fail(err, -EINVAL, "'%.60s' is too large", term);
+    if (*is_percent)
+        limit->millionths = llroundl(number * factor);
+    else
+        limit->amount = (int64_t)(number * factor);
+    return 0;
+}
+
+static bool has_comma_in_number(const char *text)
+{
+    for (const char *comma = text; (comma = strchr(comma, ',')); comma++) {
+        if (comma > text && isdigit((unsigned char)comma[-1]) && isdigit((unsigned char)comma[1]))
+            return true;
+    }
+    return false;
+}
+
+static int parse_limit(char *value, struct limit *limit, struct error *err)
+{
+    int amounts = 0, percentages = 0;
+
+    if (has_comma_in_number(value))
+        return fail(err, -EINVAL,
+                    "the comma in '%.60s' could mean thousands or decimals; write 1500 or 1.5",
+                    value);
+    for (char *term; (term = ini_next_item(&value));) {
+        bool is_percent;
+
+        limit->is_growth |= *term == '+';
+
+        int rc = parse_term(ini_unquote(term + (*term == '+')), limit, &is_percent, err);
+
+        if (rc)
+            return rc;
+        percentages += is_percent;
+        amounts += !is_percent;
+    }
+    if (amounts > 1 || percentages > 1)
+        return fail(err, -EINVAL, "a limit is one amount, or growth such as '+5%%, 64 KiB'");
+    if (percentages && !limit->is_growth)
+        return fail(err, -EINVAL, "a percentage is growth over --baseline; write it with a '+'");
+    return 0;
+}
+
+static int add_limit(struct parser *parser, const struct limit_key *key, char *value,
+                     struct error *err)
+{
+    struct config *config = parser->config;
+    struct limit limit = {.key = key, .category = parser->category, .line = parser->line};
+
+    vec_for_each (earlier, &config->limits) {
+        if (earlier->key == key && same_category(earlier->category, limit.category))
+            return fail(err, -EINVAL, "%s is already set on line %d; keep one", key->name,
+                        earlier->line);
+    }
+    value = ini_unquote(value);
+    limit.text = arena_strdup(&config->arena, value);
+
+    int rc = parse_limit(value, &limit, err);
+
+    if (!rc)
+        vec_push(&config->limits, limit);
+    return rc;
+}
+
+static int add_rule(struct parser *parser, enum rule_kind kind, const char *pattern,
+                    struct error *err)
+{
+    struct config *config = parser->config;
+    bool is_new_category = true;
+
+    vec_for_each (rule, &config->rules) {
+        if (strcmp(rule->category, parser->category) != 0)
+            continue;
+        if (rule->kind == kind && strcmp(rule->pattern, pattern) == 0)
+            return 0;
+        is_new_category = false;
+    }
+    if (is_new_category && ++parser->rule_categories > TRACKER_MAX_RULE_CATEGORIES)
+        return fail(err, -E2BIG, "more than %d categories have rules; merge some",
+                    TRACKER_MAX_RULE_CATEGORIES);
+    if (kind == RULE_THREAD && ++parser->thread_rules > TRACKER_MAX_THREAD_RULES)
+        return fail(err, -E2BIG, "more than %d thread patterns; merge some with '*'",
+                    TRACKER_MAX_THREAD_RULES);
+    vec_push(&config->rules,
+             (struct rule){.category = parser->category, .kind = kind, .pattern = pattern});
+    vec_push(&config->rule_lines, parser->line);
+    return 0;
+}
+
+static int check_size(const struct config *config, struct error *err)
+{
+    if (MAX(MAX(config->rules.count, config->limits.count),
+            MAX(config->processes.count, config->ignored.count)) > MAX_ENTRIES)
+        return fail(err, -E2BIG, "more than %d patterns or limits; merge some with '*'",
+                    MAX_ENTRIES);
+    return 0;
+}
+
+/* `kind` is that of the rules, or NULL for patterns of processes. */
+static int add_patterns(struct parser *parser, const enum rule_kind *kind, char *list,
+                        struct error *err)
+{
+    struct config *config = parser->config;
+    bool has_any = false;
+
+    for (char *item; (item = ini_next_item(&list));) {
+        if (!*item)
+            continue;
+
+        const char *pattern = arena_strdup(&config->arena, item);
+        int rc = kind ? add_rule(parser, *kind, pattern, err) : 0;
+
+        if (!kind)
+            vec_push(&config->processes, (struct process_pattern){pattern, parser->line});
+        if (rc || (rc = check_size(config, err)))
+            return rc;
+        has_any = true;
+    }
+    return has_any ? 0 : fail(err, -EINVAL, "the list has no pattern");
+}
+
+static int set_ignore(struct parser *parser, char *value, struct error *err)
+{
+    static const char *const words[] = {"false", "true", "no", "yes", "off", "on", "0", "1"};
+    struct config *config = parser->config;
+
+    value = ini_unquote(value);
+    vec_for_each (ignored, &config->ignored) {
+        if (strcmp(*ignored, parser->category) == 0)
+            return fail(err, -EINVAL, "ignore is already set for this category; keep one");
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(words); i++) {
+        if (strcasecmp(value, words[i]) != 0)
+            continue;
+        if (i % 2)
+            vec_push(&config->ignored, parser->category);
+        return 0;
+    }
+    return fail(err, -EINVAL, "ignore takes true or false, not '%.60s'", value);
+}
+
+static int unknown_key(const struct parser *parser, const char *name, struct error *err)
+{
+    AUTO_FREE char *known =
+        mem_strdup(parser->category ? "function, module, thread, ignore" : "process");
+
+    for (const struct limit_key *key = limit_keys; key->name; key++) {
+        char *longer = mem_printf("%s, %s", known, key->name);
+
+        free(known);
+        known = longer;
+    }
+    return fail(err, -EINVAL, "unknown key '%.60s'; %s takes %s", name,
+                parser->category ? "[category NAME]" : "[total]", known);
+}
+
+static int set_key(struct parser *parser, const char *name, char *value, struct error *err)
+{
+    if (!parser->in_section)
+        return fail(err, -EINVAL,
+                    "'%.60s' is in no section; put [total] or [category NAME] above it", name);
+    if (!value[strspn(value, " \"'")])
+        return fail(err, -EINVAL, "'%.60s' has no value", name);
+    for (const struct limit_key *key = limit_keys; key->name; key++) {
+        if (strcasecmp(name, key->name) == 0)
+            return add_limit(parser, key, value, err);
+    }
+    if (!parser->category)
+        return strcasecmp(name, "process") ? unknown_key(parser, name, err)
+                                           : add_patterns(parser, NULL, value, err);
+    for (enum rule_kind kind = RULE_FUNCTION; kind <= RULE_THREAD; kind++) {
+        if (strcasecmp(name, rule_keys[kind]) == 0)
+            return add_patterns(parser, &kind, value, err);
+    }
+    return strcasecmp(name, "ignore") ? unknown_key(parser, name, err)
+                                      : set_ignore(parser, value, err);
+}
+
+int config_parse(const char *path, char *text, size_t size, struct config *config,
+                 struct error *err)
+{
+    struct parser parser = {.config = config};
+    struct ini_entry entry;
+    struct ini ini;
+    int rc = ini_open(&ini, text, size, err);
+
+    *config = (struct config){.path = path};
+    while (!rc && (rc = ini_next(&ini, &entry, err)) > 0) {
+        parser.line = ini.line;
+        rc = entry.section ? enter_section(&parser, entry.section, err)
+                           : set_key(&parser, entry.key, entry.value, err);
+        if (!rc)
+            rc = check_size(config, err);
+    }
+    if (rc)
+        error_prefix(err, "%s:%d", path, ini.line);
+    else if (config->rules.count + config->limits.count == 0)
+        rc = fail(err, -EINVAL, "%s has neither a rule nor a limit", path);
+    return rc;
+}
+
+int config_load(const char *path, struct config *config, struct error *err)
+{
+    AUTO_FREE char *text = NULL;
+    size_t size;
+    int rc = file_read(AT_FDCWD, path, MAX_CONFIG_BYTES, &text, &size);
+
+    *config = (struct config){0};
+    if (rc)
+        return fail(err, rc, "cannot read the config file %s: %s", path,
+                    rc == -EFBIG ? "it is larger than 1 MiB" : strerror(-rc));
+    return config_parse(path, text, size, config, err);
+}
+
+void config_release(struct config *config)
+{
+    vec_free(&config->rules);
+    vec_free(&config->rule_lines);
+    vec_free(&config->limits);
+    vec_free(&config->ignored);
+    vec_free(&config->processes);
+    arena_release(&config->arena);
+}

@@ -1,0 +1,90 @@
+#include "gate.h"
+
+#include "nmtbpf/report_json.h"
+
+struct report *load_tracked_report(const char *path)
+{
+    struct report *report;
+    struct error err;
+
+    if (report_load(path, &report, &err)) {
+        log_message("%s", err.text);
+        return NULL;
+    }
+    if (report_is_of_heaps_alone(report)) {
+        log_message("%s comes from `nmtbpf heap`, and has no categories or sites; "
+                    "save a report while tracking, with --json",
+                    path);
+        report_release(report);
+        return NULL;
+    }
+    return report;
+}
+
+static enum exit_code refuse_config(const struct error *err)
+{
+    log_message("%s", err->text);
+    return EXIT_USAGE;
+}
+
+enum exit_code gate_open(struct gate *gate, const struct options *options)
+{
+    const struct config *config = &gate->config;
+    struct error err;
+
+    *gate = (struct gate){0};
+    if (options->config && config_load(options->config, &gate->config, &err))
+        return refuse_config(&err);
+    if (config->limits.count == 0 && (options->baseline || options->command == COMMAND_CHECK)) {
+        log_message("%s sets no limit; add one, such as 'malloc_peak = 100 MiB' under [total]",
+                    config->path);
+        return EXIT_USAGE;
+    }
+    vec_for_each (limit, &config->limits) {
+        if (limit->is_growth && !options->baseline) {
+            log_message("%s:%d: '%s = %s' limits growth; give --baseline FILE, an earlier report",
+                        config->path, limit->line, limit->key->name, limit->text);
+            return EXIT_USAGE;
+        }
+    }
+    if (!options->baseline)
+        return EXIT_DONE;
+    gate->baseline = load_tracked_report(options->baseline);
+    if (!gate->baseline)
+        return EXIT_FAILED;
+    if (config_compare_rules(config, gate->baseline, options->baseline, &err))
+        return refuse_config(&err);
+    return EXIT_DONE;
+}
+
+enum exit_code gate_judge(const struct gate *gate, struct report *report)
+{
+    static const enum exit_code codes[] = {[CHECK_PASS] = EXIT_DONE,
+                                           [CHECK_INCONCLUSIVE] = EXIT_INCONCLUSIVE,
+                                           [CHECK_FAIL] = EXIT_LIMIT_EXCEEDED};
+    struct error err;
+    bool has_slip = config_find_slips(&gate->config, report, &err);
+
+    report->check = NULL;
+    if (gate->config.limits.count == 0) {
+        if (has_slip)
+            report_warn(report, "%s", err.text);
+        return EXIT_DONE;
+    }
+    if (has_slip)
+        return refuse_config(&err);
+    report->check = config_check(&gate->config, report, gate->baseline);
+    return codes[report->check->status];
+}
+
+void gate_close(struct gate *gate)
+{
+    config_release(&gate->config);
+    report_release(gate->baseline);
+}
+
+void gate_print_verdict(FILE *out, const struct report *report, bool quiet)
+{
+    if (report->check && !(quiet && report->check->status == CHECK_PASS))
+        summary_print_check(out, report->check);
+}

@@ -1,0 +1,410 @@
+#include "options.h"
+
+#include "nmtbpf/text.h"
+
+#include <getopt.h>
+#include <inttypes.h>
+#include <limits.h>
+
+#define DEFAULT_INTERVAL_MS 1000
+#define DEFAULT_SAVE_EVERY_MS 10000
+#define SHORTEST_PERIOD_MS 10
+
+/* Where an option may be used. Tracking has two forms, so LAUNCH has a bit of its own. */
+enum {
+    ATTACH = 1 << COMMAND_TRACK,
+    REPORT = 1 << COMMAND_REPORT,
+    DIFF = 1 << COMMAND_DIFF,
+    CHECK = 1 << COMMAND_CHECK,
+    HEAP = 1 << COMMAND_HEAP,
+    DOCTOR = 1 << COMMAND_DOCTOR,
+    LAUNCH = 1 << (COMMAND_VERSION + 1),
+    TRACK = ATTACH | LAUNCH,
+    ANYWHERE = -1,
+};
+
+struct option_spec;
+
+typedef int (*option_setter)(const struct option_spec *spec, const char *value, void *member,
+                             struct error *err);
+
+struct option_spec {
+    const char *name;
+    char letter;
+    const char *argument; /* its name in the help; NULL if there is none */
+    int uses;
+    option_setter set;
+    size_t offset; /* of the member of struct options that `set` is given */
+    int64_t max;
+    const char *help;
+};
+
+static int set_flag(const struct option_spec *spec, const char *value, void *member,
+                    struct error *err)
+{
+    (void)spec, (void)value, (void)err;
+    *(bool *)member = true;
+    return 0;
+}
+
+static int set_text(const struct option_spec *spec, const char *value, void *member,
+                    struct error *err)
+{
+    if (!*value)
+        return fail(err, -EINVAL, "--%s needs a %s, and was given an empty one", spec->name,
+                    spec->argument);
+    *(const char **)member = value;
+    return 0;
+}
+
+static int set_time(const struct option_spec *spec, const char *value, void *member,
+                    struct error *err)
+{
+    if (!parse_duration(value, member) || *(int64_t *)member < SHORTEST_PERIOD_MS)
+        return fail(err, -EINVAL,
+                    "--%s takes a time of %dms or more, such as 500ms, 2s or 5m, not '%s'",
+                    spec->name, SHORTEST_PERIOD_MS, value);
+    return 0;
+}
+
+/* For any 32-bit member. */
+static int set_number(const struct option_spec *spec, const char *value, void *member,
+                      struct error *err)
+{
+    int64_t number;
+
+    if (!parse_integer(value, 1, spec->max, &number))
+        return fail(err, -EINVAL, "--%s takes a number from 1 to %" PRId64 ", not '%s'", spec->name,
+                    spec->max, value);
+    *(uint32_t *)member = (uint32_t)number;
+    return 0;
+}
+
+static int set_top(const struct option_spec *spec, const char *value, void *member,
+                   struct error *err)
+{
+    int64_t number = 0;
+
+    if (strcasecmp(value, "all") != 0 && !parse_integer(value, 1, INT_MAX, &number))
+        return fail(err, -EINVAL, "--%s takes a number or 'all', not '%s'", spec->name, value);
+    *(size_t *)member = number;
+    return 0;
+}
+
+static int set_scale(const struct option_spec *spec, const char *value, void *member,
+                     struct error *err)
+{
+    for (enum scale scale = SCALE_B; scale <= SCALE_GB; scale += SCALE_KB) {
+        const char *unit = scale_unit(scale);
+        const char letter[] = {unit[0], '\0'}, binary[] = {unit[0], 'i', 'B', '\0'};
+
+        if (!strcasecmp(value, unit) || !strcasecmp(value, letter) || !strcasecmp(value, binary)) {
+            *(enum scale *)member = scale;
+            return 0;
+        }
+    }
+    return fail(err, -EINVAL, "--%s takes B, KB, MB or GB, not '%s'", spec->name, value);
+}
+
+static int set_mode(const struct option_spec *spec, const char *value, void *member,
+                    struct error *err)
+{
+    if (strcasecmp(value, "exact") != 0 && strcasecmp(value, "maps") != 0)
+        return fail(err, -EINVAL, "--%s takes exact or maps, not '%s'", spec->name, value);
+    *(enum tracker_mode *)member = strcasecmp(value, "maps") ? TRACKER_EXACT : TRACKER_MAPS;
+    return 0;
+}
+
+static int set_command(const struct option_spec *spec, const char *value, void *member,
+                       struct error *err)
+{
+    (void)value, (void)err;
+    *(enum command *)member = spec->letter == 'h' ? COMMAND_HELP : COMMAND_VERSION;
+    return 0;
+}
+
+#define AT(member) offsetof(struct options, member)
+
+/* clang-format off */
+static const struct option_spec specs[] = {
+    {"pid", 'p', "PID", ATTACH | HEAP | DOCTOR, set_number, AT(tracker.pid), INT_MAX,
+     "the running process to look at"},
+    {"interval", 'i', "TIME", TRACK, set_time, AT(tracker.interval_ms), 0,
+     "refresh period, such as 500ms, 2s or 5m (default 1s)"},
+    {"duration", 'd', "TIME", TRACK, set_time, AT(tracker.duration_ms), 0,
+     "detach after this long"},
+    {"mode", 0, "MODE", TRACK, set_mode, AT(tracker.mode), 0,
+     "exact (default): every call; maps: no allocator probes"},
+    {"depth", 0, "N", TRACK, set_number, AT(tracker.depth), TRACKER_MAX_DEPTH,
+     "frames kept for each site (default 32)"},
+    {"max-blocks", 0, "N", TRACK, set_number, AT(tracker.max_blocks), TRACKER_MAX_MAX_BLOCKS,
+     "live blocks that can be tracked (default 4194304)"},
+    {"follow", 0, NULL, LAUNCH, set_flag, AT(tracker.follow), 0,
+     "track the command's child processes too"},
+    {"user", 0, "NAME", LAUNCH, set_text, AT(user), 0,
+     "run the command as this user (default: who ran sudo)"},
+    {"batch", 'b', NULL, TRACK | REPORT | DIFF | CHECK | HEAP, set_flag, AT(batch), 0,
+     "plain summaries, even on a terminal"},
+    {"quiet", 'q', NULL, TRACK | REPORT | CHECK | HEAP, set_flag, AT(quiet), 0,
+     "no summaries"},
+    {"detail", 0, NULL, TRACK | REPORT | DIFF, set_flag, AT(summary.detail), 0,
+     "list call sites, with their stacks"},
+    {"top", 0, "N", TRACK | REPORT | DIFF, set_top, AT(summary.top), 0,
+     "sites in each list, or 'all' (default 10)"},
+    {"scale", 0, "UNIT", TRACK | REPORT | DIFF | HEAP, set_scale, AT(summary.scale), 0,
+     "B, KB (default), MB or GB"},
+    {"json", 0, "FILE", TRACK | REPORT | CHECK | HEAP, set_text, AT(outputs[OUTPUT_JSON]), 0,
+     "save the report; for every output, - is stdout"},
+    {"html", 0, "FILE", TRACK | REPORT | CHECK | HEAP, set_text, AT(outputs[OUTPUT_HTML]), 0,
+     "write one self-contained page"},
+    {"pprof", 0, "FILE", TRACK | REPORT, set_text, AT(outputs[OUTPUT_PPROF]), 0,
+     "write a heap profile for pprof"},
+    {"folded", 0, "FILE", TRACK | REPORT, set_text, AT(outputs[OUTPUT_FOLDED]), 0,
+     "write live malloc bytes as stacks for flame graphs"},
+    {"png", 0, "FILE", REPORT | HEAP, set_text, AT(outputs[OUTPUT_PNG]), 0,
+     "draw the heaps' pages (heap, report)"},
+    {"save-every", 0, "TIME", TRACK, set_time, AT(tracker.save_every_ms), 0,
+     "rewrite the files this often (default 10s with -p)"},
+    {"config", 0, "FILE", TRACK | CHECK, set_text, AT(config), 0,
+     "category rules and limits"},
+    {"baseline", 0, "FILE", TRACK | CHECK, set_text, AT(baseline), 0,
+     "the report that +N% limits refer to"},
+    {"perf-map", 0, "FILE", TRACK, set_text, AT(tracker.perf_map_path), 0,
+     "where JIT code is named (default /tmp/perf-PID.map)"},
+    {"no-perf-map", 0, NULL, TRACK, set_flag, AT(tracker.no_perf_map), 0,
+     "write no perf map"},
+    {"ready-file", 0, "FILE", TRACK, set_text, AT(ready_file), 0,
+     "create this file once every probe is live"},
+    {"help", 'h', NULL, ANYWHERE, set_command, AT(command), 0,
+     "show this help"},
+    {"version", 'V', NULL, ANYWHERE, set_command, AT(command), 0,
+     "show the version"},
+};
+/* clang-format on */
+
+_Static_assert(ARRAY_SIZE(specs) <= 64, "a bit for each option");
+
+static const struct {
+    const char *name, *operands;
+    size_t file_count;
+} commands[] = {
+    [COMMAND_TRACK] = {"-p", NULL, 0},
+    [COMMAND_REPORT] = {"report", "report FILE [OPTION...]", 1},
+    [COMMAND_DIFF] = {"diff", "diff OLD NEW", 2},
+    [COMMAND_CHECK] = {"check", "check FILE --config FILE [--baseline OLD]", 1},
+    [COMMAND_HEAP] = {"heap", "heap (-p PID | FILE) [OPTION...]", 1},
+    [COMMAND_DOCTOR] = {"doctor", "doctor [-p PID]", 0},
+};
+
+void options_print_help(FILE *out)
+{
+    fputs("Native Memory Tracking for any Linux process, from outside.\n\n"
+          "Usage:\n"
+          "  nmtbpf -p PID [OPTION...]          attach to a running process\n"
+          "  nmtbpf [OPTION...] -- CMD [ARG...] launch a command, and track it to its exit\n"
+          "  nmtbpf report FILE [OPTION...]     show or convert a saved report\n"
+          "  nmtbpf diff OLD NEW                what grew and shrank between two reports\n"
+          "  nmtbpf check FILE --config FILE    hold a saved report against limits\n"
+          "  nmtbpf heap (-p PID | FILE)        how full a heap's pages are, without probes\n"
+          "  nmtbpf doctor [-p PID]             what this kernel, user and target allow\n\n"
+          "Options:\n",
+          out);
+    for (const struct option_spec *spec = specs; spec < specs + ARRAY_SIZE(specs); spec++) {
+        char letter[] = {'-', spec->letter, ',', '\0'}, name[32];
+
+        snprintf(name, sizeof(name), "--%s %s", spec->name, spec->argument ? spec->argument : "");
+        fprintf(out, "  %-3s %-18s %s\n", spec->letter ? letter : "", name, spec->help);
+    }
+    fputs("\nSIGUSR1 writes the outputs now.\n"
+          "Exit codes: 0 done, 1 failed, 2 bad usage or config, 3 a limit was exceeded,\n"
+          "4 limits could not be judged. A launched command's own failure is passed on,\n"
+          "and nmtbpf's is then 125.\n",
+          out);
+}
+
+/* getopt's value for an option that has no letter is its index plus this. */
+#define FIRST_LONG_CODE 256
+
+struct getopt_tables {
+    struct option longs[ARRAY_SIZE(specs) + 1];
+    char letters[ARRAY_SIZE(specs) * 2 + 3];
+};
+
+static void build_tables(struct getopt_tables *tables)
+{
+    /* Operands come in order, as code 1, and getopt prints nothing. */
+    char *letter = stpcpy(tables->letters, "-:");
+
+    for (size_t i = 0; i < ARRAY_SIZE(specs); i++) {
+        tables->longs[i] =
+            (struct option){specs[i].name, specs[i].argument != NULL, NULL,
+                            specs[i].letter ? specs[i].letter : FIRST_LONG_CODE + (int)i};
+        if (specs[i].letter)
+            *letter++ = specs[i].letter;
+        if (specs[i].letter && specs[i].argument)
+            *letter++ = ':';
+    }
+}
+
+static const struct option_spec *find_spec(int code)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(specs); i++) {
+        if (code && (code == specs[i].letter || code == FIRST_LONG_CODE + (int)i))
+            return &specs[i];
+    }
+    return NULL;
+}
+
+static int add_operand(struct options *options, const char *word, struct error *err)
+{
+    if (options->command == COMMAND_TRACK) {
+        for (enum command command = COMMAND_REPORT; command < ARRAY_SIZE(commands); command++) {
+            if (strcmp(word, commands[command].name) == 0) {
+                options->command = command;
+                return 0;
+            }
+        }
+        if (strcmp(word, "help") == 0) {
+            options->command = COMMAND_HELP;
+            return 0;
+        }
+        if (parse_integer(word, 1, INT_MAX, &(int64_t){0}))
+            return fail(err, -EINVAL, "to attach to process %s, use: nmtbpf -p %s", word, word);
+        return fail(err, -EINVAL, "'%s' is not a command; to launch it, use: nmtbpf -- %s", word,
+                    word);
+    }
+    for (size_t i = 0; i < commands[options->command].file_count; i++) {
+        if (!options->files[i]) {
+            options->files[i] = word;
+            return 0;
+        }
+    }
+    return fail(err, -EINVAL, "unexpected '%s'; use: nmtbpf %s", word,
+                commands[options->command].operands);
+}
+
+static int take_option(struct options *options, int code, const char *word, uint64_t *given,
+                       struct error *err)
+{
+    const struct option_spec *spec = find_spec(code == '?' || code == ':' ? optopt : code);
+
+    if (!spec && optopt)
+        return fail(err, -EINVAL, "unknown option '-%c'", optopt);
+    if (!spec)
+        return fail(err, -EINVAL, "unknown or ambiguous option '%s'", word);
+    if (code == '?')
+        return fail(err, -EINVAL, "--%s takes no value", spec->name);
+    if (code == ':' || (spec->argument && starts_with(optarg, "--")))
+        return fail(err, -EINVAL, "--%s needs a %s", spec->name, spec->argument);
+    /* Keeping the last alone would drop a config's limits, or a file, without a word. */
+    if ((spec->set == set_text || spec->letter == 'p') && *given >> (spec - specs) & 1)
+        return fail(err, -EINVAL, "--%s is given twice; it takes one %s", spec->name,
+                    spec->argument);
+    *given |= 1ULL << (spec - specs);
+    return spec->set(spec, optarg, (char *)options + spec->offset, err);
+}
+
+static int check_operands(const struct options *options, struct error *err)
+{
+    const struct tracker_options *tracker = &options->tracker;
+    size_t file_count = commands[options->command].file_count;
+    bool has_files = file_count == 0 || options->files[file_count - 1];
+
+    if (options->command == COMMAND_TRACK && tracker->pid && tracker->command)
+        return fail(err, -EINVAL, "give either -p PID or a command to launch, not both");
+    if (options->command == COMMAND_TRACK && !tracker->pid && !tracker->command)
+        return fail(err, -EINVAL, "nothing to track: give -p PID, or a command after --");
+    if (options->command == COMMAND_HEAP ? has_files == (tracker->pid != 0) : !has_files)
+        return fail(err, -EINVAL, "use: nmtbpf %s", commands[options->command].operands);
+    if (options->command == COMMAND_CHECK && !options->config)
+        return fail(err, -EINVAL, "check needs --config FILE, with the limits");
+    return 0;
+}
+
+static int check_uses(const struct options *options, uint64_t given, struct error *err)
+{
+    bool launch = options->tracker.command;
+
+    for (size_t i = 0; i < ARRAY_SIZE(specs); i++) {
+        if (given >> i & 1 && !(specs[i].uses & (launch ? LAUNCH : 1 << options->command)))
+            return fail(err, -EINVAL, "--%s does not apply to %s%s", specs[i].name,
+                        launch ? "a launched command" : commands[options->command].name,
+                        specs[i].uses == LAUNCH ? "; it needs a command to launch, after --" : "");
+    }
+    if (options->baseline && !options->config)
+        return fail(err, -EINVAL,
+                    "--baseline needs --config FILE, with the limits that refer to it");
+    if (options->tracker.perf_map_path && options->tracker.no_perf_map)
+        return fail(err, -EINVAL, "give either --perf-map or --no-perf-map, not both");
+    return 0;
+}
+
+static bool is_stdout(const char *path)
+{
+    return path &&
+           (!strcmp(path, "-") || !strcmp(path, "/dev/stdout") || !strcmp(path, "/dev/fd/1"));
+}
+
+bool options_take_stdout(const struct options *options)
+{
+    for (size_t i = 0; i < OUTPUT_FORMATS; i++) {
+        if (is_stdout(options->outputs[i]))
+            return true;
+    }
+    return false;
+}
+
+static bool is_same_output(const char *a, const char *b)
+{
+    return a && b && strcmp(a, "/dev/null") != 0 &&
+           (!strcmp(a, b) || (is_stdout(a) && is_stdout(b)));
+}
+
+static int check_outputs(const struct options *options, struct error *err)
+{
+    if (options->tracker.command && options_take_stdout(options))
+        return fail(err, -EINVAL, "stdout belongs to the launched command; name a file instead");
+    for (size_t i = 0; i < OUTPUT_FORMATS; i++) {
+        const char *path = options->outputs[i];
+        bool clashes = is_same_output(path, options->ready_file);
+
+        for (size_t other = 0; other < i; other++)
+            clashes |= is_same_output(path, options->outputs[other]);
+        if (clashes)
+            return fail(err, -EINVAL, "two outputs go to '%s'; give each a file of its own", path);
+        if (is_same_output(path, options->config) && !is_stdout(path))
+            return fail(err, -EINVAL, "an output would replace the config file '%s'", path);
+    }
+    return 0;
+}
+
+int options_parse(int argc, char **argv, struct options *options, struct error *err)
+{
+    struct getopt_tables tables = {0};
+    uint64_t given = 0;
+    int rc = 0;
+
+    *options = (struct options){
+        .summary = {.scale = SCALE_KB, .top = SUMMARY_DEFAULT_SITES},
+        .tracker = {.interval_ms = DEFAULT_INTERVAL_MS,
+                    .depth = TRACKER_DEFAULT_DEPTH,
+                    .max_blocks = TRACKER_DEFAULT_MAX_BLOCKS},
+    };
+    build_tables(&tables);
+    optind = 0;
+    for (int code; (code = getopt_long(argc, argv, tables.letters, tables.longs, NULL)) != -1;) {
+        rc = code == 1 ? add_operand(options, optarg, err)
+                       : take_option(options, code, argv[optind - 1], &given, err);
+        if (rc || options->command >= COMMAND_HELP)
+            return rc;
+    }
+    if (options->command == COMMAND_TRACK && optind < argc)
+        options->tracker.command = argv + optind;
+    for (; !options->tracker.command && optind < argc && !rc; optind++)
+        rc = add_operand(options, argv[optind], err);
+    if (options->tracker.pid && !options->tracker.save_every_ms)
+        options->tracker.save_every_ms = DEFAULT_SAVE_EVERY_MS;
+    if (rc || (rc = check_operands(options, err)) || (rc = check_uses(options, given, err)))
+        return rc;
+    return check_outputs(options, err);
+}

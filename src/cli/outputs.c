@@ -1,0 +1,80 @@
+#include "outputs.h"
+
+#include "nmtbpf/heatmap.h"
+#include "nmtbpf/html.h"
+#include "nmtbpf/profiles.h"
+#include "nmtbpf/report_json.h"
+
+static const output_writer writers[OUTPUT_FORMATS] = {
+    [OUTPUT_JSON] = report_write_json, [OUTPUT_PPROF] = pprof_write,
+    [OUTPUT_FOLDED] = folded_write,    [OUTPUT_HTML] = NULL,
+    [OUTPUT_PNG] = heatmap_write_png,
+};
+
+int outputs_open(struct outputs *outputs, const struct options *options, struct error *err)
+{
+    *outputs = (struct outputs){0};
+    for (enum output_format format = 0; format < OUTPUT_FORMATS; format++) {
+        const char *path = options->outputs[format];
+        bool is_binary = format == OUTPUT_PPROF || format == OUTPUT_PNG;
+
+        if (!path)
+            continue;
+        if (is_binary && strcmp(path, "-") == 0 && isatty(STDOUT_FILENO))
+            return fail(err, -EINVAL,
+                        "stdout is a terminal, and the output is binary; name a file");
+
+        int rc = output_file_open(path, file_owner_of_sudo(), &outputs->files[format], err);
+
+        if (rc)
+            return rc;
+    }
+    return 0;
+}
+
+void outputs_close(struct outputs *outputs)
+{
+    for (size_t i = 0; i < OUTPUT_FORMATS; i++)
+        output_file_close(outputs->files[i]);
+}
+
+/* These formats have no place for a null or a warning that their readers would show. */
+static void warn_of_profiles(const struct outputs *outputs, const struct report *report)
+{
+    if (!outputs->files[OUTPUT_PPROF] && !outputs->files[OUTPUT_FOLDED])
+        return;
+    if (report->total.malloc.live_bytes == FIGURE_UNKNOWN)
+        log_message(
+            "warning: malloc was not traced, so the profile has no samples of this process");
+    else if (!report->complete)
+        log_message("warning: events were lost, so the profile's figures may be wrong");
+}
+
+bool outputs_write(struct outputs *outputs, const struct report *report,
+                   enum write_occasion occasion)
+{
+    bool all_written = true;
+
+    for (size_t i = 0; i < OUTPUT_FORMATS; i++) {
+        struct output_file *file = outputs->files[i];
+        struct error err;
+
+        if (!file || (occasion == WRITE_PERIODIC && output_file_is_stream(file)))
+            continue;
+
+        bool failed = output_file_write(file, writers[i], report, &err);
+
+        if (failed && (occasion != WRITE_PERIODIC || !outputs->is_failing[i]))
+            log_message("%s", err.text);
+        outputs->is_failing[i] = failed;
+        all_written &= !failed;
+    }
+    if (occasion == WRITE_FINAL)
+        warn_of_profiles(outputs, report);
+    return all_written;
+}
+
+FILE *outputs_text_stream(const struct options *options)
+{
+    return options->tracker.command || options_take_stdout(options) ? stderr : stdout;
+}
