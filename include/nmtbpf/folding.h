@@ -11,6 +11,9 @@ size_t site_responsible_frame(const struct site *site);
  * (stdio buffers, the exception pool, locales, loader data), so that they are no leak. */
 bool site_is_runtime_owned(const struct site *site);
 
+/* Whether an mmap site's mappings were asked for by the program, rather than by its allocator. */
+bool site_maps_for_itself(const struct site *site);
+
 /* Whether a frame's module is the C library, the loader or the C++ runtime. Accepts NULL. */
 bool module_is_runtime(const char *module);
 
