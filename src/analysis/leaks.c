@@ -1,0 +1,233 @@
+#include "nmtbpf/leaks.h"
+
+#include "nmtbpf/folding.h"
+#include "nmtbpf/table.h"
+#include "nmtbpf/text.h"
+#include "trend.h"
+
+#include <inttypes.h>
+
+/* Smaller leaks than these are summed in one more finding. */
+#define MAX_FINDINGS 50
+#define MIN_WARNED_PERCENT 1
+
+/* A site that holds memory. Most never grow, and so never need a trend. */
+struct watched_site {
+    uint64_t round; /* in which it was last seen */
+    struct trend_sample latest;
+    struct trend *trend;
+};
+
+struct leak_detector {
+    struct table sites; /* by id */
+    uint64_t round;
+};
+
+struct leak_detector *leak_detector_create(void)
+{
+    return mem_alloc(1, sizeof(struct leak_detector));
+}
+
+static void free_site(struct watched_site *watched)
+{
+    free(watched->trend);
+    free(watched);
+}
+
+void leak_detector_destroy(struct leak_detector *detector)
+{
+    if (!detector)
+        return;
+    table_for_each (slot, &detector->sites)
+        free_site(slot->value);
+    table_release(&detector->sites);
+    free(detector);
+}
+
+static void observe_site(struct leak_detector *detector, uint64_t id, struct trend_sample sample)
+{
+    struct watched_site *watched = table_get(&detector->sites, id);
+
+    if (!watched) {
+        watched = mem_alloc(1, sizeof(*watched));
+        table_put(&detector->sites, id, watched);
+    } else if (!watched->trend && sample.live_bytes > watched->latest.live_bytes) {
+        watched->trend = mem_alloc(1, sizeof(*watched->trend));
+        trend_start(watched->trend, watched->latest);
+    }
+    if (watched->trend)
+        trend_add(watched->trend, sample);
+    watched->latest = sample;
+    watched->round = detector->round;
+}
+
+/* A site that has given everything back has leaked nothing so far. */
+static void forget_emptied_sites(struct leak_detector *detector)
+{
+    VEC(uint64_t) emptied = {0};
+
+    table_for_each (slot, &detector->sites) {
+        if (((struct watched_site *)slot->value)->round != detector->round)
+            vec_push(&emptied, slot->key);
+    }
+    vec_for_each (id, &emptied)
+        free_site(table_remove(&detector->sites, *id));
+    vec_free(&emptied);
+}
+
+void leak_detector_observe(struct leak_detector *detector, const struct report *report)
+{
+    size_t holding = 0;
+
+    detector->round++;
+    vec_for_each (site, &report->sites) {
+        if (site->live_bytes <= 0)
+            continue;
+        holding++;
+        observe_site(detector, site->id,
+                     (struct trend_sample){report->duration_ms, site->live_bytes,
+                                           MAX(site->allocated_bytes, 0)});
+    }
+    if (detector->sites.count != holding)
+        forget_emptied_sites(detector);
+}
+
+struct leak {
+    struct site *site;
+    bool growing;
+    struct growth growth;
+};
+
+static int largest_first(const void *left, const void *right)
+{
+    const struct leak *a = left, *b = right;
+    int order = COMPARE(b->site->live_bytes, a->site->live_bytes);
+
+    return order ? order : COMPARE(a->site->id, b->site->id);
+}
+
+static const char *describe_rate(struct report *report, const struct leak *leak)
+{
+    if (!leak->growing)
+        return "";
+    return arena_printf(&report->arena, ", rising by %s/s after %s",
+                        size_text(leak->growth.bytes_per_second).text,
+                        duration_text(leak->growth.for_ms).text);
+}
+
+static void add_finding(struct report *report, const struct leak *leak, bool at_exit)
+{
+    const struct site *site = leak->site;
+    struct frame_text owner = {"Code without a stack"};
+    int64_t age_ms = site->mean_age_ms;
+    const char *count = "", *age = "";
+
+    if (site->frame_count)
+        owner = frame_text(site->frames[site_responsible_frame(site)]);
+    if (site->live_count > 0)
+        count = arena_printf(&report->arena, " in %" PRId64 " %s%s", site->live_count,
+                             site->kind == SITE_MMAP ? "mapping" : "block",
+                             site->live_count == 1 ? "" : "s");
+    if (age_ms >= 0)
+        age = arena_printf(&report->arena, ", %s old on average", duration_text(age_ms).text);
+    else if (leak->growing)
+        age_ms = leak->growth.for_ms;
+    vec_push(&report->findings,
+             (struct finding){
+                 .kind = FINDING_LEAK,
+                 .bytes = site->live_bytes,
+                 .site = site - report->sites.items,
+                 .bytes_per_second = leak->growing ? leak->growth.bytes_per_second : FIGURE_UNKNOWN,
+                 .age_ms = age_ms,
+                 .text = arena_printf(&report->arena, "%s %s %s%s%s%s%s", owner.text,
+                                      at_exit ? "left" : "holds", size_text(site->live_bytes).text,
+                                      count, at_exit ? " at exit" : "", age,
+                                      describe_rate(report, leak)),
+             });
+}
+
+static void add_remainder(struct report *report, const struct leak *leaks, size_t count,
+                          bool at_exit)
+{
+    int64_t bytes = 0;
+
+    for (size_t i = 0; i < count; i++)
+        bytes += leaks[i].site->live_bytes;
+    vec_push(&report->findings,
+             (struct finding){
+                 .kind = FINDING_LEAK,
+                 .bytes = bytes,
+                 .site = FIGURE_UNKNOWN,
+                 .bytes_per_second = FIGURE_UNKNOWN,
+                 .age_ms = FIGURE_UNKNOWN,
+                 .text = arena_printf(&report->arena, "%zu smaller sites %s %s %s", count,
+                                      at_exit ? "left" : "hold", size_text(bytes).text,
+                                      at_exit ? "at exit" : "and keep rising"),
+             });
+}
+
+static bool is_left_behind(struct site *site, site_namer name_site, void *context)
+{
+    if (name_site)
+        name_site(site, context);
+    /* What the runtime maps, such as heaps and stacks, is not the program's to unmap. */
+    if (site->kind == SITE_MMAP && !site_maps_for_itself(site))
+        return false;
+    return !site_is_runtime_owned(site);
+}
+
+void leak_detector_add_findings(const struct leak_detector *detector, struct report *report,
+                                site_namer name_site, void *context)
+{
+    bool at_exit = report->target.from_start && report->target.exited;
+    VEC(struct leak) leaks = {0};
+
+    vec_for_each (site, &report->sites) {
+        const struct watched_site *watched = table_get(&detector->sites, site->id);
+        struct leak leak = {.site = site};
+
+        if (site->live_bytes <= 0)
+            continue;
+        leak.growing = watched && watched->trend && trend_is_growing(watched->trend, &leak.growth);
+        if (at_exit ? is_left_behind(site, name_site, context) : leak.growing)
+            vec_push(&leaks, leak);
+    }
+    vec_sort(&leaks, largest_first);
+
+    size_t listed = leaks.count > MAX_FINDINGS + 1 ? MAX_FINDINGS : leaks.count;
+
+    for (size_t i = 0; i < listed; i++) {
+        if (name_site)
+            name_site(leaks.items[i].site, context);
+        add_finding(report, &leaks.items[i], at_exit);
+    }
+    if (listed < leaks.count)
+        add_remainder(report, leaks.items + listed, leaks.count - listed, at_exit);
+    vec_free(&leaks);
+}
+
+static double percent_of(int64_t part, int64_t whole)
+{
+    return whole > 0 ? 100 * (double)part / (double)whole : 0;
+}
+
+void report_warn_of_missing_stacks(struct report *report)
+{
+    struct stack_coverage live = report_live_stack_coverage(report);
+    struct stack_coverage allocated = report_allocated_stack_coverage(report);
+    double live_missing = percent_of(live.missing, live.bytes);
+    double allocated_missing = percent_of(allocated.missing, allocated.bytes);
+    double truncated = percent_of(live.truncated, live.bytes);
+
+    if (MAX(live_missing, allocated_missing) >= MIN_WARNED_PERCENT)
+        report_warn(report,
+                    "%.0f%% of live malloc bytes (%.0f%% of all allocated) lack a full stack; "
+                    "build the code where those stacks end with -fasynchronous-unwind-tables or "
+                    "-fno-omit-frame-pointer",
+                    live_missing, allocated_missing);
+    if (truncated >= MIN_WARNED_PERCENT)
+        report_warn(report,
+                    "%.0f%% of live malloc bytes have a stack that was cut short; raise --depth to "
+                    "see their outer callers",
+                    truncated);
+}
