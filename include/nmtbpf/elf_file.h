@@ -14,6 +14,8 @@ struct elf_file;
 /* Takes `fd`, also on failure, and keeps it, so that the file outlasts its name on disk.
  * Refuses anything but a 64-bit executable or library. */
 int elf_file_open(int fd, struct elf_file **out, struct error *err);
+/* The same for a debug file, which may also have the type of an object. */
+int elf_file_open_debug(int fd, struct elf_file **out, struct error *err);
 /* The same for an image in memory, such as the vDSO. Takes `image`, a malloc block. */
 int elf_file_open_image(void *image, size_t size, struct elf_file **out, struct error *err);
 /* Accepts NULL. */

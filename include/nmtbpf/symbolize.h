@@ -28,10 +28,12 @@ struct function_range {
     unsigned depth; /* 0 for a function's own code, 1 for a call inlined into it, and so on */
 };
 
-/* Every function and inlined call, for matching config rules. */
+/* Every function and inlined call, for matching config rules. A name lasts for the visit alone, and
+ * `visit` must not call the symbolizer. */
 void symbolizer_for_each_function(struct symbolizer *symbolizer,
                                   void (*visit)(const struct function_range *range, void *context),
                                   void *context);
 
-/* Whether a glob from a config file fits a frame's function name. */
+/* Whether a glob from a config file fits a frame's function name. Parameters, template arguments
+ * and anonymous namespaces may be left out of it. `name` may be NULL. */
 bool function_matches(const char *pattern, const char *name);

@@ -132,8 +132,6 @@ static int read_headers(struct elf_file *file, struct error *err)
         return fail(err, -ENOEXEC, "not an ELF file");
     if (header->e_ident[EI_CLASS] != ELFCLASS64 || header->e_ident[EI_DATA] != ELFDATA2LSB)
         return fail(err, -ENOEXEC, "not a 64-bit little-endian ELF file");
-    if (header->e_type != ET_EXEC && header->e_type != ET_DYN)
-        return fail(err, -ENOEXEC, "neither an executable nor a library");
     if (header->e_phentsize == sizeof(Elf64_Phdr) && header->e_phnum <= MAX_SEGMENTS)
         file->segments = elf_load_at(file, header->e_phoff, header->e_phnum * sizeof(Elf64_Phdr));
     file->segment_count = file->segments ? header->e_phnum : 0;
@@ -159,7 +157,7 @@ static int finish_opening(struct elf_file *file, int rc, struct elf_file **out)
     return rc;
 }
 
-int elf_file_open(int fd, struct elf_file **out, struct error *err)
+int elf_file_open_debug(int fd, struct elf_file **out, struct error *err)
 {
     struct elf_file *file = create(fd);
     struct stat status;
@@ -171,6 +169,15 @@ int elf_file_open(int fd, struct elf_file **out, struct error *err)
     file->size = status.st_size;
     file->modified = status.st_mtim;
     return finish_opening(file, read_headers(file, err), out);
+}
+
+int elf_file_open(int fd, struct elf_file **out, struct error *err)
+{
+    int rc = elf_file_open_debug(fd, out, err);
+
+    if (rc || (*out)->header.e_type == ET_EXEC || (*out)->header.e_type == ET_DYN)
+        return rc;
+    return finish_opening(*out, fail(err, -ENOEXEC, "neither an executable nor a library"), out);
 }
 
 int elf_file_open_image(void *image, size_t size, struct elf_file **out, struct error *err)

@@ -1,0 +1,18 @@
+/* Finds the files that hold what was stripped from a program or library. */
+#pragma once
+
+#include "nmtbpf/elf_file.h"
+#include "nmtbpf/target.h"
+
+/* Each is NULL if there is none that is proven to belong to the file. */
+struct debug_files {
+    struct elf_file *separate; /* by build id or .gnu_debuglink */
+    struct elf_file *shared;   /* the DWARF that dwz moved out: .gnu_debugaltlink */
+};
+
+/* `target` may be NULL. */
+struct debug_files debug_files_find(const struct elf_file *file, const char *path,
+                                    const struct target *target);
+
+/* MiniDebugInfo: the ELF image of symbols in .gnu_debugdata, or NULL. */
+struct elf_file *debug_files_open_embedded(const struct elf_file *file);

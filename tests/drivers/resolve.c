@@ -1,0 +1,35 @@
+/* resolve FILE: prints the frames of each return address on stdin, one a line:
+ * ADDRESS, FUNCTION, FILE and LINE, with tabs between them. */
+#include "nmtbpf/symbolize.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+
+int main(int argc, char **argv)
+{
+    struct elf_file *file;
+    struct error err;
+    char line[64];
+
+    if (argc != 2)
+        return 2;
+    if (elf_file_open(open(argv[1], O_RDONLY), &file, &err) != 0) {
+        log_message("%s: %s", argv[1], err.text);
+        return 1;
+    }
+
+    struct symbolizer *symbolizer = symbolizer_create(file, argv[1], NULL);
+
+    while (fgets(line, sizeof(line), stdin)) {
+        const struct frame *frames;
+        size_t count = symbolizer_resolve(symbolizer, strtoull(line, NULL, 16), &frames);
+
+        for (const struct frame *frame = frames; frame < frames + count; frame++)
+            printf("%" PRIx64 "\t%s\t%s\t%u\n", frame->offset,
+                   frame->function ? frame->function : "", frame->file ? frame->file : "",
+                   frame->line);
+    }
+    symbolizer_destroy(symbolizer);
+    elf_file_close(file);
+    return 0;
+}
