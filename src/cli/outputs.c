@@ -7,7 +7,7 @@
 
 static const output_writer writers[OUTPUT_FORMATS] = {
     [OUTPUT_JSON] = report_write_json, [OUTPUT_PPROF] = pprof_write,
-    [OUTPUT_FOLDED] = folded_write,    [OUTPUT_HTML] = NULL,
+    [OUTPUT_FOLDED] = folded_write,    [OUTPUT_HTML] = html_write,
     [OUTPUT_PNG] = heatmap_write_png,
 };
 

@@ -1,0 +1,212 @@
+/* The page is the files of page/ around one block of data. The data holds each process's report as
+ * --json writes it, except that sites and heap pages, which would be most of that, are packed. */
+#include "nmtbpf/html.h"
+
+#include "heat/grid.h"
+#include "nmtbpf/folding.h"
+#include "nmtbpf/json_writer.h"
+#include "nmtbpf/report_json.h"
+#include "nmtbpf/table.h"
+
+#include <zlib.h>
+
+#define INCLUDE(file) ".incbin \"src/output/page/" file "\"\n"
+#define EMBED(name, files)                                                                         \
+    __asm__(".pushsection .rodata\n" #name ":\n" files ".byte 0\n.popsection")
+
+EMBED(page_style, INCLUDE("page.css"));
+EMBED(page_body, INCLUDE("body.html"));
+EMBED(page_script,
+      INCLUDE("common.js") INCLUDE("overview.js") INCLUDE("chart.js") INCLUDE("flame.js")
+          INCLUDE("sites.js") INCLUDE("heap.js") INCLUDE("main.js"));
+extern const char page_style[], page_body[], page_script[];
+
+/* The policy makes the browser itself refuse any request. */
+static const char page_head[] =
+    "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
+    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; img-src data:; "
+    "script-src 'unsafe-inline'; style-src 'unsafe-inline'\">\n"
+    "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
+    "<link rel=\"icon\" href=\"data:,\">\n<title>nmtbpf</title>\n";
+
+struct page {
+    struct json_writer json;
+    VEC(const struct frame *) frames;
+    struct table frame_numbers; /* by address: the index in `frames`, plus one */
+};
+
+static int64_t frame_index(struct page *page, const struct frame *frame)
+{
+    uintptr_t number = (uintptr_t)table_get(&page->frame_numbers, (uintptr_t)frame);
+
+    if (!number) {
+        vec_push(&page->frames, frame);
+        number = page->frames.count;
+        table_put(&page->frame_numbers, (uintptr_t)frame, (void *)number);
+    }
+    return (int64_t)number - 1;
+}
+
+/* In the order that unpackSite reads. */
+static void put_site(struct page *page, const struct site *site)
+{
+    struct json_writer *json = &page->json;
+    const int64_t figures[] = {
+        site->kind,           site->stack,           site->live_bytes,
+        site->live_count,     site->allocated_bytes, site->allocated_count,
+        site->resident_bytes, site->mean_age_ms,     (int64_t)site_responsible_frame(site),
+    };
+
+    json_begin_array(json, NULL);
+    json_put_text(json, NULL, site->category);
+    for (size_t i = 0; i < ARRAY_SIZE(figures); i++)
+        json_put_figure(json, NULL, figures[i]);
+    json_begin_array(json, NULL);
+    for (size_t i = 0; i < site->frame_count; i++)
+        json_put_figure(json, NULL, frame_index(page, site->frames[i]));
+    json_end_array(json);
+    json_end_array(json);
+}
+
+static void put_frame(struct json_writer *json, const struct frame *frame)
+{
+    json_begin_object(json, NULL);
+    json_put_text(json, "name", frame->function ? frame->function : frame_text(frame).text);
+    json_put_text(json, "module", frame->module);
+    if (frame->file) {
+        json_put_text(json, "file", frame->file);
+        json_put_figure(json, "line", frame->line);
+    }
+    if (frame->inlined)
+        json_put_bool(json, "inlined", true);
+    json_end_object(json);
+}
+
+/* The pages of all regions, one after another, deflated. */
+static int put_pages(struct json_writer *json, const struct heap_summary *heap, struct error *err)
+{
+    z_stream stream = {0};
+    int status = deflateInit(&stream, Z_BEST_SPEED);
+    size_t room = deflateBound(&stream, heap_page_count(heap));
+    AUTO_FREE uint8_t *packed = mem_resize(NULL, room, 1);
+
+    stream.next_out = packed;
+    stream.avail_out = (uInt)MIN(room, UINT_MAX);
+    for (size_t i = 0; status == Z_OK && i < heap->region_count; i++) {
+        stream.next_in = (Bytef *)heap->regions[i].pages;
+        stream.avail_in = (uInt)heap->regions[i].page_count;
+        if (stream.avail_in)
+            status = deflate(&stream, Z_NO_FLUSH);
+    }
+    if (status == Z_OK)
+        status = deflate(&stream, Z_FINISH);
+    json_put_bytes(json, "pages", packed, stream.total_out);
+    deflateEnd(&stream);
+    return status == Z_STREAM_END ? 0 : fail(err, -EFBIG, "cannot pack the pages of a heap");
+}
+
+static int put_map(struct json_writer *json, const struct heap_summary *heap, struct error *err)
+{
+    json_begin_object(json, NULL);
+    json_begin_array(json, "regions");
+    for (size_t i = 0; i < heap->region_count; i++) {
+        json_begin_object(json, NULL);
+        json_put_address(json, "start", heap->regions[i].start);
+        json_put_text(json, "label", heap->regions[i].label);
+        json_put_figure(json, "count", (int64_t)heap->regions[i].page_count);
+        json_end_object(json);
+    }
+    json_end_array(json);
+    int rc = put_pages(json, heap, err);
+
+    json_end_object(json);
+    return rc;
+}
+
+/* As a string, which keeps it from ending the <script> that it stands in. */
+static int put_summary(struct json_writer *json, const struct report *report, struct error *err)
+{
+    AUTO_FREE struct heap_summary *heaps = mem_alloc(report->heap_count, sizeof(*heaps));
+    AUTO_FREE char *text = NULL;
+    size_t length;
+    FILE *stream = open_memstream(&text, &length);
+    struct report slim;
+
+    if (!stream)
+        return fail_errno(err, "cannot write the page");
+    /* Another thread may be changing what comes after the arena. */
+    memcpy(memset(&slim, 0, sizeof(slim)), report, offsetof(struct report, arena));
+    slim.sites.count = slim.children.count = slim.modules.count = 0;
+    slim.mode = report->mode ? report->mode : "";
+    slim.heaps = heaps;
+    for (size_t i = 0; i < report->heap_count; i++) {
+        heaps[i] = report->heaps[i];
+        heaps[i].region_count = 0;
+    }
+    int rc = report_write_json(stream, &slim, err);
+
+    if (fclose(stream) != 0)
+        return fail_errno(err, "cannot write the page");
+    json_put_text(json, "report", text);
+    return rc;
+}
+
+static int put_process(struct page *page, const struct report *report, int depth, struct error *err)
+{
+    struct json_writer *json = &page->json;
+
+    json_begin_object(json, NULL);
+    json_put_figure(json, "depth", depth);
+    int rc = put_summary(json, report, err);
+
+    json_begin_array(json, "sites");
+    vec_for_each (site, &report->sites)
+        put_site(page, site);
+    json_end_array(json);
+    json_begin_array(json, "maps");
+    for (size_t i = 0; rc == 0 && i < report->heap_count; i++)
+        rc = put_map(json, &report->heaps[i], err);
+    json_end_array(json);
+    json_end_object(json);
+    for (size_t i = 0; rc == 0 && i < report->children.count; i++)
+        rc = put_process(page, report->children.items[i], depth + 1, err);
+    return rc;
+}
+
+static int put_data(FILE *stream, const struct report *report, struct error *err)
+{
+    struct page page = {.json.out = stream};
+    struct json_writer *json = &page.json;
+
+    json_begin_object(json, NULL);
+    json_begin_array(json, "processes");
+    int rc = put_process(&page, report, 0, err);
+
+    json_end_array(json);
+    json_begin_array(json, "frames");
+    vec_for_each (frame, &page.frames)
+        put_frame(json, *frame);
+    json_end_array(json);
+    json_begin_array(json, "heats");
+    for (size_t i = 0; i < HEAT_COUNT; i++) {
+        json_begin_object(json, NULL);
+        json_put_text(json, "label", heat_looks[i].label);
+        json_put_figure(json, "rgb", heat_looks[i].rgb);
+        json_end_object(json);
+    }
+    json_end_array(json);
+    json_end_object(json);
+    vec_free(&page.frames);
+    table_release(&page.frame_numbers);
+    return rc;
+}
+
+int html_write(FILE *stream, const void *report, struct error *err)
+{
+    fprintf(stream, "%s<style>\n%s</style>\n%s<script id=\"data\" type=\"application/json\">",
+            page_head, page_style, page_body);
+    int rc = put_data(stream, report, err);
+
+    fprintf(stream, "</script>\n<script>\n\"use strict\";\n%s</script>\n</html>\n", page_script);
+    return rc;
+}

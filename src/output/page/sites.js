@@ -1,0 +1,89 @@
+// The list of sites, which follows the flame graph's zoom and search.
+
+const STACK_ENDINGS = [
+    null,
+    "The stack was cut short; a larger --depth shows more.",
+    "The callers beyond these could not be found.",
+    "No stack was kept, because the table of sites was full.",
+];
+
+// In the order that put_site writes.
+function unpackSite(
+    [ category, kind, stack, live, count, allocated, calls, resident, age, lead, frames ])
+{
+    const figures = {live, count, allocated, calls, resident, age};
+    return {
+        category,
+        mapped : kind === 1,
+        stack,
+        cut : stack ? 1 : 0,
+        lead,
+        frames,
+        matched : false,
+        ...figures
+    };
+}
+
+function stackList(site)
+{
+    const items = site.frames.map((index, depth) => {
+        const {name, module, file, line, inlined} = data.frames[index];
+        const place = [ module, file && (line ? `${file}:${line}` : file), inlined && "inlined" ];
+        return element(depth < site.lead     ? "li.faint"
+                       : depth === site.lead ? "li.lead"
+                                             : "li",
+                       name, element("span.place", " ", place.filter(Boolean).join(", ")));
+    });
+    return element("div", element("ol.stack", ...items),
+                   site.cut === 1 && element("p.hint.text", STACK_ENDINGS[site.stack]));
+}
+
+const leadName = site => data.frames[site.frames[site.lead]]?.name ?? NO_STACK;
+
+function siteColumn(siteOf)
+{
+    const show = (name, item) => {
+        const site = siteOf(item);
+        const callers = site.frames.slice(site.lead + 1, site.lead + 6);
+        return element(
+            "span.code", site.leaks === true && element("b.alert", "LEAK "),
+            site.mapped && element("span.faint", "mmap "), element("b", name),
+            element("span.faint", ...callers.map(index => ` ← ${data.frames[index].name}`)));
+    };
+    return {title : "Site", value : item => leadName(siteOf(item)), show, classes : ".text.wide"};
+}
+
+// A click on the row shows the site's stack under it, and a second one hides it.
+function offerStack(row, site)
+{
+    let opened = null;
+    onActivate(row, () => {
+        opened?.remove();
+        opened = opened ? null
+                        : element("tr", Object.assign(element("td", stackList(site)),
+                                                      {colSpan : row.cells.length}));
+        if (opened)
+            row.after(opened);
+    });
+}
+
+function showSites({colourOf}, sites, measure, narrowed)
+{
+    const category = name => element("span", swatch(colourOf(name)), name);
+    const columns = [
+        bytesColumn("Resident", site => site.resident),
+        bytesColumn("Live", site => site.live),
+        countColumn("Blocks", site => site.count),
+        bytesColumn("Allocated", site => site.allocated),
+        countColumn("Calls", site => site.calls),
+        {title : "Mean age", value : site => site.count ? site.age : null, show : durationText},
+        {title : "Category", value : site => site.category, show : category, classes : ".text"},
+        siteColumn(site => site),
+    ];
+    const sort = [ "resident", "live", "count", "allocated", "calls" ].indexOf(measure);
+    const scope = narrowed ? "within the zoom and search" : "as in the flame graph";
+    fillSection(
+        "sites",
+        element("p.hint", `${counted(sites.length, "site")}, ${scope}. Click one for its stack.`),
+        sites.length && table(columns, sites, {sort, step : 15, decorate : offerStack}));
+}

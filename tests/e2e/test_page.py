@@ -1,0 +1,243 @@
+"""The HTML page, as a browser shows it."""
+
+import base64
+import io
+import json
+import random
+import re
+
+import pytest
+from PIL import Image
+
+from browser import Browser
+from harness import KIB, MIB, nmtbpf, wait_for
+
+HOSTILE = ["</script><script>document.title='owned'</script>", "<!--<script>",
+           "<img src=x onerror=\"document.title='owned'\">", "a&amp;b \"quoted\" \\ 漢字"]
+CELL, GUTTER = 24, 124
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    started = Browser(tmp_path_factory.mktemp("chromium"))
+    yield started
+    started.close()
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Converts a report and opens its page. The page must raise no error and fetch nothing."""
+    page = tmp_path / "page.html"
+
+    def open_page(report, **options):
+        (tmp_path / "report.json").write_text(json.dumps(report))
+        done = nmtbpf("report", tmp_path / "report.json", "-q", "--html", page)
+        assert done.returncode == 0, done.stderr
+        browser.open(page, **options)
+        return browser
+
+    yield open_page
+    assert not browser.errors()
+    assert {url for url in browser.requests() if not url.startswith(("data:", "blob:"))} \
+        == {page.as_uri()}
+
+
+def usage(resident, live):
+    return {"resident_bytes": resident, "committed_bytes": resident, "reserved_bytes": resident,
+            "malloc": {"live_bytes": live, "live_count": 1}}
+
+
+def site(category, live, *outermost_first):
+    return {"category": category, "kind": "malloc", "live_bytes": live, "live_count": 1,
+            "allocated_bytes": 2 * live, "allocated_count": 2, "resident_bytes": live,
+            "frames": [{"function": name, "module": "app", "offset": "0x10"}
+                       for name in reversed(outermost_first)]}
+
+
+def report_of(sites, program="app", pid=42, **parts):
+    live = {}
+    for each in sites:
+        live[each["category"]] = live.get(each["category"], 0) + each["live_bytes"]
+    categories = [{"name": name, **usage(size, size)} for name, size in live.items()]
+    categories.append({"name": "Program Images", **usage(10 * MIB, 0)})
+    total = sum(live.values())
+    return {"format": "nmtbpf", "version": 1, "mode": "exact", "estimated": False,
+            "complete": True, "duration_ms": 2000, "categories": categories, "sites": sites,
+            "target": {"pid": pid, "command": program, "program": program, "allocator": "glibc"},
+            "total": usage(total + 10 * MIB, total), **parts}
+
+
+def small_report(**parts):
+    return report_of([site("app", 40 * MIB, "main", "serve", "parse_request"),
+                      site("app", 20 * MIB, "main", "serve", "cache_insert", "xmalloc"),
+                      site("libz", 30 * MIB, "main", "compress_log", "deflateInit")], **parts)
+
+
+def heap_of(occupancy, resident):
+    bits = sum(1 << page for page in resident).to_bytes((len(occupancy) + 7) // 8, "little")
+    return {"kind": "glibc", "name": "glibc", "used_bytes": MIB, "free_bytes": 2 * MIB,
+            "sizes": [{}] * 6 + [{"used_count": 77, "used_bytes": 6160}],
+            "regions": [{"start": "0x7f0000000000", "label": "main arena",
+                         "occupancy": base64.b64encode(occupancy).decode(),
+                         "resident": base64.b64encode(bits).decode()}]}
+
+
+def share_of_width(page, name):
+    return page.box(".frame", name)["width"] / page.box("#flame")["width"]
+
+
+def search(page, text):
+    page.press("/")
+    page.type(text)
+    wait_for(lambda: "Matched" in page.text("#flame-status"), "the search")
+
+
+def test_frames_are_as_wide_as_their_bytes_and_zoom(show):
+    page = show(small_report())
+    assert share_of_width(page, "parse_request") == pytest.approx(0.4, abs=0.002)
+    assert share_of_width(page, "Program Images") == pytest.approx(0.1, abs=0.002)
+    page.hover(".frame", "serve")
+    assert "60.0 MB (60.0% of all) in 2 sites" in page.text("#tip")
+
+    page.click(".frame", "serve")
+    assert share_of_width(page, "parse_request") == pytest.approx(2 / 3, abs=0.002)
+    assert "deflateInit" not in page.text("#flame") + page.text("#sites")
+    page.press("Escape")
+    assert share_of_width(page, "deflateInit") == pytest.approx(0.3, abs=0.002)
+
+    page.choose("#flame-measure", "allocated")
+    assert "180.0 MB in view" in page.text("#flame-status")
+
+
+def test_sites_lead_with_the_responsible_frame(show):
+    page = show(small_report())
+    assert "cache_insert ← serve ← main" in page.text("#sites")
+    assert "xmalloc" not in page.text("main")
+    page.click("#sites td", "cache_insert")
+    assert [line.split()[0] for line in page.texts("#sites li")] \
+        == ["xmalloc", "cache_insert", "serve", "main"]
+    page.click("#flame-unfolded")
+    page.click("#flame-inverted")
+    assert page.box(".frame", "xmalloc")["y"] < page.box(".frame", "main")["y"]
+
+
+def test_search_marks_frames_and_adds_them_up(show):
+    page = show(small_report())
+    search(page, "SERV")
+    assert page.text("#flame-status") == "Matched: 60.0 MB (60.0%) in 2 sites."
+    assert page.texts(".frame.matched") == ["serve"]
+    assert len(page.texts("#sites tbody tr")) == 2
+
+
+def test_findings_losses_and_warnings_come_first(show):
+    page = show(small_report(
+        findings=[{"kind": "leak", "bytes": MIB, "site": 2, "text": "deflateInit keeps growing"}],
+        complete=False, losses={"table_full": 1234}, warnings=["stacks are missing"],
+        jit={"runtime": "v8", "code_bytes": 3 * MIB, "entries": 9,
+             "kinds": [{"name": "baseline", "code_bytes": 3 * MIB, "entries": 9}]}))
+    assert page.box("#findings")["y"] < page.box("#flames")["y"]
+    page.click("#findings summary")
+    for text in "keeps growing", "compress_log", "1,234 table_full", "stacks are missing":
+        assert text in page.text("#findings")
+    assert re.search(r"baseline\s+3.0 MB\s+9", page.text("#jit"))
+
+
+def test_the_chart_stacks_categories_over_time(show):
+    def series(*megabytes):
+        return [size * MIB for size in megabytes]
+
+    unknown = [None] * 3
+    page = show(small_report(history={
+        "time_ms": [0, 1000, 2000], "resident_bytes": series(20, 50, 100),
+        "malloc_live_bytes": unknown, "malloc_live_count": unknown,
+        "allocated_bytes": unknown, "allocated_count": unknown,
+        "categories": [{"name": name, "resident_bytes": sizes, "malloc_live_bytes": unknown}
+                       for name, sizes in [("app", series(10, 35, 60)),
+                                           ("libz", series(0, 5, 30))]]}))
+    page.hover("#chart")
+    assert page.text("#tip").split("\n") \
+        == ["At 1s", "50.0 MB", "app", "35.0 MB", "libz", "5.0 MB", "Other", "10.0 MB"]
+    box = page.box("#chart")
+    picture = Image.open(io.BytesIO(page.screenshot())).convert("RGB")
+    column = [picture.getpixel((box["right"] - 26, y))
+              for y in range(int(box["top"]), int(box["bottom"]))]
+    app, libz = column.count((0x56, 0xb4, 0xe9)), column.count((0xe6, 0x9f, 0))
+    assert app / libz == pytest.approx(2, abs=0.1)
+    page.choose("#chart-measure", "malloc_live_bytes")
+    assert "not measured" in page.text("#chart")
+
+
+def test_names_stay_text(show):
+    sites = [site(name, MIB, "main", name) for name in ["</script>", "__proto__", *HOSTILE]]
+    heap = {**heap_of(bytes(8), []), "name": HOSTILE[0], "note": HOSTILE[2]}
+    page = show(report_of(sites, program=HOSTILE[0], warnings=HOSTILE, heaps=[heap], findings=[
+        {"kind": "leak", "bytes": 1, "site": 0, "text": HOSTILE[2]}]))
+    assert {"</script>", "__proto__", *HOSTILE} <= set(page.texts(".frame"))
+    assert all(name in page.text("#findings") for name in HOSTILE)
+    page.hover(".frame", "onerror")
+    assert HOSTILE[2] in page.text("#tip")
+    assert page.value("[document.title, document.images.length, document.scripts.length]") \
+        == [f"{HOSTILE[0]}, pid 42 – nmtbpf", 0, 2]
+
+
+def test_each_child_can_be_shown(show):
+    grandchild = report_of([site("cc1", MIB, "main", "optimise")], "cc1", 44)
+    page = show(small_report(children=[report_of([], "gcc", 43, children=[grandchild])]))
+    assert [row.split()[:2] for row in page.texts("#processes tbody tr")] \
+        == [["42", "app"], ["43", "gcc"], ["44", "cc1"]]
+    page.click("#processes td", "cc1")
+    assert page.text("#program") == "cc1, pid 44"
+    assert "optimise" in page.text("#flame") and "serve" not in page.text("#flame")
+
+
+def test_one_site_among_100000_can_be_found(show):
+    pick = random.Random(1)
+    sites = [site("app", KIB, *(f"level{depth}_{pick.randrange(8)}" for depth in range(6)))
+             for _ in range(99_999)]
+    page = show(report_of([*sites, site("app", 64, "main", "needle")]))
+    assert "100,000 sites" in page.text("#sites")
+    assert page.value("document.querySelectorAll('*').length") < 5000
+    search(page, "needle")
+    assert page.text("#flame-status") == "Matched: 64 B (0.0%) in 1 site."
+    assert "needle ← main" in page.text("#sites")
+
+
+def hover_cell(page, index):
+    page.hover(".map > canvas", at=(GUTTER + index * CELL + 4, 4))
+    return page.text("#tip")
+
+
+def test_the_heat_map_tells_what_each_page_holds(show):
+    heaps = [heap_of(bytes([0, 0, 7, 100, 100]), resident=[0, 2, 3])]
+    page = show({"format": "nmtbpf", "version": 1, "heaps": heaps})
+    assert not page.texts("#flames, #history, #categories, #sites, #jit, #tiles .tile")
+    states = ["resident, free", "not resident, free", "resident, 7% used", "resident, 100% used",
+              "not resident, in use"]
+    for index, state in enumerate(states):
+        assert hover_cell(page, index) \
+            == f"0x7f000000{index}000\nmain arena\n1 page (4.0 KB): {state}"
+    assert "1-25% used 4.0 KB" in page.text(".map .legend")
+    assert re.search(r"64 B\s+77\s+6.0 KB", page.text(".sizes"))
+
+
+def test_the_heat_map_zooms_to_single_pages(show):
+    count = 100_000
+    page = show(small_report(heaps=[heap_of(bytes([3] + [100] * (count - 1)), range(count))]))
+    whole = page.text("#heaps .hint")
+    assert whole.startswith("390.6 MB in view")
+    for _ in range(5):
+        page.click(".map > canvas", at=(GUTTER + 2, 2))
+    assert hover_cell(page, 0).endswith("1 page (4.0 KB): resident, 3% used")
+    page.click("#heaps button", "Later")
+    assert hover_cell(page, 0).endswith("100% used")
+    page.click("#heaps button", "Whole heap")
+    assert page.text("#heaps .hint") == whole
+
+
+def test_the_heat_map_skips_what_a_sparse_heap_never_touched(show):
+    count = 16 << 20
+    occupancy = bytes([100]) + bytes(count - 2) + bytes([50])
+    page = show(small_report(heaps=[heap_of(occupancy, [0, count - 1])]))
+    assert page.text("#heaps .hint").startswith("64.0 GB in view; one cell is 1 page.")
+    assert hover_cell(page, 1).endswith("(64.0 GB): not resident, free")
+    assert hover_cell(page, 2) == "0x7f0ffffff000\nmain arena\n1 page (4.0 KB): resident, 50% used"
