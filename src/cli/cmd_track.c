@@ -1,5 +1,6 @@
 /* Attaching and launching. */
 #include "gate.h"
+#include "live.h"
 #include "nmtbpf/top.h"
 #include "nmtbpf/text.h"
 #include "outputs.h"
@@ -153,7 +154,8 @@ static int start(struct run *run, struct error *err)
     settings.rule_count = run->gate.config.rules.count;
     settings.listener = (struct tracker_listener){
         .context = run, .progress = on_progress, .ready = on_ready, .report = on_report};
-    return tracker_create(&settings, &run->tracker, err);
+    rc = tracker_create(&settings, &run->tracker, err);
+    return rc || !live ? rc : live_open(run->tracker, &run->top, err);
 }
 
 /* Returns the verdict on limits, as an exit code. */

@@ -51,7 +51,7 @@ static void read_figures(const struct view *view, const char *name, const struct
     figures[MALLOC] = usage->malloc.live_bytes;
     figures[COUNT] = usage->malloc.live_count;
     figures[PEAK] = view->measures_malloc ? usage->malloc.peak_bytes : usage->peak_resident_bytes;
-    figures[CHANGE] = figure_difference(measure(view, usage), before);
+    figures[CHANGE] = figure_subtract(measure(view, usage), before);
 }
 
 static int64_t names_after(const struct report *report, const char *name)

@@ -1,7 +1,5 @@
 #include "figures.h"
 
-#include "nmtbpf/report.h"
-
 #include <inttypes.h>
 #include <math.h>
 
@@ -55,9 +53,4 @@ struct size_text count_figure(int64_t count, bool compact)
         out.text[to++] = digits.text[from];
     }
     return out;
-}
-
-int64_t figure_difference(int64_t now, int64_t before)
-{
-    return now == FIGURE_UNKNOWN || before == FIGURE_UNKNOWN ? FIGURE_UNKNOWN : now - before;
 }

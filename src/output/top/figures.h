@@ -1,6 +1,7 @@
 /* Numbers short enough for a column. A figure that is not known is "-". */
 #pragma once
 
+#include "nmtbpf/figure.h"
 #include "nmtbpf/text.h"
 
 /* "12.3 MB", or when `compact` at most five columns: "12.3M". */
@@ -9,5 +10,3 @@ struct size_text bytes_figure(int64_t bytes, bool compact);
 struct size_text change_figure(int64_t bytes, bool compact);
 /* "1,234,567", or when `compact` at most five columns: "1.23M". */
 struct size_text count_figure(int64_t count, bool compact);
-
-int64_t figure_difference(int64_t now, int64_t before);

@@ -55,7 +55,7 @@ static void draw_map(struct area *area, const struct heat_grid *grid, size_t wid
 static void draw_title(const struct view *view, struct pen *pen, const struct heap_summary *heap)
 {
     const struct report *report = view->shown;
-    int64_t age = figure_difference(report->duration_ms, heap->walked_at_ms);
+    int64_t age = figure_subtract(report->duration_ms, heap->walked_at_ms);
 
     pen_text(pen, STYLE_HEADING, " HEAP");
     if (report->heap_count > 1)

@@ -37,7 +37,7 @@ static int64_t change_of(struct view *view, const struct site *site)
     }
     const struct site *old = table_get(&view->baseline_sites, site->id);
 
-    return figure_difference(site->live_bytes, old ? old->live_bytes : 0);
+    return figure_subtract(site->live_bytes, old ? old->live_bytes : 0);
 }
 
 static int64_t figure_of(struct view *view, const struct site *site, int column)
