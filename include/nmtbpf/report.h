@@ -144,6 +144,7 @@ struct report {
     const struct jit_summary *jit;    /* jit_summary.h */
     const struct heap_summary *heaps; /* heap_summary.h */
     size_t heap_count;
+    struct heap_set *heap_set; /* a reference that keeps the heaps' pages; may be NULL */
 
     struct arena arena;
     _Atomic int references;

@@ -1,5 +1,6 @@
 #include "nmtbpf/report.h"
 
+#include "nmtbpf/heap_summary.h"
 #include "nmtbpf/text.h"
 
 #include <stdarg.h>
@@ -35,6 +36,7 @@ void report_release(struct report *report)
     vec_free(&report->rules);
     vec_free(&report->modules);
     vec_free(&report->children);
+    heap_set_release(report->heap_set);
     arena_release(&report->arena);
     free(report);
 }

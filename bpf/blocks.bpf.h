@@ -1,0 +1,121 @@
+/* The table of live blocks, and the counters that follow it. */
+#pragma once
+
+#include "common.bpf.h"
+
+#define PEAK_ATTEMPTS 16
+
+static __noinline void raise_peak(struct malloc_counters *counters, __u64 bytes)
+{
+    for (int i = 0; i < PEAK_ATTEMPTS; i++) {
+        __u64 peak = READ_ONCE(counters->peak_bytes);
+
+        if (bytes <= peak)
+            return;
+        if (__sync_val_compare_and_swap(&counters->peak_bytes, peak, bytes) == peak)
+            break;
+    }
+    /* Read now, the count includes every block whose bytes made this peak. If another thread raises
+     * the peak meanwhile, its count must be the one that stays. */
+    __u64 count = READ_ONCE(counters->live_count);
+
+    for (int i = 0; i < PEAK_ATTEMPTS; i++) {
+        __u64 old = READ_ONCE(counters->count_at_peak);
+
+        if (READ_ONCE(counters->peak_bytes) != bytes ||
+            __sync_val_compare_and_swap(&counters->count_at_peak, old, count) == old)
+            return;
+    }
+}
+
+static __always_inline void add_live(struct malloc_counters *counters, __u64 size)
+{
+    __sync_fetch_and_add(&counters->live_count, 1);
+
+    __u64 bytes = __sync_fetch_and_add(&counters->live_bytes, size) + size;
+
+    if (bytes > counters->peak_bytes)
+        raise_peak(counters, bytes);
+}
+
+static __always_inline void remove_live(struct malloc_counters *counters, __u64 size)
+{
+    __sync_fetch_and_add(&counters->live_bytes, -size);
+    __sync_fetch_and_add(&counters->live_count, -1);
+}
+
+static __always_inline struct malloc_counters *counters_of(const struct tracked *who,
+                                                           const struct block *block)
+{
+    return &who->process->categories[block->category & (CATEGORY_ID_LIMIT - 1)];
+}
+
+static __always_inline void count_free(const struct tracked *who, const struct block *block)
+{
+    struct site_counters *site = bpf_map_lookup_elem(&sites, &block->site);
+
+    remove_live(&who->process->total, block->size);
+    remove_live(counters_of(who, block), block->size);
+    if (site) {
+        __sync_fetch_and_add(&site->freed_bytes, block->size);
+        __sync_fetch_and_add(&site->freed_count, 1);
+        __sync_fetch_and_add(&site->born_ms_sum, -(__u64)block->born_ms);
+    }
+}
+
+static __always_inline void count_allocation(const struct tracked *who, const struct block *block)
+{
+    struct site_counters *site = bpf_map_lookup_elem(&sites, &block->site);
+    struct malloc_counters *category = counters_of(who, block);
+
+    add_live(&who->process->total, block->size);
+    add_live(category, block->size);
+    __sync_fetch_and_add(&category->allocated_bytes, block->size);
+    __sync_fetch_and_add(&category->allocated_count, 1);
+    if (site) {
+        __sync_fetch_and_add(&site->allocated_bytes, block->size);
+        __sync_fetch_and_add(&site->allocated_count, 1);
+        __sync_fetch_and_add(&site->born_ms_sum, block->born_ms);
+    }
+}
+
+/* Takes a block out of the table, and leaves the counters alone. A block that is not there is
+ * normal: it predates the attach. */
+static __always_inline bool take_block(const struct tracked *who, __u64 address,
+                                       struct block *block)
+{
+    struct block_key key = {address, who->epoch};
+    const struct block *found = bpf_map_lookup_elem(&blocks, &key);
+
+    if (!found)
+        return false;
+    *block = *found;
+    if (bpf_map_delete_elem(&blocks, &key))
+        return false;
+    if (block->size >= LARGE_BLOCK_BYTES)
+        bpf_map_delete_elem(&large_blocks, &key);
+    return true;
+}
+
+/* Puts a block in the table, and leaves the counters alone. */
+static __noinline bool put_block(const struct tracked *who, __u64 address,
+                                 const struct block *block)
+{
+    struct block_key key = {address, who->epoch};
+    long rc = bpf_map_update_elem(&blocks, &key, block, BPF_NOEXIST);
+    struct block stale;
+
+    if (rc == -EEXIST && take_block(who, address, &stale)) {
+        count_loss(who->process, LOSS_FREE_MISSED);
+        count_free(who, &stale);
+        rc = bpf_map_update_elem(&blocks, &key, block, BPF_NOEXIST);
+    }
+    if (rc == -E2BIG)
+        count_loss(who->process, LOSS_BLOCK_TABLE_FULL);
+    else if (rc)
+        count_loss(who->process, LOSS_NO_KERNEL_MEMORY);
+    else if (block->size >= LARGE_BLOCK_BYTES &&
+             bpf_map_update_elem(&large_blocks, &key, block, BPF_ANY))
+        __sync_fetch_and_add(&who->process->large_blocks_dropped, 1);
+    return !rc;
+}

@@ -1,0 +1,124 @@
+/* From a return address to its rule: through a cache, or else the code trie and the module's rows. */
+#pragma once
+
+#include "common.bpf.h"
+
+#include <bpf/bpf_endian.h>
+
+#define HASH_MULTIPLIER 0x9e3779b97f4a7c15ULL
+#define MAX_SEARCH_STEPS 32
+
+/* In frame_rule.flags, beside CODE_*. */
+#define FRAME_OUTSIDE_FILES 0x100
+#define FRAME_UNKNOWN_FILE 0x200 /* in a library whose tables user space has yet to load */
+#define FRAME_NOT_CODE 0x400
+#define FRAME_UNCERTAIN 0x800
+
+static __always_inline __u64 mix_hash(__u64 hash, __u64 word)
+{
+    hash = (hash ^ word) * HASH_MULTIPLIER;
+    return hash ^ hash >> 29;
+}
+
+struct row_search {
+    __u32 module, vaddr;
+    __u32 low, high;
+    struct unwind_row found;
+};
+
+static long halve_rows(__u32 step, struct row_search *search)
+{
+    if (search->low >= search->high)
+        return 1;
+
+    __u32 middle = search->low + (search->high - search->low) / 2;
+    struct chunk_key key = {search->module, middle / ROWS_PER_CHUNK};
+    const struct row_chunk *chunk = bpf_map_lookup_elem(&row_chunks, &key);
+    __u64 index = middle % ROWS_PER_CHUNK;
+
+    barrier_var(index);
+    if (!chunk || index >= ROWS_PER_CHUNK)
+        return 1;
+    if (chunk->rows[index].vaddr <= search->vaddr) {
+        search->found = chunk->rows[index];
+        search->low = middle + 1;
+    } else {
+        search->high = middle;
+    }
+    return 0;
+}
+
+static long classify_vma(struct task_struct *task, struct vm_area_struct *vma, __u64 *flags)
+{
+    if (!(vma->vm_flags & VM_EXEC))
+        *flags = FRAME_NOT_CODE;
+    else
+        *flags = FRAME_OUTSIDE_FILES | (vma->vm_file ? FRAME_UNKNOWN_FILE : 0);
+    return 0;
+}
+
+/* Global, so that the verifier checks it once and not at every call. */
+__weak int find_frame_rule(__u32 epoch, __u64 ip, struct frame_rule *rule)
+{
+    /* The call is the instruction before the return address, which may be in another function. */
+    struct code_key key = {96, epoch, bpf_cpu_to_be64(ip - 1)};
+    const struct code_range *code = bpf_map_lookup_elem(&code_ranges, &key);
+
+    if (!rule)
+        return 0;
+    *rule = (struct frame_rule){.frame = ip & FRAME_ADDRESS_MASK};
+    rule->code_word = 0;
+    if (!code) {
+        __u64 flags = FRAME_OUTSIDE_FILES | FRAME_UNCERTAIN; /* if the mmap lock is busy */
+
+        if (bpf_find_vma(bpf_get_current_task_btf(), ip - 1, classify_vma, &flags, 0) == -ENOENT)
+            flags = FRAME_NOT_CODE;
+        rule->flags = flags;
+        return 0;
+    }
+    if (!code->module) {
+        rule->flags = FRAME_OUTSIDE_FILES;
+        return 0;
+    }
+
+    __u64 vaddr = ip - code->bias;
+    struct row_search search = {.module = code->module, .vaddr = vaddr - 1};
+
+    search.high = vaddr >> 32 ? 0 : code->rows;
+    bpf_loop(MAX_SEARCH_STEPS, halve_rows, &search, 0);
+    rule->frame = (__u64)code->module << FRAME_MODULE_SHIFT | (vaddr & FRAME_ADDRESS_MASK);
+    rule->cfa_offset = search.found.cfa_offset;
+    rule->fp_offset = search.found.fp_offset;
+    rule->kind = search.found.kind;
+    rule->rule = search.found.category ? search.found.category : code->rule;
+    rule->category = code->category;
+    rule->flags = code->flags;
+    return 0;
+}
+
+static __always_inline __u64 rule_check(__u64 tag, const struct frame_rule *rule)
+{
+    return tag ^ rule->frame ^ rule->row_word * HASH_MULTIPLIER ^ rule->code_word << 24;
+}
+
+/* `salt` stands for the process and the present state of its code ranges. */
+static __always_inline void get_frame_rule(__u32 epoch, __u64 salt, __u64 ip,
+                                           struct frame_rule *rule)
+{
+    __u64 tag = (ip ^ salt) * HASH_MULTIPLIER;
+    __u32 index = tag >> 40 & (RULE_CACHE_ENTRIES - 1);
+    struct cached_rule *cached = bpf_map_lookup_elem(&rule_cache, &index);
+
+    if (cached) {
+        rule->frame = READ_ONCE(cached->rule.frame);
+        rule->row_word = READ_ONCE(cached->rule.row_word);
+        rule->code_word = READ_ONCE(cached->rule.code_word);
+        if (cached->check == rule_check(tag, rule))
+            return;
+    }
+    find_frame_rule(epoch, ip, rule);
+    if (cached && !(rule->flags & (FRAME_UNKNOWN_FILE | FRAME_NOT_CODE | FRAME_UNCERTAIN))) {
+        cached->rule = *rule;
+        cached->check = rule_check(tag, rule);
+    }
+}

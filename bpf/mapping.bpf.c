@@ -1,0 +1,199 @@
+/* libc's mapping calls. Each one that succeeds becomes an event that says who made it; user space
+ * keeps the ranges. */
+#include "sites.bpf.h"
+
+#define PROT_READ_WRITE 0x3
+#define MAP_SHARED 0x1
+#define MAP_ANONYMOUS 0x20
+#define MAP_GROWSDOWN 0x100
+#define MAP_STACK 0x20000
+#define MREMAP_DONTUNMAP 0x4
+#define MAP_FAILED (~0ULL)
+
+static __always_inline __u64 round_to_page(__u64 value)
+{
+    return (value + settings.page_bytes - 1) & ~(settings.page_bytes - 1);
+}
+
+static __always_inline __u64 program_break(void)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+
+    return round_to_page(BPF_CORE_READ(task, mm, brk));
+}
+
+static __always_inline bool is_in_tmpfs(__u32 fd)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    const struct fdtable *table = BPF_CORE_READ(task, files, fdt);
+    struct file *file = NULL;
+
+    if (fd < BPF_CORE_READ(table, max_fds))
+        bpf_probe_read_kernel(&file, sizeof(file), BPF_CORE_READ(table, fd) + fd);
+    return BPF_CORE_READ(file, f_inode, i_sb, s_magic) == TMPFS_MAGIC;
+}
+
+/* The category that the kind of mapping implies, or none for private anonymous memory. */
+static __always_inline __u32 builtin_category(const struct mapping_call *call)
+{
+    __u32 flags = call->operands[MAPPING_FLAGS];
+
+    if (call->op != MAPPING_MMAP)
+        return CATEGORY_ID_NONE;
+    if ((flags & MAP_SHARED) && ((flags & MAP_ANONYMOUS) || is_in_tmpfs(call->operands[MAPPING_FD])))
+        return CATEGORY_ID_SHARED_MEMORY;
+    if (!(flags & MAP_ANONYMOUS))
+        return CATEGORY_ID_MAPPED_FILES;
+    return flags & (MAP_STACK | MAP_GROWSDOWN) ? CATEGORY_ID_THREAD : CATEGORY_ID_NONE;
+}
+
+static __always_inline bool is_inside_allocator(const struct thread *thread, __u64 sp)
+{
+    bool inside = is_inside(sp, thread->call.sp, thread->call.slot);
+
+#pragma unroll
+    for (int i = 0; i < OPERATOR_CALLS; i++) {
+        const struct alloc_call *call = &thread->operators[i];
+
+        inside |= call->sp > sp && frame_is_live(call->sp, call->slot);
+    }
+    return inside;
+}
+
+static __always_inline void find_owner(const struct tracked *who, struct pt_regs *regs,
+                                       __u64 returns_to)
+{
+    struct mapping_call *call = &who->thread->mapping;
+    __u32 builtin = builtin_category(call);
+
+    call->category = CATEGORY_ID_ALLOCATOR;
+    call->site = 0;
+    if (!builtin && is_inside_allocator(who->thread, call->sp))
+        return;
+    walk_stack(who, cursor_at_entry(regs, returns_to));
+    /* An allocator also maps memory outside malloc: in free, at start-up, on its own threads. */
+    if (!builtin && (who->thread->walk.first_flags & CODE_ALLOCATOR))
+        return;
+    call->category = choose_category(who, builtin);
+    call->site = find_site(who, call->category, true);
+}
+
+SEC("uprobe")
+int mapping_entry(struct pt_regs *regs)
+{
+    struct tracked who;
+    struct operands in;
+
+    if (!identify(&who))
+        return 0;
+
+    struct mapping_call *call = &who.thread->mapping;
+
+    if (call->sp && is_inside(stack_pointer(regs), call->sp, call->slot))
+        return 0;
+    read_operands(regs, &in);
+
+    __u64 returns_to = return_address_at_entry(regs);
+
+    call->sp = stack_pointer(regs);
+    call->slot = in.cookie & COOKIE_HIJACKED ? 0 : returns_to;
+    call->op = operation(&in);
+#pragma unroll
+    for (int i = 0; i < COOKIE_OPERANDS; i++)
+        call->operands[i] = operand(&in, i);
+    if (call->op == MAPPING_BRK)
+        call->operands[MAPPING_ADDRESS] = program_break();
+    if (call->op != MAPPING_MUNMAP && call->op != MAPPING_MPROTECT)
+        find_owner(&who, regs, returns_to);
+    call->began_ns = bpf_ktime_get_ns();
+    return 0;
+}
+
+static __always_inline bool describe_break(struct event *event)
+{
+    __u64 before = event->address, after = program_break();
+
+    event->kind = after > before ? EVENT_MAP : EVENT_UNMAP;
+    event->address = after > before ? before : after;
+    event->length = after > before ? after - before : before - after;
+    event->value = PROT_READ_WRITE;
+    return after != before;
+}
+
+/* Completes an event that holds the call's arguments. False if the call changed nothing. */
+static __always_inline bool describe(const struct mapping_call *call, __u64 result,
+                                     struct event *event)
+{
+    switch (call->op) {
+    case MAPPING_MMAP:
+        event->kind = EVENT_MAP;
+        event->address = result;
+        return result != MAP_FAILED;
+    case MAPPING_MREMAP:
+        event->kind = EVENT_REMAP;
+        event->old_address = event->address;
+        event->old_length = event->length;
+        event->address = result;
+        event->length = round_to_page(call->operands[MAPPING_NEW_LENGTH]);
+        event->flags = call->operands[MAPPING_FLAGS] & MREMAP_DONTUNMAP ? EVENT_KEEP_OLD : 0;
+        return result != MAP_FAILED;
+    case MAPPING_BRK:
+        return describe_break(event);
+    default:
+        event->kind = call->op == MAPPING_MUNMAP ? EVENT_UNMAP : EVENT_PROTECT;
+        return (__u32)result == 0;
+    }
+}
+
+static __always_inline void finish(const struct tracked *who, __u64 result)
+{
+    struct mapping_call *call = &who->thread->mapping;
+    struct event event = {
+        .epoch = who->epoch,
+        .began_ns = call->began_ns,
+        .ended_ns = bpf_ktime_get_ns(),
+        .address = call->operands[MAPPING_ADDRESS],
+        .length = round_to_page(call->operands[MAPPING_LENGTH]),
+        .site = call->site,
+        .value = call->operands[MAPPING_PROT],
+        .category = call->category,
+    };
+
+    call->sp = 0;
+    if (!describe(call, result, &event))
+        return;
+    if (event.kind == EVENT_MAP || event.kind == EVENT_REMAP) {
+        struct site_counters *site = bpf_map_lookup_elem(&sites, &event.site);
+
+        if (site) {
+            __sync_fetch_and_add(&site->allocated_bytes, event.length);
+            __sync_fetch_and_add(&site->allocated_count, 1);
+        }
+    }
+    send_event(who->process, &event);
+}
+
+SEC("uretprobe")
+int mapping_return(struct pt_regs *regs)
+{
+    struct tracked who;
+
+    if (identify(&who) && who.thread->mapping.sp == entry_sp_at_return(regs))
+        finish(&who, result_at_return(regs));
+    return 0;
+}
+
+SEC("uprobe")
+int mapping_exit(struct pt_regs *regs)
+{
+    struct tracked who;
+    struct operands in;
+
+    read_operands(regs, &in);
+
+    __u64 sp = entry_sp_at_exit(regs, in.cookie);
+
+    if (sp && !(in.cookie & COOKIE_ESCAPES) && identify(&who) && who.thread->mapping.sp == sp)
+        finish(&who, operand(&in, 0));
+    return 0;
+}

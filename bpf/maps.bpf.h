@@ -1,0 +1,125 @@
+/* The maps that the programs share. Each is weak, so that the linker keeps one. User space sets the
+ * sizes that are given as 1 here. */
+#pragma once
+
+#include "vmlinux.h"
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#include "arch.bpf.h"
+#include "nmtbpf/abi.h"
+
+#define EVENT_RING_BYTES (2 << 20)
+#define RULE_CACHE_ENTRIES 16384
+#define WINDOW_WORDS 128
+#define OPERATOR_CALLS 4
+
+extern const volatile struct probe_settings settings;
+extern __u64 site_count;
+
+/* An allocation between its entry and its return. */
+struct alloc_call {
+    __u64 sp;   /* at entry; 0 when there is no call */
+    __u64 slot; /* what the return address on the stack reads meanwhile; 0 for the trampoline */
+    __u64 size, site, out;
+    __u64 old_address; /* the block being resized, taken out of the table; 0 if there is none */
+    struct block old;
+    __u32 category, op;
+};
+
+struct mapping_call {
+    __u64 sp, slot;
+    __u64 began_ns, site;
+    __u64 operands[COOKIE_OPERANDS];
+    __u32 category, op;
+};
+
+/* A walk of one stack. Its state is here, not in registers, so that the verifier need not follow
+ * the values. */
+struct walk {
+    struct cursor at;
+    __u64 hash;
+    __u64 window_start, window_words;
+    __u32 count, end;
+    __u32 rule, category, first_category, first_flags;
+    __u32 by_frame_pointer, met_unknown_file;
+    __u64 window[WINDOW_WORDS];
+    __u64 frames[MAX_FRAMES + 1];
+};
+
+/* A uprobe program can be preempted, so its scratch space is per thread, not per CPU. */
+struct thread {
+    __u32 slot, epoch;
+    struct alloc_call call; /* the outermost one that cannot throw */
+    struct mapping_call mapping;
+    __u64 last_address, last_size; /* of the last block that was recorded */
+    __u64 escaped_sp, escaped_slot;
+    __u64 name[THREAD_NAME_BYTES / 8];
+    __u32 name_category, next_operator;
+    struct alloc_call operators[OPERATOR_CALLS]; /* those that can, found by their sp */
+    struct walk walk;
+};
+
+/* What unwinding needs to know about one return address. */
+struct frame_rule {
+    __u64 frame;
+    union {
+        struct {
+            __s32 cfa_offset;
+            __s16 fp_offset;
+            __u8 kind, rule;
+        };
+        __u64 row_word;
+    };
+    union {
+        struct {
+            __u16 category, flags;
+        };
+        __u64 code_word;
+    };
+};
+
+/* Threads overwrite entries without a lock. `check` depends on every other word, so that a torn
+ * entry reads as a miss. */
+struct cached_rule {
+    __u64 check;
+    struct frame_rule rule;
+};
+
+#define DEFINE_MAP(name, map_type, flags, entries, key_type, value_type)                           \
+    struct {                                                                                       \
+        __uint(type, map_type);                                                                    \
+        __uint(map_flags, flags);                                                                  \
+        __uint(max_entries, entries);                                                              \
+        __type(key, key_type);                                                                     \
+        __type(value, value_type);                                                                 \
+    } name __weak SEC(".maps")
+
+#define DEFINE_HASH(name, entries, key_type, value_type)                                           \
+    DEFINE_MAP(name, BPF_MAP_TYPE_HASH, BPF_F_NO_PREALLOC, entries, key_type, value_type)
+
+DEFINE_HASH(slots, 1, __u32 /* pid */, __u32);
+DEFINE_MAP(processes, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, 1, __u32, struct process_state);
+DEFINE_MAP(threads, BPF_MAP_TYPE_TASK_STORAGE, BPF_F_NO_PREALLOC, 0, int, struct thread);
+DEFINE_HASH(blocks, 1, struct block_key, struct block);
+DEFINE_HASH(large_blocks, 1, struct block_key, struct block);
+DEFINE_HASH(sites, 1, __u64, struct site_counters);
+DEFINE_MAP(code_ranges, BPF_MAP_TYPE_LPM_TRIE, BPF_F_NO_PREALLOC, 1 << 22, struct code_key,
+           struct code_range);
+DEFINE_HASH(row_chunks, 1 << 16, struct chunk_key, struct row_chunk);
+DEFINE_MAP(rule_cache, BPF_MAP_TYPE_ARRAY, 0, RULE_CACHE_ENTRIES, __u32, struct cached_rule);
+DEFINE_MAP(thread_rules, BPF_MAP_TYPE_ARRAY, 0, MAX_THREAD_RULES, __u32, struct thread_rule);
+
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __uint(max_entries, 1);
+    __uint(key_size, sizeof(__u64));
+    __uint(value_size, MAX_FRAMES * sizeof(__u64)); /* cut to --depth */
+} stacks __weak SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+    __uint(max_entries, EVENT_RING_BYTES);
+} events __weak SEC(".maps");

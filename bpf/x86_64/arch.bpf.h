@@ -1,0 +1,69 @@
+/* What the BPF programs need to know about x86-64. */
+#pragma once
+
+/* The words of pt_regs that an operand can name: r15 to di, and one more for a power of two. */
+#define REGISTER_WORDS 16
+
+/* Where a signal frame's ucontext_t keeps the interrupted registers. */
+#define UCONTEXT_FP 120
+#define UCONTEXT_SP 160
+#define UCONTEXT_IP 168
+
+/* The registers that unwinding follows. */
+struct cursor {
+    __u64 ip, sp, fp;
+};
+
+/* The helpers below say "entry": the stack and frame pointers are as the caller left them. */
+
+static __always_inline __u64 return_address_at_entry(const struct pt_regs *regs)
+{
+    __u64 address = 0;
+
+    bpf_probe_read_user(&address, sizeof(address), (void *)regs->sp);
+    return address;
+}
+
+/* The caller's frame. */
+static __always_inline struct cursor cursor_at_entry(const struct pt_regs *regs, __u64 returns_to)
+{
+    return (struct cursor){.ip = returns_to, .sp = regs->sp + 8, .fp = regs->bp};
+}
+
+static __always_inline __u64 stack_pointer(const struct pt_regs *regs)
+{
+    return regs->sp;
+}
+
+/* In a return probe: the stack pointer as it was at entry, and the result. */
+static __always_inline __u64 entry_sp_at_return(const struct pt_regs *regs)
+{
+    return regs->sp - 8;
+}
+
+static __always_inline __u64 result_at_return(const struct pt_regs *regs)
+{
+    return regs->ax;
+}
+
+/* Whether the call that was entered with `sp` is still under way: its slot on the stack still holds
+ * `expected`. A longjmp or an exception ends a call without any probe firing. */
+static __always_inline bool frame_is_live(__u64 sp, __u64 expected)
+{
+    __u64 found = 0;
+
+    bpf_probe_read_user(&found, sizeof(found), (void *)sp);
+    return found == expected;
+}
+
+/* `condition` is the low nibble of a conditional jump's opcode. */
+static __always_inline bool condition_holds(const struct pt_regs *regs, __u32 condition)
+{
+    __u32 flags = regs->flags;
+    __u32 carry = flags & 1, parity = flags >> 2 & 1, zero = flags >> 6 & 1;
+    __u32 sign = flags >> 7 & 1, overflow = flags >> 11 & 1, less = sign ^ overflow;
+    __u32 truths = overflow | carry << 1 | zero << 2 | (carry | zero) << 3 | sign << 4 |
+                   parity << 5 | less << 6 | (less | zero) << 7;
+
+    return (truths >> (condition >> 1) ^ condition) & 1;
+}

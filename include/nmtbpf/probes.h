@@ -1,0 +1,98 @@
+/* The loaded BPF programs and their maps. Functions that read may be called from any thread. */
+#pragma once
+
+#include "nmtbpf/abi.h"
+#include "nmtbpf/kernel_features.h"
+#include "nmtbpf/probe_plan.h"
+
+#include <sys/types.h>
+
+#define PROBES_MAX_SITES 260000
+#define PROBES_MAX_MODULES 32767
+
+struct probes_options {
+    struct kernel_features features;
+    uint32_t depth, max_blocks, max_processes;
+    bool has_frame_rules;
+    const struct thread_rule *thread_rules;
+    size_t thread_rule_count;
+};
+
+struct probes;
+struct bpf_object;
+
+int probes_create(const struct probes_options *options, struct probes **out, struct error *err);
+/* Waits until every link is gone. Accepts NULL. */
+void probes_destroy(struct probes *probes);
+
+struct bpf_object *probes_object(const struct probes *probes);
+/* The clock of a block's born_ms. */
+uint64_t probes_now_ms(const struct probes *probes);
+
+/* Processes */
+
+struct tracked_process {
+    pid_t pid;
+    uint32_t slot, epoch;
+    volatile struct process_state *state;
+};
+
+/* Gives the process zeroed counters and a new epoch. -ENOSPC if too many are tracked already. */
+int probes_add_process(struct probes *probes, pid_t pid, struct tracked_process *process);
+/* Until it is enabled, its probes count nothing. */
+void probes_enable(const struct tracked_process *process, bool enabled);
+/* Frees its slot and its sites. Its blocks go once enough dead ones have gathered. */
+void probes_remove_process(struct probes *probes, const struct tracked_process *process);
+
+/* Links */
+
+struct probe_link {
+    int fd;                   /* of a multi-link, or -1 */
+    struct bpf_link *classic; /* or NULL */
+};
+
+struct link_set {
+    VEC(struct probe_link) links;
+};
+
+/* Adds the plan's probes in the file `fd` for the process of the thread `tid`. A multi-link takes
+ * only a main thread. On failure the links that were made stay in the set. */
+int probes_attach(struct probes *probes, const struct probe_plan *plan, int fd, pid_t tid,
+                  struct link_set *set, struct error *err);
+/* Empties the set. The kernel takes a while over each link, so they close in the background. */
+void probes_detach(struct probes *probes, struct link_set *set);
+void probes_wait_detached(struct probes *probes);
+/* A child inherits a multi-link's breakpoints, and pays for them until this removes them. */
+void probes_clean_children(struct probes *probes, const struct probe_plan *plan, int fd, pid_t pid);
+
+/* Code */
+
+int probes_load_rows(struct probes *probes, uint16_t module, const struct unwind_table *table);
+/* `code` NULL removes the range, which must then be as it was added. */
+int probes_set_code(struct probes *probes, const struct tracked_process *process, uint64_t start,
+                    uint64_t end, const struct code_range *code);
+
+/* Tables */
+
+typedef void (*site_visitor)(void *context, uint64_t key, const struct site_counters *site);
+int probes_for_each_site(struct probes *probes, uint32_t epoch, site_visitor visit, void *context);
+/* Hands over a site's frames, once. Returns how many there are. */
+size_t probes_take_stack(struct probes *probes, uint64_t site, uint64_t frames[MAX_FRAMES]);
+
+enum block_table {
+    ALL_BLOCKS,
+    LARGE_BLOCKS,
+};
+
+/* Returns false to stop, which makes the listing give -ECANCELED. */
+typedef bool (*block_visitor)(void *context, uint64_t address, const struct block *block);
+int probes_for_each_block(struct probes *probes, enum block_table table, uint32_t epoch,
+                          block_visitor visit, void *context);
+
+/* Events */
+
+typedef void (*event_handler)(void *context, const struct event *event);
+/* Readable when events should be consumed. */
+int probes_event_fd(const struct probes *probes);
+/* Hands over every waiting event. One thread at a time. */
+void probes_consume_events(struct probes *probes, event_handler handle, void *context);

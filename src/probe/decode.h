@@ -1,0 +1,44 @@
+/* Instructions, described just well enough to place probes. Registers are numbered as the words of
+ * the kernel's pt_regs. */
+#pragma once
+
+#include "nmtbpf/elf_file.h"
+
+#define NO_REGISTER (-1)
+#define MAX_REGISTERS 32
+
+enum instruction_kind {
+    INSTRUCTION_PLAIN,  /* goes on to the next, with no effect on registers but those given */
+    INSTRUCTION_OPAQUE, /* goes on to the next, and may do anything */
+    INSTRUCTION_CALL,
+    INSTRUCTION_JUMP,
+    INSTRUCTION_BRANCH,        /* to `target` if `condition` holds */
+    INSTRUCTION_JUMP_VIA_SLOT, /* to the address that is stored at `target` */
+    INSTRUCTION_JUMP_INDIRECT,
+    INSTRUCTION_RETURN,
+    INSTRUCTION_TRAP, /* or padding: nothing follows it */
+};
+
+struct instruction {
+    uint64_t vaddr, next, target;
+    enum instruction_kind kind;
+    bool emulated;     /* by the kernel, under a probe */
+    bool steppable;    /* the kernel accepts a probe on it */
+    bool stores;       /* to memory other than the stack */
+    uint8_t condition; /* with its lowest bit flipped, the opposite one */
+    uint32_t written;  /* a bit for each register, the stack pointer aside */
+    int copied_from;   /* the register whose value the one written register takes */
+    int stack_change;  /* in bytes */
+};
+
+struct decoder;
+
+/* NULL if the file is for another machine. */
+struct decoder *decoder_create(const struct elf_file *file);
+void decoder_destroy(struct decoder *decoder);
+bool decode(struct decoder *decoder, uint64_t vaddr, struct instruction *out);
+
+/* `argument` counts from 1. */
+int argument_register(unsigned argument);
+int result_register(void);
+int frame_register(void);

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "nmtbpf/probes.h"
+
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <pthread.h>
+
+#include "probes.skel.h"
+
+/* Linux 6.6 added these; libbpf 1.1 does not know them. */
+#define ATTACH_UPROBE_MULTI 48
+#define UPROBE_MULTI_RETURN 1
+
+struct multi_link {
+    int program_fd;
+    const char *path;
+    const uint64_t *offsets, *cookies;
+    uint32_t count, flags;
+    pid_t pid;
+};
+
+/* Returns the link's descriptor or -errno. */
+int multi_link_create(const struct multi_link *link);
+
+struct probes {
+    struct probes_bpf *bpf;
+    struct probes_options options;
+    struct ring_buffer *ring;
+    event_handler handle_event; /* during probes_consume_events */
+    void *event_context;
+
+    struct process_state *states; /* mapped from the kernel */
+    size_t states_bytes;
+    uint32_t *slot_epochs; /* 0 for a free slot */
+    uint32_t last_epoch;
+    uint64_t dead_blocks; /* of processes that are gone */
+
+    pthread_mutex_t lock;
+    pthread_cond_t all_closed;
+    size_t links_closing;
+};
+
+/* Deletes a dead process's sites, and the blocks of all dead ones when that is due. */
+void tables_forget_process(struct probes *probes, const struct tracked_process *process);

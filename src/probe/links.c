@@ -1,0 +1,166 @@
+/* Attaching and detaching uprobes. Every one is tied to a process: an unfiltered probe on libc
+ * would trap every process on the host. */
+#include "internal.h"
+
+#include <sys/syscall.h>
+
+#define CLOSER_STACK_BYTES (128 * 1024)
+#define MAX_LINKS_CLOSING 512
+
+/* The part of union bpf_attr that BPF_LINK_CREATE reads for a uprobe multi-link. */
+struct multi_link_attr {
+    uint32_t program_fd, target_fd, attach_type, link_flags;
+    uint64_t path, offsets, ref_counter_offsets, cookies;
+    uint32_t count, flags, pid, padding;
+};
+
+int multi_link_create(const struct multi_link *link)
+{
+    struct multi_link_attr attr = {
+        .program_fd = link->program_fd,
+        .attach_type = ATTACH_UPROBE_MULTI,
+        .path = (uintptr_t)link->path,
+        .offsets = (uintptr_t)link->offsets,
+        .cookies = (uintptr_t)link->cookies,
+        .count = link->count,
+        .flags = link->flags,
+        .pid = link->pid,
+    };
+    int fd = (int)syscall(SYS_bpf, BPF_LINK_CREATE, &attr, sizeof(attr));
+
+    return fd < 0 ? -errno : fd;
+}
+
+static int attach_multi(const struct bpf_program *program, const struct probe_group *group,
+                        const char *path, pid_t pid, struct link_set *set)
+{
+    int fd = multi_link_create(&(struct multi_link){
+        .program_fd = bpf_program__fd(program),
+        .path = path,
+        .offsets = group->offsets.items,
+        .cookies = group->cookies.items,
+        .count = group->offsets.count,
+        .flags = group->kind == PROBE_RETURN ? UPROBE_MULTI_RETURN : 0,
+        .pid = pid,
+    });
+
+    if (fd < 0)
+        return fd;
+    vec_push(&set->links, (struct probe_link){.fd = fd});
+    return 0;
+}
+
+static int attach_classic(const struct bpf_program *program, const struct probe_group *group,
+                          const char *path, pid_t tid, struct link_set *set)
+{
+    for (size_t i = 0; i < group->offsets.count; i++) {
+        LIBBPF_OPTS(bpf_uprobe_opts, options, .bpf_cookie = group->cookies.items[i],
+                    .retprobe = group->kind == PROBE_RETURN);
+        struct bpf_link *link =
+            bpf_program__attach_uprobe_opts(program, tid, path, group->offsets.items[i], &options);
+
+        if (!link)
+            return -errno;
+        vec_push(&set->links, (struct probe_link){.fd = -1, .classic = link});
+    }
+    return 0;
+}
+
+int probes_attach(struct probes *probes, const struct probe_plan *plan, int fd, pid_t tid,
+                  struct link_set *set, struct error *err)
+{
+    static const char *const suffixes[] = {
+        [PROBE_RETURN] = "return", [PROBE_EXIT] = "exit", [PROBE_ENTRY] = "entry"};
+    AUTO_FREE char *path = mem_printf("/proc/self/fd/%d", fd);
+
+    if (tid <= 0)
+        return fail(err, -EINVAL, "a probe needs a process");
+    vec_for_each (group, &plan->groups) {
+        AUTO_FREE char *name = mem_printf("%s_%s", group->family, suffixes[group->kind]);
+        const struct bpf_program *program = bpf_object__find_program_by_name(probes->bpf->obj, name);
+
+        if (!program)
+            return fail(err, -ENOENT, "there is no BPF program %s", name);
+
+        int rc = probes->options.features.multi_link ? attach_multi(program, group, path, tid, set)
+                                                     : attach_classic(program, group, path, tid, set);
+
+        if (rc == -EINVAL)
+            return fail(err, rc, "the kernel refused a probe; another tracer may hold the same "
+                                 "function (see dmesg), so stop it and try again");
+        if (rc)
+            return fail(err, rc, "the kernel refused a probe: %s", strerror(-rc));
+    }
+    return 0;
+}
+
+struct closing_link {
+    struct probes *probes;
+    struct probe_link link;
+};
+
+static void *close_link(void *argument)
+{
+    AUTO_FREE struct closing_link *closing = argument;
+    struct probes *probes = closing->probes;
+
+    cleanup_close(&closing->link.fd);
+    bpf_link__destroy(closing->link.classic);
+    pthread_mutex_lock(&probes->lock);
+    probes->links_closing--;
+    pthread_cond_broadcast(&probes->all_closed);
+    pthread_mutex_unlock(&probes->lock);
+    return NULL;
+}
+
+static void wait_until_closing(struct probes *probes, size_t at_most, size_t then_add)
+{
+    pthread_mutex_lock(&probes->lock);
+    while (probes->links_closing > at_most)
+        pthread_cond_wait(&probes->all_closed, &probes->lock);
+    probes->links_closing += then_add;
+    pthread_mutex_unlock(&probes->lock);
+}
+
+void probes_detach(struct probes *probes, struct link_set *set)
+{
+    pthread_attr_t attributes;
+
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setstacksize(&attributes, CLOSER_STACK_BYTES);
+    /* Entries first: they were attached last. */
+    while (set->links.count) {
+        struct closing_link *closing = mem_alloc(1, sizeof(*closing));
+        pthread_t thread;
+
+        *closing = (struct closing_link){probes, set->links.items[--set->links.count]};
+        wait_until_closing(probes, MAX_LINKS_CLOSING, 1);
+        if (pthread_create(&thread, &attributes, close_link, closing))
+            close_link(closing);
+    }
+    pthread_attr_destroy(&attributes);
+    vec_free(&set->links);
+}
+
+void probes_wait_detached(struct probes *probes)
+{
+    wait_until_closing(probes, 0, 0);
+}
+
+/* Closing any link makes the kernel look again at which processes want those breakpoints. */
+void probes_clean_children(struct probes *probes, const struct probe_plan *plan, int fd, pid_t pid)
+{
+    AUTO_FREE char *path = mem_printf("/proc/self/fd/%d", fd);
+    struct probe_group all = {.kind = PROBE_ENTRY};
+    struct link_set set = {0};
+
+    vec_for_each (group, &plan->groups) {
+        vec_for_each (offset, &group->offsets)
+            vec_push(&all.offsets, *offset);
+    }
+    if (probes->options.features.multi_link && all.offsets.count && pid > 0)
+        attach_multi(probes->bpf->progs.nothing, &all, path, pid, &set);
+    probes_detach(probes, &set);
+    vec_free(&all.offsets);
+}

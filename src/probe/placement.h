@@ -1,0 +1,33 @@
+/* The two halves of a probe plan: entries and exits. */
+#pragma once
+
+#include "decode.h"
+
+#include "nmtbpf/probe_plan.h"
+
+struct probe_point {
+    uint64_t vaddr, cookie;
+    bool emulated;
+};
+
+static inline uint64_t cookie_operand(unsigned operand, int reg)
+{
+    return (uint64_t)(reg == NO_REGISTER ? COOKIE_NO_OPERAND : reg) << COOKIE_OPERAND_SHIFT(operand);
+}
+
+/* The first emulated instruction that every call passes once, with its arguments still in
+ * registers; or else the function's first instruction. */
+struct probe_point place_entry(struct decoder *decoder, const struct probe_request *request);
+
+struct exit_search {
+    struct decoder *decoder;
+    struct elf_file *file;
+    const struct unwind_table *unwind;
+    VEC(uint64_t) entry_points;  /* instructions that carry an entry probe */
+    VEC(uint64_t) self_reporting; /* functions with a return probe: a tail call to one ends a path */
+    VEC(struct probe_point) exits;
+};
+
+/* Fills `exits` with a probe on every way out of the function. False if its code cannot be followed
+ * with certainty: a probe in the middle of an instruction would corrupt the target. */
+bool place_exits(struct exit_search *search, uint64_t function);

@@ -1,0 +1,133 @@
+/* Reading and clearing the kernel's tables of sites and blocks. */
+#include "internal.h"
+
+#define BATCH_ENTRIES 2048
+/* Walking the block table is slow, so dead blocks stay until they are this part of it. */
+#define DEAD_BLOCK_SHARE 16
+
+typedef bool (*entry_visitor)(void *context, const void *key, const void *value);
+
+static int for_each_entry(const struct bpf_map *map, entry_visitor visit, void *context)
+{
+    size_t key_size = bpf_map__key_size(map), value_size = bpf_map__value_size(map);
+    AUTO_FREE char *keys = mem_alloc(BATCH_ENTRIES, key_size);
+    AUTO_FREE char *values = mem_alloc(BATCH_ENTRIES, value_size);
+    uint64_t position = 0;
+
+    for (bool first = true;; first = false) {
+        uint32_t count = BATCH_ENTRIES;
+        int rc = bpf_map_lookup_batch(bpf_map__fd(map), first ? NULL : &position, &position, keys,
+                                      values, &count, NULL);
+
+        if (rc && rc != -ENOENT)
+            return rc;
+        for (uint32_t i = 0; i < count; i++) {
+            if (!visit(context, keys + i * key_size, values + i * value_size))
+                return -ECANCELED;
+        }
+        if (rc)
+            return 0;
+    }
+}
+
+struct listing {
+    uint32_t epoch;
+    site_visitor visit_site;
+    block_visitor visit_block;
+    void *context;
+};
+
+static bool list_site(void *context, const void *key, const void *value)
+{
+    const struct listing *listing = context;
+    const struct site_counters *site = value;
+
+    if (site->epoch == listing->epoch)
+        listing->visit_site(listing->context, *(const uint64_t *)key, site);
+    return true;
+}
+
+int probes_for_each_site(struct probes *probes, uint32_t epoch, site_visitor visit, void *context)
+{
+    struct listing listing = {.epoch = epoch, .visit_site = visit, .context = context};
+
+    return for_each_entry(probes->bpf->maps.sites, list_site, &listing);
+}
+
+size_t probes_take_stack(struct probes *probes, uint64_t site, uint64_t frames[MAX_FRAMES])
+{
+    size_t count = 0;
+
+    if (bpf_map_lookup_and_delete_elem(bpf_map__fd(probes->bpf->maps.stacks), &site, frames))
+        return 0;
+    while (count < probes->options.depth && frames[count])
+        count++;
+    return count;
+}
+
+static bool list_block(void *context, const void *key, const void *value)
+{
+    const struct listing *listing = context;
+    const struct block_key *block = key;
+
+    return block->epoch != listing->epoch ||
+           listing->visit_block(listing->context, block->address, value);
+}
+
+int probes_for_each_block(struct probes *probes, enum block_table table, uint32_t epoch,
+                          block_visitor visit, void *context)
+{
+    struct listing listing = {.epoch = epoch, .visit_block = visit, .context = context};
+    const struct probes_bpf *bpf = probes->bpf;
+
+    return for_each_entry(table == LARGE_BLOCKS ? bpf->maps.large_blocks : bpf->maps.blocks,
+                          list_block, &listing);
+}
+
+static void delete_site(void *context, uint64_t key, const struct site_counters *site)
+{
+    struct probes_bpf *bpf = context;
+
+    (void)site;
+    bpf_map_delete_elem(bpf_map__fd(bpf->maps.stacks), &key);
+    if (!bpf_map_delete_elem(bpf_map__fd(bpf->maps.sites), &key))
+        __atomic_fetch_sub(&bpf->bss->site_count, 1, __ATOMIC_RELAXED);
+}
+
+struct purge {
+    const struct probes *probes;
+    const struct bpf_map *map;
+};
+
+static bool delete_block_if_dead(void *context, const void *key, const void *value)
+{
+    const struct purge *purge = context;
+    const struct block_key *block = key;
+
+    (void)value;
+    for (uint32_t slot = 0; slot < purge->probes->options.max_processes; slot++) {
+        if (purge->probes->slot_epochs[slot] == block->epoch)
+            return true;
+    }
+    bpf_map_delete_elem(bpf_map__fd(purge->map), key);
+    return true;
+}
+
+static void delete_dead_blocks(const struct probes *probes, const struct bpf_map *map)
+{
+    for_each_entry(map, delete_block_if_dead, &(struct purge){probes, map});
+}
+
+void tables_forget_process(struct probes *probes, const struct tracked_process *process)
+{
+    const volatile struct malloc_counters *left = &process->state->total;
+
+    probes_for_each_site(probes, process->epoch, delete_site, probes->bpf);
+    if (left->live_bytes >= LARGE_BLOCK_BYTES)
+        delete_dead_blocks(probes, probes->bpf->maps.large_blocks);
+    probes->dead_blocks += left->live_count;
+    if (probes->dead_blocks > probes->options.max_blocks / DEAD_BLOCK_SHARE) {
+        delete_dead_blocks(probes, probes->bpf->maps.blocks);
+        probes->dead_blocks = 0;
+    }
+}

@@ -1,0 +1,147 @@
+/* The kernel types that the BPF programs use, and only those. CO-RE finds each field by name when
+ * the programs load, so order and omissions do not matter, and the build needs no kernel BTF. */
+#pragma once
+
+typedef signed char __s8;
+typedef unsigned char __u8;
+typedef short __s16;
+typedef unsigned short __u16;
+typedef int __s32;
+typedef unsigned int __u32;
+typedef long long __s64;
+typedef unsigned long long __u64;
+typedef __u16 __be16;
+typedef __u32 __be32;
+typedef __u32 __wsum;
+typedef _Bool bool;
+
+#define true 1
+#define false 0
+
+enum bpf_map_type {
+    BPF_MAP_TYPE_HASH = 1,
+    BPF_MAP_TYPE_ARRAY = 2,
+    BPF_MAP_TYPE_LPM_TRIE = 11,
+    BPF_MAP_TYPE_RINGBUF = 27,
+    BPF_MAP_TYPE_TASK_STORAGE = 29,
+};
+
+#define BPF_ANY 0
+#define BPF_NOEXIST 1
+#define BPF_F_NO_PREALLOC (1U << 0)
+#define BPF_F_MMAPABLE (1U << 10)
+#define BPF_LOCAL_STORAGE_GET_F_CREATE 1
+#define BPF_RB_NO_WAKEUP 1
+#define BPF_RB_FORCE_WAKEUP 2
+#define BPF_RB_AVAIL_DATA 0
+
+#define ENOENT 2
+#define E2BIG 7
+#define EEXIST 17
+
+#define VM_EXEC 0x4
+#define SIGNAL_GROUP_EXIT 0x4
+#define TMPFS_MAGIC 0x01021994
+
+#include "pt_regs.h"
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct ns_common {
+    unsigned int inum;
+};
+
+struct pid_namespace {
+    struct ns_common ns;
+};
+
+struct upid {
+    int nr;
+    struct pid_namespace *ns;
+};
+
+struct pid {
+    unsigned int level;
+    struct upid numbers[1];
+};
+
+struct super_block {
+    unsigned long s_magic;
+};
+
+struct inode {
+    struct super_block *i_sb;
+};
+
+struct file {
+    struct inode *f_inode;
+};
+
+struct fdtable {
+    unsigned int max_fds;
+    struct file **fd;
+};
+
+struct files_struct {
+    struct fdtable *fdt;
+};
+
+struct vm_area_struct {
+    unsigned long vm_flags;
+    struct file *vm_file;
+};
+
+struct xol_area {
+    unsigned long vaddr;
+};
+
+struct uprobes_state {
+    struct xol_area *xol_area;
+};
+
+struct return_instance {
+    unsigned long stack;
+    unsigned long orig_ret_vaddr;
+    struct return_instance *next;
+};
+
+struct uprobe_task {
+    struct return_instance *return_instances;
+};
+
+struct mm_struct {
+    unsigned long brk;
+    struct uprobes_state uprobes_state;
+};
+
+typedef struct {
+    int counter;
+} atomic_t;
+
+typedef struct {
+    unsigned long sig[1];
+} sigset_t;
+
+struct signal_struct {
+    atomic_t live;
+    int group_exit_code;
+    struct task_struct *group_exec_task;
+    unsigned int flags;
+    unsigned long maxrss;
+    struct mm_struct *oom_mm;
+};
+
+struct task_struct {
+    int pid, tgid;
+    int exit_code;
+    struct mm_struct *mm;
+    struct task_struct *group_leader;
+    struct pid *thread_pid;
+    char comm[16];
+    struct files_struct *files;
+    struct signal_struct *signal;
+    sigset_t blocked;
+    struct uprobe_task *utask;
+};
+
+#pragma clang attribute pop
