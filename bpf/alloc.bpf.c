@@ -55,7 +55,7 @@ static __noinline void finish(const struct tracked *who, struct alloc_call *call
     const struct thread *thread = who->thread;
     __u64 address = block_from_result(call, result);
 
-    call->sp = 0;
+    call->open.sp = 0;
     if (call->op == ALLOC_OPERATOR && address &&
         address - thread->last_address <= thread->last_size)
         return;
@@ -73,14 +73,14 @@ static __always_inline void resolve_escape(const struct tracked *who, bool found
 {
     if (found)
         __sync_fetch_and_add(&who->process->losses[LOSS_RETURN_MISSED], -1);
-    who->thread->escaped_sp = 0;
+    who->thread->escaped.sp = 0;
 }
 
 static __always_inline struct alloc_call *find_operator(struct thread *thread, __u64 sp)
 {
 #pragma unroll
     for (int i = 0; i < OPERATOR_CALLS; i++) {
-        if (thread->operators[i].sp == sp)
+        if (thread->operators[i].open.sp == sp)
             return &thread->operators[i];
     }
     return NULL;
@@ -91,22 +91,22 @@ static __always_inline struct alloc_call *claim_call(const struct tracked *who, 
 {
     struct thread *thread = who->thread;
 
-    if (thread->call.sp) {
-        if (is_inside(sp, thread->call.sp, thread->call.slot))
+    if (thread->call.open.sp) {
+        if (is_inside(sp, &thread->call.open))
             return NULL;
         count_loss(who->process, LOSS_RETURN_MISSED);
-        thread->call.sp = 0;
+        thread->call.open.sp = 0;
         put_back(who, &thread->call);
     }
-    if (thread->escaped_sp)
-        resolve_escape(who, (sp != thread->escaped_sp || op != ALLOC_OPERATOR) &&
-                                is_inside(sp, thread->escaped_sp, thread->escaped_slot));
+    if (thread->escaped.sp)
+        resolve_escape(who, (sp != thread->escaped.sp || op != ALLOC_OPERATOR) &&
+                                is_inside(sp, &thread->escaped));
 
     /* An operator entered at this very depth has thrown, or is making this tail call. */
     struct alloc_call *same = find_operator(thread, sp);
 
     if (same)
-        same->sp = 0;
+        same->open.sp = 0;
     if (op != ALLOC_OPERATOR)
         return &thread->call;
     thread->last_address = thread->last_size = 0;
@@ -155,17 +155,15 @@ static __always_inline void begin(const struct tracked *who, struct pt_regs *reg
     if (!call)
         return;
 
-    __u64 returns_to = return_address_at_entry(regs);
     __u64 old = op == ALLOC_STRING ? 0 : operand(in, ALLOC_OLD);
 
-    call->sp = stack_pointer(regs);
-    call->slot = in->cookie & COOKIE_HIJACKED ? 0 : returns_to;
+    call->open = open_call_at(regs, in->cookie);
     call->op = op;
     call->size = requested_size(who, in);
     call->out = op == ALLOC_XALLOCX ? old : operand(in, ALLOC_OUT);
     /* Take the old block out now: another thread may be given its address before this returns. */
     call->old_address = old && take_block(who, old, &call->old) ? old : 0;
-    walk_stack(who, cursor_at_entry(regs, returns_to));
+    walk_stack(who, cursor_at_entry(regs, call->open.returns_to));
     call->category = choose_category(who, CATEGORY_ID_NONE);
     call->site = find_site(who, call->category, false);
 }
@@ -198,7 +196,7 @@ int alloc_return(struct pt_regs *regs)
 {
     struct tracked who;
 
-    if (identify(&who) && who.thread->call.sp == entry_sp_at_return(regs))
+    if (identify(&who) && who.thread->call.open.sp == entry_sp_at_return(regs))
         finish(&who, &who.thread->call, result_at_return(regs));
     return 0;
 }
@@ -217,18 +215,18 @@ int alloc_exit(struct pt_regs *regs)
         return 0;
 
     struct thread *thread = who.thread;
-    struct alloc_call *call = thread->call.sp == sp ? &thread->call : find_operator(thread, sp);
+    struct alloc_call *call =
+        thread->call.open.sp == sp ? &thread->call : find_operator(thread, sp);
 
     /* A call with a return probe can pass here too, through code that it shares. */
-    if (!call || !call->slot)
+    if (!call || call->open.hijacked)
         return 0;
     if (!(in.cookie & COOKIE_ESCAPES)) {
-        if (thread->escaped_sp == sp)
+        if (thread->escaped.sp == sp)
             resolve_escape(&who, true);
         finish(&who, call, operand(&in, 0));
-    } else if (call->op == ALLOC_OPERATOR && thread->escaped_sp != sp) {
-        thread->escaped_sp = sp;
-        thread->escaped_slot = call->slot;
+    } else if (call->op == ALLOC_OPERATOR && thread->escaped.sp != sp) {
+        thread->escaped = call->open;
         count_loss(who.process, LOSS_RETURN_MISSED);
     }
     return 0;

@@ -66,10 +66,10 @@ static __noinline bool bind_thread(struct task_struct *task, struct tracked *who
     }
     thread->slot = slot;
     thread->epoch = READ_ONCE(who->process->epoch);
-    thread->call.sp = thread->mapping.sp = thread->escaped_sp = 0;
+    thread->call.open.sp = thread->mapping.open.sp = thread->escaped.sp = 0;
     thread->name[0] = ~0ULL;
     for (int i = 0; i < OPERATOR_CALLS; i++)
-        thread->operators[i].sp = 0;
+        thread->operators[i].open.sp = 0;
     who->process->earlier_peak_pages = BPF_CORE_READ(task, signal, maxrss);
     who->thread = thread;
     who->epoch = thread->epoch;
@@ -162,8 +162,23 @@ static __always_inline __u64 trampoline_address(void)
     return BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr);
 }
 
-/* Whether code running at `sp` is inside the call that was entered at `call_sp`. Tail calls are. */
-static __always_inline bool is_inside(__u64 sp, __u64 call_sp, __u64 slot)
+static __always_inline struct open_call open_call_at(const struct pt_regs *regs, __u64 cookie)
 {
-    return sp <= call_sp && frame_is_live(call_sp, slot ? slot : trampoline_address());
+    return (struct open_call){stack_pointer(regs), return_address_at_entry(regs),
+                              cookie & COOKIE_HIJACKED};
+}
+
+/* Whether code running at `sp` is inside the call, as a tail call is. A longjmp or an exception
+ * ends a call without any probe firing, so its return address must still be on the stack. */
+static __always_inline bool is_inside(__u64 sp, const struct open_call *call)
+{
+    if (sp > call->sp)
+        return false;
+
+    __u64 found = return_address_of(call->sp);
+
+    /* While links are replaced, a second probe sees the entry before the address is replaced. */
+    if (found == call->returns_to)
+        return !call->hijacked || sp == call->sp;
+    return call->hijacked && found == trampoline_address();
 }

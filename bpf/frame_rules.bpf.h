@@ -1,4 +1,5 @@
-/* From a return address to its rule: through a cache, or else the code trie and the module's rows. */
+/* From a return address to its rule: through a cache, or else the code trie and the module's rows.
+ */
 #pragma once
 
 #include "common.bpf.h"

@@ -40,7 +40,8 @@ static __always_inline __u32 builtin_category(const struct mapping_call *call)
 
     if (call->op != MAPPING_MMAP)
         return CATEGORY_ID_NONE;
-    if ((flags & MAP_SHARED) && ((flags & MAP_ANONYMOUS) || is_in_tmpfs(call->operands[MAPPING_FD])))
+    if ((flags & MAP_SHARED) &&
+        ((flags & MAP_ANONYMOUS) || is_in_tmpfs(call->operands[MAPPING_FD])))
         return CATEGORY_ID_SHARED_MEMORY;
     if (!(flags & MAP_ANONYMOUS))
         return CATEGORY_ID_MAPPED_FILES;
@@ -49,28 +50,27 @@ static __always_inline __u32 builtin_category(const struct mapping_call *call)
 
 static __always_inline bool is_inside_allocator(const struct thread *thread, __u64 sp)
 {
-    bool inside = is_inside(sp, thread->call.sp, thread->call.slot);
+    bool inside = is_inside(sp, &thread->call.open);
 
 #pragma unroll
     for (int i = 0; i < OPERATOR_CALLS; i++) {
         const struct alloc_call *call = &thread->operators[i];
 
-        inside |= call->sp > sp && frame_is_live(call->sp, call->slot);
+        inside |= is_inside(sp, &call->open);
     }
     return inside;
 }
 
-static __always_inline void find_owner(const struct tracked *who, struct pt_regs *regs,
-                                       __u64 returns_to)
+static __always_inline void find_owner(const struct tracked *who, struct pt_regs *regs)
 {
     struct mapping_call *call = &who->thread->mapping;
     __u32 builtin = builtin_category(call);
 
     call->category = CATEGORY_ID_ALLOCATOR;
     call->site = 0;
-    if (!builtin && is_inside_allocator(who->thread, call->sp))
+    if (!builtin && is_inside_allocator(who->thread, call->open.sp))
         return;
-    walk_stack(who, cursor_at_entry(regs, returns_to));
+    walk_stack(who, cursor_at_entry(regs, call->open.returns_to));
     /* An allocator also maps memory outside malloc: in free, at start-up, on its own threads. */
     if (!builtin && (who->thread->walk.first_flags & CODE_ALLOCATOR))
         return;
@@ -89,14 +89,10 @@ int mapping_entry(struct pt_regs *regs)
 
     struct mapping_call *call = &who.thread->mapping;
 
-    if (call->sp && is_inside(stack_pointer(regs), call->sp, call->slot))
+    if (call->open.sp && is_inside(stack_pointer(regs), &call->open))
         return 0;
     read_operands(regs, &in);
-
-    __u64 returns_to = return_address_at_entry(regs);
-
-    call->sp = stack_pointer(regs);
-    call->slot = in.cookie & COOKIE_HIJACKED ? 0 : returns_to;
+    call->open = open_call_at(regs, in.cookie);
     call->op = operation(&in);
 #pragma unroll
     for (int i = 0; i < COOKIE_OPERANDS; i++)
@@ -104,7 +100,7 @@ int mapping_entry(struct pt_regs *regs)
     if (call->op == MAPPING_BRK)
         call->operands[MAPPING_ADDRESS] = program_break();
     if (call->op != MAPPING_MUNMAP && call->op != MAPPING_MPROTECT)
-        find_owner(&who, regs, returns_to);
+        find_owner(&who, regs);
     call->began_ns = bpf_ktime_get_ns();
     return 0;
 }
@@ -159,7 +155,7 @@ static __always_inline void finish(const struct tracked *who, __u64 result)
         .category = call->category,
     };
 
-    call->sp = 0;
+    call->open.sp = 0;
     if (!describe(call, result, &event))
         return;
     if (event.kind == EVENT_MAP || event.kind == EVENT_REMAP) {
@@ -178,7 +174,7 @@ int mapping_return(struct pt_regs *regs)
 {
     struct tracked who;
 
-    if (identify(&who) && who.thread->mapping.sp == entry_sp_at_return(regs))
+    if (identify(&who) && who.thread->mapping.open.sp == entry_sp_at_return(regs))
         finish(&who, result_at_return(regs));
     return 0;
 }
@@ -193,7 +189,7 @@ int mapping_exit(struct pt_regs *regs)
 
     __u64 sp = entry_sp_at_exit(regs, in.cookie);
 
-    if (sp && !(in.cookie & COOKIE_ESCAPES) && identify(&who) && who.thread->mapping.sp == sp)
+    if (sp && !(in.cookie & COOKIE_ESCAPES) && identify(&who) && who.thread->mapping.open.sp == sp)
         finish(&who, operand(&in, 0));
     return 0;
 }

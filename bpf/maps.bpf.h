@@ -18,10 +18,15 @@
 extern const volatile struct probe_settings settings;
 extern __u64 site_count;
 
-/* An allocation between its entry and its return. */
+/* A probed call that has not returned yet. */
+struct open_call {
+    __u64 sp; /* at entry; 0 when there is no call */
+    __u64 returns_to;
+    __u64 hijacked; /* a return probe has replaced that address on the stack */
+};
+
 struct alloc_call {
-    __u64 sp;   /* at entry; 0 when there is no call */
-    __u64 slot; /* what the return address on the stack reads meanwhile; 0 for the trampoline */
+    struct open_call open;
     __u64 size, site, out;
     __u64 old_address; /* the block being resized, taken out of the table; 0 if there is none */
     struct block old;
@@ -29,7 +34,7 @@ struct alloc_call {
 };
 
 struct mapping_call {
-    __u64 sp, slot;
+    struct open_call open;
     __u64 began_ns, site;
     __u64 operands[COOKIE_OPERANDS];
     __u32 category, op;
@@ -54,7 +59,7 @@ struct thread {
     struct alloc_call call; /* the outermost one that cannot throw */
     struct mapping_call mapping;
     __u64 last_address, last_size; /* of the last block that was recorded */
-    __u64 escaped_sp, escaped_slot;
+    struct open_call escaped;
     __u64 name[THREAD_NAME_BYTES / 8];
     __u32 name_category, next_operator;
     struct alloc_call operators[OPERATOR_CALLS]; /* those that can, found by their sp */

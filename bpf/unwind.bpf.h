@@ -133,7 +133,8 @@ static __always_inline void report_unknown_file(const struct tracked *who, bool 
 static __always_inline void walk_stack(const struct tracked *who, struct cursor start)
 {
     struct walk *walk = &who->thread->walk;
-    struct walk_context context = {*who, mix_hash(who->epoch, (__u64)who->process->code_salt << 32)};
+    struct walk_context context = {*who,
+                                   mix_hash(who->epoch, (__u64)who->process->code_salt << 32)};
 
     walk->at = start;
     walk->hash = who->epoch;

@@ -16,12 +16,17 @@ struct cursor {
 
 /* The helpers below say "entry": the stack and frame pointers are as the caller left them. */
 
-static __always_inline __u64 return_address_at_entry(const struct pt_regs *regs)
+static __always_inline __u64 return_address_of(__u64 entry_sp)
 {
     __u64 address = 0;
 
-    bpf_probe_read_user(&address, sizeof(address), (void *)regs->sp);
+    bpf_probe_read_user(&address, sizeof(address), (void *)entry_sp);
     return address;
+}
+
+static __always_inline __u64 return_address_at_entry(const struct pt_regs *regs)
+{
+    return return_address_of(regs->sp);
 }
 
 /* The caller's frame. */
@@ -44,16 +49,6 @@ static __always_inline __u64 entry_sp_at_return(const struct pt_regs *regs)
 static __always_inline __u64 result_at_return(const struct pt_regs *regs)
 {
     return regs->ax;
-}
-
-/* Whether the call that was entered with `sp` is still under way: its slot on the stack still holds
- * `expected`. A longjmp or an exception ends a call without any probe firing. */
-static __always_inline bool frame_is_live(__u64 sp, __u64 expected)
-{
-    __u64 found = 0;
-
-    bpf_probe_read_user(&found, sizeof(found), (void *)sp);
-    return found == expected;
 }
 
 /* `condition` is the low nibble of a conditional jump's opcode. */

@@ -94,10 +94,10 @@ struct malloc_counters {
 
 /* One image of one process: exec starts a new one. User space maps these into its memory. */
 struct process_state {
-    __u32 epoch;       /* never reused; 0 while the process is not tracked */
-    __u32 code_salt;   /* changes whenever the code ranges do, which voids cached rules */
-    __u32 anchor_tid;  /* the thread that the links are tied to */
-    __u32 hold;        /* under ptrace: stop each thread that loads a library */
+    __u32 epoch;      /* never reused; 0 while the process is not tracked */
+    __u32 code_salt;  /* changes whenever the code ranges do, which voids cached rules */
+    __u32 anchor_tid; /* the thread that the links are tied to */
+    __u32 hold;       /* under ptrace: stop each thread that loads a library */
     __u32 rescan_asked;
     __u32 thread_rules_matched; /* a bit for each rule */
     __u64 earlier_peak_pages;   /* the kernel's resident peak of images before this one */

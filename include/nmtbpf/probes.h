@@ -55,10 +55,10 @@ struct link_set {
     VEC(struct probe_link) links;
 };
 
-/* Adds the plan's probes in the file `fd` for the process of the thread `tid`. A multi-link takes
- * only a main thread. On failure the links that were made stay in the set. */
-int probes_attach(struct probes *probes, const struct probe_plan *plan, int fd, pid_t tid,
-                  struct link_set *set, struct error *err);
+/* Adds the plan's probes in the file `fd` for the process `pid`. They last while its thread
+ * `tid` does. On failure the links that were made stay in the set. */
+int probes_attach(struct probes *probes, const struct probe_plan *plan, int fd, pid_t pid,
+                  pid_t tid, struct link_set *set, struct error *err);
 /* Empties the set. The kernel takes a while over each link, so they close in the background. */
 void probes_detach(struct probes *probes, struct link_set *set);
 void probes_wait_detached(struct probes *probes);

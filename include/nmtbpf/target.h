@@ -21,6 +21,10 @@ int target_pidfd(const struct target *target);
 bool target_has_exited(const struct target *target);
 /* The pid, or another thread's id once the main thread has gone. */
 pid_t target_live_thread(const struct target *target);
+/* The oldest live thread other than `except`, or 0. */
+pid_t target_other_thread(const struct target *target, pid_t except);
+/* Whether the open file is the process's executable. */
+bool target_runs_file(const struct target *target, int fd);
 
 /* A file of /proc/PID, whole and NUL-terminated, for the caller to free. NULL on failure. */
 char *target_read_proc(const struct target *target, const char *name, size_t *size);

@@ -8,7 +8,24 @@
 
 #define LONGEST_INSTRUCTION 15
 
-enum { R15, R14, R13, R12, RBP, RBX, R11, R10, R9, R8, RAX, RCX, RDX, RSI, RDI, RSP };
+enum {
+    R15,
+    R14,
+    R13,
+    R12,
+    RBP,
+    RBX,
+    R11,
+    R10,
+    R9,
+    R8,
+    RAX,
+    RCX,
+    RDX,
+    RSI,
+    RDI,
+    RSP
+};
 
 /* Each register under its names, the 64-bit one first. */
 static const x86_reg register_names[][5] = {
@@ -174,7 +191,8 @@ static void describe_jump(const cs_insn *insn, struct instruction *out)
     } else {
         out->kind = INSTRUCTION_BRANCH;
         out->target = operand->imm;
-        out->emulated = (bytes[0] & 0xf0) == 0x70 || (bytes[0] == 0x0f && (bytes[1] & 0xf0) == 0x80);
+        out->emulated =
+            (bytes[0] & 0xf0) == 0x70 || (bytes[0] == 0x0f && (bytes[1] & 0xf0) == 0x80);
         out->condition = bytes[bytes[0] == 0x0f] & 0xf;
     }
 }
@@ -199,7 +217,8 @@ bool decode(struct decoder *decoder, uint64_t vaddr, struct instruction *out)
     if (!cs_disasm_iter(decoder->handle, &code, &size, &next, decoder->scratch))
         return false;
     *out = (struct instruction){.vaddr = vaddr, .next = next, .copied_from = NO_REGISTER};
-    if (is_among(insn->id, traps, ARRAY_SIZE(traps)) || (insn->size == 2 && !bytes[0] && !bytes[1])) {
+    if (is_among(insn->id, traps, ARRAY_SIZE(traps)) ||
+        (insn->size == 2 && !bytes[0] && !bytes[1])) {
         out->kind = INSTRUCTION_TRAP;
     } else if (insn->id == X86_INS_RET) {
         out->kind = INSTRUCTION_RETURN;

@@ -101,7 +101,8 @@ static _Noreturn void call_under_filter(void)
     struct sock_fprog filter = {ARRAY_SIZE(code), code};
 
     signal(SIGILL, exit_unfiltered);
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter))
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter))
         _exit(1);
     _exit(syscall(URETPROBE_SYSCALL) < 0 && errno == EDOM);
 }

@@ -25,6 +25,7 @@ int multi_link_create(const struct multi_link *link);
 
 struct probes {
     struct probes_bpf *bpf;
+    struct probes_bpf *classic; /* see classic_programs */
     struct probes_options options;
     struct ring_buffer *ring;
     event_handler handle_event; /* during probes_consume_events */
@@ -40,6 +41,10 @@ struct probes {
     pthread_cond_t all_closed;
     size_t links_closing;
 };
+
+/* A program is loaded for one kind of link. Where that is multi-links, this loads a second copy for
+ * classic ones, on the same maps, when first asked. NULL, with errno set, if that fails. */
+const struct bpf_object *classic_programs(struct probes *probes);
 
 /* Deletes a dead process's sites, and the blocks of all dead ones when that is due. */
 void tables_forget_process(struct probes *probes, const struct tracked_process *process);

@@ -66,28 +66,35 @@ static int attach_classic(const struct bpf_program *program, const struct probe_
     return 0;
 }
 
-int probes_attach(struct probes *probes, const struct probe_plan *plan, int fd, pid_t tid,
-                  struct link_set *set, struct error *err)
+int probes_attach(struct probes *probes, const struct probe_plan *plan, int fd, pid_t pid,
+                  pid_t tid, struct link_set *set, struct error *err)
 {
     static const char *const suffixes[] = {
         [PROBE_RETURN] = "return", [PROBE_EXIT] = "exit", [PROBE_ENTRY] = "entry"};
     AUTO_FREE char *path = mem_printf("/proc/self/fd/%d", fd);
 
+    /* A multi-link can be tied to a main thread alone. */
+    bool multi = probes->options.features.multi_link && tid == pid;
+    const struct bpf_object *object = multi ? probes->bpf->obj : classic_programs(probes);
+
     if (tid <= 0)
         return fail(err, -EINVAL, "a probe needs a process");
+    if (!object)
+        return fail_errno(err, "cannot load the programs for classic uprobes");
     vec_for_each (group, &plan->groups) {
         AUTO_FREE char *name = mem_printf("%s_%s", group->family, suffixes[group->kind]);
-        const struct bpf_program *program = bpf_object__find_program_by_name(probes->bpf->obj, name);
+        const struct bpf_program *program = bpf_object__find_program_by_name(object, name);
 
         if (!program)
             return fail(err, -ENOENT, "there is no BPF program %s", name);
 
-        int rc = probes->options.features.multi_link ? attach_multi(program, group, path, tid, set)
-                                                     : attach_classic(program, group, path, tid, set);
+        int rc = multi ? attach_multi(program, group, path, tid, set)
+                       : attach_classic(program, group, path, tid, set);
 
         if (rc == -EINVAL)
-            return fail(err, rc, "the kernel refused a probe; another tracer may hold the same "
-                                 "function (see dmesg), so stop it and try again");
+            return fail(err, rc,
+                        "the kernel refused a probe; another tracer may hold the same "
+                        "function (see dmesg), so stop it and try again");
         if (rc)
             return fail(err, rc, "the kernel refused a probe: %s", strerror(-rc));
     }

@@ -32,7 +32,8 @@ struct graph {
     bool failed;
 };
 
-/* Where the result is before some instruction runs, and how far the stack is from its entry state. */
+/* Where the result is before some instruction runs, and how far the stack is from its entry state.
+ */
 struct result_place {
     int reg;
     int frame_bytes;
@@ -87,7 +88,8 @@ static const struct unwind_row *row_at(const struct unwind_table *table, uint64_
         else
             high = middle;
     }
-    return low && table->rows.items[low - 1].kind != UNWIND_NONE ? &table->rows.items[low - 1] : NULL;
+    return low && table->rows.items[low - 1].kind != UNWIND_NONE ? &table->rows.items[low - 1]
+                                                                 : NULL;
 }
 
 /* After a call that never returns comes padding or other code, which has another frame. */
@@ -96,7 +98,8 @@ static bool call_returns(const struct graph *graph, const struct instruction *ca
     const struct unwind_row *before = row_at(graph->search->unwind, call->vaddr);
     const struct unwind_row *after = row_at(graph->search->unwind, call->next);
 
-    return !before || (after && after->kind == before->kind && after->cfa_offset == before->cfa_offset);
+    return !before ||
+           (after && after->kind == before->kind && after->cfa_offset == before->cfa_offset);
 }
 
 static void follow(struct graph *graph, struct node *node)
@@ -151,13 +154,13 @@ static bool add_exit(struct exit_search *search, const struct instruction *insn,
     if (!insn->steppable || place.frame_bytes < 0 || place.frame_bytes % 8 ||
         words > COOKIE_MAX_FRAME_WORDS)
         return false;
-    vec_push(&search->exits, (struct probe_point){
-                                 .vaddr = insn->vaddr,
-                                 .cookie = cookie_operand(0, place.reg) | flags |
-                                           words << COOKIE_FRAME_SHIFT |
-                                           condition << COOKIE_CONDITION_SHIFT,
-                                 .emulated = insn->emulated,
-                             });
+    vec_push(&search->exits,
+             (struct probe_point){
+                 .vaddr = insn->vaddr,
+                 .cookie = cookie_operand(0, place.reg) | flags | words << COOKIE_FRAME_SHIFT |
+                           condition << COOKIE_CONDITION_SHIFT,
+                 .emulated = insn->emulated,
+             });
     return true;
 }
 

@@ -12,7 +12,8 @@ struct probe_point {
 
 static inline uint64_t cookie_operand(unsigned operand, int reg)
 {
-    return (uint64_t)(reg == NO_REGISTER ? COOKIE_NO_OPERAND : reg) << COOKIE_OPERAND_SHIFT(operand);
+    return (uint64_t)(reg == NO_REGISTER ? COOKIE_NO_OPERAND : reg)
+           << COOKIE_OPERAND_SHIFT(operand);
 }
 
 /* The first emulated instruction that every call passes once, with its arguments still in
@@ -23,8 +24,9 @@ struct exit_search {
     struct decoder *decoder;
     struct elf_file *file;
     const struct unwind_table *unwind;
-    VEC(uint64_t) entry_points;  /* instructions that carry an entry probe */
-    VEC(uint64_t) self_reporting; /* functions with a return probe: a tail call to one ends a path */
+    VEC(uint64_t) entry_points; /* instructions that carry an entry probe */
+    VEC(uint64_t)
+    self_reporting; /* functions with a return probe: a tail call to one ends a path */
     VEC(struct probe_point) exits;
 };
 

@@ -79,9 +79,10 @@ static void plan_function(struct planner *planner, const struct probe_request *r
     struct instruction first;
 
     /* The symbol may be a lie, and the kernel refuses a whole link for one bad instruction. */
-    placement.failed = !decode(planner->search.decoder, request->vaddr, &first) ||
-                       first.kind == INSTRUCTION_TRAP ||
-                       (request->result == RESULT_AT_EXITS && !plan_exits(planner, request, &placement));
+    placement.failed =
+        !decode(planner->search.decoder, request->vaddr, &first) ||
+        first.kind == INSTRUCTION_TRAP ||
+        (request->result == RESULT_AT_EXITS && !plan_exits(planner, request, &placement));
     if (!placement.failed) {
         if (request->result == RESULT_AT_RETURN) {
             add_point(planner, request->family, PROBE_RETURN, entry);
@@ -114,8 +115,8 @@ void probe_plan_build(struct elf_file *file, const struct unwind_table *unwind,
         if (planner.search.decoder)
             add_request(&planner, requests[i], return_probes);
         else
-            vec_push(&plan->placements, (struct probe_placement){
-                                            requests[i].family, requests[i].name, .failed = true});
+            vec_push(&plan->placements, (struct probe_placement){requests[i].family,
+                                                                 requests[i].name, .failed = true});
     }
     for (size_t i = 0; i < planner.requests.count; i++)
         plan_function(&planner, &planner.requests.items[i], planner.entries.items[i]);

@@ -64,8 +64,8 @@ static int connect_maps(struct probes *probes, struct error *err)
 {
     struct probes_bpf *bpf = probes->bpf;
     size_t bytes = probes->options.max_processes * sizeof(struct process_state);
-    void *states = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED,
-                        bpf_map__fd(bpf->maps.processes), 0);
+    void *states =
+        mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, bpf_map__fd(bpf->maps.processes), 0);
 
     if (states == MAP_FAILED)
         return fail_errno(err, "cannot map the counters");
@@ -106,6 +106,42 @@ static int load(struct probes *probes, struct error *err)
     return connect_maps(probes, err);
 }
 
+static int share_maps(const struct bpf_object *from, const struct bpf_object *to)
+{
+    int rc = 0;
+
+    for (struct bpf_map *map = NULL; !rc && (map = bpf_object__next_map(to, map));) {
+        /* libbpf fills the settings in itself, and cannot fill a map that is frozen. */
+        if (!strstr(bpf_map__name(map), ".rodata"))
+            rc = bpf_map__reuse_fd(map, bpf_object__find_map_fd_by_name(from, bpf_map__name(map)));
+    }
+    return rc;
+}
+
+const struct bpf_object *classic_programs(struct probes *probes)
+{
+    if (!probes->options.features.multi_link)
+        return probes->bpf->obj;
+    if (probes->classic)
+        return probes->classic->obj;
+
+    struct probes_bpf *copy = probes_bpf__open();
+
+    if (!copy)
+        return NULL;
+    *copy->rodata = *probes->bpf->rodata;
+
+    int rc = share_maps(probes->bpf->obj, copy->obj);
+
+    if (rc || (rc = probes_bpf__load(copy))) {
+        probes_bpf__destroy(copy);
+        errno = -rc;
+        return NULL;
+    }
+    probes->classic = copy;
+    return copy->obj;
+}
+
 int probes_create(const struct probes_options *options, struct probes **out, struct error *err)
 {
     struct probes *probes = mem_alloc(1, sizeof(*probes));
@@ -132,6 +168,7 @@ void probes_destroy(struct probes *probes)
     ring_buffer__free(probes->ring);
     if (probes->states)
         munmap(probes->states, probes->states_bytes);
+    probes_bpf__destroy(probes->classic);
     probes_bpf__destroy(probes->bpf);
     probes_wait_detached(probes);
     free(probes->slot_epochs);

@@ -199,7 +199,8 @@ static const char *find_signature(const struct elf_file *file)
 {
     AUTO_FREE char *chunk = mem_alloc(1, SIGNATURE_CHUNK_BYTES);
 
-    for (off_t at = 0; at < MAX_SIGNATURE_SCAN_BYTES; at += SIGNATURE_CHUNK_BYTES - SIGNATURE_OVERLAP) {
+    for (off_t at = 0; at < MAX_SIGNATURE_SCAN_BYTES;
+         at += SIGNATURE_CHUNK_BYTES - SIGNATURE_OVERLAP) {
         ssize_t got = pread(elf_file_fd(file), chunk, SIGNATURE_CHUNK_BYTES, at);
 
         for (size_t i = 0; got > 0 && i < ARRAY_SIZE(signatures); i++) {

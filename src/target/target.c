@@ -59,27 +59,30 @@ static bool has_memory(int proc_fd, const char *link)
     return readlinkat(proc_fd, link, &first, 1) >= 0 || errno != ENOENT;
 }
 
-pid_t target_live_thread(const struct target *target)
+pid_t target_other_thread(const struct target *target, pid_t except)
 {
-    pid_t found = target->pid;
-
-    if (has_memory(target->proc_fd, "exe"))
-        return found;
-
     int fd = openat(target->proc_fd, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     DIR *tasks = fd < 0 ? NULL : fdopendir(fd);
+    pid_t found = 0;
 
     if (!tasks)
-        return found;
-    for (struct dirent *task; found == target->pid && (task = readdir(tasks));) {
+        return 0;
+    for (struct dirent *task; !found && (task = readdir(tasks));) {
         AUTO_FREE char *link = mem_printf("%s/exe", task->d_name);
         int64_t tid;
 
-        if (parse_integer(task->d_name, 1, INT_MAX, &tid) && has_memory(fd, link))
+        if (parse_integer(task->d_name, 1, INT_MAX, &tid) && tid != except && has_memory(fd, link))
             found = (pid_t)tid;
     }
     closedir(tasks);
     return found;
+}
+
+pid_t target_live_thread(const struct target *target)
+{
+    pid_t other = has_memory(target->proc_fd, "exe") ? 0 : target_other_thread(target, target->pid);
+
+    return other ? other : target->pid;
 }
 
 /* `name` under a thread that still has the process's memory, relative to proc_fd. */
@@ -103,6 +106,15 @@ char *target_read_proc(const struct target *target, const char *name, size_t *si
     AUTO_FREE char *path = live_name(target, name);
 
     return read_at(target->proc_fd, path, size);
+}
+
+bool target_runs_file(const struct target *target, int fd)
+{
+    AUTO_CLOSE int program_fd = target_open_proc(target, "exe");
+    struct stat program, file;
+
+    return program_fd >= 0 && fstat(program_fd, &program) == 0 && fstat(fd, &file) == 0 &&
+           program.st_ino == file.st_ino && program.st_dev == file.st_dev;
 }
 
 static int check_executable(const struct target *target, struct error *err)

@@ -1,0 +1,256 @@
+/* The files that a process has mapped as code: their ranges for the unwinder, and their probes. */
+#include "internal.h"
+
+#include <sys/mman.h>
+
+/* Under `lock`. */
+static uint16_t category_for(struct process *process, const char *name)
+{
+    for (size_t id = CATEGORY_ID_UNKNOWN; id < process->category_count; id++) {
+        if (strcmp(process->category_names[id], name) == 0)
+            return id;
+    }
+    if (process->category_count == CATEGORY_ID_LIMIT)
+        return CATEGORY_ID_NONE;
+    process->category_names[process->category_count] = name;
+    return process->category_count++;
+}
+
+static void mark_probes_missing(struct process *process)
+{
+    pthread_mutex_lock(&process->tracker->lock);
+    process->probes_missing = true;
+    pthread_mutex_unlock(&process->tracker->lock);
+}
+
+static void warn_of_gaps(struct process *process, const struct module *module)
+{
+    if (module->allocators.untraced) {
+        mark_probes_missing(process);
+        process_warn(process,
+                     "%s has %s, which is not traced: the malloc figures leave its blocks out",
+                     module->name, module->allocators.untraced);
+    }
+    vec_for_each (placement, &module->plan.placements) {
+        if (placement->failed) {
+            mark_probes_missing(process);
+            process_warn(process, "%s in %s cannot be probed safely, so its calls are not counted",
+                         placement->name, module->name);
+        }
+    }
+    if (module->rows_dropped)
+        process_warn(process, "no room for the unwind table of %s: stacks may end there",
+                     module->name);
+}
+
+/* Returns the module's category. */
+static uint16_t adopt_module(struct process *process, struct module *module)
+{
+    bool known = false;
+
+    pthread_mutex_lock(&process->tracker->lock);
+    vec_for_each (other, &process->modules)
+        known |= *other == module;
+    if (!known)
+        vec_push(&process->modules, module);
+
+    uint16_t category = category_for(process, module->name);
+
+    pthread_mutex_unlock(&process->tracker->lock);
+    if (!known)
+        warn_of_gaps(process, module);
+    if (!category)
+        process_warn(process, "more than %d categories: further modules count as " CATEGORY_UNKNOWN,
+                     CATEGORY_ID_LIMIT);
+    return category ? category : CATEGORY_ID_UNKNOWN;
+}
+
+static int link_module(struct process *process, const struct module *module, struct error *err)
+{
+    struct attachment *attachment = &process->attachment;
+    int rc = probes_attach(process->tracker->probes, &module->plan, elf_file_fd(module->file),
+                           process->bpf.pid, attachment->anchor, &attachment->links, err);
+
+    if (!rc || target_has_exited(process->target))
+        return 0;
+    error_prefix(err, "cannot probe %s", module->path);
+    mark_probes_missing(process);
+    process_add_loss(process, "probe_refused");
+    process_warn(process, "%s", err->text);
+    return rc;
+}
+
+static int attach_module(struct process *process, struct module *module, bool held,
+                         struct error *err)
+{
+    vec_for_each (attached, &process->attachment.modules) {
+        if (*attached == module)
+            return 0;
+    }
+    if (!module->plan.groups.count)
+        return 0;
+    vec_push(&process->attachment.modules, module);
+    if (!held && module->allocators.name)
+        process_add_loss(process, "library_load_gap");
+    return link_module(process, module, err);
+}
+
+static struct code_mapping load_code(struct process *process, const struct vma *vma)
+{
+    struct code_mapping code = {vma->start, vma->end, vma->offset, vma->inode, 0, NULL};
+    struct code_range range = {0};
+    struct module *module = NULL;
+    int rc = module_registry_load(&process->tracker->modules, process->target, vma, &module);
+
+    if (!rc && elf_file_bias(module->file, vma->start, vma->offset, &code.bias)) {
+        code.module = module;
+        range = (struct code_range){
+            .bias = code.bias,
+            .rows = module->rows,
+            .module = module->id,
+            .category = adopt_module(process, module),
+            .rule = module->rule,
+            .flags = module->allocators.code_flags,
+        };
+    } else if (rc && rc != -ENOEXEC && rc != -ENOENT && rc != -ESRCH) {
+        process_warn(process, "cannot read %s (%s): its code has no names, stacks or probes",
+                     vma->path, strerror(-rc));
+    }
+    if (probes_set_code(process->tracker->probes, &process->bpf, code.start, code.end, &range))
+        process_add_loss(process, "no_kernel_memory");
+    return code;
+}
+
+static bool maps_code(const struct vma *vma, const struct code_mapping *code)
+{
+    return vma && vma->start == code->start && vma->end == code->end &&
+           vma->offset == code->offset && vma->inode == code->inode && (vma->prot & PROT_EXEC);
+}
+
+static int update_code(struct process *process, const struct vma_list *vmas, bool held,
+                       struct error *err)
+{
+    struct tracker *tracker = process->tracker;
+    __typeof__(process->code) current = {0};
+    size_t old = 0;
+    int rc = 0;
+
+    /* What has gone goes first, since new code may lie where it did. */
+    vec_for_each (code, &process->code) {
+        if (!maps_code(vma_list_find(vmas, code->start), code))
+            probes_set_code(tracker->probes, &process->bpf, code->start, code->end, NULL);
+    }
+    vec_for_each (vma, &vmas->vmas) {
+        if (!(vma->prot & PROT_EXEC) || !vma->inode)
+            continue;
+        while (old < process->code.count && process->code.items[old].start < vma->start)
+            old++;
+
+        bool known = old < process->code.count && maps_code(vma, &process->code.items[old]);
+        struct code_mapping code = known ? process->code.items[old] : load_code(process, vma);
+
+        vec_push(&current, code);
+        if (!known && code.module && attach_module(process, code.module, held, err))
+            rc = -EIO;
+    }
+    pthread_mutex_lock(&tracker->lock);
+    vec_free(&process->code);
+    process->code = current;
+    pthread_mutex_unlock(&tracker->lock);
+    return rc;
+}
+
+int image_update(struct process *process, bool held, struct error *err)
+{
+    struct tracker *tracker = process->tracker;
+    struct vma_list vmas = {0};
+    struct label_list labels = {0};
+    int rc = 0;
+
+    process->bpf.state->rescan_asked = false;
+    pthread_mutex_lock(&tracker->lock);
+    events_drain(tracker);
+
+    size_t scan = mapping_table_begin_scan(process->mappings);
+
+    pthread_mutex_unlock(&tracker->lock);
+
+    bool alive = target_read_maps(process->target, &vmas, NULL) == 0;
+
+    if (alive)
+        rc = update_code(process, &vmas, held, err);
+
+    /* The loader's own mmap calls have no probe. With launch, this keeps the totals and their peaks
+     * in step with them. When attached, the first full scan knows more, so that is left to it. */
+    pthread_mutex_lock(&tracker->lock);
+    events_drain(tracker);
+    image_add_labels(process, &labels);
+    mapping_table_end_scan(process->mappings, scan, alive && process->from_start ? &vmas : NULL,
+                           &labels);
+    pthread_mutex_unlock(&tracker->lock);
+    vec_free(&labels.labels);
+    vma_list_release(&vmas);
+    return rc;
+}
+
+void image_forget_code(struct process *process)
+{
+    vec_for_each (code, &process->code)
+        probes_set_code(process->tracker->probes, &process->bpf, code->start, code->end, NULL);
+}
+
+void image_move_anchor(struct process *process)
+{
+    struct attachment *attachment = &process->attachment;
+    struct link_set old = attachment->links;
+    struct error err;
+
+    /* A classic link has gone quiet. A multi-link still works, until anyone detaches from the same
+     * functions, so it is replaced in good time and nothing is lost. */
+    if (attachment->anchor != process->bpf.pid || !process->tracker->features.multi_link)
+        process_add_loss(process, "thread_exit_gap");
+    attachment->links = (struct link_set){0};
+    attachment->anchor = target_other_thread(process->target, attachment->anchor);
+    process->bpf.state->anchor_tid = attachment->anchor;
+    vec_for_each (module, &attachment->modules) {
+        if (attachment->anchor)
+            link_module(process, *module, &err);
+    }
+    probes_detach(process->tracker->probes, &old);
+}
+
+void image_add_labels(const struct process *process, struct label_list *labels)
+{
+    const struct module *last = NULL;
+
+    vec_for_each (code, &process->code) {
+        uint64_t start, end;
+
+        /* A second mapping of the same code, as node makes, has no data around it. */
+        if (!code->module || code->module == last) {
+            if (code->module)
+                vec_push(&labels->labels, (struct region_label){code->start, code->end,
+                                                                CATEGORY_ID_PROGRAM_IMAGES, false});
+            continue;
+        }
+        last = code->module;
+        elf_file_extent(code->module->file, &start, &end);
+        vec_push(&labels->labels, (struct region_label){align_down(code->bias + start, page_size()),
+                                                        align_up(code->bias + end, page_size()),
+                                                        CATEGORY_ID_PROGRAM_IMAGES, true});
+    }
+}
+
+const char *image_allocator(const struct process *process)
+{
+    const char *name = NULL;
+
+    vec_for_each (module, &process->modules) {
+        const struct file_allocators *found = &(*module)->allocators;
+
+        if (found->name && !found->is_c_library)
+            return found->name;
+        name = name ? name : found->name;
+    }
+    return name;
+}

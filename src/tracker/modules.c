@@ -1,0 +1,77 @@
+#include "modules.h"
+
+#include "nmtbpf/text.h"
+
+#include <sys/stat.h>
+
+/* A file that is rewritten in place keeps its inode, so the time and size count too. */
+static uint64_t identity_of(const struct stat *info)
+{
+    const uint64_t facts[] = {info->st_dev, info->st_ino, info->st_size, info->st_mtim.tv_sec,
+                              info->st_mtim.tv_nsec};
+
+    return hash_bytes(0, facts, sizeof(facts));
+}
+
+static void read_module(struct module_registry *registry, struct module *module, bool is_program)
+{
+    struct unwind_table table = {0};
+
+    unwind_table_build(module->file, &table);
+    allocators_find(module->file, module->name, is_program, registry->with_malloc,
+                    &module->allocators);
+    probe_plan_build(module->file, &table, module->allocators.requests.items,
+                     module->allocators.requests.count, registry->return_probes, &module->plan);
+    module->rules_matched = arena_alloc(&registry->arena, registry->rules->count, sizeof(bool));
+    module->rule = rule_set_match_module(registry->rules, module->name, module->rules_matched);
+    rule_set_mark_functions(registry->rules, module->symbolizer, &table, module->rules_matched);
+    module->rows_dropped = probes_load_rows(registry->probes, module->id, &table) != 0;
+    module->rows = module->rows_dropped ? 0 : table.rows.count;
+    vec_free(&table.rows);
+}
+
+int module_registry_load(struct module_registry *registry, const struct target *target,
+                         const struct vma *vma, struct module **out)
+{
+    int fd = target_open_mapped(target, vma);
+    struct elf_file *file;
+    struct stat info = {0};
+
+    if (fd < 0)
+        return fd == -EINVAL ? -ENOEXEC : fd;
+    fstat(fd, &info);
+    *out = table_get(&registry->by_identity, identity_of(&info));
+    if (*out || registry->count == PROBES_MAX_MODULES) {
+        close(fd);
+        return *out ? 0 : -ENOSPC;
+    }
+    if (elf_file_open(fd, &file, NULL))
+        return -ENOEXEC;
+
+    struct module *module = arena_alloc(&registry->arena, 1, sizeof(*module));
+
+    module->id = ++registry->count;
+    module->file = file;
+    module->symbolizer = symbolizer_create(file, vma->path, target);
+    module->name = symbolizer_module(module->symbolizer);
+    module->path = text_clean(arena_strdup(&registry->arena, vma->path));
+    read_module(registry, module, target_runs_file(target, elf_file_fd(file)));
+    table_put(&registry->by_identity, identity_of(&info), module);
+    registry->by_id[module->id] = module;
+    *out = module;
+    return 0;
+}
+
+void module_registry_release(struct module_registry *registry)
+{
+    for (size_t id = 1; id <= registry->count; id++) {
+        struct module *module = registry->by_id[id];
+
+        probe_plan_release(&module->plan);
+        vec_free(&module->allocators.requests);
+        symbolizer_destroy(module->symbolizer);
+        elf_file_close(module->file);
+    }
+    table_release(&registry->by_identity);
+    arena_release(&registry->arena);
+}
