@@ -9,7 +9,7 @@ BPFTOOL ?= $(shell PATH="$$PATH:/usr/sbin:/sbin" command -v bpftool || echo bpft
 PYTHON := /usr/bin/python3
 ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null)))
 
-LIBRARIES := libbpf libdw libelf zlib liblzma capstone json-c ncursesw libpng inih
+LIBRARIES := libbpf libdw libelf zlib liblzma capstone ncursesw libpng
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2
 CFLAGS ?= -O2 -g
 LIBRARY_INCLUDES := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags-only-I $(LIBRARIES) 2>/dev/null))

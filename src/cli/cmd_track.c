@@ -1,8 +1,8 @@
 /* Attaching and launching. */
 #include "gate.h"
 #include "live.h"
-#include "nmtbpf/top.h"
 #include "nmtbpf/text.h"
+#include "nmtbpf/top.h"
 #include "outputs.h"
 
 #include <limits.h>

@@ -24,8 +24,9 @@ static int run(const struct options *options)
     case COMMAND_CHECK:
         return cmd_check(options);
     case COMMAND_HEAP:
-    case COMMAND_DOCTOR:
         return EXIT_USAGE;
+    case COMMAND_DOCTOR:
+        return cmd_doctor(options->tracker.pid);
     case COMMAND_HELP:
         options_print_help(stdout);
         break;

@@ -76,30 +76,14 @@ static void add_edge(struct graph *graph, struct node *from, uint64_t to, bool t
     node->predecessors = arena_copy(&graph->arena, &edge, sizeof(edge));
 }
 
-static const struct unwind_row *row_at(const struct unwind_table *table, uint64_t vaddr)
-{
-    size_t low = 0, high = table->rows.count;
-
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-
-        if (table->rows.items[middle].vaddr <= vaddr)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low && table->rows.items[low - 1].kind != UNWIND_NONE ? &table->rows.items[low - 1]
-                                                                 : NULL;
-}
-
 /* After a call that never returns comes padding or other code, which has another frame. */
 static bool call_returns(const struct graph *graph, const struct instruction *call)
 {
-    const struct unwind_row *before = row_at(graph->search->unwind, call->vaddr);
-    const struct unwind_row *after = row_at(graph->search->unwind, call->next);
+    struct unwind_row before = unwind_table_find(graph->search->unwind, call->vaddr);
+    struct unwind_row after = unwind_table_find(graph->search->unwind, call->next);
 
-    return !before ||
-           (after && after->kind == before->kind && after->cfa_offset == before->cfa_offset);
+    return before.kind == UNWIND_NONE ||
+           (after.kind == before.kind && after.cfa_offset == before.cfa_offset);
 }
 
 static void follow(struct graph *graph, struct node *node)

@@ -13,6 +13,7 @@
 #include "nmtbpf/history.h"
 #include "nmtbpf/leaks.h"
 #include "nmtbpf/ledger.h"
+#include "nmtbpf/perf_names.h"
 #include "nmtbpf/tracker.h"
 
 #include <pthread.h>
@@ -63,6 +64,7 @@ struct process {
     int64_t scanned_ms, next_scan_ms;
     struct sampled_peaks peaks;
     struct table stacks; /* from a site's key to its named frames */
+    struct perf_names *perf_names;
     struct leak_detector *leaks;
     struct history_recorder *history;
 };
@@ -112,9 +114,10 @@ struct tracker {
     VEC(struct event) queue; /* under `lock` */
     /* Under `reporting`. */
     VEC(struct report *) finished_children;
-    struct arena stack_arena;  /* reports point into it */
-    struct table loose_frames; /* from an address in no file to its frame */
-    struct report *final;      /* once tracking has ended */
+    struct arena stack_arena;            /* reports point into it */
+    struct table loose_frames;           /* from an address in no file to its frame */
+    VEC(struct perf_names *) perf_names; /* of every process so far, since they hold frames */
+    struct report *final;                /* once tracking has ended */
 };
 
 static inline struct process *tracker_root(const struct tracker *tracker)

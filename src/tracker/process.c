@@ -124,6 +124,8 @@ static int take_over(struct process *process, struct process *previous, bool lin
 
     if (previous)
         leave_kernel(previous);
+    process->perf_names = perf_names_create();
+    vec_push(&tracker->perf_names, process->perf_names);
 
     int rc = probes_add_process(tracker->probes, target_pid(process->target), &process->bpf);
 

@@ -89,6 +89,7 @@ void process_scan(struct process *process, enum scan_effort effort)
     if (effort == SCAN_NONE || process->next_scan_ms == INT64_MAX ||
         (effort == SCAN_PACED && began < process->next_scan_ms))
         return;
+    perf_names_refresh(process->perf_names, process->target);
     if (read_mappings(process, &vmas, &mappings))
         measure(process, &vmas, &mappings);
     vec_free(&mappings.mappings);

@@ -148,6 +148,11 @@ static size_t resolve_outside_files(struct process *process, uint64_t entry,
                                     const struct frame **frames)
 {
     struct tracker *tracker = process->tracker;
+
+    *frames = perf_names_find(process->perf_names, entry);
+    if (*frames)
+        return 1;
+
     struct frame *frame = table_get(&tracker->loose_frames, entry);
 
     if (!frame) {

@@ -143,6 +143,7 @@ struct report *process_report(struct process *process, bool with_names)
     mapping_table_list(process->mappings, &mappings);
     pthread_mutex_unlock(&tracker->lock);
 
+    perf_names_refresh(process->perf_names, process->target);
     site_list_fill(process, &mappings, report);
     vec_free(&mappings.mappings);
     for (size_t i = 0; with_names && i < report->sites.count; i++)

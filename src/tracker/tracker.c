@@ -262,6 +262,9 @@ void tracker_destroy(struct tracker *tracker)
         report_release(*child);
     vec_for_each (process, &tracker->processes)
         process_destroy(*process);
+    vec_for_each (names, &tracker->perf_names)
+        perf_names_destroy(*names);
+    vec_free(&tracker->perf_names);
     vec_free(&tracker->finished_children);
     vec_free(&tracker->processes);
     vec_free(&tracker->queue);
