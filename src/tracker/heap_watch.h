@@ -2,12 +2,7 @@
  * their own and take at most 5% of a core. Every function may be called from any thread. */
 #pragma once
 
-#include "nmtbpf/heap_summary.h"
-#include "nmtbpf/target.h"
-
-/* Returns false to end the listing. It may sleep, to keep the pace. */
-typedef bool (*heap_block_visitor)(void *context, uint64_t address, uint64_t size,
-                                   uint64_t site_id);
+#include "nmtbpf/heap.h"
 
 struct heap_watch_options {
     const struct target *target; /* outlasts the watch */

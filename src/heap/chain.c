@@ -1,0 +1,127 @@
+/* Follows blocks that lie end to end.
+ *
+ * The heap is live, so the header that a block pointed to may have been merged away and overwritten
+ * by the time it is read. At such a break the walk reads its last few blocks afresh, to find the
+ * one that now covers the place. Failing that, it looks for the next place where several blocks in
+ * a row agree, and what it steps over is counted as unwalked. Every step moves forward or spends
+ * from a budget, so a walk always ends. */
+#include "walk.h"
+
+/* A free block keeps its header and list links, so the pages under them stay. */
+#define FREE_BLOCK_HEAD 48
+#define BLOCKS_TO_AGREE 4
+#define RECENT_BLOCKS 8
+#define SPARE_FILLS 4096
+#define FILLS_PER_SEARCH 256
+
+static bool starts_a_run(const struct chain *chain, uint64_t at)
+{
+    struct block block;
+
+    for (int i = 0; i < BLOCKS_TO_AGREE && at < chain->limit; i++, at += block.size) {
+        if (!chain->read_block(chain->context, at, &block))
+            return false;
+    }
+    return true;
+}
+
+/* Data can look like headers that lead far away, so the reads spent here are rationed. */
+static uint64_t find_next_run(struct reader *reader, const struct chain *chain, uint64_t at)
+{
+    uint64_t last_fill = reader->fills + FILLS_PER_SEARCH;
+
+    for (; at < chain->limit && reader->fills < last_fill; at += GRAIN) {
+        if (at % HEAP_PAGE_BYTES == 0 && reader->backing.fd < 0)
+            at = reader_skip_absent(reader, at, chain->limit);
+        if (at >= chain->limit)
+            break;
+        if (reader->met_swap && reader_page_state(reader, at) == PAGE_SWAPPED)
+            at = align_down(at, HEAP_PAGE_BYTES) + HEAP_PAGE_BYTES - GRAIN;
+        else if (starts_a_run(chain, at))
+            return at;
+    }
+    return chain->limit;
+}
+
+/* What is left, from `at` on, of a recent block that has since grown over that place. */
+static bool find_merged(const struct chain *chain, const uint64_t *recent, uint64_t at,
+                        struct block *block)
+{
+    for (int i = 0; i < RECENT_BLOCKS; i++) {
+        if (recent[i] && chain->read_block(chain->context, recent[i], block) &&
+            recent[i] + block->size > at) {
+            block->size -= at - recent[i];
+            return true;
+        }
+    }
+    return false;
+}
+
+void chain_count_free(struct heap_draft *draft, struct tally *tally, uint64_t at, uint64_t size)
+{
+    uint64_t page = align_up(at, HEAP_PAGE_BYTES);
+
+    draft_count_free(draft, size);
+    if (page - at < FREE_BLOCK_HEAD && page + HEAP_PAGE_BYTES <= at + size)
+        tally_hold(tally, page, page + 1);
+}
+
+static void count_block(const struct chain *chain, struct heap_draft *draft, struct tally *tally,
+                        uint64_t at, struct block block)
+{
+    if (block.state == BLOCK_FREE) {
+        chain_count_free(draft, tally, at, block.size);
+    } else if (block.state == BLOCK_UNWALKED) {
+        draft->summary.unwalked_bytes += (int64_t)block.size;
+        tally_cover(tally, at, at + block.size);
+    } else if (block.state == BLOCK_OVERHEAD) {
+        draft->summary.overhead_bytes += (int64_t)block.size;
+        tally_cover(tally, at, at + block.size);
+    } else {
+        draft_count_used(draft, block.size);
+        tally_add_block(tally, at, block.size);
+        if (chain->saw_used)
+            chain->saw_used(chain->context, at, block.size);
+    }
+}
+
+static struct block recover(struct reader *reader, const struct chain *chain,
+                            const uint64_t *recent, uint64_t at, struct heap_summary *summary)
+{
+    struct block block;
+
+    if (chain->read_block(chain->context, at, &block) || find_merged(chain, recent, at, &block)) {
+        summary->changing = true;
+        return block;
+    }
+    return (struct block){find_next_run(reader, chain, at + GRAIN) - at, BLOCK_UNWALKED};
+}
+
+uint64_t chain_walk(struct walk *walk, const struct chain *chain, struct heap_draft *draft,
+                    struct tally *tally)
+{
+    struct reader *reader = &walk->reader;
+    uint64_t fills_left = SPARE_FILLS + (tally->end - tally->start) / HEAP_PAGE_BYTES;
+    uint64_t recent[RECENT_BLOCKS] = {0}, at = chain->first;
+
+    for (uint64_t count = 0; at < chain->limit && !reader->failure; count++) {
+        struct block block;
+
+        if (chain->read_block(chain->context, at, &block)) {
+            recent[count % RECENT_BLOCKS] = at;
+        } else {
+            uint64_t fills_before = reader->fills;
+
+            reader_forget(reader);
+            if (chain->ends_early && chain->ends_early(chain->context, at))
+                break;
+            block = fills_left ? recover(reader, chain, recent, at, &draft->summary)
+                               : (struct block){chain->limit - at, BLOCK_UNWALKED};
+            fills_left -= MIN(fills_left, reader->fills - fills_before);
+        }
+        count_block(chain, draft, tally, at, block);
+        reader->done += block.size;
+        at += block.size;
+    }
+    return at;
+}

@@ -1,0 +1,133 @@
+/* Chunks that have a mapping of their own. glibc keeps no list of them, only their sum and number,
+ * so they are searched for by their headers until either is reached. */
+#include "glibc.h"
+
+#define QUICK_SEARCH_PAGES 65536
+#define SUM_UNKNOWN UINT64_MAX
+#define DEFAULT_MMAP_MAX 65536
+
+struct mmapped_search {
+    struct glibc_heap *heap;
+    uint64_t expected, found; /* bytes */
+    uint64_t expected_count;
+};
+
+/* The length of the mapping, if the header at `offset` in it is an mmapped chunk's; else 0. */
+static uint64_t mapping_length(const uint64_t *header, uint64_t offset)
+{
+    /* From 2.43, bit 0 marks huge pages, and the size stops 16 bytes short of the mapping's end. */
+    uint64_t length = offset + (header[1] & ~(uint64_t)CHUNK_FLAGS);
+
+    if ((header[0] & ~1ULL) != offset || (header[1] & CHUNK_FLAGS) != CHUNK_MMAPPED ||
+        header[1] > WALK_MAX_BYTES)
+        return 0;
+    if ((length + CHUNK_HEADER) % HEAP_PAGE_BYTES == 0)
+        return length + CHUNK_HEADER;
+    return length % HEAP_PAGE_BYTES ? 0 : length;
+}
+
+/* An aligned block has a second header just before it, the only one that realloc keeps current.
+ * From 2.43 that may be the only one. */
+static uint64_t length_from_first_page(struct reader *reader, uint64_t page)
+{
+    const uint64_t *words = reader_peek(reader, page, HEAP_PAGE_BYTES);
+
+    for (uint64_t alignment = HEAP_PAGE_BYTES; words && alignment >= CHUNK_HEADER; alignment /= 2) {
+        uint64_t offset = alignment - CHUNK_HEADER;
+        uint64_t length = mapping_length(words + offset / 8, offset);
+
+        if (length)
+            return length;
+    }
+    return 0;
+}
+
+static uint64_t probe(void *context, uint64_t page, uint64_t limit)
+{
+    struct mmapped_search *search = context;
+    uint64_t length = length_from_first_page(&search->heap->walk->reader, page);
+
+    if (!length || length > limit - page || length > search->expected - search->found)
+        return 0;
+    search->found += length;
+    vec_push(&search->heap->mmapped, (struct heap_range){page, page + length});
+    return length;
+}
+
+static bool is_done(void *context)
+{
+    const struct mmapped_search *search = context;
+
+    return search->found == search->expected ||
+           search->heap->mmapped.count == search->expected_count;
+}
+
+static uint64_t read_sum(struct glibc_heap *heap)
+{
+    reader_forget(&heap->walk->reader);
+    if (!heap->mmapped_counter)
+        return SUM_UNKNOWN;
+    return MIN(reader_word(&heap->walk->reader, heap->mmapped_counter), WALK_MAX_BYTES);
+}
+
+/* The sum alone will not do: 2.43 adds 16 bytes too many to it at every mremap. The number comes
+ * just before its limit, a few fields back; how many depends on the version's padding. */
+static uint64_t read_count(struct glibc_heap *heap)
+{
+    const uint32_t *fields = heap->mmapped_counter
+                                 ? reader_peek(&heap->walk->reader, heap->mmapped_counter - 24, 24)
+                                 : NULL;
+
+    for (size_t i = 1; fields && i <= 2; i++) {
+        if (fields[i + 1] == DEFAULT_MMAP_MAX)
+            return fields[i];
+    }
+    return SUM_UNKNOWN;
+}
+
+/* Neighbours share a region. */
+static void count_chunks(struct glibc_heap *heap)
+{
+    const struct heap_range *chunks = heap->mmapped.items;
+
+    for (size_t first = 0, last = 0; last < heap->mmapped.count; last++) {
+        struct tally tally;
+
+        draft_count_used(&heap->draft, chunks[last].end - chunks[last].start);
+        if (last + 1 < heap->mmapped.count && chunks[last + 1].start == chunks[last].end)
+            continue;
+        tally_init(&tally, chunks[first].start, chunks[last].end, "mmapped chunks");
+        tally_cover(&tally, tally.start, tally.end);
+        vec_push(&heap->draft.tallies, tally);
+        first = last + 1;
+    }
+}
+
+void glibc_add_mmapped(struct glibc_heap *heap)
+{
+    struct heap_summary *summary = &heap->draft.summary;
+    uint64_t sum = read_sum(heap);
+    struct mmapped_search state = {heap, MIN(sum, heap->walk->bytes_left), 0, read_count(heap)};
+    struct search search = {.step = "Looking for mmapped chunks",
+                            .page_budget = QUICK_SEARCH_PAGES,
+                            .context = &state,
+                            .probe = probe,
+                            .is_done = is_done};
+
+    if (is_done(&state))
+        return;
+    search_hint_previous(&search, heap->walk, HEAP_GLIBC);
+    search_run(heap->walk, &search);
+    vec_sort(&heap->mmapped, compare_ranges);
+    count_chunks(heap);
+    if (sum == SUM_UNKNOWN)
+        return;
+
+    uint64_t sum_after = read_sum(heap);
+    uint64_t missing = is_done(&state) ? 0 : MIN(sum, sum_after) - MIN(state.found, sum_after);
+
+    summary->changing |= sum_after != sum;
+    summary->drift_bytes += (int64_t)distance(sum, sum_after);
+    summary->unwalked_bytes += (int64_t)align_down(missing, HEAP_PAGE_BYTES);
+    heap->unlocated_bytes += align_down(missing, HEAP_PAGE_BYTES);
+}

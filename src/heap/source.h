@@ -1,0 +1,26 @@
+/* Where a heap's bytes come from: a process, a file, or a buffer in a test. */
+#pragma once
+
+#include "nmtbpf/target.h"
+
+struct heap_source {
+    void *context;
+    const struct vma_list *maps;
+    bool is_file;
+    /* Each as its namesake in target.h. */
+    ssize_t (*read_some)(void *context, uint64_t address, void *buffer, size_t size);
+    int (*page_states)(void *context, uint64_t start, size_t pages, uint8_t *states);
+    int (*open_mapped)(void *context, const struct vma *vma); /* may be NULL */
+};
+
+struct heap_source heap_source_of_process(const struct target *target, const struct vma_list *maps);
+
+/* A file as one mapping at address 0, whose holes are the absent pages. */
+struct heap_file {
+    int fd;
+    struct vma_list maps;
+};
+
+int heap_file_open(struct heap_file *file, const char *path, struct error *err);
+void heap_file_close(struct heap_file *file);
+struct heap_source heap_source_of_file(struct heap_file *file);

@@ -1,0 +1,87 @@
+/* What the walkers share. A new kind of heap is one heap_walker and one line in walk.c. */
+#pragma once
+
+#include "tally.h"
+
+/* All the heaps of one walk together. It bounds the page arrays, whatever a header claims. */
+#define WALK_MAX_BYTES (1ULL << 40)
+#define WALK_ATTEMPTS 3
+
+typedef VEC(struct heap_range) range_list;
+
+struct walk {
+    struct reader reader;
+    const struct heap_source *source;
+    const struct heap_walk_options *options;
+    struct heap_set *set;
+    range_list arenas; /* walked memory in which no other heap need be looked for */
+    uint64_t bytes_left;
+};
+
+struct heap_walker {
+    /* Adds every heap of its kind to the set, or a refusal for one that it cannot read. */
+    void (*walk_all)(struct walk *walk);
+};
+
+extern const struct heap_walker glibc_walker, boost_walker;
+
+/* Runs every walker. Returns 0 or -errno. */
+int heap_walk_source(const struct heap_source *source, const struct heap_walk_options *options,
+                     struct heap_set **out);
+
+__attribute__((format(printf, 2, 3))) void walk_refuse(struct walk *walk, const char *format, ...);
+/* Whether a changing heap hid so much from this attempt that another is worth its cost. */
+bool walk_should_retry(const struct walk *walk, const struct heap_draft *draft, int attempt);
+/* Notes what the reader of the figures should know, and adds the heap to the set. */
+void walk_finish(struct walk *walk, struct heap_draft *draft);
+
+int compare_ranges(const void *left, const void *right);
+
+/* Chains: blocks that lie end to end, each giving its size (chain.c) */
+
+enum block_state {
+    BLOCK_USED,
+    BLOCK_FREE,
+    BLOCK_OVERHEAD,
+    BLOCK_UNWALKED,
+};
+
+struct block {
+    uint64_t size;
+    enum block_state state;
+};
+
+struct chain {
+    uint64_t first, limit; /* no block starts at or after the limit */
+    void *context;
+    /* False unless the block agrees with its successor. It ends within the tally. */
+    bool (*read_block)(void *context, uint64_t at, struct block *block);
+    /* Both may be NULL. */
+    void (*saw_used)(void *context, uint64_t at, uint64_t size);
+    bool (*ends_early)(void *context, uint64_t at); /* asked at a break */
+};
+
+/* Counts the blocks, stepping over breaks. Returns where the last one ends. */
+uint64_t chain_walk(struct walk *walk, const struct chain *chain, struct heap_draft *draft,
+                    struct tally *tally);
+void chain_count_free(struct heap_draft *draft, struct tally *tally, uint64_t at, uint64_t size);
+
+/* Searches: for what starts on some page of anonymous memory (search.c) */
+
+struct search {
+    const char *step;
+    range_list hints;     /* their starts are tried first */
+    uint64_t page_budget; /* of resident pages, beyond the hints and the starts of mappings */
+    void *context;
+    /* The size of what starts on this page and ends by `limit`, or 0. */
+    uint64_t (*probe)(void *context, uint64_t page, uint64_t limit);
+    bool (*is_done)(void *context); /* may be NULL */
+};
+
+/* Adds the regions of the previous walk's heaps of this kind. */
+void search_hint_previous(struct search *search, const struct walk *walk, enum heap_kind kind);
+/* Frees the hints. */
+void search_run(struct walk *walk, struct search *search);
+bool vma_is_private_anonymous(const struct vma *vma);
+/* The end of the run of private anonymous mappings that starts with `vma`. */
+uint64_t anonymous_run_end(const struct vma_list *maps, const struct vma *vma);
