@@ -24,7 +24,7 @@ static int run(const struct options *options)
     case COMMAND_CHECK:
         return cmd_check(options);
     case COMMAND_HEAP:
-        return EXIT_USAGE;
+        return cmd_heap(options);
     case COMMAND_DOCTOR:
         return cmd_doctor(options->tracker.pid);
     case COMMAND_HELP:

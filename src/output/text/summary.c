@@ -1,3 +1,4 @@
+#include "heaps.h"
 #include "nmtbpf/jit_summary.h"
 #include "nmtbpf/processes.h"
 #include "nmtbpf/report_json.h"
@@ -157,6 +158,7 @@ static void print_notes(FILE *out, const struct report *report,
         print_jit(out, report->jit, options->scale);
     if (options->detail)
         print_stack_coverage(out, report);
+    print_heaps(out, report, options);
     print_findings(out, report, options);
     print_caveats(out, "", report);
 }

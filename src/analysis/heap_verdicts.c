@@ -1,0 +1,143 @@
+/* Free memory that is resident is retained if whole pages of it could go back to the kernel, and
+ * fragmented if live blocks are strewn over its pages. The cures differ. */
+#include "nmtbpf/heap_verdicts.h"
+
+#include "nmtbpf/folding.h"
+#include "nmtbpf/text.h"
+
+#include <inttypes.h>
+
+#define NEGLIGIBLE_BYTES (1 << 20)
+#define ALWAYS_NOTABLE_BYTES (256 << 20)
+#define NOTABLE_PERCENT 10
+/* Every healthy heap has gaps between its blocks. */
+#define NOTABLE_GAP_PERCENT 30
+
+static bool is_share(const struct heap_summary *heap, int64_t bytes, int percent)
+{
+    return bytes >= NEGLIGIBLE_BYTES && bytes >= heap->resident_bytes / 100 * percent;
+}
+
+static bool is_notable(const struct heap_summary *heap, int64_t bytes)
+{
+    return bytes >= ALWAYS_NOTABLE_BYTES || is_share(heap, bytes, NOTABLE_PERCENT);
+}
+
+bool heap_is_pinned(const struct heap_summary *heap)
+{
+    return is_notable(heap, heap->pinned_bytes);
+}
+
+static void add_finding(struct report *report, enum finding_kind kind, int64_t bytes, int64_t site,
+                        const char *text)
+{
+    vec_push(&report->findings,
+             (struct finding){kind, bytes, site, FIGURE_UNKNOWN, FIGURE_UNKNOWN, text});
+}
+
+static void judge_retention(struct report *report, const struct heap_summary *heap)
+{
+    struct arena *arena = &report->arena;
+    struct size_text size = size_text(heap->reclaimable_bytes);
+
+    if (is_notable(heap, heap->reclaimable_bytes))
+        add_finding(
+            report, FINDING_RETENTION, heap->reclaimable_bytes, FIGURE_UNKNOWN,
+            heap->kind == HEAP_GLIBC
+                ? arena_printf(arena,
+                               "malloc_trim would return %s that is free and still "
+                               "resident. Call malloc_trim(0) after freeing in bulk.",
+                               size.text)
+                : arena_printf(arena,
+                               "%s of %s is whole free pages, which Boost never gives "
+                               "back. Use shrink_to_fit, or copy the data to a new segment.",
+                               size.text, heap->name));
+    if (is_notable(heap, heap->stranded_bytes))
+        add_finding(report, FINDING_RETENTION, heap->stranded_bytes, FIGURE_UNKNOWN,
+                    arena_printf(arena,
+                                 "%s is free at the top of thread arenas, where malloc_trim does "
+                                 "not reach. Set MALLOC_TRIM_THRESHOLD_=131072, or "
+                                 "MALLOC_ARENA_MAX=1 and then call malloc_trim(0).",
+                                 size_text(heap->stranded_bytes).text));
+}
+
+/* ", 980 of them from parse_line", or "". */
+static const char *blame(struct report *report, const struct heap_summary *heap)
+{
+    if (!heap->pin_count || heap->pins[0].site == FIGURE_UNKNOWN)
+        return "";
+
+    const struct site *site = &report->sites.items[heap->pins[0].site];
+    int64_t count = MIN(heap->pins[0].block_count, heap->pinning_count);
+
+    if (!site->frame_count)
+        return "";
+    return arena_printf(&report->arena, ", %" PRId64 " of them from %s", count,
+                        frame_text(site->frames[site_responsible_frame(site)]).text);
+}
+
+static void judge_fragmentation(struct report *report, const struct heap_summary *heap)
+{
+    struct arena *arena = &report->arena;
+    const char *place = heap->kind == HEAP_BOOST ? arena_printf(arena, " of %s", heap->name) : "";
+    const char *caveat = heap->kind == HEAP_GLIBC ? " malloc_trim cannot return it." : "";
+
+    if (heap_is_pinned(heap)) {
+        add_finding(report, FINDING_FRAGMENTATION, heap->pinned_bytes,
+                    heap->pin_count ? heap->pins[0].site : FIGURE_UNKNOWN,
+                    arena_printf(arena,
+                                 "%s%s is pinned by %" PRId64 " small blocks%s.%s Give long-lived "
+                                 "blocks a pool of their own, or free them with their neighbours.",
+                                 size_text(heap->pinned_bytes).text, place, heap->pinning_count,
+                                 blame(report, heap), caveat));
+        return;
+    }
+    if (heap->resident_free_bytes == FIGURE_UNKNOWN)
+        return;
+
+    int64_t gaps = heap->resident_free_bytes - heap->reclaimable_bytes - heap->stranded_bytes;
+
+    if (is_share(heap, gaps, NOTABLE_GAP_PERCENT))
+        add_finding(report, FINDING_FRAGMENTATION, gaps, FIGURE_UNKNOWN,
+                    arena_printf(arena,
+                                 "%s%s is free in gaps between live blocks.%s Use fewer distinct "
+                                 "sizes, or a pool for each, so that the gaps are filled again.",
+                                 size_text(gaps).text, place, caveat));
+}
+
+/* A site has another index in every report, so each gets its own copy of the pins. */
+static const struct heap_pin *resolve_pins(struct report *report, const struct heap_summary *heap)
+{
+    struct heap_pin *pins = arena_copy(&report->arena, heap->pins, heap->pin_count * sizeof(*pins));
+
+    vec_for_each (site, &report->sites) {
+        for (size_t i = 0; i < heap->pin_count; i++) {
+            if (site->kind == SITE_MALLOC && site->id == pins[i].site_id)
+                pins[i].site = site - report->sites.items;
+        }
+    }
+    return pins;
+}
+
+void report_add_heaps(struct report *report, struct heap_set *set)
+{
+    struct heap_summary *heaps = arena_alloc(&report->arena, set->heaps.count, sizeof(*heaps));
+
+    report->heap_set = heap_set_retain(set);
+    report->heaps = heaps;
+    report->heap_count = set->heaps.count;
+    for (size_t i = 0; i < set->heaps.count; i++) {
+        struct heap_summary *heap = &heaps[i];
+
+        *heap = set->heaps.items[i];
+        if (heap->pin_count)
+            heap->pins = resolve_pins(report, heap);
+        judge_retention(report, heap);
+        judge_fragmentation(report, heap);
+        /* That tracked blocks are only a part of a heap is normal, and shown with its figures. */
+        if (heap->note && heap->kind != HEAP_TRACKED)
+            report_warn(report, "heap of %s: %s", heap->name, heap->note);
+    }
+    vec_for_each (refusal, &set->refusals)
+        report_warn(report, "%s", *refusal);
+}

@@ -1,0 +1,263 @@
+/* Walks earn their processor time at a fixed rate. The thread waits until it has saved what the
+ * last walk cost and then runs at full speed, because a live heap changes less under a short walk.
+ * If the savings run out, it sleeps in the middle. */
+#include "heap_watch.h"
+
+#include "nmtbpf/heap_verdicts.h"
+
+#include <pthread.h>
+#include <time.h>
+
+#define NS_PER_MS 1000000
+/* 4% of a core, which leaves room for the work that is done between two looks at the clock. */
+#define WALL_PER_CPU 25
+#define MAX_SAVINGS_NS (250LL * NS_PER_MS)
+#define MIN_SLICE_NS (2LL * NS_PER_MS)
+#define WALKS_PER_FULL_SEARCH 16
+/* Listing blocks reads the whole table. With fewer than this, their padding is not worth it. */
+#define MIN_BLOCKS_TO_LIST 4096
+
+struct heap_watch {
+    struct heap_watch_options options;
+    pthread_t thread;
+    bool has_thread;
+    pthread_mutex_t walking; /* held through a walk */
+
+    pthread_mutex_t lock; /* of what follows */
+    pthread_cond_t changed;
+    struct heap_watch_facts facts;
+    struct heap_set *latest;
+    int hurried; /* callers of heap_watch_walk_now, to whom the thread gives way */
+    bool stopping;
+};
+
+struct pace {
+    struct heap_watch *watch;
+    int64_t savings_ns;
+    int64_t wall_ns, cpu_ns; /* the clocks when the savings were last updated */
+};
+
+static int64_t thread_cpu_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static void update_savings(struct pace *pace)
+{
+    int64_t wall = now_ns(), cpu = thread_cpu_ns();
+
+    pace->savings_ns += (wall - pace->wall_ns) / WALL_PER_CPU - (cpu - pace->cpu_ns);
+    pace->savings_ns = MIN(pace->savings_ns, MAX_SAVINGS_NS);
+    pace->wall_ns = wall;
+    pace->cpu_ns = cpu;
+}
+
+/* False if the watch is stopping or, for a walk under way, if another caller wants to walk. */
+static bool sleep_for(struct heap_watch *watch, int64_t ns, bool in_walk)
+{
+    int64_t deadline = now_ns() + ns;
+    struct timespec until = {deadline / 1000000000, deadline % 1000000000};
+    bool go_on;
+
+    pthread_mutex_lock(&watch->lock);
+    while ((go_on = !watch->stopping && !(in_walk && watch->hurried)) && now_ns() < deadline)
+        pthread_cond_clockwait(&watch->changed, &watch->lock, CLOCK_MONOTONIC, &until);
+    pthread_mutex_unlock(&watch->lock);
+    return go_on;
+}
+
+static bool keep_pace(void *context, const char *step, uint64_t done, uint64_t total)
+{
+    struct pace *pace = context;
+
+    (void)step, (void)done, (void)total;
+    update_savings(pace);
+    return sleep_for(pace->watch,
+                     pace->savings_ns < 0 ? (MIN_SLICE_NS - pace->savings_ns) * WALL_PER_CPU : 0,
+                     true);
+}
+
+static bool keep_budget(void *deadline, const char *step, uint64_t done, uint64_t total)
+{
+    (void)step, (void)done, (void)total;
+    return thread_cpu_ns() < *(const int64_t *)deadline;
+}
+
+static bool has_walker(const char *allocator)
+{
+    return !allocator || strcmp(allocator, "glibc") == 0;
+}
+
+/* False if the set would lack a heap. Missing pins or padding do not spoil it. */
+static bool add_tracked(struct heap_watch *watch, struct heap_set *set,
+                        struct heap_watch_facts facts, const struct heap_walk_options *options)
+{
+    struct tracked_blocks blocks = {watch->options.context, watch->options.list_blocks,
+                                    facts.allocator, facts.blocks_complete};
+
+    if (!facts.blocks_tracked || !blocks.list)
+        return true;
+    if (!has_walker(facts.allocator) &&
+        heap_add_tracked(set, watch->options.target, &blocks, options))
+        return false;
+
+    const struct heap_summary *heap =
+        heap_set_find(set, has_walker(facts.allocator) ? HEAP_GLIBC : HEAP_TRACKED);
+
+    if (heap && (heap_is_pinned(heap) ||
+                 (heap->kind == HEAP_GLIBC && heap->used_count >= MIN_BLOCKS_TO_LIST)))
+        heap_match_tracked(set, &blocks, options);
+    return true;
+}
+
+static void publish(struct heap_watch *watch, struct heap_set *set, int64_t walked_at_ms)
+{
+    vec_for_each (heap, &set->heaps)
+        heap->walked_at_ms = MAX(walked_at_ms - watch->options.started_ms, 0);
+    pthread_mutex_lock(&watch->lock);
+
+    struct heap_set *old = watch->latest;
+
+    watch->latest = set;
+    pthread_mutex_unlock(&watch->lock);
+    heap_set_release(old);
+}
+
+static bool is_giving_way(struct heap_watch *watch, const struct heap_walk_options *options)
+{
+    return options->keep_going == keep_pace && !sleep_for(watch, 0, true);
+}
+
+static bool walk(struct heap_watch *watch, struct heap_walk_options options)
+{
+    struct heap_set *set = NULL;
+
+    pthread_mutex_lock(&watch->walking);
+    pthread_mutex_lock(&watch->lock);
+
+    struct heap_watch_facts facts = watch->facts;
+    int64_t started_ms = now_ms();
+
+    /* Only a walk replaces it, so it needs no reference of its own here. */
+    options.previous = watch->latest;
+    pthread_mutex_unlock(&watch->lock);
+
+    /* A process that is dying has pages that look absent, so such a walk is not kept. */
+    bool fresh = !heap_walk_process(watch->options.target, &options, &set, NULL) &&
+                 add_tracked(watch, set, facts, &options) && !is_giving_way(watch, &options) &&
+                 !target_has_exited(watch->options.target);
+
+    if (fresh)
+        publish(watch, set, started_ms);
+    else
+        heap_set_release(set);
+    pthread_mutex_unlock(&watch->walking);
+    return fresh;
+}
+
+static void *run(void *context)
+{
+    struct heap_watch *watch = context;
+    struct pace pace = {watch, 0, now_ns(), thread_cpu_ns()};
+    int64_t last_cost_ns = 0;
+
+    for (unsigned walks = 0;;) {
+        update_savings(&pace);
+
+        int64_t to_save_ns = MIN(last_cost_ns, MAX_SAVINGS_NS) - pace.savings_ns;
+
+        if (!sleep_for(watch,
+                       MAX(watch->options.interval_ms * NS_PER_MS, to_save_ns * WALL_PER_CPU),
+                       false))
+            return NULL;
+
+        int64_t before_ns = thread_cpu_ns();
+
+        /* The first walk is a quick one, so that there is soon something to show. */
+        walks += walk(watch, (struct heap_walk_options){
+                                 .search_everywhere = walks % WALKS_PER_FULL_SEARCH == 1,
+                                 .context = &pace,
+                                 .keep_going = keep_pace,
+                             });
+        last_cost_ns = thread_cpu_ns() - before_ns;
+    }
+}
+
+struct heap_watch *heap_watch_create(const struct heap_watch_options *options)
+{
+    struct heap_watch *watch = mem_alloc(1, sizeof(*watch));
+
+    watch->options = *options;
+    pthread_mutex_init(&watch->walking, NULL);
+    pthread_mutex_init(&watch->lock, NULL);
+    pthread_cond_init(&watch->changed, NULL);
+    /* Without a thread, reports still get the walks that they ask for. */
+    watch->has_thread = pthread_create(&watch->thread, NULL, run, watch) == 0;
+    if (watch->has_thread)
+        pthread_setname_np(watch->thread, "heap-walk");
+    return watch;
+}
+
+void heap_watch_destroy(struct heap_watch *watch)
+{
+    if (!watch)
+        return;
+    pthread_mutex_lock(&watch->lock);
+    watch->stopping = true;
+    pthread_cond_broadcast(&watch->changed);
+    pthread_mutex_unlock(&watch->lock);
+    if (watch->has_thread)
+        pthread_join(watch->thread, NULL);
+    heap_set_release(watch->latest);
+    pthread_cond_destroy(&watch->changed);
+    pthread_mutex_destroy(&watch->lock);
+    pthread_mutex_destroy(&watch->walking);
+    free(watch);
+}
+
+void heap_watch_set_facts(struct heap_watch *watch, struct heap_watch_facts facts)
+{
+    pthread_mutex_lock(&watch->lock);
+    watch->facts = facts;
+    pthread_mutex_unlock(&watch->lock);
+}
+
+static void add_hurried(struct heap_watch *watch, int change)
+{
+    pthread_mutex_lock(&watch->lock);
+    watch->hurried += change;
+    pthread_cond_broadcast(&watch->changed);
+    pthread_mutex_unlock(&watch->lock);
+}
+
+bool heap_watch_walk_now(struct heap_watch *watch, int64_t budget_ms)
+{
+    int64_t deadline = thread_cpu_ns() + budget_ms * NS_PER_MS;
+
+    add_hurried(watch, 1);
+
+    bool fresh =
+        walk(watch, (struct heap_walk_options){.context = &deadline, .keep_going = keep_budget});
+
+    add_hurried(watch, -1);
+    return fresh;
+}
+
+struct heap_set *heap_watch_latest(struct heap_watch *watch)
+{
+    pthread_mutex_lock(&watch->lock);
+
+    struct heap_set *set = watch->latest ? heap_set_retain(watch->latest) : NULL;
+
+    pthread_mutex_unlock(&watch->lock);
+    return set;
+}
+
+void heap_watch_report(struct heap_set *set, struct report *report)
+{
+    if (set)
+        report_add_heaps(report, set);
+}
