@@ -1,0 +1,63 @@
+/* heap_walks repeat PID COUNT: walks a process again and again, and prints a line for each heap.
+ * heap_walks watch PID SECONDS: keeps it under a heap watch, and prints what that cost. */
+#include "../../src/tracker/heap_watch.h"
+
+#include <inttypes.h>
+#include <time.h>
+
+static int repeat(const struct target *target, long count)
+{
+    const struct heap_walk_options options = {.read_storage = true};
+    struct error err;
+
+    for (long i = 0; i < count; i++) {
+        struct heap_set *set;
+
+        if (heap_walk_process(target, &options, &set, &err)) {
+            log_message("%s", err.text);
+            return 1;
+        }
+        vec_for_each (heap, &set->heaps)
+            printf("%s %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64 " %d\n",
+                   heap_kind_name(heap->kind), heap->used_bytes, heap_size(heap),
+                   heap->unwalked_bytes, heap->drift_bytes, heap->changing);
+        heap_set_release(set);
+    }
+    return 0;
+}
+
+static int watch(const struct target *target, long seconds)
+{
+    struct heap_watch_options options = {target, now_ms(), .interval_ms = 10};
+    struct heap_watch *watch = heap_watch_create(&options);
+    clock_t before = clock();
+
+    sleep(seconds);
+
+    double share = (double)(clock() - before) / CLOCKS_PER_SEC / (double)seconds;
+    struct heap_set *set = heap_watch_latest(watch);
+    int64_t stop_ns = now_ns();
+
+    heap_watch_destroy(watch);
+    printf("%f %f %zu\n", share, (double)(now_ns() - stop_ns) / 1e6, set ? set->heaps.count : 0);
+    heap_set_release(set);
+    return 0;
+}
+
+int main(int argc, char **argv)
+{
+    struct target *target;
+    struct error err;
+
+    if (argc != 4)
+        return 2;
+    if (target_open(atoi(argv[2]), &target, &err)) {
+        log_message("%s", err.text);
+        return 1;
+    }
+
+    int status = (strcmp(argv[1], "watch") == 0 ? watch : repeat)(target, atol(argv[3]));
+
+    target_close(target);
+    return status;
+}

@@ -1,0 +1,233 @@
+#include "fake_heap.h"
+#include "unit.h"
+
+#include "nmtbpf/heap_verdicts.h"
+
+#define MIB (1 << 20)
+
+static struct heap_set *walk_with(struct fake_process *process, bool with_libc,
+                                  struct heap_walk_options options)
+{
+    struct heap_set *set;
+
+    assert_int_equal(fake_walk(process, &options, with_libc, &set), 0);
+    vec_for_each (heap, &set->heaps)
+        assert_true(fake_result_is_sane(heap));
+    return set;
+}
+
+static struct heap_set *walk(struct fake_process *process, bool with_libc)
+{
+    return walk_with(process, with_libc, (struct heap_walk_options){0});
+}
+
+static void glibc_totals_are_exact(void **state)
+{
+    AUTO_FREE struct fake_process *process = fake_create();
+
+    (void)state;
+    fake_glibc(process);
+
+    struct heap_set *set = walk(process, true);
+    const struct heap_summary *heap = heap_set_find(set, HEAP_GLIBC);
+
+    assert_int_equal(heap->used_bytes, process->used_bytes);
+    assert_int_equal(heap->free_bytes, process->free_bytes);
+    assert_int_equal(heap->overhead_bytes, 0x8d0 + 32 + 48);
+    assert_int_equal(heap->thread_cache_bytes, 32);
+    assert_int_equal(heap->reclaimable_bytes, 3 * HEAP_PAGE_BYTES);
+    assert_int_equal(heap->stranded_bytes, 5 * HEAP_PAGE_BYTES);
+    assert_int_equal(heap->region_count, 4);
+    assert_int_equal(set->malloc_ranges.count, 4);
+    assert_null(heap->note);
+    heap_set_release(set);
+}
+
+static void a_double_free_loop_ends(void **state)
+{
+    AUTO_FREE struct fake_process *process = fake_create();
+
+    (void)state;
+    fake_glibc(process);
+    *fake_word(process, FAKE_FAST_CHUNK + 16) ^= FAKE_FAST_CHUNK;
+
+    struct heap_set *set = walk(process, true);
+
+    assert_int_equal(set->heaps.items[0].used_bytes, process->used_bytes);
+    assert_non_null(strstr(set->heaps.items[0].note, "damaged"));
+    heap_set_release(set);
+}
+
+static void an_unknown_arena_is_refused(void **state)
+{
+    AUTO_FREE struct fake_process *process = fake_create();
+
+    (void)state;
+    fake_glibc(process);
+    /* As if a field had been added after the bins. */
+    memmove(fake_word(process, FAKE_MAIN_ARENA + 2168), fake_word(process, FAKE_MAIN_ARENA + 2160),
+            40);
+    *fake_word(process, FAKE_MAIN_ARENA + 2160) = 0;
+
+    struct heap_set *set = walk(process, true);
+
+    assert_int_equal(set->heaps.count, 0);
+    assert_non_null(strstr(set->refusals.items[0], "unknown layout"));
+    heap_set_release(set);
+}
+
+static void swap_is_read_only_on_request(void **state)
+{
+    AUTO_FREE struct fake_process *process = fake_create();
+
+    (void)state;
+    fake_glibc(process);
+    *fake_state(process, FAKE_MAIN_HEAP + 2 * HEAP_PAGE_BYTES) = PAGE_SWAPPED;
+
+    struct heap_set *set = walk(process, true);
+
+    assert_int_equal(process->reads_from_swap, 0);
+    assert_in_range(set->heaps.items[0].unwalked_bytes, HEAP_PAGE_BYTES, 2 * HEAP_PAGE_BYTES);
+    assert_non_null(strstr(set->heaps.items[0].note, "swap"));
+    heap_set_release(set);
+
+    set = walk_with(process, true, (struct heap_walk_options){.read_storage = true});
+    assert_int_equal(set->heaps.items[0].used_bytes, process->used_bytes);
+    assert_false(heap_page_is_resident(
+        *heap_page_at(&set->heaps.items[0], FAKE_MAIN_HEAP + 2 * HEAP_PAGE_BYTES)));
+    heap_set_release(set);
+}
+
+static void boost_drift_is_against_the_managers_counter(void **state)
+{
+    AUTO_FREE struct fake_process *process = fake_create();
+
+    (void)state;
+    fake_boost(process);
+    *fake_word(process, FAKE_MANAGER + 80) += 480;
+
+    struct heap_set *set = walk(process, false);
+    const struct heap_summary *heap = heap_set_find(set, HEAP_BOOST);
+
+    assert_int_equal(heap->used_bytes, process->used_bytes);
+    assert_int_equal(heap->free_bytes, process->free_bytes);
+    assert_int_equal(heap_size(heap), FAKE_AREA_BYTES);
+    assert_int_equal(heap->drift_bytes, 480);
+    assert_non_null(heap->note);
+    heap_set_release(set);
+}
+
+static void damage_at_random(void (*build)(struct fake_process *))
+{
+    uint64_t seed = 1;
+
+    for (int round = 0; round < 1500; round++) {
+        struct fake_patch patches[200];
+        size_t count = random_below(&seed, ARRAY_SIZE(patches));
+
+        for (size_t i = 0; i < sizeof(patches); i++)
+            ((uint8_t *)patches)[i] = random_below(&seed, 256);
+        for (size_t i = 0; i < count; i++)
+            patches[i].at_read = i % 2 ? 0 : patches[i].at_read % 64;
+        if (!fake_survives(build, patches, count * sizeof(*patches)))
+            fail_msg("round %d", round);
+    }
+}
+
+static void damaged_heaps_give_sane_results(void **state)
+{
+    (void)state;
+    damage_at_random(fake_glibc);
+    damage_at_random(fake_boost);
+}
+
+static bool refuse(void *calls, const char *step, uint64_t done, uint64_t total)
+{
+    (void)step, (void)done, (void)total;
+    ++*(int *)calls;
+    return false;
+}
+
+static void a_cancelled_reader_reads_no_more(void **state)
+{
+    AUTO_FREE struct fake_process *process = fake_create();
+    int calls = 0;
+    struct heap_walk_options options = {.context = &calls, .keep_going = refuse};
+    struct heap_source source = {process, .read_some = fake_read, .page_states = fake_page_states};
+    struct reader reader;
+
+    (void)state;
+    reader_init(&reader, &source, &options);
+    for (int i = 0; i < 1000; i++)
+        reader_peek(&reader, fake_starts[i % 2], 8);
+    assert_int_equal(reader.failure, -ECANCELED);
+    assert_int_equal(calls, 1);
+    assert_in_range(process->reads, 1, 500);
+    reader_release(&reader);
+}
+
+static struct report *judge(struct heap_summary heap)
+{
+    struct heap_set *set = heap_set_create();
+    struct report *report = report_create();
+
+    heap.name = "glibc";
+    vec_push(&set->heaps, heap);
+    vec_push(&report->sites, (struct site){.id = 3});
+    vec_push(&report->sites, (struct site){.id = 7});
+    report_add_heaps(report, set);
+    heap_set_release(set);
+    return report;
+}
+
+static void verdicts_follow_the_pages(void **state)
+{
+    const struct heap_pin pin = {.site_id = 7, .site = FIGURE_UNKNOWN, .block_count = 5};
+    const struct {
+        struct heap_summary heap;
+        const char *text;
+    } cases[] = {
+        {{.resident_free_bytes = 15 * MIB, .reclaimable_bytes = 2 * MIB}, NULL},
+        {{.resident_free_bytes = 50 * MIB, .reclaimable_bytes = 50 * MIB}, "would return 50.0 MB"},
+        {{.resident_free_bytes = 50 * MIB, .stranded_bytes = 50 * MIB}, "top of thread arenas"},
+        {{.resident_free_bytes = 40 * MIB}, "40.0 MB is free in gaps"},
+        {{.resident_free_bytes = 90 * MIB,
+          .pinned_bytes = 90 * MIB,
+          .pinning_count = 5,
+          .pins = &pin,
+          .pin_count = 1},
+         "90.0 MB is pinned by 5 small blocks"},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        struct heap_summary heap = cases[i].heap;
+
+        heap.resident_bytes = 100 * MIB;
+
+        struct report *report = judge(heap);
+
+        assert_int_equal(report->findings.count, cases[i].text != NULL);
+        vec_for_each (finding, &report->findings) {
+            assert_true(cases[i].text && strstr(finding->text, cases[i].text));
+            assert_int_equal(finding->site, heap.pin_count ? 1 : FIGURE_UNKNOWN);
+        }
+        report_release(report);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(glibc_totals_are_exact),
+        cmocka_unit_test(a_double_free_loop_ends),
+        cmocka_unit_test(an_unknown_arena_is_refused),
+        cmocka_unit_test(swap_is_read_only_on_request),
+        cmocka_unit_test(boost_drift_is_against_the_managers_counter),
+        cmocka_unit_test(damaged_heaps_give_sane_results),
+        cmocka_unit_test(a_cancelled_reader_reads_no_more),
+        cmocka_unit_test(verdicts_follow_the_pages),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
