@@ -11,6 +11,7 @@
 #define PARTS 3
 /* A site that frees most of what it allocates can rise a few times in a row by chance. */
 #define MIN_CHURNING_STEPS 5
+#define MIN_NOISY_SAMPLES 12
 #define LEAP_FACTOR 1.4
 #define MIN_LEAPS 4
 
@@ -67,6 +68,7 @@ void trend_add(struct trend *trend, struct trend_sample sample)
         trend->leaps = 0;
     }
     trend->last = sample;
+    trend->samples += trend->samples < MIN_NOISY_SAMPLES;
 }
 
 static int64_t largest_fall(const struct trend *trend)
@@ -94,16 +96,17 @@ static double rate_between(struct point from, struct point to)
     return (double)(to.bytes - from.bytes) / MAX(to.seconds - from.seconds, 0.001);
 }
 
-/* Every part rises, and the last at no less than half the pace of one before it. */
-static bool keeps_its_pace(const struct point *points, size_t steps)
+/* Every part rises by more than `noise`, and the last at no less than half the pace of one before
+ * it. */
+static bool keeps_its_pace(const struct point *points, size_t steps, int64_t noise)
 {
     double slowest = INFINITY;
 
     for (size_t part = 0; part < PARTS; part++) {
-        double rate =
-            rate_between(points[steps * part / PARTS], points[steps * (part + 1) / PARTS]);
+        struct point from = points[steps * part / PARTS], to = points[steps * (part + 1) / PARTS];
+        double rate = rate_between(from, to);
 
-        if (rate <= 0 || (part == PARTS - 1 && rate < slowest / 2))
+        if (to.bytes - from.bytes <= noise || (part == PARTS - 1 && rate < slowest / 2))
             return false;
         slowest = MIN(slowest, rate);
     }
@@ -132,7 +135,7 @@ static bool grows_steadily(const struct trend *trend, struct point *from, struct
     struct point points[TREND_SLOTS];
     size_t count = list_points(trend, points);
 
-    if (count <= PARTS)
+    if (count <= PARTS || (largest_fall(trend) > 0 && trend->samples < MIN_NOISY_SAMPLES))
         return false;
 
     /* The first quarter is left out, since start-up says little about what follows. */
@@ -143,8 +146,7 @@ static bool grows_steadily(const struct trend *trend, struct point *from, struct
     *from = points[start];
     *to = points[count - 1];
     return steps >= (is_churning(trend) ? MIN_CHURNING_STEPS : PARTS) &&
-           grown >= MIN_GROWTH_BYTES && grown / 2 > largest_fall(trend) &&
-           keeps_its_pace(points + start, steps);
+           grown >= MIN_GROWTH_BYTES && keeps_its_pace(points + start, steps, largest_fall(trend));
 }
 
 /* An array that doubles when it is full lies level for up to half of its life. */

@@ -21,7 +21,8 @@ struct trend {
     int64_t
         falls[2]; /* the largest between two samples: since the slots last widened, and before */
     int64_t last_leap_ms;
-    unsigned leaps; /* rises in a row that were each by a large factor */
+    unsigned samples; /* counted only until there are enough */
+    unsigned leaps;   /* rises in a row that were each by a large factor */
 };
 
 struct growth {

@@ -1,0 +1,68 @@
+/* Everything that is read from a target's file: headers, symbols, CFI, code and DWARF. */
+#include "nmtbpf/symbolize.h"
+#include "nmtbpf/unwind.h"
+
+#define MAX_RESOLVED 64
+
+static bool look_up(const struct elf_symbol *symbol, void *file)
+{
+    struct elf_symbol found;
+
+    if (!elf_file_find_symbol(file, symbol->name, &found))
+        abort();
+    elf_file_slot_symbol(file, symbol->vaddr);
+    return true;
+}
+
+static bool read_name(const struct elf_symbol *symbol, void *context)
+{
+    (void)context;
+    return strlen(symbol->name) > 0;
+}
+
+struct addresses {
+    uint64_t items[MAX_RESOLVED];
+    size_t count;
+};
+
+static void note_function(const struct function_range *range, void *context)
+{
+    struct addresses *addresses = context;
+
+    function_matches("a::*", range->name);
+    if (addresses->count < MAX_RESOLVED)
+        addresses->items[addresses->count++] = range->end;
+}
+
+static void read_names(struct elf_file *file)
+{
+    struct symbolizer *symbolizer = symbolizer_create(file, "/nonexistent/libfuzzed.so", NULL);
+    struct addresses addresses = {0};
+    const struct frame *frames;
+
+    symbolizer_for_each_function(symbolizer, note_function, &addresses);
+    for (size_t i = 0; i < addresses.count; i++) {
+        size_t count = symbolizer_resolve(symbolizer, addresses.items[i], &frames);
+
+        if (count == 0 || frames[count - 1].inlined)
+            abort();
+    }
+    symbolizer_destroy(symbolizer);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    void *image = memcpy(mem_resize(NULL, 1, size + 1), data, size);
+    struct unwind_table table = {0};
+    struct elf_file *file;
+
+    if (elf_file_open_image(image, size, &file, NULL) != 0)
+        return 0;
+    elf_file_for_each_symbol(file, look_up, file);
+    unwind_table_build(file, &table);
+    read_names(file);
+    elf_foreign_image_symbols(image, size, read_name, NULL);
+    vec_free(&table.rows);
+    elf_file_close(file);
+    return 0;
+}

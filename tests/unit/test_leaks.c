@@ -1,0 +1,176 @@
+#include "../../src/analysis/trend.h"
+#include "nmtbpf/leaks.h"
+#include "unit.h"
+
+#include <math.h>
+
+#define WEEK (7 * 24 * 3600)
+
+/* Live bytes at second `t` of a run of `end` seconds. */
+typedef int64_t (*shape)(int64_t t, int64_t end, uint64_t *seed);
+
+#define SHAPE(name, bytes)                                                                         \
+    static int64_t name(int64_t t, int64_t end, uint64_t *seed)                                    \
+    {                                                                                              \
+        (void)t, (void)end, (void)seed;                                                            \
+        return (bytes);                                                                            \
+    }
+
+SHAPE(steady, 1000 + 5000 * t)
+SHAPE(after_start_up, (t ? 100000000 : 1) + 5000 * t)
+SHAPE(late, 1000000 + 5000 * MAX(t - end / 2, 0))
+SHAPE(under_churn, 5000 * t + (int64_t)random_below(seed, 250 * end))
+SHAPE(in_steps, 100000 * (1 + t / (end / 8)))
+SHAPE(doubling, 1024LL << (int)log2((double)t + 1))
+SHAPE(churn, 1 + (int64_t)random_below(seed, 100000000))
+SHAPE(sawtooth, 1000 + 100000 * (t % (end / 3)))
+SHAPE(full_cache, 1000 + 5000 * MIN(t, end * 3 / 4))
+SHAPE(evicting_cache, 5000 * MIN(t, end / 2) + 1 + (int64_t)random_below(seed, 20000))
+SHAPE(filling_cache, (int64_t)(1e8 * (1.01 - exp(-6.0 * (double)t / (double)end))))
+SHAPE(one_step, t < end - 2 ? 1000 : 100000000)
+
+static bool grows(shape live_at, int64_t end, uint64_t seed, struct growth *growth)
+{
+    struct trend_sample sample = {0, live_at(0, end, &seed), 0};
+    bool churns = live_at == churn || live_at == under_churn || live_at == evicting_cache;
+    struct trend trend;
+
+    trend_start(&trend, sample);
+    for (int64_t t = 1; t <= end; t++) {
+        int64_t live = live_at(t, end, &seed);
+
+        sample.allocated_bytes += churns ? 1000000000 : MAX(live - sample.live_bytes, 0);
+        sample.at_ms = t * 1000 + (int64_t)random_below(&seed, 20);
+        sample.live_bytes = live;
+        trend_add(&trend, sample);
+    }
+    return trend_is_growing(&trend, growth);
+}
+
+static void leaks_are_told_from_other_shapes_in_runs_of_any_length(void **state)
+{
+    (void)state;
+    const shape leaks[] = {steady, after_start_up, late, under_churn, in_steps, doubling};
+    const shape others[] = {churn, sawtooth, full_cache, evicting_cache, filling_cache, one_step};
+    struct growth growth;
+
+    for (int64_t end = 16; end < WEEK; end = end < 2000 ? end * 9 / 8 : end * 4) {
+        for (size_t i = 0; i < ARRAY_SIZE(leaks); i++) {
+            if (!grows(leaks[i], end, end, &growth))
+                fail_msg("leak %zu was missed in a run of %ld s", i, end);
+        }
+        for (size_t i = 0; i < ARRAY_SIZE(others); i++) {
+            if (grows(others[i], end, end, &growth))
+                fail_msg("shape %zu was called a leak in a run of %ld s", i, end);
+        }
+    }
+}
+
+static void the_rate_is_right_from_the_fourth_sample_to_a_week(void **state)
+{
+    (void)state;
+    const int64_t ends[] = {3, 10, 1000, WEEK};
+    struct growth growth;
+
+    for (size_t i = 0; i < ARRAY_SIZE(ends); i++) {
+        assert_true(grows(steady, ends[i], 1, &growth));
+        assert_in_range(growth.bytes_per_second, 4950, 5050);
+        assert_in_range(growth.for_ms, ends[i] * 1000, ends[i] * 1000 + 20);
+    }
+}
+
+static void churn_is_hardly_ever_a_leak_by_chance(void **state)
+{
+    (void)state;
+    struct growth growth;
+    size_t mistakes = 0;
+
+    for (uint64_t seed = 0; seed < 20000; seed++)
+        mistakes += grows(churn, 2 + (int64_t)seed % 20, seed, &growth);
+    assert_in_range(mistakes, 0, 10);
+}
+
+static void count_naming(struct site *site, void *count)
+{
+    static const struct frame frame = {.function = "hoard", .module = "app"};
+    static const struct frame *const frames[] = {&frame};
+
+    site->frames = frames;
+    site->frame_count = 1;
+    ++*(size_t *)count;
+}
+
+/* Of 1000 sites, every tenth grows, and the rest come and go. */
+static struct report *report_at(int64_t second)
+{
+    struct report *report = report_create();
+
+    report->duration_ms = second * 1000;
+    for (int64_t id = 0; id < 1000; id++) {
+        int64_t bytes = id % 10 ? (id + second) % 3 * 4096 : (second + 1) * (id + 1024);
+
+        vec_push(&report->sites, (struct site){.id = id,
+                                               .live_bytes = bytes,
+                                               .live_count = 2,
+                                               .allocated_bytes = bytes,
+                                               .mean_age_ms = 2500});
+    }
+    return report;
+}
+
+static void only_the_largest_findings_are_named(void **state)
+{
+    (void)state;
+    struct leak_detector *detector = leak_detector_create();
+    struct report *report = NULL;
+    int64_t total = 0;
+    size_t named = 0;
+
+    for (int64_t second = 0; second < 10; second++) {
+        report_release(report);
+        report = report_at(second);
+        leak_detector_observe(detector, report);
+    }
+    leak_detector_add_findings(detector, report, count_naming, &named);
+    assert_int_equal(named, 50);
+    assert_int_equal(report->findings.count, 51);
+    assert_int_equal(report->findings.items[0].site, 990);
+    assert_string_equal(
+        report->findings.items[0].text,
+        "hoard holds 19.7 KB in 2 blocks, 2.5s old on average, rising by 2.0 KB/s after 9.0s");
+    vec_for_each (finding, &report->findings)
+        total += finding->bytes;
+    assert_int_equal(total, 10 * (100 * 1024 + 49500));
+    report_release(report);
+    leak_detector_destroy(detector);
+}
+
+static void missing_stacks_are_warned_of(void **state)
+{
+    (void)state;
+    struct report *report = report_create();
+
+    vec_push(&report->sites, (struct site){.live_bytes = 1000, .allocated_bytes = 5000});
+    vec_push(&report->sites, (struct site){.stack = STACK_BROKEN, .live_bytes = 1});
+    report_warn_of_missing_stacks(report);
+    assert_int_equal(report->warnings.count, 0);
+    vec_push(&report->sites,
+             (struct site){.stack = STACK_DROPPED, .live_bytes = 2999, .allocated_bytes = 5000});
+    report_warn_of_missing_stacks(report);
+    assert_int_equal(report->warnings.count, 1);
+    assert_true(starts_with(report->warnings.items[0], "75% of live malloc bytes (50% of all"));
+    report_release(report);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(leaks_are_told_from_other_shapes_in_runs_of_any_length),
+        cmocka_unit_test(the_rate_is_right_from_the_fourth_sample_to_a_week),
+        cmocka_unit_test(churn_is_hardly_ever_a_leak_by_chance),
+        cmocka_unit_test(only_the_largest_findings_are_named),
+        cmocka_unit_test(missing_stacks_are_warned_of),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
