@@ -39,8 +39,7 @@ static void edit(char text[INPUT_SIZE], int key)
 static void filter_changed(struct view *view, struct sheet *sheet)
 {
     sheet->list.scroller = (struct scroller){0};
-    table_release(&view->site_matches);
-    view->site_matches = (struct table){0};
+    view->memo_count = 0;
 }
 
 static void press_in_filter(struct view *view, struct sheet *sheet, int key)

@@ -29,7 +29,7 @@ static const struct column titles[COLUMN_COUNT] = {
 /* The two values of a table of matches; only their addresses count. */
 static const char match, mismatch;
 
-static int64_t change_of(struct view *view, const struct site *site)
+static int64_t live_at_baseline(struct view *view, const struct site *site)
 {
     if (!view->baseline_sites.count) {
         vec_for_each (old, &view->baseline->sites)
@@ -37,10 +37,10 @@ static int64_t change_of(struct view *view, const struct site *site)
     }
     const struct site *old = table_get(&view->baseline_sites, site->id);
 
-    return figure_subtract(site->live_bytes, old ? old->live_bytes : 0);
+    return old ? old->live_bytes : 0;
 }
 
-static int64_t figure_of(struct view *view, const struct site *site, int column)
+static int64_t figure_of(const struct site *site, const struct site_memo *memo, int column)
 {
     switch (column) {
     case RESIDENT:
@@ -50,7 +50,7 @@ static int64_t figure_of(struct view *view, const struct site *site, int column)
     case COUNT:
         return site->live_count;
     case CHANGE:
-        return change_of(view, site);
+        return figure_subtract(site->live_bytes, memo->live_at_baseline);
     case ALLOCATED:
         return site->allocated_bytes;
     case CALLS:
@@ -85,39 +85,51 @@ static bool stack_matches(const struct site *site, const char *filter, struct ta
     return false;
 }
 
-static bool passes_filter(struct view *view, const struct site *site, struct table *seen)
+static struct site_memo make_memo(struct view *view, const struct site *site, struct table *seen)
 {
-    const char *filter = view->sites.filter, *answer = table_get(&view->site_matches, site->id);
+    const char *filter = view->sites.filter;
+    bool listed =
+        (!view->site_category || strcmp(site->category, view->site_category) == 0) &&
+        (!*filter || contains(site->category, filter) || stack_matches(site, filter, seen));
 
-    if (!answer) {
-        bool found = contains(site->category, filter) || stack_matches(site, filter, seen);
+    return (struct site_memo){site->id, live_at_baseline(view, site), listed};
+}
 
-        answer = found ? &match : &mismatch;
-        if (site->frame_count)
-            table_put(&view->site_matches, site->id, (void *)answer);
+/* Reports keep their sites in order, with new ones in between, so the memos are walked in step.
+ * That spares a cache miss for each site, which would be most of a refresh. */
+static void update_memos(struct view *view)
+{
+    const struct report *report = view->shown;
+    struct site_memo *memos = mem_resize(NULL, report->sites.count + 1, sizeof(*memos));
+    struct table seen = {0};
+
+    for (size_t i = 0, old = 0; i < report->sites.count; i++) {
+        const struct site *site = &report->sites.items[i];
+        bool known = old < view->memo_count && view->memos[old].id == site->id;
+
+        memos[i] = known ? view->memos[old++] : make_memo(view, site, &seen);
     }
-    return answer == &match;
+    free(view->memos);
+    view->memos = memos;
+    view->memo_count = report->sites.count;
+    table_release(&seen);
 }
 
 static void fill_rows(struct view *view)
 {
     struct sheet *sheet = &view->sites;
-    struct table seen = {0};
     size_t count = 0;
 
-    vec_reserve(&sheet->list.rows, view->shown->sites.count + 1);
-    for (size_t i = 0; i < view->shown->sites.count; i++) {
-        const struct site *site = &view->shown->sites.items[i];
+    update_memos(view);
+    vec_reserve(&sheet->list.rows, view->memo_count + 1);
+    for (size_t i = 0; i < view->memo_count; i++) {
+        const struct site_memo *memo = &view->memos[i];
+        int64_t figure = figure_of(&view->shown->sites.items[i], memo, sheet->sort);
 
-        if (view->site_category && strcmp(site->category, view->site_category) != 0)
-            continue;
-        if (sheet->filter[0] && !passes_filter(view, site, &seen))
-            continue;
-        sheet->list.rows.items[count++] =
-            (struct row){sheet_key(sheet, figure_of(view, site, sheet->sort)), site->id, i};
+        if (memo->listed)
+            sheet->list.rows.items[count++] = (struct row){sheet_key(sheet, figure), memo->id, i};
     }
     sheet->list.rows.count = count;
-    table_release(&seen);
 }
 
 static void draw_callers(struct pen *pen, const struct site *site)
@@ -140,7 +152,7 @@ static void draw_row(struct view *view, struct pen *pen, const struct columns *c
     int64_t figures[COLUMN_COUNT];
 
     for (int i = 0; i < COLUMN_COUNT; i++)
-        figures[i] = figure_of(view, site, i);
+        figures[i] = figure_of(site, &view->memos[site - view->shown->sites.items], i);
     columns_draw_figures(pen, columns, figures);
     pen_text(pen, STYLE_PLAIN, "  ");
     if (with_category) {

@@ -19,7 +19,7 @@ void view_release(struct view *view)
     report_release(view->grid_report);
     heat_grid_release(&view->grid);
     table_release(&view->baseline_sites);
-    table_release(&view->site_matches);
+    free(view->memos);
     vec_for_each (step, &view->steps)
         free(*step);
     vec_free(&view->steps);
@@ -53,6 +53,7 @@ void view_set_baseline(struct view *view)
     view->baseline = report_retain(view->shown);
     table_release(&view->baseline_sites);
     view->baseline_sites = (struct table){0};
+    view->memo_count = 0;
 }
 
 bool view_has_tab(const struct view *view, enum tab tab)

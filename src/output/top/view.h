@@ -33,6 +33,13 @@ struct sheet {
     char filter[INPUT_SIZE];
 };
 
+/* What holds for a site until the baseline, the filter or the category changes. */
+struct site_memo {
+    uint64_t id;
+    int64_t live_at_baseline;
+    bool listed;
+};
+
 /* What Enter would open. Drawing sets it, so it is always what the user sees selected. */
 struct selection {
     const char *category; /* in the shown report */
@@ -57,8 +64,9 @@ struct view {
     int page_rows;
 
     struct sheet categories, sites;
-    char *site_category;       /* NULL: all of them */
-    struct table site_matches; /* by id: whether the site passes the filter */
+    char *site_category;     /* NULL: all of them */
+    struct site_memo *memos; /* one for each site; a count of 0 has them made afresh */
+    size_t memo_count;
     uint64_t stack_site_id;
     struct scroller stack, findings, help, heaps, jit;
 
