@@ -19,9 +19,8 @@ CELL, GUTTER = 24, 124
 
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
-    started = Browser(tmp_path_factory.mktemp("chromium"))
-    yield started
-    started.close()
+    with Browser(tmp_path_factory.mktemp("chromium")) as started:
+        yield started
 
 
 @pytest.fixture
@@ -216,7 +215,7 @@ def test_the_heat_map_tells_what_each_page_holds(show):
     for index, state in enumerate(states):
         assert hover_cell(page, index) \
             == f"0x7f000000{index}000\nmain arena\n1 page (4.0 KB): {state}"
-    assert "1-25% used 4.0 KB" in page.text(".map .legend")
+    assert "1-25% used: 4.0 KB" in page.text(".map .legend")
     assert re.search(r"64 B\s+77\s+6.0 KB", page.text(".sizes"))
 
 

@@ -11,7 +11,7 @@
 #define SHORTEST_SKIP_CELLS 4
 
 const struct heat_look heat_looks[HEAT_COUNT] = {
-    [HEAT_FREE] = {"free", "○", "o", 0xf7f56a, 227},
+    [HEAT_FREE] = {"resident, free", "○", "o", 0xf7f56a, 227},
     [HEAT_QUARTER] = {"1-25% used", "░", ":", 0xfba238, 214},
     [HEAT_HALF] = {"26-50%", "▒", "+", 0xdd5f72, 168},
     [HEAT_THREE_QUARTERS] = {"51-75%", "▓", "%", 0x9a3aa5, 127},
@@ -183,7 +183,7 @@ const char *heat_mark(const struct heat_cell *cell, bool utf8, bool solid)
         return utf8 ? "•" : ",";
     if (!utf8)
         return heat_looks[cell->heat].ascii;
-    return heat_looks[solid && cell->heat <= HEAT_FULL ? HEAT_FULL : cell->heat].utf8;
+    return solid && cell->heat <= HEAT_FULL ? "▇" : heat_looks[cell->heat].utf8;
 }
 
 struct heat_text heat_row_label(const struct heat_grid *grid, size_t first, size_t width)
@@ -211,7 +211,7 @@ struct heat_legend heat_legend_of(const struct heat_grid *grid)
 
         if (heat > HEAT_ABSENT && !grid->bytes[heat])
             continue;
-        snprintf(text->text, sizeof(text->text), "%s %s", heat_looks[heat].label,
+        snprintf(text->text, sizeof(text->text), "%s: %s", heat_looks[heat].label,
                  size_text(grid->bytes[heat]).text);
         legend.entries[legend.count++].sample.heat = heat;
     }
@@ -227,7 +227,7 @@ struct heat_text heat_scale_text(const struct heat_grid *grid)
     struct heat_text out = {"One cell is one 4 KB page"};
 
     if (grid->pages_per_cell > 1)
-        snprintf(out.text, sizeof(out.text), "One cell is %s (%zu pages)",
+        snprintf(out.text, sizeof(out.text), "One cell is %s, the mean of %zu pages",
                  size_text((int64_t)grid->pages_per_cell * HEAP_PAGE_BYTES).text,
                  grid->pages_per_cell);
     return out;

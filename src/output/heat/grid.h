@@ -49,7 +49,7 @@ void heat_grid_release(struct heat_grid *grid);
 const char *heat_mark(const struct heat_cell *cell, bool utf8, bool solid);
 
 struct heat_text {
-    char text[80];
+    char text[96];
 };
 
 /* What to write beside the row of `width` cells that starts at cell `first`: the region's label
@@ -66,5 +66,5 @@ struct heat_legend {
 };
 
 struct heat_legend heat_legend_of(const struct heat_grid *grid);
-/* "One cell is 16.0 KB (4 pages)". */
+/* "One cell is 16.0 KB, the mean of 4 pages". */
 struct heat_text heat_scale_text(const struct heat_grid *grid);

@@ -181,7 +181,7 @@ static void draw_title(struct picture *picture, const struct report *report)
     }
     vec_for_each (finding, &report->findings) {
         if (finding->kind != FINDING_LEAK && verdicts++ < MOST_VERDICTS)
-            draw_paragraph(picture, finding->text, HEAT_QUARTER);
+            draw_paragraph(picture, finding->text, INK_TEXT);
     }
 }
 

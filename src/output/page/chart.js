@@ -79,7 +79,8 @@ function chartAxes(x, y, [ first, last ], top, width)
 function drawChart({times, totals, bands}, width)
 {
     const [first, last] = [ times[0], times.at(-1) ];
-    const top = Math.max(largest(totals, Number), 1) * 1.05;
+    const top =
+        Math.max(largest([...times.keys() ], i => sum(bands, band => band.figures[i])), 1) * 1.05;
     const x = time =>
         CHART.left + (time - first) / (last - first) * (width - CHART.left - CHART.right);
     const y = bytes => CHART.top + (1 - bytes / top) * (CHART.height - CHART.top - CHART.bottom);

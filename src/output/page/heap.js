@@ -188,7 +188,7 @@ class HeatMap
         const entries = data.heats.map(
             ({label}, heat) =>
                 (heat <= HEAT.absent || totals[heat]) &&
-                legendEntry({heat}, `${label} ${bytesText(totals[heat] * PAGE_BYTES)}`));
+                legendEntry({heat}, `${label}: ${bytesText(totals[heat] * PAGE_BYTES)}`));
         const thin = this.cells.some(cell => cell.thin) &&
                      legendEntry({heat : 2, thin : true}, "under half resident");
         this.legend.replaceChildren(...[...entries, thin].filter(Boolean));

@@ -10,7 +10,7 @@ static void draw_key(struct pen *pen, const char *key, const char *meaning)
         return;
     pen_printf(pen, STYLE_STRONG, " %s ", key);
     pen_text(pen, STYLE_LABEL, meaning);
-    pen->x += pen->end >= 100;
+    pen->x++;
 }
 
 static void draw_keys(struct view *view, struct pen *pen)

@@ -112,7 +112,7 @@ void draw_heap(struct view *view, struct area *area)
     scroller_settle(&view->heaps, report->heap_count, 1);
     const struct heap_summary *heap = &report->heaps[view->heaps.cursor];
     size_t width = MIN((area->width - HEAT_ROW_LABEL_WIDTH - 2) / 8 * 8, MOST_CELLS_IN_A_ROW);
-    int legend_rows = howmany(200, area->width);
+    int legend_rows = howmany(220, area->width);
 
     draw_figures(area, heap);
     build_grid(view, heap, width * (size_t)MAX(area_height(area) - legend_rows, 1));

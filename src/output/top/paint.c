@@ -191,8 +191,9 @@ void pen_right(struct pen *pen, enum style style, int width, const char *text)
 
 void pen_sparkline(struct pen *pen, int width, const int64_t *figures, size_t count)
 {
-    static const char *const bars[] = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
-    static const char *const marks[] = {"_", ".", "-", "-", "=", "=", "*", "#"};
+    /* No full block, which would run into the row above. */
+    static const char *const bars[] = {"▁", "▂", "▃", "▄", "▅", "▆", "▇"};
+    static const char *const marks[] = {"_", ".", "-", "~", "=", "*", "#"};
     size_t shown = MIN(count, (size_t)MAX(width, 0));
     double low = (double)INT64_MAX, high = 0;
 
@@ -211,7 +212,7 @@ void pen_sparkline(struct pen *pen, int width, const int64_t *figures, size_t co
             pen_text(pen, STYLE_PLAIN, " ");
             continue;
         }
-        size_t level = (size_t)(((double)figures[i] - low) / range * 7 + 0.5);
+        size_t level = (size_t)(((double)figures[i] - low) / range * 6 + 0.5);
 
         pen_text(pen, high > low ? STYLE_LABEL : STYLE_FAINT,
                  pen_glyph(pen, bars[level], marks[level]));
