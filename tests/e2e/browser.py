@@ -30,7 +30,10 @@ class Browser:
         for domain in "Runtime", "Log", "Network":
             self.call(f"{domain}.enable")
 
-    def close(self):
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
         self.process.terminate()
         self.process.__exit__(None, None, None)
 
