@@ -102,11 +102,14 @@ static long walk_frame(__u32 step, struct walk_context *context)
             return !end_walk(walk, WALK_BROKEN);
         if (rule.flags & FRAME_UNKNOWN_FILE)
             walk->met_unknown_file |= category_in_doubt(walk) ? 3 : 1;
-        more = step_jit_frame(&context->who, walk, &rule.frame);
     } else {
         note_categories(walk, &rule);
-        more = step_by_rule(walk, &rule);
     }
+    /* Code outside files has no rule, and neither has the interpreter inside V8's. */
+    if (rule.kind == UNWIND_NONE)
+        more = step_jit_frame(&context->who, walk, &rule.frame);
+    else
+        more = step_by_rule(walk, &rule);
     walk->count = count + 1;
     if (count < settings.depth && count < MAX_FRAMES) {
         walk->frames[count] = rule.frame;

@@ -35,6 +35,11 @@ static __always_inline struct cursor cursor_at_entry(const struct pt_regs *regs,
     return (struct cursor){.ip = returns_to, .sp = regs->sp + 8, .fp = regs->bp};
 }
 
+static __always_inline __u64 instruction_pointer(const struct pt_regs *regs)
+{
+    return regs->ip;
+}
+
 static __always_inline __u64 stack_pointer(const struct pt_regs *regs)
 {
     return regs->sp;

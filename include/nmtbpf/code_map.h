@@ -18,7 +18,6 @@ enum code_kind {
     CODE_NATIVE_WRAPPER,
     CODE_C1,
     CODE_C2,
-    CODE_JVMCI,
     CODE_BASELINE,
     CODE_MAGLEV,
     CODE_OPTIMIZED,
@@ -67,7 +66,8 @@ void code_map_keep(struct code_map *map, struct code *code, int64_t time_ns);
 /* Frees all of a source's code that was neither added nor kept since `time_ns`. */
 void code_map_sweep(struct code_map *map, uint8_t source, int64_t time_ns);
 
-/* Some entry, live or freed, that overlaps the range; or NULL. It lasts until the next add. */
+/* The lowest entry, live or freed, that overlaps the range; or NULL. It lasts until the next add.
+ */
 struct code *code_map_find(const struct code_map *map, uint64_t start, uint64_t size);
 struct code *code_map_find_object(const struct code_map *map, uint64_t object);
 /* By address. `visit` adds and moves nothing. */

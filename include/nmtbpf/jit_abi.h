@@ -29,19 +29,32 @@ enum jit_frame_word {
     JIT_FRAME_WORDS,
 };
 
+#define JIT_OBJECT_WORDS 10 /* copied of new code's record */
 #define JIT_COPY_WORDS 32
 
 /* The ring holds only as much of `copy` as was filled. */
 struct jit_event {
-    __u32 process, thread;
+    __u32 epoch, thread;
     __u32 type;   /* enum jit_event_type */
     __u32 source; /* which of the process's adapters asked for the probe */
     __u64 time_ns, object, detail;
     __u64 copy[JIT_COPY_WORDS]; /* the object's first bytes, which may change before it is read */
 };
 
-/* A probe's cookie: the source in the top byte, and below it a parameter for the program. */
-#define JIT_COOKIE_SOURCE_SHIFT 56
+/* What a probe's function does. */
+enum jit_op {
+    JIT_OP_PUBLISH,      /* the operand is the object */
+    JIT_OP_PUBLISH_COPY, /* the same, with its first words */
+    JIT_OP_FREE,
+    JIT_OP_FREE_ALL,
+    JIT_OP_GDB,         /* the descriptor says what happened */
+    JIT_OP_V8_BUILT,    /* the result is a handle to the Code */
+    JIT_OP_V8_BASELINE, /* the operand is the compiler */
+    JIT_OP_V8_REGEXP,   /* a handle to the pattern, and its flags */
+    JIT_OP_V8_RELOCATE, /* a pointer to the reference, and the distance */
+};
+
+#define JIT_MAX_SOURCES 16
 
 #define JIT_MAX_CODE_HEAPS 4
 
@@ -50,8 +63,14 @@ struct jit_code_heap {
     __u64 segment_map; /* a byte a segment: how far back its block starts */
 };
 
-/* What the unwinder needs to step through one process's JIT frames. A part that is zero is off. */
-struct jit_frame_layout {
+/* The module that an adapter follows. A probe's address tells whose event it is. */
+struct jit_source {
+    __u64 start, end;
+    __u64 gdb_descriptor;
+};
+
+/* What BPF needs to know about one process's runtimes. A part that is zero is off. */
+struct jit_layout {
     struct {
         struct jit_code_heap heaps[JIT_MAX_CODE_HEAPS];
         __u64 interpreter; /* where its code starts */
@@ -62,9 +81,11 @@ struct jit_frame_layout {
     struct {
         __u32 shared_offset; /* of the SharedFunctionInfo in a JSFunction */
         __u32 shared_type;   /* its instance type */
-        __u32 source, unused;
+        __u32 name_offset;   /* of the name in it */
+        __u32 source;
     } v8;
+    struct jit_source sources[JIT_MAX_SOURCES];
 };
 
 _Static_assert(sizeof(struct jit_event) == 296, "BPF ABI");
-_Static_assert(sizeof(struct jit_frame_layout) == 144, "BPF ABI");
+_Static_assert(sizeof(struct jit_layout) == 528, "BPF ABI");

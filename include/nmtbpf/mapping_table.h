@@ -47,6 +47,9 @@ size_t mapping_table_begin_scan(struct mapping_table *table);
 void mapping_table_end_scan(struct mapping_table *table, size_t scan, const struct vma_list *vmas,
                             const struct label_list *labels);
 
+/* Applies one more label, for those that depend on what a scan has found. */
+void mapping_table_label(struct mapping_table *table, const struct region_label *label);
+
 /* Fills an empty list. */
 void mapping_table_list(struct mapping_table *table, struct mapping_list *list);
 

@@ -6,18 +6,12 @@
 #include "nmtbpf/code_map.h"
 #include "nmtbpf/elf_file.h"
 #include "nmtbpf/jit_abi.h"
+#include "nmtbpf/probe_plan.h"
 #include "nmtbpf/report.h"
 #include "nmtbpf/target.h"
 
 #define RUNTIME_MAX_PROBES 6
-
-struct runtime_probe {
-    const char *program;  /* in bpf/jit.bpf.c */
-    uint64_t vaddr, size; /* of the function */
-    uint64_t cookie;
-    unsigned arguments; /* how many of them the program reads */
-    bool on_return;     /* else on entry. Such a function neither throws nor longjmps. */
-};
+#define RUNTIME_PROBE_FAMILY "jit"
 
 /* What an adapter is given. It outlasts the adapter. */
 struct runtime_host {
@@ -30,7 +24,7 @@ struct runtime_host {
 struct runtime_module {
     struct elf_file *file;
     uint64_t bias;
-    struct runtime_probe probes[RUNTIME_MAX_PROBES]; /* filled by `open` */
+    struct probe_request probes[RUNTIME_MAX_PROBES]; /* filled by `open` */
     size_t probe_count;
     bool probes_missing; /* the file lacks a symbol to place one on */
 };
@@ -59,7 +53,7 @@ struct runtime_ops {
     void (*close)(void *self);
     /* Optional. Called until it stops returning -EAGAIN, and before all that follow. Fills its own
      * part of `layout`. Another error means a version that is not understood. */
-    int (*start)(void *self, struct jit_frame_layout *layout, struct error *err);
+    int (*start)(void *self, struct jit_layout *layout, struct error *err);
 
     /* Returns false if the code was gone before it could be read. */
     bool (*event)(void *self, const struct jit_event *event);
@@ -75,3 +69,6 @@ struct runtime_ops {
 
 /* Ends with NULL. The first that recognises a file has it. */
 extern const struct runtime_ops *const runtime_registry[];
+
+/* Returns how many probes belong in the file, whichever process maps it. */
+size_t runtime_find_probes(struct elf_file *file, struct probe_request probes[RUNTIME_MAX_PROBES]);

@@ -38,6 +38,8 @@ struct target_status {
 };
 
 int target_read_status(const struct target *target, struct target_status *status);
+/* When the process began, on the wall clock and to a second or two; 0 if unknown. */
+time_t target_start_time(const struct target *target);
 /* The command line on one line, and the executable's file name: cleaned, for the caller to free. */
 char *target_command(const struct target *target);
 char *target_program(const struct target *target);

@@ -321,6 +321,12 @@ static void apply_label(struct mapping_table *table, const struct region_label *
     }
 }
 
+void mapping_table_label(struct mapping_table *table, const struct region_label *label)
+{
+    apply_label(table, label);
+    raise_peaks(table, label->category);
+}
+
 size_t mapping_table_begin_scan(struct mapping_table *table)
 {
     table->scans++;

@@ -1,7 +1,7 @@
 /* Lines and inlined calls, from DWARF. Not for several threads at once. */
 #pragma once
 
-#include "demangle.h"
+#include "nmtbpf/demangle.h"
 #include "nmtbpf/elf_file.h"
 
 #define MAX_INLINE_DEPTH 64

@@ -1,7 +1,7 @@
 /* A mangled name may refer to its own parts, so a short one can stand for terabytes of text, or
  * keep libiberty busy for years while it prints nothing. Both its output and its CPU time are
  * therefore limited, by jumping out of it. Its callback interface keeps its state on the stack. */
-#include "demangle.h"
+#include "nmtbpf/demangle.h"
 
 #include "nmtbpf/text.h"
 #include "nmtbpf/util.h"

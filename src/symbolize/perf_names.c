@@ -3,7 +3,7 @@
  * written since the target began. */
 #include "nmtbpf/perf_names.h"
 
-#include "demangle.h"
+#include "nmtbpf/demangle.h"
 #include "nmtbpf/table.h"
 #include "search.h"
 
@@ -17,7 +17,6 @@
 #define MAX_SPANS (1 << 22)
 #define MAX_NAME_TOTAL_BYTES (256 << 20)
 #define TAIL_BYTES 256
-#define START_TIME_FIELD 22
 #define CLOCK_SLACK_SECONDS 2
 
 struct span {
@@ -179,20 +178,6 @@ static void read_new_lines(struct perf_names *names, int fd)
     vec_free(&lines.spans);
 }
 
-static bool read_start_time(const struct target *target, time_t *started)
-{
-    AUTO_FREE char *stat = target_read_proc(target, "stat", NULL);
-    const char *at = stat ? strrchr(stat, ')') : NULL;
-    struct timespec uptime;
-
-    for (int field = 2; at && field < START_TIME_FIELD; field++)
-        at = strchr(at + 1, ' ');
-    if (!at || clock_gettime(CLOCK_BOOTTIME, &uptime) != 0)
-        return false;
-    *started = time(NULL) - uptime.tv_sec + strtoll(at, NULL, 10) / sysconf(_SC_CLK_TCK);
-    return true;
-}
-
 /* Asked each time, since a server may change its user after it has started. */
 static void learn_target(struct perf_names *names, const struct target *target)
 {
@@ -206,7 +191,7 @@ static void learn_target(struct perf_names *names, const struct target *target)
     for (char *at = (char *)uids + strlen("\nUid:"); *at == '\t';)
         names->owner = strtoul(at, &at, 10);
     if (!names->knows_target && target_read_status(target, &status) == 0 &&
-        read_start_time(target, &names->started)) {
+        (names->started = target_start_time(target))) {
         names->namespace_pid = status.namespace_pid;
         names->knows_target = true;
     }

@@ -12,6 +12,7 @@
 #include <poll.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <time.h>
 
 #define PROC_FILE_LIMIT (16 << 20)
 #define COMMAND_LIMIT 4096
@@ -288,4 +289,20 @@ int target_open_path(const struct target *target, const char *path)
                            .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
 
     return reopen_regular((int)syscall(SYS_openat2, target->root_fd, path, &how, sizeof(how)));
+}
+
+time_t target_start_time(const struct target *target)
+{
+    enum {
+        START_TIME_FIELD = 22
+    };
+    AUTO_FREE char *stat = target_read_proc(target, "stat", NULL);
+    const char *at = stat ? strrchr(stat, ')') : NULL;
+    struct timespec uptime;
+
+    for (int field = 2; at && field < START_TIME_FIELD; field++)
+        at = strchr(at + 1, ' ');
+    if (!at || clock_gettime(CLOCK_BOOTTIME, &uptime) != 0)
+        return 0;
+    return time(NULL) - uptime.tv_sec + strtoll(at, NULL, 10) / sysconf(_SC_CLK_TCK);
 }

@@ -32,7 +32,7 @@ static void warn_of_gaps(struct process *process, const struct module *module)
                      module->name, module->allocators.untraced);
     }
     vec_for_each (placement, &module->plan.placements) {
-        if (placement->failed) {
+        if (placement->failed && strcmp(placement->family, RUNTIME_PROBE_FAMILY) != 0) {
             mark_probes_missing(process);
             process_warn(process, "%s in %s cannot be probed safely, so its calls are not counted",
                          placement->name, module->name);
@@ -95,7 +95,20 @@ static int attach_module(struct process *process, struct module *module, bool he
     return link_module(process, module, err);
 }
 
-static struct code_mapping load_code(struct process *process, const struct vma *vma)
+/* False for a second mapping of some of a file's code, as node makes, with no data around it. */
+static bool is_whole_file(const struct code_mapping *code, const struct vma_list *vmas)
+{
+    uint64_t start, end;
+
+    elf_file_extent(code->module->file, &start, &end);
+
+    const struct vma *first = vma_list_find(vmas, code->bias + start);
+
+    return first && first->inode == code->inode && first->offset == 0;
+}
+
+static struct code_mapping load_code(struct process *process, const struct vma_list *vmas,
+                                     const struct vma *vma)
 {
     struct code_mapping code = {vma->start, vma->end, vma->offset, vma->inode, 0, NULL};
     struct code_range range = {0};
@@ -104,6 +117,9 @@ static struct code_mapping load_code(struct process *process, const struct vma *
 
     if (!rc && elf_file_bias(module->file, vma->start, vma->offset, &code.bias)) {
         code.module = module;
+        if (is_whole_file(&code, vmas))
+            jit_watch_add_module(process->jit, module->file, code.bias, module->name,
+                                 &module->plan);
         range = (struct code_range){
             .bias = code.bias,
             .rows = module->rows,
@@ -147,7 +163,7 @@ static int update_code(struct process *process, const struct vma_list *vmas, boo
             old++;
 
         bool known = old < process->code.count && maps_code(vma, &process->code.items[old]);
-        struct code_mapping code = known ? process->code.items[old] : load_code(process, vma);
+        struct code_mapping code = known ? process->code.items[old] : load_code(process, vmas, vma);
 
         vec_push(&current, code);
         if (!known && code.module && attach_module(process, code.module, held, err))

@@ -8,6 +8,7 @@
  * second. */
 #pragma once
 
+#include "jit_watch.h"
 #include "modules.h"
 
 #include "nmtbpf/history.h"
@@ -38,6 +39,7 @@ struct process {
     struct tracker *tracker;
     struct target *target;
     struct tracked_process bpf;
+    struct jit_watch *jit;
     struct attachment attachment; /* main alone */
     bool counting;                /* likewise: its probes have been enabled */
     bool scanned_at_exit;         /* likewise */
@@ -65,6 +67,8 @@ struct process {
     struct sampled_peaks peaks;
     struct table stacks; /* from a site's key to its named frames */
     struct perf_names *perf_names;
+    VEC(struct jit_mapping) jit_mappings; /* as of the last scan */
+    struct table code_makers;             /* from a site's key to its module's name */
     struct leak_detector *leaks;
     struct history_recorder *history;
 };
@@ -96,6 +100,7 @@ struct tracker {
     struct kernel_features features;
     struct target *first_target; /* until its process is made */
     struct probes *probes;
+    struct jit_hub *jit;
     struct module_registry modules;
     struct launch launch;
     struct reporter reporter;
@@ -115,7 +120,6 @@ struct tracker {
     /* Under `reporting`. */
     VEC(struct report *) finished_children;
     struct arena stack_arena;            /* reports point into it */
-    struct table loose_frames;           /* from an address in no file to its frame */
     VEC(struct perf_names *) perf_names; /* of every process so far, since they hold frames */
     struct report *final;                /* once tracking has ended */
 };
@@ -159,6 +163,11 @@ void image_add_labels(const struct process *process, struct label_list *labels);
 /* Under `lock`. The one that serves malloc, or NULL. */
 const char *image_allocator(const struct process *process);
 
+/* code_memory.c */
+
+/* Under both locks, after a scan: makes JIT code `Code`, and fills jit_mappings. */
+void code_memory_label(struct process *process, const struct vma_list *vmas);
+
 /* events.c */
 
 int events_start_pump(struct tracker *tracker, struct error *err);
@@ -179,6 +188,8 @@ enum scan_effort {
 };
 
 void process_scan(struct process *process, enum scan_effort effort);
+/* Takes names from a perf map that the target writes. */
+void process_read_perf_map(struct process *process);
 /* Copies the counters of the total and of every category. */
 void process_read_counters(const struct process *process, struct malloc_counters *total,
                            struct malloc_counters *categories);

@@ -1,5 +1,6 @@
 #include "modules.h"
 
+#include "nmtbpf/runtime.h"
 #include "nmtbpf/text.h"
 
 #include <sys/stat.h>
@@ -16,10 +17,13 @@ static uint64_t identity_of(const struct stat *info)
 static void read_module(struct module_registry *registry, struct module *module, bool is_program)
 {
     struct unwind_table table = {0};
+    struct probe_request jit[RUNTIME_MAX_PROBES];
 
     unwind_table_build(module->file, &table);
     allocators_find(module->file, module->name, is_program, registry->with_malloc,
                     &module->allocators);
+    for (size_t i = 0, count = runtime_find_probes(module->file, jit); i < count; i++)
+        vec_push(&module->allocators.requests, jit[i]);
     probe_plan_build(module->file, &table, module->allocators.requests.items,
                      module->allocators.requests.count, registry->return_probes, &module->plan);
     module->rules_matched = arena_alloc(&registry->arena, registry->rules->count, sizeof(bool));

@@ -87,6 +87,9 @@ void process_destroy(struct process *process)
         residency_release(process->residency);
     free(process->residency);
     table_release(&process->stacks);
+    jit_watch_destroy(process->jit);
+    vec_free(&process->jit_mappings);
+    table_release(&process->code_makers);
     leak_detector_destroy(process->leaks);
     history_recorder_destroy(process->history);
     target_close(process->target);
@@ -117,6 +120,19 @@ static void leave_kernel(struct process *process)
     probes_remove_process(process->tracker->probes, &process->bpf);
 }
 
+/* --perf-map names the target's own map: its children keep theirs where perf looks. */
+static void watch_jit(struct process *process, bool is_root)
+{
+    const struct tracker_options *options = &process->tracker->options;
+    struct jit_watch_options watch = {
+        .epoch = process->bpf.epoch,
+        .perf_map_path = is_root ? options->perf_map_path : NULL,
+        .no_perf_map = options->no_perf_map,
+    };
+
+    process->jit = jit_watch_create(process->tracker->jit, process->target, &watch);
+}
+
 /* Under `reporting`. Takes the slot that `previous` gives up, if there is no other. */
 static int take_over(struct process *process, struct process *previous, bool links_lost)
 {
@@ -129,6 +145,8 @@ static int take_over(struct process *process, struct process *previous, bool lin
 
     int rc = probes_add_process(tracker->probes, target_pid(process->target), &process->bpf);
 
+    if (!rc)
+        watch_jit(process, !tracker_root(tracker) || previous == tracker_root(tracker));
     if (previous || !rc)
         replace_in_list(tracker, previous, rc ? NULL : process);
     if (previous && !links_lost) {

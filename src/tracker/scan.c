@@ -74,25 +74,40 @@ static bool read_mappings(struct process *process, struct vma_list *vmas,
     events_drain(tracker);
     image_add_labels(process, &labels);
     mapping_table_end_scan(process->mappings, scan, alive ? vmas : NULL, &labels);
+    if (alive)
+        code_memory_label(process, vmas);
     mapping_table_list(process->mappings, mappings);
     pthread_mutex_unlock(&tracker->lock);
     vec_free(&labels.labels);
     return alive;
 }
 
-void process_scan(struct process *process, enum scan_effort effort)
+void process_read_perf_map(struct process *process)
+{
+    if (!jit_watch_owns_map(process->jit))
+        perf_names_refresh(process->perf_names, process->target);
+}
+
+static void scan_memory(struct process *process)
 {
     struct vma_list vmas = {0};
     struct mapping_list mappings = {0};
     int64_t began = now_ms();
 
-    if (effort == SCAN_NONE || process->next_scan_ms == INT64_MAX ||
-        (effort == SCAN_PACED && began < process->next_scan_ms))
-        return;
-    perf_names_refresh(process->perf_names, process->target);
     if (read_mappings(process, &vmas, &mappings))
         measure(process, &vmas, &mappings);
     vec_free(&mappings.mappings);
     vma_list_release(&vmas);
     process->next_scan_ms = began + (now_ms() - began) * SCAN_PACE;
+}
+
+void process_scan(struct process *process, enum scan_effort effort)
+{
+    if (effort == SCAN_NONE || process->next_scan_ms == INT64_MAX)
+        return;
+    if (effort == SCAN_FRESH || now_ms() >= process->next_scan_ms)
+        scan_memory(process);
+    jit_watch_refresh(process->jit, process->jit_mappings.items, process->jit_mappings.count,
+                      effort == SCAN_FRESH);
+    process_read_perf_map(process);
 }

@@ -147,20 +147,13 @@ static uint64_t relative_to_module(struct process *process, uint64_t address)
 static size_t resolve_outside_files(struct process *process, uint64_t entry,
                                     const struct frame **frames)
 {
-    struct tracker *tracker = process->tracker;
+    bool named;
+    size_t count = jit_watch_resolve(process->jit, entry, frames, &named);
+    const struct frame *listed = named ? NULL : perf_names_find(process->perf_names, entry);
 
-    *frames = perf_names_find(process->perf_names, entry);
-    if (*frames)
-        return 1;
-
-    struct frame *frame = table_get(&tracker->loose_frames, entry);
-
-    if (!frame) {
-        frame = arena_alloc(&tracker->stack_arena, 1, sizeof(*frame));
-        frame->offset = entry;
-        table_put(&tracker->loose_frames, entry, frame);
-    }
-    *frames = frame;
+    if (!listed)
+        return count;
+    *frames = listed;
     return 1;
 }
 

@@ -143,7 +143,8 @@ struct report *process_report(struct process *process, bool with_names)
     mapping_table_list(process->mappings, &mappings);
     pthread_mutex_unlock(&tracker->lock);
 
-    perf_names_refresh(process->perf_names, process->target);
+    jit_watch_report(process->jit, report);
+    process_read_perf_map(process);
     site_list_fill(process, &mappings, report);
     vec_free(&mappings.mappings);
     for (size_t i = 0; with_names && i < report->sites.count; i++)

@@ -108,6 +108,8 @@ static int load_probes(struct tracker *tracker, struct error *err)
     tracker->modules.rules = &tracker->rules;
     tracker->modules.with_malloc = options->mode != TRACKER_MAPS;
     tracker->modules.return_probes = tracker->features.return_probes;
+    if (!rc)
+        rc = jit_hub_create(probes_object(tracker->probes), &tracker->jit, err);
     return rc ? rc : events_start_pump(tracker, err);
 }
 
@@ -268,7 +270,7 @@ void tracker_destroy(struct tracker *tracker)
     vec_free(&tracker->finished_children);
     vec_free(&tracker->processes);
     vec_free(&tracker->queue);
-    table_release(&tracker->loose_frames);
+    jit_hub_destroy(tracker->jit);
     arena_release(&tracker->stack_arena);
     probes_destroy(tracker->probes);
     module_registry_release(&tracker->modules);

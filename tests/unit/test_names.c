@@ -1,4 +1,4 @@
-#include "../../src/symbolize/demangle.h"
+#include "nmtbpf/demangle.h"
 #include "nmtbpf/perf_names.h"
 #include "nmtbpf/symbolize.h"
 #include "unit.h"

@@ -1,0 +1,178 @@
+/* Where runtimes publish, move and free code. Each probe sends an event with whatever could change
+ * before user space reads it; finding the names is left to user space. */
+#include "jit_events.bpf.h"
+#include "stack_read.bpf.h"
+
+#define V8_REFERENCE_TAG 1
+#define V8_COMPILER_FUNCTION 16 /* in a BaselineCompiler: the handle of what it compiles */
+
+enum gdb_action {
+    GDB_REGISTER = 1,
+    GDB_UNREGISTER = 2,
+};
+
+struct gdb_descriptor {
+    __u32 version, action;
+    __u64 relevant_entry;
+};
+
+struct notice {
+    __u32 epoch, source, type;
+    bool urgent;
+    __u64 object, detail;
+    __u64 copy_from, gdb_descriptor;
+};
+
+/* An object may be shorter than the copy, and end where its mapping does. */
+static __always_inline void copy_object(struct jit_event *event, __u64 address, __u64 size)
+{
+    if (!bpf_probe_read_user(event->copy, size, (void *)address))
+        return;
+
+    __u64 in_page = SMALLEST_PAGE_BYTES - (address & (SMALLEST_PAGE_BYTES - 1));
+
+    barrier_var(in_page);
+    if (in_page < size)
+        bpf_probe_read_user(event->copy, in_page, (void *)address);
+}
+
+static __always_inline void send(const struct notice *notice, __u32 words)
+{
+    struct jit_event *event =
+        begin_jit_event(notice->epoch, notice->source, notice->type, notice->object, words);
+
+    if (!event) {
+        __u64 *lost = bpf_map_lookup_elem(&jit_losses, &notice->epoch);
+
+        if (lost)
+            __sync_fetch_and_add(lost, 1);
+        return;
+    }
+    event->detail = notice->detail;
+    if (words)
+        copy_object(event, notice->copy_from, 8 * words);
+    submit_jit_event(event, notice->urgent);
+}
+
+static __always_inline void send_gdb_change(struct notice *notice)
+{
+    struct gdb_descriptor descriptor = {0};
+
+    bpf_probe_read_user(&descriptor, sizeof(descriptor), (void *)notice->gdb_descriptor);
+    if (descriptor.action != GDB_REGISTER && descriptor.action != GDB_UNREGISTER)
+        return;
+    notice->type = descriptor.action == GDB_REGISTER ? JIT_PUBLISH : JIT_FREE;
+    notice->object = notice->copy_from = descriptor.relevant_entry;
+    /* The names are in an image that goes with the code, which may be one short query's. */
+    notice->urgent = descriptor.action == GDB_REGISTER;
+    send(notice, JIT_OBJECT_WORDS);
+}
+
+/* The adapter whose module holds `ip`, or JIT_MAX_SOURCES. A later one has replaced an earlier one
+ * at its address. Global, so that the verifier does not follow each answer on its own. */
+__weak int find_jit_source(const struct jit_layout *layout, __u64 ip)
+{
+    for (int i = JIT_MAX_SOURCES - 1; layout && i >= 0; i--) {
+        if (ip - layout->sources[i].start < layout->sources[i].end - layout->sources[i].start)
+            return i;
+    }
+    return JIT_MAX_SOURCES;
+}
+
+static __always_inline bool begin_notice(struct notice *notice, const struct pt_regs *regs)
+{
+    struct tracked who;
+
+    if (!identify(&who))
+        return false;
+
+    const struct jit_layout *layout = bpf_map_lookup_elem(&jit_layouts, &who.epoch);
+    __u64 source = (__u32)find_jit_source(layout, instruction_pointer(regs));
+
+    barrier_var(source);
+    if (!layout || source >= JIT_MAX_SOURCES)
+        return false;
+    *notice = (struct notice){
+        .epoch = who.epoch,
+        .source = source,
+        .gdb_descriptor = layout->sources[source].gdb_descriptor,
+    };
+    return true;
+}
+
+SEC("uprobe")
+int jit_entry(struct pt_regs *regs)
+{
+    struct operands in;
+    struct notice notice;
+
+    read_operands(regs, &in);
+    if (!begin_notice(&notice, regs))
+        return 0;
+    notice.object = notice.copy_from = operand(&in, 0);
+    notice.detail = operand(&in, 1);
+    switch (operation(&in)) {
+    case JIT_OP_PUBLISH:
+        notice.type = JIT_PUBLISH;
+        break;
+    case JIT_OP_FREE:
+        notice.type = JIT_FREE;
+        break;
+    case JIT_OP_FREE_ALL:
+        notice.type = JIT_FREE_ALL;
+        break;
+    case JIT_OP_V8_BASELINE:
+        notice.type = JIT_FUNCTION;
+        notice.object = user_word(user_word(notice.object + V8_COMPILER_FUNCTION));
+        break;
+    case JIT_OP_V8_RELOCATE:
+        notice.type = JIT_MOVE;
+        notice.object = user_word(notice.object);
+        break;
+    case JIT_OP_PUBLISH_COPY:
+        notice.type = JIT_PUBLISH;
+        send(&notice, JIT_OBJECT_WORDS);
+        return 0;
+    case JIT_OP_V8_REGEXP:
+        notice.type = JIT_REGEXP;
+        notice.copy_from = user_word(notice.object) - V8_REFERENCE_TAG;
+        send(&notice, JIT_COPY_WORDS);
+        return 0;
+    default:
+        send_gdb_change(&notice);
+        return 0;
+    }
+    send(&notice, 0);
+    return 0;
+}
+
+/* The one result that is probed is V8's: a handle to new code, or null if it had no room. */
+static __always_inline void send_built_code(const struct pt_regs *regs, __u64 handle)
+{
+    struct notice notice;
+
+    if (!handle || !begin_notice(&notice, regs))
+        return;
+    notice.type = JIT_PUBLISH;
+    notice.object = user_word(handle);
+    notice.copy_from = notice.object - V8_REFERENCE_TAG;
+    send(&notice, JIT_OBJECT_WORDS);
+}
+
+SEC("uretprobe")
+int jit_return(struct pt_regs *regs)
+{
+    send_built_code(regs, result_at_return(regs));
+    return 0;
+}
+
+SEC("uprobe")
+int jit_exit(struct pt_regs *regs)
+{
+    struct operands in;
+
+    read_operands(regs, &in);
+    if (entry_sp_at_exit(regs, in.cookie) && !(in.cookie & COOKIE_ESCAPES))
+        send_built_code(regs, operand(&in, 0));
+    return 0;
+}

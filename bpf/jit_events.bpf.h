@@ -1,0 +1,56 @@
+/* The JIT probes' own ring and tables, so that a storm of compiles cannot crowd out other events.
+ */
+#pragma once
+
+#include "common.bpf.h"
+#include "nmtbpf/jit_abi.h"
+
+#define JIT_RING_BYTES (4 << 20)
+#define JIT_MAX_PROCESSES 4096
+#define JIT_SEEN_TOKENS 65536
+
+DEFINE_HASH(jit_layouts, JIT_MAX_PROCESSES, __u32 /* epoch */, struct jit_layout);
+DEFINE_HASH(jit_losses, JIT_MAX_PROCESSES, __u32 /* epoch */, __u64);
+/* Tokens that user space has been told about. Forgetting one only repeats its event. */
+DEFINE_MAP(jit_seen, BPF_MAP_TYPE_ARRAY, 0, JIT_SEEN_TOKENS, __u32, __u64);
+
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+    __uint(max_entries, JIT_RING_BYTES);
+} jit_events __weak SEC(".maps");
+
+/* 0 if it is unreadable. */
+static __always_inline __u64 user_word(__u64 address)
+{
+    __u64 word = 0;
+
+    bpf_probe_read_user(&word, sizeof(word), (void *)address);
+    return word;
+}
+
+/* With room for `words` of `copy`, a constant. NULL if the ring is full. */
+static __always_inline struct jit_event *begin_jit_event(__u32 epoch, __u32 source, __u32 type,
+                                                         __u64 object, __u32 words)
+{
+    struct jit_event *event =
+        bpf_ringbuf_reserve(&jit_events, __builtin_offsetof(struct jit_event, copy) + 8 * words, 0);
+
+    if (event) {
+        event->epoch = epoch;
+        event->thread = bpf_get_current_pid_tgid();
+        event->type = type;
+        event->source = source;
+        event->time_ns = bpf_ktime_get_ns();
+        event->object = object;
+        event->detail = 0;
+    }
+    return event;
+}
+
+/* User space looks at the ring by the clock. Waking it costs the target more than the probe does.
+ */
+static __always_inline void submit_jit_event(struct jit_event *event, bool urgent)
+{
+    urgent |= bpf_ringbuf_query(&jit_events, BPF_RB_AVAIL_DATA) > JIT_RING_BYTES / 8;
+    bpf_ringbuf_submit(event, urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+}

@@ -1,0 +1,224 @@
+/* HotSpot keeps all code in up to three CodeHeaps: runs of blocks, each holding one CodeBlob.
+ * Probes announce compiled methods and adapters. Other stubs are only found by walking. */
+#include "hotspot.h"
+
+#define MAX_BLOB_NAME 128
+#define MAX_BLOCKS CODE_MAP_MAX_ENTRIES
+#define FREE_SEGMENT 0xff
+#define HIGHEST_C1_LEVEL 3
+
+static int hotspot_open(const struct runtime_host *host, struct runtime_module *module, void **self,
+                        struct error *err)
+{
+    struct hotspot vm = {.host = host};
+
+    (void)err;
+    if (!vm_structs_locate(module, &vm.symbols))
+        return -ENOENT;
+    adapter_probe(module, "_ZN9CodeCache6commitEP8CodeBlob", JIT_OP_PUBLISH, 1, 0);
+    adapter_probe(module, "_ZN9CodeCache4freeEP8CodeBlob", JIT_OP_FREE, 1, 0);
+    *self = memcpy(mem_alloc(1, sizeof(vm)), &vm, sizeof(vm));
+    return 0;
+}
+
+static int find_heaps(struct hotspot *vm, struct error *err)
+{
+    const struct hotspot_layout *l = &vm->layout;
+    uint64_t array = hotspot_get(vm, 0, l->heaps), count = hotspot_get(vm, array, l->array_length);
+    uint64_t items = hotspot_get(vm, array, l->array_data);
+
+    for (size_t i = 0; i < count && count <= JIT_MAX_CODE_HEAPS; i++) {
+        uint64_t heap = remote_u64(vm->host->remote, items + i * sizeof(uint64_t));
+
+        vm->heap_objects[vm->heap_count++] = heap;
+        vm->heaps[i] = (struct jit_code_heap){
+            .start = hotspot_get(vm, heap + l->heap_memory.offset, l->space_start),
+            .end = hotspot_get(vm, heap + l->heap_memory.offset, l->space_end),
+            .segment_map = hotspot_get(vm, heap + l->heap_segment_map.offset, l->space_start),
+        };
+        vm->segment_shift = hotspot_get(vm, heap, l->heap_segment_shift);
+    }
+    if (!vm->heap_count || vm->segment_shift < 4 || vm->segment_shift > 16)
+        return fail(err, -ENOTSUP, "the code cache of this HotSpot %d cannot be read", l->version);
+    return 0;
+}
+
+static int hotspot_start(void *self, struct jit_layout *frames, struct error *err)
+{
+    struct hotspot *vm = self;
+    const struct hotspot_layout *l = &vm->layout;
+    int rc =
+        vm->layout_read ? 0 : hotspot_read_layout(vm->host->remote, &vm->symbols, &vm->layout, err);
+
+    if (rc)
+        return rc;
+    vm->layout_read = true;
+
+    /* The interpreter is made after the heaps, and before any Java code runs. */
+    vm->interpreter = hotspot_get(vm, hotspot_get(vm, 0, l->interpreter), l->interpreter_code);
+    rc = vm->interpreter ? find_heaps(vm, err) : -EAGAIN;
+    if (rc)
+        return rc;
+    memcpy(frames->hotspot.heaps, vm->heaps, sizeof(vm->heaps));
+    frames->hotspot.interpreter = vm->interpreter;
+    frames->hotspot.segment_shift = vm->segment_shift;
+    frames->hotspot.block_header_size = l->block_header_size;
+    frames->hotspot.frame_size_offset = l->blob_frame_size.offset;
+    frames->hotspot.compile_id_offset = l->nmethod_compile_id.offset;
+    frames->hotspot.source = vm->host->source;
+    return 0;
+}
+
+uint64_t hotspot_code_begin(const struct hotspot *vm, uint64_t blob)
+{
+    if (vm->layout.code_begin.size)
+        return hotspot_get(vm, blob, vm->layout.code_begin);
+    return blob + hotspot_get(vm, blob, vm->layout.code_offset);
+}
+
+static uint64_t code_end(const struct hotspot *vm, uint64_t blob)
+{
+    if (vm->layout.code_end.size)
+        return hotspot_get(vm, blob, vm->layout.code_end);
+    return blob + hotspot_get(vm, blob, vm->layout.data_offset);
+}
+
+static bool read_blob_name(const struct hotspot *vm, uint64_t blob, char name[MAX_BLOB_NAME])
+{
+    return remote_string(vm->host->remote, hotspot_get(vm, blob, vm->layout.blob_name), name,
+                         MAX_BLOB_NAME);
+}
+
+bool hotspot_is_nmethod(const struct hotspot *vm, uint64_t blob)
+{
+    char name[MAX_BLOB_NAME];
+
+    return read_blob_name(vm, blob, name) &&
+           (strcmp(name, "nmethod") == 0 || strcmp(name, "native nmethod") == 0);
+}
+
+/* All but the name. Returns false for a blob that is freed, or not yet constructed. */
+static bool describe(const struct hotspot *vm, uint64_t blob, struct code *code)
+{
+    const struct hotspot_layout *l = &vm->layout;
+    uint64_t block = blob - l->block_header_size, size = hotspot_get(vm, blob, l->blob_size);
+    uint64_t begin = hotspot_code_begin(vm, blob), end = code_end(vm, blob);
+
+    if (!hotspot_get(vm, block, l->block_used) ||
+        size > hotspot_get(vm, block, l->block_length) << vm->segment_shift || begin <= blob ||
+        end < begin || end > blob + size)
+        return false;
+    *code = (struct code){.start = begin, .size = end - begin, .object = blob};
+    if (hotspot_is_nmethod(vm, blob)) {
+        uint64_t level = hotspot_get(vm, blob, l->nmethod_level);
+
+        code->kind = !level ? CODE_NATIVE_WRAPPER : level <= HIGHEST_C1_LEVEL ? CODE_C1 : CODE_C2;
+        code->identity = hotspot_get(vm, blob, l->nmethod_method) ^
+                         hotspot_get(vm, blob, l->nmethod_compile_id) << 40;
+    } else {
+        code->kind = vm->interpreter - begin < code->size ? CODE_INTERPRETER : CODE_STUB;
+        code->identity = hotspot_get(vm, blob, l->blob_name);
+    }
+    return true;
+}
+
+static bool add_named(const struct hotspot *vm, struct code code, int64_t time_ns)
+{
+    struct name name = {0};
+    uint64_t blob = code.object;
+
+    if (code.kind == CODE_STUB || code.kind == CODE_INTERPRETER
+            ? !read_blob_name(vm, blob, name.text)
+            : !hotspot_method_signature(vm, hotspot_get(vm, blob, vm->layout.nmethod_method),
+                                        &name))
+        return false;
+    code.name = name.text;
+    adapter_add(vm->host, code, time_ns);
+    return true;
+}
+
+static bool hotspot_event(void *self, const struct jit_event *event)
+{
+    const struct hotspot *vm = self;
+    struct code_map *map = vm->host->code;
+    struct code code;
+
+    if (event->type == JIT_FREE) {
+        code_map_free(map, code_map_find_object(map, event->object), (int64_t)event->time_ns);
+        return true;
+    }
+    return describe(vm, event->object, &code) && add_named(vm, code, (int64_t)event->time_ns);
+}
+
+/* The JVM goes on allocating meanwhile. Returns false if that led the walk astray. */
+static bool walk_heap(const struct hotspot *vm, size_t index, enum scan_depth depth,
+                      int64_t time_ns)
+{
+    const struct hotspot_layout *l = &vm->layout;
+    const struct jit_code_heap *heap = &vm->heaps[index];
+    uint64_t space = vm->heap_objects[index] + l->heap_memory.offset;
+    uint64_t end = hotspot_get(vm, space, l->space_committed_end);
+    uint64_t segments = (end - heap->start) >> vm->segment_shift, segment = 0;
+
+    if (end < heap->start || end > heap->end)
+        return false;
+    for (size_t blocks = 0; segment < segments && blocks < MAX_BLOCKS; blocks++) {
+        uint64_t block = heap->start + (segment << vm->segment_shift);
+        uint8_t mark;
+        struct code code;
+
+        /* Asked first, so that no page past the last block is touched. */
+        if (!remote_read(vm->host->remote, heap->segment_map + segment, &mark, 1))
+            return false;
+        if (mark == FREE_SEGMENT)
+            return true;
+
+        uint64_t length = hotspot_get(vm, block, l->block_length);
+
+        if (!length || length > segments - segment)
+            return false;
+        if (describe(vm, block + l->block_header_size, &code) &&
+            !adapter_keep(vm->host, &code, depth, time_ns))
+            add_named(vm, code, now_ns());
+        segment += length;
+    }
+    return segment == segments;
+}
+
+static bool hotspot_scan(void *self, enum scan_depth depth, int64_t time_ns)
+{
+    const struct hotspot *vm = self;
+    bool whole = depth != SCAN_UNPROBED;
+
+    for (size_t i = 0; i < vm->heap_count; i++) {
+        bool only_stubs = vm->heap_count > 1 && vm->interpreter >= vm->heaps[i].start &&
+                          vm->interpreter < vm->heaps[i].end;
+
+        if (depth != SCAN_UNPROBED || only_stubs)
+            whole &= walk_heap(vm, i, depth, time_ns);
+    }
+    return whole;
+}
+
+static void hotspot_reserved(void *self, uint64_t *start, uint64_t *end)
+{
+    const struct hotspot *vm = self;
+
+    *start = vm->heaps[0].start;
+    *end = vm->heaps[0].end;
+    for (size_t i = 1; i < vm->heap_count; i++) {
+        *start = MIN(*start, vm->heaps[i].start);
+        *end = MAX(*end, vm->heaps[i].end);
+    }
+}
+
+const struct runtime_ops hotspot_ops = {
+    .name = "hotspot",
+    .open = hotspot_open,
+    .close = free,
+    .start = hotspot_start,
+    .event = hotspot_event,
+    .scan = hotspot_scan,
+    .reserved = hotspot_reserved,
+    .name_frame = hotspot_name_frame,
+};

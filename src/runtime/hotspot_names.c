@@ -1,0 +1,105 @@
+/* From a Method to its name: Method, ConstMethod, ConstantPool, Symbol. */
+#include "hotspot.h"
+
+/* A Symbol's text, cut to fit. */
+static bool read_symbol(const struct hotspot *vm, uint64_t symbol, struct name *name)
+{
+    name->length = MIN(hotspot_get(vm, symbol, vm->layout.symbol_length), sizeof(name->text) - 1);
+    name->text[name->length] = '\0';
+    return name->length && remote_read(vm->host->remote, symbol + vm->layout.symbol_body.offset,
+                                       name->text, name->length);
+}
+
+static bool read_pool_symbol(const struct hotspot *vm, uint64_t pool, uint64_t index,
+                             struct name *name)
+{
+    uint64_t slot = pool + vm->layout.pool_size + index * sizeof(uint64_t);
+
+    return pool && index && read_symbol(vm, remote_u64(vm->host->remote, slot), name);
+}
+
+/* "a/B+0x1f" becomes "a.B/0x1f": the suffix marks a hidden class. */
+static void add_class(struct name *name, const char *text, size_t length)
+{
+    char *start = name->text + name->length, *suffix;
+
+    name_add(name, text, length);
+    for (char *at = start; (at = strchr(at, '/'));)
+        *at = '.';
+    suffix = strrchr(start, '+');
+    if (suffix && starts_with(suffix, "+0x"))
+        *suffix = '/';
+}
+
+/* Adds the type that a descriptor begins with. Returns what follows it, or NULL at a bad one. */
+static const char *add_type(struct name *name, const char *descriptor)
+{
+    static const char letters[] = "BCDFIJSZV";
+    static const char *const primitives[] = {"byte", "char",  "double",  "float", "int",
+                                             "long", "short", "boolean", "void"};
+    size_t dimensions = strspn(descriptor, "[");
+    const char *at = descriptor + dimensions, *end = at;
+    const char *letter = *at ? strchr(letters, *at) : NULL;
+
+    if (letter)
+        name_printf(name, "%s", primitives[letter - letters]);
+    else if (*at == 'L' && (end = strchr(at, ';')))
+        add_class(name, at + 1, end - at - 1);
+    else
+        return NULL;
+    while (dimensions--)
+        name_printf(name, "[]");
+    return end + 1;
+}
+
+bool hotspot_method_name(const struct hotspot *vm, uint64_t method, struct name *name)
+{
+    const struct hotspot_layout *l = &vm->layout;
+    uint64_t constant = hotspot_get(vm, method, l->method_const);
+    uint64_t pool = hotspot_get(vm, constant, l->const_pool);
+    uint64_t holder = hotspot_get(vm, pool, l->pool_holder);
+    struct name part;
+
+    if (!read_symbol(vm, hotspot_get(vm, holder, l->class_name), &part))
+        return false;
+    add_class(name, part.text, part.length);
+    if (!read_pool_symbol(vm, pool, hotspot_get(vm, constant, l->const_name), &part))
+        return false;
+    name_printf(name, ".%s", part.text);
+    return true;
+}
+
+bool hotspot_method_signature(const struct hotspot *vm, uint64_t method, struct name *name)
+{
+    uint64_t constant = hotspot_get(vm, method, vm->layout.method_const);
+    uint64_t pool = hotspot_get(vm, constant, vm->layout.const_pool);
+    uint64_t index = hotspot_get(vm, constant, vm->layout.const_signature);
+    struct name descriptor;
+
+    if (!read_pool_symbol(vm, pool, index, &descriptor) || descriptor.text[0] != '(')
+        return false;
+
+    /* A descriptor that was cut has no result. */
+    const char *result = strrchr(descriptor.text, ')');
+
+    if (result && add_type(name, result + 1))
+        name_printf(name, " ");
+    if (!hotspot_method_name(vm, method, name))
+        return false;
+    name_printf(name, "(");
+    for (const char *at = descriptor.text + 1; at && *at && at != result;) {
+        if (at != descriptor.text + 1)
+            name_printf(name, ", ");
+        at = add_type(name, at);
+    }
+    name_printf(name, ")");
+    return true;
+}
+
+bool hotspot_method_file(const struct hotspot *vm, uint64_t method, struct name *name)
+{
+    uint64_t constant = hotspot_get(vm, method, vm->layout.method_const);
+    uint64_t pool = hotspot_get(vm, constant, vm->layout.const_pool);
+
+    return read_pool_symbol(vm, pool, hotspot_get(vm, pool, vm->layout.pool_source_file), name);
+}

@@ -1,0 +1,173 @@
+/* The runtime, an agent or jcmd may write the same file, so each rewrite first asks whose it is.
+ *
+ * A map has no place for a signature that every reader would skip. nmtbpf signs its own with the
+ * nanoseconds of the modification time instead, which anybody else's write erases. */
+#include "nmtbpf/perf_map.h"
+
+#include "nmtbpf/file.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#define NS_PER_SECOND 1000000000
+#define SHORTEST_NAME 3 /* perf drops shorter ones */
+#define MAX_DESCRIPTORS_SEARCHED 1024
+#define CLOCK_SLACK_SECONDS 2
+
+struct perf_map {
+    const struct target *target;
+    char *path;
+    struct output_file *file;
+    struct stat written; /* the file as it was left; st_ino is 0 before the first write */
+    uint64_t version;
+};
+
+struct perf_map *perf_map_create(const struct target *target, const char *path)
+{
+    struct perf_map *map = mem_alloc(1, sizeof(*map));
+
+    map->target = target;
+    map->path = path ? mem_strdup(path) : mem_printf("/tmp/perf-%d.map", target_pid(target));
+    return map;
+}
+
+void perf_map_destroy(struct perf_map *map)
+{
+    if (!map)
+        return;
+    output_file_close(map->file);
+    free(map->path);
+    free(map);
+}
+
+const char *perf_map_path(const struct perf_map *map)
+{
+    return map->path;
+}
+
+static long signature(off_t size, time_t seconds)
+{
+    return (long)(hash_bytes(seconds, &size, sizeof(size)) % NS_PER_SECOND);
+}
+
+static bool is_unchanged(const struct perf_map *map, const struct stat *info)
+{
+    return info->st_ino == map->written.st_ino && info->st_size == map->written.st_size &&
+           memcmp(&info->st_mtim, &map->written.st_mtim, sizeof(info->st_mtim)) == 0;
+}
+
+/* Whether the target can write to the file through a descriptor that it holds. */
+static bool is_open_in_target(const struct perf_map *map, const struct stat *file)
+{
+    int fd = target_open_proc(map->target, "fd");
+    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+    const char *name = basename(map->path);
+    const struct dirent *entry;
+    bool found = false;
+
+    if (!folder) {
+        cleanup_close(&fd);
+        return false;
+    }
+    for (int i = 0; !found && i < MAX_DESCRIPTORS_SEARCHED && (entry = readdir(folder)); i++) {
+        char link[PATH_MAX] = {0};
+        struct stat info;
+
+        /* The name comes first, since stat would wait for any file on a hung network mount. */
+        found = readlinkat(fd, entry->d_name, link, sizeof(link) - 1) > 0 &&
+                strcmp(basename(link), name) == 0 && fstatat(fd, entry->d_name, &info, 0) == 0 &&
+                info.st_ino == file->st_ino && info.st_dev == file->st_dev &&
+                fstatat(fd, entry->d_name, &info, AT_SYMLINK_NOFOLLOW) == 0 &&
+                (info.st_mode & S_IWUSR);
+    }
+    closedir(folder);
+    return found;
+}
+
+static bool is_target_user(const struct target *target, uid_t uid)
+{
+    AUTO_CLOSE int fd = target_open_proc(target, "status");
+    struct stat info;
+
+    /* A process that may not dump core shows as root's, so its user could be anyone. */
+    return fd < 0 || fstat(fd, &info) || info.st_uid == 0 || info.st_uid == uid;
+}
+
+static bool is_runtimes_own(const struct perf_map *map, const struct stat *info)
+{
+    if (!S_ISREG(info->st_mode))
+        return false;
+    if (is_open_in_target(map, info))
+        return true;
+    if (is_unchanged(map, info) ||
+        info->st_mtim.tv_nsec == signature(info->st_size, info->st_mtime))
+        return false;
+    /* An older file is left from an earlier process with this pid. */
+    return info->st_mtime + CLOCK_SLACK_SECONDS >= target_start_time(map->target) &&
+           (info->st_uid == 0 || is_target_user(map->target, info->st_uid));
+}
+
+static void write_entry(struct code *code, void *stream)
+{
+    fprintf(stream, "%" PRIx64 " %" PRIx64 " ", code->start, code->size);
+    fputs(code->name, stream);
+    fputs(strnlen(code->name, SHORTEST_NAME) < SHORTEST_NAME ? " ()\n" : "\n", stream);
+}
+
+struct rewrite {
+    struct perf_map *map;
+    const struct code_map *code;
+};
+
+static int write_entries(FILE *stream, const void *context, struct error *err)
+{
+    const struct rewrite *rewrite = context;
+    struct perf_map *map = rewrite->map;
+
+    code_map_for_each(rewrite->code, write_entry, stream);
+    if (fflush(stream))
+        return fail_errno(err, "cannot write %s", map->path);
+
+    /* A second back, so that the time is never in the future. */
+    struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}, {.tv_sec = time(NULL) - 1}};
+
+    times[1].tv_nsec = signature(ftello(stream), times[1].tv_sec);
+    futimens(fileno(stream), times);
+    return fstat(fileno(stream), &map->written) ? fail_errno(err, "cannot write %s", map->path) : 0;
+}
+
+int perf_map_update(struct perf_map *map, const struct code_map *code, struct error *err)
+{
+    struct stat info;
+
+    if (lstat(map->path, &info) == 0) {
+        if (is_unchanged(map, &info) && map->version == code->version)
+            return 0;
+        if (is_runtimes_own(map, &info))
+            return fail(err, -EEXIST,
+                        "%s was written by the target or another tool, and is left alone; remove "
+                        "it, or name another file with --perf-map",
+                        map->path);
+        /* Opening a pipe would wait for a reader. */
+        if (!S_ISREG(info.st_mode) && !S_ISLNK(info.st_mode))
+            return fail(err, -EINVAL,
+                        "cannot write %s: it is not a regular file; name another with --perf-map",
+                        map->path);
+    }
+
+    int rc = map->file ? 0 : output_file_open(map->path, FILE_OWNER_SELF, &map->file, err);
+
+    if (rc)
+        return rc;
+    if (output_file_is_stream(map->file))
+        return fail(err, -EINVAL, "a perf map is rewritten, so --perf-map must name a file, not %s",
+                    map->path);
+    rc = output_file_write(map->file, write_entries, &(struct rewrite){map, code}, err);
+    if (!rc)
+        map->version = code->version;
+    return rc;
+}

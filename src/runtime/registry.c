@@ -1,0 +1,23 @@
+#include "adapter.h"
+
+/* V8 and QEMU also carry the GDB hook, so that comes last. */
+const struct runtime_ops *const runtime_registry[] = {
+    &hotspot_ops, &v8_ops, &qemu_ops, &gdb_jit_ops, NULL,
+};
+
+size_t runtime_find_probes(struct elf_file *file, struct probe_request probes[RUNTIME_MAX_PROBES])
+{
+    struct runtime_module module = {.file = file};
+    struct runtime_host no_process = {0};
+    int rc = -ENOENT;
+
+    for (size_t i = 0; rc == -ENOENT && runtime_registry[i]; i++) {
+        void *self;
+
+        rc = runtime_registry[i]->open(&no_process, &module, &self, NULL);
+        if (!rc)
+            runtime_registry[i]->close(self);
+    }
+    memcpy(probes, module.probes, sizeof(module.probes));
+    return module.probe_count;
+}
