@@ -38,6 +38,9 @@ struct tracked_blocks {
     bool complete; /* every live block is among them */
 };
 
+/* Whether the walkers can read the heap of this allocator; NULL is one that is not known. */
+bool heap_walker_serves(const char *allocator);
+
 /* Adds a HEAP_TRACKED heap, for an allocator that has no walker. */
 int heap_add_tracked(struct heap_set *set, const struct target *target,
                      const struct tracked_blocks *blocks, const struct heap_walk_options *options);

@@ -108,7 +108,7 @@ struct heap_set {
      * every other one, and mmapped chunks. */
     VEC(struct heap_range) malloc_ranges;
     /* What glibc adds to the tracked blocks' sizes beyond their headers, and how many blocks that
-     * is over. FIGURE_UNKNOWN if the blocks were not listed. */
+     * is over. They may come from an earlier walk, so use their ratio. Or FIGURE_UNKNOWN. */
     int64_t tracked_padding_bytes, tracked_count;
 
     VEC(void *) page_arrays; /* to free */

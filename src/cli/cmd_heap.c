@@ -6,9 +6,9 @@
 
 #include <sys/stat.h>
 
-#define PROGRESS_AFTER_MS 500
+#define DRAW_AFTER_MS 500
 #define REDRAW_MS 100
-#define LOG_EVERY_MS 5000
+#define LOG_EVERY_MS 3000
 
 struct progress {
     bool on_terminal, is_shown;
@@ -69,7 +69,9 @@ static int explain_no_heap(const struct options *options, const struct heap_set 
 
 static int read_heaps(const struct options *options, struct report *report, struct error *err)
 {
-    struct progress progress = {isatty(STDERR_FILENO), .next_ms = now_ms() + PROGRESS_AFTER_MS};
+    bool on_terminal = isatty(STDERR_FILENO);
+    struct progress progress = {on_terminal,
+                                .next_ms = now_ms() + (on_terminal ? DRAW_AFTER_MS : LOG_EVERY_MS)};
     struct heap_walk_options walk = {.search_everywhere = true,
                                      .read_storage = true,
                                      .context = &progress,

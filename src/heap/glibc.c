@@ -38,7 +38,8 @@ static bool read_chunk(void *context, uint64_t at, struct block *block)
 
 static void saw_used(void *context, uint64_t at, uint64_t size)
 {
-    glibc_note_tcache(((struct span_walk *)context)->heap, at, size);
+    if (size >= TCACHE_MIN_CHUNK)
+        glibc_note_tcache(((struct span_walk *)context)->heap, at, size);
 }
 
 /* Whether the top chunk has since come down to here. */

@@ -12,6 +12,7 @@
 
 /* The reservation, and the alignment, of each heap of a thread arena. */
 #define THREAD_HEAP_BYTES (64ULL << 20)
+#define TCACHE_MIN_CHUNK 0x250
 #define FASTBIN_COUNT 10
 #define BIN_COUNT 127
 

@@ -13,9 +13,9 @@ struct tcache_layout {
 };
 
 static const struct tcache_layout tcache_layouts[] = {
-    {0x290, 64, 2, false}, /* 2.30 to 2.41 */
-    {0x300, 76, 2, true},  /* from 2.42 */
-    {0x250, 64, 1, false}, /* 2.26 to 2.29 */
+    {0x290, 64, 2, false},            /* 2.30 to 2.41 */
+    {0x300, 76, 2, true},             /* from 2.42 */
+    {TCACHE_MIN_CHUNK, 64, 1, false}, /* 2.26 to 2.29 */
 };
 
 struct tcache {

@@ -30,6 +30,13 @@ struct heap_source heap_source_of_process(const struct target *target, const str
                                 .open_mapped = open_mapped};
 }
 
+bool process_has_memory(const struct target *target)
+{
+    struct target_status status;
+
+    return target_read_status(target, &status) == 0 && status.resident_bytes;
+}
+
 int heap_file_open(struct heap_file *file, const char *path, struct error *err)
 {
     struct stat info;

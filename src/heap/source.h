@@ -15,6 +15,9 @@ struct heap_source {
 
 struct heap_source heap_source_of_process(const struct target *target, const struct vma_list *maps);
 
+/* The pages of a process that is exiting look absent, so ask this after reading them. */
+bool process_has_memory(const struct target *target);
+
 /* A file as one mapping at address 0, whose holes are the absent pages. */
 struct heap_file {
     int fd;

@@ -52,8 +52,16 @@ void tally_cover(struct tally *tally, uint64_t start, uint64_t end)
 
 void tally_add_block(struct tally *tally, uint64_t start, uint64_t size)
 {
+    struct page_cell *cell = cell_at(tally, start), was = *cell;
+
+    /* Most blocks lie within one page, and this is the inner loop of every walk. */
+    if (start % HEAP_PAGE_BYTES + size <= HEAP_PAGE_BYTES &&
+        was.grains + size / GRAIN <= PAGE_GRAINS) {
+        *cell = (struct page_cell){was.grains + size / GRAIN, was.starts + 1};
+        return;
+    }
     change_range(tally, start, start + size, 1);
-    cell_at(tally, start)->starts += size <= SMALL_BLOCK_BYTES;
+    cell->starts += size <= SMALL_BLOCK_BYTES;
 }
 
 void tally_remove_block(struct tally *tally, uint64_t start, uint64_t size)

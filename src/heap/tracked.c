@@ -125,6 +125,8 @@ int heap_add_tracked(struct heap_set *set, const struct target *target,
         add_regions(&state);
         draft_finish(&state.draft, &state.reader, set);
         mark_unknown(vec_last(&set->heaps));
+        if (!process_has_memory(target))
+            state.reader.failure = -ESRCH;
         if (state.reader.failure)
             set->heaps.count--;
     }

@@ -7,6 +7,11 @@
 /* glibc goes first, so that no later search spends time on its arenas. */
 static const struct heap_walker *const walkers[] = {&glibc_walker, &boost_walker};
 
+bool heap_walker_serves(const char *allocator)
+{
+    return !allocator || strcmp(allocator, "glibc") == 0;
+}
+
 int compare_ranges(const void *left, const void *right)
 {
     return COMPARE(((const struct heap_range *)left)->start,
@@ -74,6 +79,11 @@ void walk_finish(struct walk *walk, struct heap_draft *draft)
     draft_finish(draft, &walk->reader, walk->set);
 }
 
+static int largest_first(const void *left, const void *right)
+{
+    return COMPARE(heap_size(right), heap_size(left));
+}
+
 int heap_walk_source(const struct heap_source *source, const struct heap_walk_options *options,
                      struct heap_set **out)
 {
@@ -88,6 +98,7 @@ int heap_walk_source(const struct heap_source *source, const struct heap_walk_op
 
     int rc = walk.reader.failure;
 
+    vec_sort(&walk.set->heaps, largest_first);
     reader_release(&walk.reader);
     vec_free(&walk.arenas);
     if (rc)
@@ -115,6 +126,11 @@ int heap_walk_process(const struct target *target, const struct heap_walk_option
 
     rc = heap_walk_source(&source, options, out);
     vma_list_release(&maps);
+    if (!rc && !process_has_memory(target)) {
+        heap_set_release(*out);
+        *out = NULL;
+        rc = -ESRCH;
+    }
     if (rc == -ESRCH || rc == -ENOENT)
         return fail(err, -ESRCH, "process %d exited while its heap was being read", pid);
     if (rc == -EPERM || rc == -EACCES)

@@ -14,13 +14,12 @@
 #define MAX_SAVINGS_NS (250LL * NS_PER_MS)
 #define MIN_SLICE_NS (2LL * NS_PER_MS)
 #define WALKS_PER_FULL_SEARCH 16
-/* Listing blocks reads the whole table. With fewer than this, their padding is not worth it. */
-#define MIN_BLOCKS_TO_LIST 4096
 
 struct heap_watch {
     struct heap_watch_options options;
     pthread_t thread;
     bool has_thread;
+    _Atomic bool outgrown;
     pthread_mutex_t walking; /* held through a walk */
 
     pthread_mutex_t lock; /* of what follows */
@@ -35,6 +34,7 @@ struct pace {
     struct heap_watch *watch;
     int64_t savings_ns;
     int64_t wall_ns, cpu_ns; /* the clocks when the savings were last updated */
+    int64_t wall_per_cpu;
 };
 
 static int64_t thread_cpu_ns(void)
@@ -49,7 +49,10 @@ static void update_savings(struct pace *pace)
 {
     int64_t wall = now_ns(), cpu = thread_cpu_ns();
 
-    pace->savings_ns += (wall - pace->wall_ns) / WALL_PER_CPU - (cpu - pace->cpu_ns);
+    pthread_mutex_lock(&pace->watch->lock);
+    pace->wall_per_cpu = WALL_PER_CPU * (int64_t)MAX(pace->watch->facts.watches, 1);
+    pthread_mutex_unlock(&pace->watch->lock);
+    pace->savings_ns += (wall - pace->wall_ns) / pace->wall_per_cpu - (cpu - pace->cpu_ns);
     pace->savings_ns = MIN(pace->savings_ns, MAX_SAVINGS_NS);
     pace->wall_ns = wall;
     pace->cpu_ns = cpu;
@@ -75,9 +78,9 @@ static bool keep_pace(void *context, const char *step, uint64_t done, uint64_t t
 
     (void)step, (void)done, (void)total;
     update_savings(pace);
-    return sleep_for(pace->watch,
-                     pace->savings_ns < 0 ? (MIN_SLICE_NS - pace->savings_ns) * WALL_PER_CPU : 0,
-                     true);
+    return sleep_for(
+        pace->watch,
+        pace->savings_ns < 0 ? (MIN_SLICE_NS - pace->savings_ns) * pace->wall_per_cpu : 0, true);
 }
 
 static bool keep_budget(void *deadline, const char *step, uint64_t done, uint64_t total)
@@ -86,29 +89,27 @@ static bool keep_budget(void *deadline, const char *step, uint64_t done, uint64_
     return thread_cpu_ns() < *(const int64_t *)deadline;
 }
 
-static bool has_walker(const char *allocator)
-{
-    return !allocator || strcmp(allocator, "glibc") == 0;
-}
-
 /* False if the set would lack a heap. Missing pins or padding do not spoil it. */
 static bool add_tracked(struct heap_watch *watch, struct heap_set *set,
                         struct heap_watch_facts facts, const struct heap_walk_options *options)
 {
     struct tracked_blocks blocks = {watch->options.context, watch->options.list_blocks,
                                     facts.allocator, facts.blocks_complete};
+    bool walked = heap_walker_serves(facts.allocator);
 
     if (!facts.blocks_tracked || !blocks.list)
         return true;
-    if (!has_walker(facts.allocator) &&
-        heap_add_tracked(set, watch->options.target, &blocks, options))
+    if (!walked && heap_add_tracked(set, watch->options.target, &blocks, options))
         return false;
+    if (options->previous) {
+        set->tracked_padding_bytes = options->previous->tracked_padding_bytes;
+        set->tracked_count = options->previous->tracked_count;
+    }
 
-    const struct heap_summary *heap =
-        heap_set_find(set, has_walker(facts.allocator) ? HEAP_GLIBC : HEAP_TRACKED);
+    const struct heap_summary *heap = heap_set_find(set, walked ? HEAP_GLIBC : HEAP_TRACKED);
 
-    if (heap && (heap_is_pinned(heap) ||
-                 (heap->kind == HEAP_GLIBC && heap->used_count >= MIN_BLOCKS_TO_LIST)))
+    /* A listing reads the kernel's whole table, so padding alone is worth one only now and then. */
+    if (heap && (heap_is_pinned(heap) || (walked && options->search_everywhere)))
         heap_match_tracked(set, &blocks, options);
     return true;
 }
@@ -145,10 +146,8 @@ static bool walk(struct heap_watch *watch, struct heap_walk_options options)
     options.previous = watch->latest;
     pthread_mutex_unlock(&watch->lock);
 
-    /* A process that is dying has pages that look absent, so such a walk is not kept. */
     bool fresh = !heap_walk_process(watch->options.target, &options, &set, NULL) &&
-                 add_tracked(watch, set, facts, &options) && !is_giving_way(watch, &options) &&
-                 !target_has_exited(watch->options.target);
+                 add_tracked(watch, set, facts, &options) && !is_giving_way(watch, &options);
 
     if (fresh)
         publish(watch, set, started_ms);
@@ -161,7 +160,7 @@ static bool walk(struct heap_watch *watch, struct heap_walk_options options)
 static void *run(void *context)
 {
     struct heap_watch *watch = context;
-    struct pace pace = {watch, 0, now_ns(), thread_cpu_ns()};
+    struct pace pace = {watch, .wall_ns = now_ns(), .cpu_ns = thread_cpu_ns()};
     int64_t last_cost_ns = 0;
 
     for (unsigned walks = 0;;) {
@@ -170,7 +169,7 @@ static void *run(void *context)
         int64_t to_save_ns = MIN(last_cost_ns, MAX_SAVINGS_NS) - pace.savings_ns;
 
         if (!sleep_for(watch,
-                       MAX(watch->options.interval_ms * NS_PER_MS, to_save_ns * WALL_PER_CPU),
+                       MAX(watch->options.interval_ms * NS_PER_MS, to_save_ns * pace.wall_per_cpu),
                        false))
             return NULL;
 
@@ -201,7 +200,7 @@ struct heap_watch *heap_watch_create(const struct heap_watch_options *options)
     return watch;
 }
 
-void heap_watch_destroy(struct heap_watch *watch)
+void heap_watch_stop(struct heap_watch *watch)
 {
     if (!watch)
         return;
@@ -209,6 +208,13 @@ void heap_watch_destroy(struct heap_watch *watch)
     watch->stopping = true;
     pthread_cond_broadcast(&watch->changed);
     pthread_mutex_unlock(&watch->lock);
+}
+
+void heap_watch_destroy(struct heap_watch *watch)
+{
+    if (!watch)
+        return;
+    heap_watch_stop(watch);
     if (watch->has_thread)
         pthread_join(watch->thread, NULL);
     heap_set_release(watch->latest);
@@ -242,8 +248,14 @@ bool heap_watch_walk_now(struct heap_watch *watch, int64_t budget_ms)
     bool fresh =
         walk(watch, (struct heap_walk_options){.context = &deadline, .keep_going = keep_budget});
 
+    watch->outgrown = !fresh && thread_cpu_ns() >= deadline;
     add_hurried(watch, -1);
     return fresh;
+}
+
+bool heap_watch_is_outgrown(struct heap_watch *watch)
+{
+    return watch->outgrown;
 }
 
 struct heap_set *heap_watch_latest(struct heap_watch *watch)
@@ -254,10 +266,4 @@ struct heap_set *heap_watch_latest(struct heap_watch *watch)
 
     pthread_mutex_unlock(&watch->lock);
     return set;
-}
-
-void heap_watch_report(struct heap_set *set, struct report *report)
-{
-    if (set)
-        report_add_heaps(report, set);
 }

@@ -20,13 +20,16 @@ struct heap_watch_facts {
     const char *allocator; /* as in report_target; it outlasts the watch */
     bool blocks_tracked;   /* list_blocks has blocks to give */
     bool blocks_complete;  /* they are all there: exact since launch, and none lost */
+    size_t watches;        /* that share the 5% */
 };
 
 struct heap_watch;
 
 /* Cheap: the first walk starts after one interval. After an exec, make a new watch. */
 struct heap_watch *heap_watch_create(const struct heap_watch_options *options);
-/* Cancels a walk under way, within milliseconds. Reports outlast it. Accepts NULL. */
+/* Ends the paced walks, without waiting. Accepts NULL. */
+void heap_watch_stop(struct heap_watch *watch);
+/* Waits for a walk under way to be cancelled. Its results outlast it. Accepts NULL. */
 void heap_watch_destroy(struct heap_watch *watch);
 
 void heap_watch_set_facts(struct heap_watch *watch, struct heap_watch_facts facts);
@@ -35,9 +38,8 @@ void heap_watch_set_facts(struct heap_watch *watch, struct heap_watch_facts fact
  * time, which leaves the last result in place. Returns whether the result is fresh. */
 bool heap_watch_walk_now(struct heap_watch *watch, int64_t budget_ms);
 
+/* Whether the last heap_watch_walk_now ran out of time. */
+bool heap_watch_is_outgrown(struct heap_watch *watch);
+
 /* The last result, for the caller to release; NULL before the first. */
 struct heap_set *heap_watch_latest(struct heap_watch *watch);
-
-/* Gives the report the heaps of `set` (which may be NULL), with their verdicts and warnings. Call
- * it once the report has its sites, and before report_sort. */
-void heap_watch_report(struct heap_set *set, struct report *report);

@@ -8,6 +8,7 @@
  * second. */
 #pragma once
 
+#include "heap_watch.h"
 #include "jit_watch.h"
 #include "modules.h"
 
@@ -71,6 +72,8 @@ struct process {
     struct table code_makers;             /* from a site's key to its module's name */
     struct leak_detector *leaks;
     struct history_recorder *history;
+    struct heap_watch *heap_watch;
+    struct heap_set *heaps; /* the walk that the last scan used; NULL before the first */
 };
 
 struct held_thread {
@@ -200,6 +203,17 @@ void site_list_fill(struct process *process, const struct mapping_list *mappings
                     struct report *report);
 /* A site_namer, whose context is the process. */
 void site_list_name(struct site *site, void *context);
+
+/* heaps.c: likewise */
+
+void heaps_start(struct process *process);
+/* Takes the latest walk, or for SCAN_FRESH makes one. */
+void heaps_refresh(struct process *process, enum scan_effort effort);
+void heaps_add_labels(const struct process *process, struct label_list *labels);
+/* Whether those labels cover all the memory of the allocator that serves malloc. */
+bool heaps_cover_allocator(struct process *process);
+/* The report has its sites. */
+void heaps_fill_report(struct process *process, struct report *report);
 
 /* reporter.c */
 

@@ -75,8 +75,16 @@ static struct process *process_create(struct tracker *tracker, struct target *ta
     return process;
 }
 
+static void stop_walking(struct process *process)
+{
+    heap_watch_destroy(process->heap_watch);
+    process->heap_watch = NULL;
+}
+
 void process_destroy(struct process *process)
 {
+    stop_walking(process);
+    heap_set_release(process->heaps);
     probes_detach(process->tracker->probes, &process->attachment.links);
     vec_free(&process->attachment.modules);
     vec_free(&process->code);
@@ -116,6 +124,7 @@ static void replace_in_list(struct tracker *tracker, const struct process *old, 
 
 static void leave_kernel(struct process *process)
 {
+    stop_walking(process);
     image_forget_code(process);
     probes_remove_process(process->tracker->probes, &process->bpf);
 }
@@ -145,8 +154,10 @@ static int take_over(struct process *process, struct process *previous, bool lin
 
     int rc = probes_add_process(tracker->probes, target_pid(process->target), &process->bpf);
 
-    if (!rc)
+    if (!rc) {
         watch_jit(process, !tracker_root(tracker) || previous == tracker_root(tracker));
+        heaps_start(process);
+    }
     if (previous || !rc)
         replace_in_list(tracker, previous, rc ? NULL : process);
     if (previous && !links_lost) {
@@ -203,6 +214,7 @@ int process_restart(struct process *process, bool links_lost, struct error *err)
 void process_stop(struct process *process)
 {
     probes_enable(&process->bpf, false);
+    heap_watch_stop(process->heap_watch);
     probes_detach(process->tracker->probes, &process->attachment.links);
 }
 

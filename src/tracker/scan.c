@@ -35,7 +35,8 @@ static void measure(struct process *process, const struct vma_list *vmas,
         probes_for_each_block(process->tracker->probes, LARGE_BLOCKS, process->bpf.epoch,
                               add_large_block, &large);
     residency_measure(&(struct residency_input){process->target, vmas, mappings, &large, counters,
-                                                .heap_in_unknown = !process->from_start},
+                                                .heap_in_unknown = !process->from_start &&
+                                                                   !heaps_cover_allocator(process)},
                       residency);
     vec_free(&large.blocks);
 
@@ -72,6 +73,7 @@ static bool read_mappings(struct process *process, struct vma_list *vmas,
 
     pthread_mutex_lock(&tracker->lock);
     events_drain(tracker);
+    heaps_add_labels(process, &labels);
     image_add_labels(process, &labels);
     mapping_table_end_scan(process->mappings, scan, alive ? vmas : NULL, &labels);
     if (alive)
@@ -105,8 +107,10 @@ void process_scan(struct process *process, enum scan_effort effort)
 {
     if (effort == SCAN_NONE || process->next_scan_ms == INT64_MAX)
         return;
-    if (effort == SCAN_FRESH || now_ms() >= process->next_scan_ms)
+    if (effort == SCAN_FRESH || now_ms() >= process->next_scan_ms) {
+        heaps_refresh(process, effort);
         scan_memory(process);
+    }
     jit_watch_refresh(process->jit, process->jit_mappings.items, process->jit_mappings.count,
                       effort == SCAN_FRESH);
     process_read_perf_map(process);

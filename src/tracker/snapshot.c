@@ -151,6 +151,7 @@ struct report *process_report(struct process *process, bool with_names)
         site_list_name(&report->sites.items[i], process);
     leak_detector_observe(process->leaks, report);
     leak_detector_add_findings(process->leaks, report, site_list_name, process);
+    heaps_fill_report(process, report);
     report_warn_of_missing_stacks(report);
     report_sort(report);
     history_record(process->history, report);

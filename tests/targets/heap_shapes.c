@@ -82,7 +82,9 @@ static void mix(struct worker *worker)
 
 static __attribute__((noinline)) char *make_survivor(void)
 {
-    return filled(malloc(64), 64);
+    char *block = malloc(64);
+
+    return filled(block, 64);
 }
 
 /* `first` buffers of `second` bytes are freed, around a small block after every `third`. */
