@@ -63,8 +63,6 @@ static __always_inline void send_gdb_change(struct notice *notice)
         return;
     notice->type = descriptor.action == GDB_REGISTER ? JIT_PUBLISH : JIT_FREE;
     notice->object = notice->copy_from = descriptor.relevant_entry;
-    /* The names are in an image that goes with the code, which may be one short query's. */
-    notice->urgent = descriptor.action == GDB_REGISTER;
     send(notice, JIT_OBJECT_WORDS);
 }
 
@@ -95,6 +93,8 @@ static __always_inline bool begin_notice(struct notice *notice, const struct pt_
     *notice = (struct notice){
         .epoch = who.epoch,
         .source = source,
+        /* V8's heap goes before its process does, and an ELF image may serve one short query. */
+        .urgent = layout->v8.shared_type || layout->sources[source].gdb_descriptor,
         .gdb_descriptor = layout->sources[source].gdb_descriptor,
     };
     return true;

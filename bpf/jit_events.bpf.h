@@ -47,10 +47,13 @@ static __always_inline struct jit_event *begin_jit_event(__u32 epoch, __u32 sour
     return event;
 }
 
-/* User space looks at the ring by the clock. Waking it costs the target more than the probe does.
+/* User space looks at the ring by the clock, since waking it costs the target more than the probe
+ * does. An `urgent` event refers to names that may not last: it wakes a reader that has caught up.
  */
 static __always_inline void submit_jit_event(struct jit_event *event, bool urgent)
 {
-    urgent |= bpf_ringbuf_query(&jit_events, BPF_RB_AVAIL_DATA) > JIT_RING_BYTES / 8;
-    bpf_ringbuf_submit(event, urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+    if (bpf_ringbuf_query(&jit_events, BPF_RB_AVAIL_DATA) > JIT_RING_BYTES / 8)
+        bpf_ringbuf_submit(event, BPF_RB_FORCE_WAKEUP);
+    else
+        bpf_ringbuf_submit(event, urgent ? 0 : BPF_RB_NO_WAKEUP);
 }

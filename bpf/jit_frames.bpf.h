@@ -16,7 +16,7 @@
 
 struct jit_frame {
     __u64 words[JIT_FRAME_WORDS];
-    __u64 identity; /* tells the function from a later one at its address */
+    __u64 identity; /* tells a V8 function, which may move, from a later one at its address */
     __u64 token;
     __u64 cfa;       /* 0: follow the frame pointer */
     __u64 caller_sp; /* if that step would not give it */
@@ -123,7 +123,7 @@ static __always_inline void explain_token(__u32 epoch, const struct jit_frame *f
     if (!event)
         return;
     __builtin_memcpy(event->copy, frame->words, sizeof(frame->words));
-    submit_jit_event(event, false);
+    submit_jit_event(event, frame->identity != 0);
     *seen = frame->token;
 }
 

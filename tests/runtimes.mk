@@ -22,3 +22,9 @@ test-runtimes: $(RUNTIMES:%=$(BUILD)/runtimes/%/installed) $(BUILD)/runtimes/gli
 	packaging/install-packages build test
 	$(MAKE) -j$$(nproc) all $(DRIVERS)
 	$(PYTHON) -m pytest -m runtimes $(PYTEST_ARGS)
+
+# It feeds the adapters damaged memory, so it needs the sanitizers.
+$(BUILD)/drivers/jit_damaged_scan: $(BUILD)/sanitized/tests/drivers/jit_damaged_scan.o \
+		$(BUILD)/sanitized/libnmtbpf.a
+	@mkdir -p $(@D)
+	$(CC) -fsanitize=address,undefined -o $@ $^ $(LDLIBS)

@@ -12,6 +12,8 @@
 #include <sys/eventfd.h>
 
 #define EVENT_PERIOD_MS 20
+/* After an urgent event, so that a run of them wakes the thread once. */
+#define REST_MS 3
 /* A JVM's frames cannot be walked until its layout is known, and it runs Java within moments. */
 #define STARTING_PERIOD_MS 2
 #define STARTING_PATIENCE_MS 2000
@@ -91,6 +93,8 @@ static void *run_hub(void *argument)
         int period = serve(hub);
 
         pthread_mutex_unlock(&hub->lock);
+        if (fds[1].revents)
+            poll(NULL, 0, REST_MS);
         if (poll(fds, ARRAY_SIZE(fds), period) > 0 && fds[0].revents)
             eventfd_read(hub->wake_fd, &ignored);
         pthread_mutex_lock(&hub->lock);

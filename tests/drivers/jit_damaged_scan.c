@@ -1,0 +1,125 @@
+/* jit_damaged_scan PID ROUNDS: runs the adapters over a real runtime while its memory seems to be
+ * corrupt. The process is only read: the damage is done to nmtbpf's copies, by standing in for
+ * libc's process_vm_readv. Prints how many entries an undamaged scan finds, and then the fewest. */
+#include "nmtbpf/runtime_set.h"
+
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+
+static unsigned seed, words_per_fault;
+
+ssize_t process_vm_readv(pid_t pid, const struct iovec *local, unsigned long local_count,
+                         const struct iovec *remote, unsigned long remote_count,
+                         unsigned long flags)
+{
+    ssize_t got =
+        syscall(SYS_process_vm_readv, pid, local, local_count, remote, remote_count, flags);
+    uint8_t *bytes = local->iov_base;
+
+    for (ssize_t at = 0; words_per_fault; at += 8) {
+        at += 8 * (ssize_t)(rand_r(&seed) % (2 * words_per_fault));
+        if (at + 16 > got)
+            break;
+
+        int how = rand_r(&seed) % 3;
+
+        if (how == 0)
+            bytes[at + rand_r(&seed) % 8] ^= 1 << rand_r(&seed) % 8;
+        else if (how == 1)
+            memset(bytes + at, 0xff, 8);
+        else
+            memcpy(bytes + at, bytes + at + 8, 8);
+    }
+    return got;
+}
+
+struct loaded_file {
+    struct elf_file *file;
+    uint64_t bias;
+};
+
+struct file_list {
+    VEC(struct loaded_file) files;
+};
+
+static void open_files(const struct target *target, struct file_list *list)
+{
+    struct vma_list maps = {0};
+
+    target_read_maps(target, &maps, NULL);
+    vec_for_each (vma, &maps.vmas) {
+        int fd = vma->inode && !vma->offset ? target_open_mapped(target, vma) : -1;
+        struct loaded_file loaded;
+
+        if (fd >= 0 && elf_file_open(fd, &loaded.file, NULL) == 0) {
+            elf_file_bias(loaded.file, vma->start, 0, &loaded.bias);
+            vec_push(&list->files, loaded);
+        }
+    }
+    vma_list_release(&maps);
+}
+
+static void collect_frame(struct code *code, void *context)
+{
+    VEC(struct jit_event) *events = context;
+    struct jit_event event = {.type = JIT_FRAME, .source = code->source};
+
+    event.object = code->start | JIT_FRAME_TOKEN;
+    event.copy[JIT_FRAME_PC] = code->start + code->size / 2;
+    event.copy[JIT_FRAME_BLOB] = code->object;
+    event.copy[JIT_FRAME_POSITION] = rand_r(&seed) % 2 ? code->identity >> 40 : code->start;
+    vec_push(events, event);
+}
+
+static size_t scan(const struct target *target, const struct file_list *list, unsigned spacing)
+{
+    struct frame_store store = {0};
+    struct runtime_set *set = runtime_set_create(target, &store);
+    VEC(struct jit_event) frames = {0};
+
+    vec_for_each (loaded, &list->files)
+        runtime_set_add_module(set, loaded->file, loaded->bias, "module", true);
+    /* In every other round, the description of the runtime is damaged too. */
+    words_per_fault = seed % 2 ? spacing : 0;
+    runtime_set_start(set);
+    words_per_fault = spacing;
+    runtime_set_scan(set, true);
+    runtime_set_find_names(set, true);
+    code_map_for_each(runtime_set_code(set), collect_frame, &frames);
+    runtime_set_handle(set, frames.items, frames.count);
+
+    size_t count = runtime_set_code(set)->count;
+
+    vec_free(&frames);
+    runtime_set_destroy(set);
+    pool_release(&store.strings);
+    arena_release(&store.arena);
+    return count;
+}
+
+int main(int argc, char **argv)
+{
+    struct file_list list = {0};
+    struct target *target;
+
+    if (argc != 3 || target_open((pid_t)strtol(argv[1], NULL, 10), &target, NULL))
+        return 2;
+    open_files(target, &list);
+
+    size_t whole = scan(target, &list, 0), fewest = whole;
+
+    for (unsigned round = 0; round < strtoul(argv[2], NULL, 10); round++) {
+        seed = round;
+
+        size_t count = scan(target, &list, 4U << round / 2 % 8);
+
+        fewest = MIN(fewest, count);
+    }
+    printf("%zu %zu\n", whole, fewest);
+    vec_for_each (loaded, &list.files)
+        elf_file_close(loaded->file);
+    vec_free(&list.files);
+    target_close(target);
+    return 0;
+}
