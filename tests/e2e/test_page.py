@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from browser import Browser
-from harness import KIB, MIB, nmtbpf, wait_for
+from harness import KIB, MIB, build, nmtbpf, wait_for
 
 HOSTILE = ["</script><script>document.title='owned'</script>", "<!--<script>",
            "<img src=x onerror=\"document.title='owned'\">", "a&amp;b \"quoted\" \\ 漢字"]
@@ -187,6 +187,21 @@ def test_each_child_can_be_shown(show):
     page.click("#processes td", "cc1")
     assert page.text("#program") == "cc1, pid 44"
     assert "optimise" in page.text("#flame") and "serve" not in page.text("#flame")
+
+
+def test_a_real_run_with_a_child(browser, tmp_path):
+    done = nmtbpf("-q", "--follow", "--html", tmp_path / "run.html", "--",
+                  "sh", "-c", 'echo big 640 | "$0"', build("watched.c"))
+    assert done.returncode == 0, done.stderr
+    browser.open(tmp_path / "run.html")
+    rows = browser.texts("#processes tbody tr")
+    browser.click("#processes tbody tr", next(row for row in rows if "-c" not in row.split()))
+    browser.wait_until_drawn()
+    assert browser.text("#program").startswith("watched, pid ")
+    assert "keep_big" in browser.text("#findings")
+    browser.choose("#flame-measure", "live")
+    browser.hover(".frame", "keep_big")
+    assert "20.0 MB" in browser.text("#tip")
 
 
 def test_one_site_among_100000_can_be_found(show):

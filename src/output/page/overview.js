@@ -65,9 +65,9 @@ function showFindings({report, sites})
 {
     const FIRST_SHOWN = 5;
     const findings = report.findings.map(({kind, text, site}) => {
-        const stack =
-            sites[site] && element("details", element("summary", "Stack"), stackList(sites[site]));
-        return findingRow("alert", kind, text, stack ?? null);
+        const stack = sites[site] && stackList(sites[site]);
+        return findingRow("alert", kind,
+                          stack ? element("details", element("summary", text), stack) : text);
     });
     const rest = findings.splice(FIRST_SHOWN);
     const losses = Object.entries(report.losses).map(([ cause, n ]) => `${countText(n)} ${cause}`);

@@ -105,7 +105,7 @@ static void draw_titles(const struct view *view, struct area *area, const struct
     pen_text(&pen, style, sheet->sort == NAME ? sort_arrow(&pen, !sheet->reversed) : " ");
     pen_left(&pen, style, layout->name_width, "CATEGORY");
     columns_draw_titles(&pen, &layout->columns);
-    pen_right(&pen, STYLE_HEADING, layout->trend_width + 1, "TREND ");
+    pen_text(&pen, STYLE_HEADING, " TREND");
     pen_finish(&pen, STYLE_HEADING);
 }
 
@@ -142,9 +142,12 @@ static void draw_row(const struct view *view, struct pen *pen, const struct layo
     pen_left(pen, name && leaks(view->shown, name) ? STYLE_ALERT : STYLE_PLAIN, layout->name_width,
              name ? name : "Total");
     columns_draw_figures(pen, &layout->columns, figures);
+    /* In the cursor's colours, a rise would look like a fall. */
+    pen->only = 0;
     pen_text(pen, STYLE_PLAIN, " ");
     if (trend)
         pen_sparkline(pen, layout->trend_width, trend, view->shown->history->point_count);
+    pen_finish(pen, STYLE_PLAIN);
 }
 
 void draw_categories(struct view *view, struct area *area)

@@ -8,6 +8,7 @@
 
 #define TREND_WINDOW_MS 10000
 #define RATE_WINDOW_MS 2000
+#define LONGEST_TREND 60
 #define SPINNER_STEP_MS 125
 
 void draw_progress(const struct view *view, struct area *area)
@@ -71,15 +72,15 @@ static struct pen draw_gauge(const struct view *view, struct area *area, const c
 {
     const struct history *history = view->shown->history;
     int64_t rate = rate_of(history, trend, TREND_WINDOW_MS);
-    int trend_width = MIN(MAX(area->width - 62, 8), HISTORY_RECENT_POINTS);
+    int trend_width = MIN(MAX(area->width - 62, 8), LONGEST_TREND);
     struct pen pen = area_take_top(area);
     char text[32] = "";
 
     pen_left(&pen, STYLE_LABEL, 7, name);
     pen_right(&pen, STYLE_STRONG, 10, bytes_figure(bytes, false).text);
     pen.x++;
-    pen_sparkline(&pen, trend_width, trend, trend ? history->point_count : 0);
-    if (rate != FIGURE_UNKNOWN)
+    pen_sparkline(&pen, trend_width, trend, trend && history ? history->point_count : 0);
+    if (rate != FIGURE_UNKNOWN && !view->shown->target.exited)
         snprintf(text, sizeof(text), rate ? "%s/s" : "steady", change_figure(rate, false).text);
     pen_right(&pen, rate > 0 ? STYLE_GROWTH : rate ? STYLE_GOOD : STYLE_FAINT, 13, text);
     pen.x += 2;
@@ -102,7 +103,7 @@ static void draw_gauges(const struct view *view, struct area *area)
                      history->malloc_live_bytes);
     if (report->total.malloc.live_bytes == FIGURE_UNKNOWN) {
         pen_text(&pen, STYLE_FAINT, "calls are not traced");
-    } else if (calls != FIGURE_UNKNOWN) {
+    } else if (calls != FIGURE_UNKNOWN && !report->target.exited) {
         pen_text(&pen, STYLE_PLAIN, count_figure(calls, true).text);
         pen_text(&pen, STYLE_LABEL, " allocs/s  ");
         pen_printf(&pen, STYLE_PLAIN, "%s/s", bytes > 0 ? size_text(bytes).text : "0 B");
@@ -149,7 +150,7 @@ static bool is_over_limit(const struct report *report)
     return report->check && report->check->status == CHECK_FAIL;
 }
 
-/* The Findings tab has them all; here are as many as a third of the screen holds. */
+/* The Findings tab has them all; here is the largest of each kind, as far as there is room. */
 static void draw_alerts(const struct view *view, struct area *area)
 {
     const struct report *report = view->shown;
@@ -164,16 +165,35 @@ static void draw_alerts(const struct view *view, struct area *area)
     if (is_over_limit(report))
         draw_alert(&alerts, STYLE_ALERT, "OVER LIMIT", "Findings has the details.");
     int kept_for_warning = report->warnings.count && area_height(&alerts) > 1;
+    unsigned kinds_shown = 0;
 
-    for (size_t i = 0; i < MIN(report->findings.count, 3); i++) {
-        const struct finding *finding = &report->findings.items[i];
-
-        if (area_height(&alerts) > kept_for_warning)
+    vec_for_each (finding, &report->findings) {
+        if (!(kinds_shown & 1U << finding->kind) && area_height(&alerts) > kept_for_warning)
             draw_alert(&alerts, STYLE_ALERT, finding_badge(finding), finding->text);
+        kinds_shown |= 1U << finding->kind;
     }
     for (size_t i = 0; i < MIN(report->warnings.count, 2); i++)
         draw_alert(&alerts, STYLE_WARNING, "WARNING", report->warnings.items[i]);
     area->top = alerts.top;
+}
+
+/* At the right end of the row, over the tabs if it must not be missed. */
+static void draw_state(const struct view *view, struct pen *pen)
+{
+    char state[80];
+
+    if (view->paused || view->shown->estimated) {
+        pen->x = pen->end - snprintf(state, sizeof(state), "%s%s ", view->paused ? " PAUSED" : "",
+                                     view->shown->estimated ? " ESTIMATED" : "");
+        pen_text(pen, STYLE_BADGE, state);
+        return;
+    }
+    bool of_malloc = view->measures_malloc && view->tab == TAB_CATEGORIES;
+    int length = snprintf(state, sizeof(state), "%s since %s ", of_malloc ? "malloc" : "change",
+                          clock_text(view->baseline->duration_ms).text);
+
+    if (view->tab <= TAB_SITES && pen->end - pen->x >= length)
+        pen_right(pen, of_malloc ? STYLE_WARNING : STYLE_FAINT, pen->end - pen->x, state);
 }
 
 static void draw_tabs(const struct view *view, struct area *area)
@@ -182,7 +202,6 @@ static void draw_tabs(const struct view *view, struct area *area)
     const struct report *report = view->shown;
     size_t news = report->findings.count + report->warnings.count + !report->complete;
     struct pen pen = area_take_top(area);
-    char state[80];
 
     for (enum tab tab = 0; tab < TAB_COUNT; tab++) {
         bool noisy = tab == TAB_FINDINGS && news;
@@ -193,19 +212,7 @@ static void draw_tabs(const struct view *view, struct area *area)
         pen_printf(&pen, tab == view->tab ? style : STYLE_FAINT, " %d ", tab + 1);
         pen_printf(&pen, style, noisy ? "%s (%zu) " : "%s ", names[tab], news);
     }
-    if (view->paused || report->estimated)
-        snprintf(state, sizeof(state), "%s%s ", view->paused ? " PAUSED" : "",
-                 report->estimated ? " ESTIMATED" : "");
-    else
-        snprintf(state, sizeof(state), "%s change since %s ",
-                 view->measures_malloc && view->tab == TAB_CATEGORIES ? "malloc" : "",
-                 clock_text(view->baseline->duration_ms).text);
-    if (view->paused || report->estimated) {
-        pen.x = pen.end - (int)strlen(state);
-        pen_text(&pen, STYLE_BADGE, state);
-    } else if (view->tab <= TAB_SITES && pen.end - pen.x >= (int)strlen(state)) {
-        pen_right(&pen, STYLE_FAINT, pen.end - pen.x, state);
-    }
+    draw_state(view, &pen);
 }
 
 void draw_header(const struct view *view, struct area *area)
@@ -214,7 +221,6 @@ void draw_header(const struct view *view, struct area *area)
     draw_gauges(view, area);
     if (view->ended)
         draw_ending(view, area);
-    if (view->tab != TAB_FINDINGS || view->in_stack)
-        draw_alerts(view, area);
+    draw_alerts(view, area);
     draw_tabs(view, area);
 }

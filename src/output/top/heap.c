@@ -2,6 +2,8 @@
 #include "view.h"
 
 #define MOST_CELLS_IN_A_ROW 256
+#define STALE_MS 3000
+#define LEGEND_COLUMNS 220 /* with every entry, and what wrapping wastes */
 
 static void build_grid(struct view *view, const struct heap_summary *heap, size_t room)
 {
@@ -61,10 +63,10 @@ static void draw_title(const struct view *view, struct pen *pen, const struct he
     if (report->heap_count > 1)
         pen_printf(pen, STYLE_HEADING, " %zu/%zu", view->heaps.cursor + 1, report->heap_count);
     pen_printf(pen, STYLE_HEADING, ": %s%s.", heap->name, heap->partial ? " (partial)" : "");
+    if (age >= STALE_MS)
+        pen_printf(pen, STYLE_HEADING, " Read %s ago.", duration_text(age).text);
     if (view->grid.cells.count)
         pen_printf(pen, STYLE_HEADING, " %s.", heat_scale_text(&view->grid).text);
-    if (age >= 1000)
-        pen_printf(pen, STYLE_HEADING, " Read %s ago.", duration_text(age).text);
     pen_finish(pen, STYLE_HEADING);
 }
 
@@ -112,7 +114,7 @@ void draw_heap(struct view *view, struct area *area)
     scroller_settle(&view->heaps, report->heap_count, 1);
     const struct heap_summary *heap = &report->heaps[view->heaps.cursor];
     size_t width = MIN((area->width - HEAT_ROW_LABEL_WIDTH - 2) / 8 * 8, MOST_CELLS_IN_A_ROW);
-    int legend_rows = howmany(220, area->width);
+    int legend_rows = howmany(LEGEND_COLUMNS, area->width);
 
     draw_figures(area, heap);
     build_grid(view, heap, width * (size_t)MAX(area_height(area) - legend_rows, 1));

@@ -195,6 +195,7 @@ void pen_sparkline(struct pen *pen, int width, const int64_t *figures, size_t co
     static const char *const bars[] = {"▁", "▂", "▃", "▄", "▅", "▆", "▇"};
     static const char *const marks[] = {"_", ".", "-", "~", "=", "*", "#"};
     size_t shown = MIN(count, (size_t)MAX(width, 0));
+    int end = pen->x + width;
     double low = (double)INT64_MAX, high = 0;
 
     for (size_t i = count - shown; i < count; i++) {
@@ -206,7 +207,6 @@ void pen_sparkline(struct pen *pen, int width, const int64_t *figures, size_t co
     /* A wobble of a few pages must not look like a cliff. */
     double range = MAX(high - low, high / 50 + 1);
 
-    pad(pen, STYLE_PLAIN, pen->x + width - (int)shown);
     for (size_t i = count - shown; i < count; i++) {
         if (figures[i] == FIGURE_UNKNOWN) {
             pen_text(pen, STYLE_PLAIN, " ");
@@ -217,6 +217,7 @@ void pen_sparkline(struct pen *pen, int width, const int64_t *figures, size_t co
         pen_text(pen, high > low ? STYLE_LABEL : STYLE_FAINT,
                  pen_glyph(pen, bars[level], marks[level]));
     }
+    pad(pen, STYLE_PLAIN, end);
 }
 
 void area_paragraph(struct area *area, enum style style, const char *text, int most_rows)
