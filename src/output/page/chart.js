@@ -92,11 +92,16 @@ function drawChart({times, totals, bands}, width)
         floor = ceiling;
         return svg("polygon", {points, fill : band.colour});
     });
+    // Where points are far apart, dots tell what was measured from the line drawn between.
+    const dots =
+        times.length > 60
+            ? []
+            : times.map((time, i) => svg("circle", {cx : x(time), cy : y(floor[i]), r : 2}));
     const cursor =
         svg("line", {class : "cursor", y1 : y(0), y2 : CHART.top, visibility : "hidden"});
     const picture =
         svg("svg", {width, height : CHART.height, role : "img", "aria-label" : "Memory over time"},
-            ...chartAxes(x, y, [ first, last ], top, width), ...areas, cursor);
+            ...chartAxes(x, y, [ first, last ], top, width), ...areas, ...dots, cursor);
     const row = (name, bytes) => element("div.row", name, element("span", bytesText(bytes)));
 
     picture.onmousemove = event => {
