@@ -65,7 +65,6 @@ def test_from_a_category_to_a_stack_and_back(terminal, target):
     assert re.match(rf" nmtbpf  {target.pid} .*glibc  exact  0:00:\d\d\n RSS +[\d.]+ MB", screen)
     assert row(screen, "CATEGORY") \
         == "CATEGORY ▾RESIDENT COMMIT RESERVE MALLOC COUNT PEAK CHANGE TREND".split()
-    assert b"Attaching" in terminal.log.read_bytes()
     target.ask("big 640")
     assert "allocs/s" in wait_for_malloc(terminal, "20.0M", "640")
     wait_for_selected(terminal, "watched")
@@ -196,8 +195,7 @@ def visit_every_pane(terminal, target):
         terminal.wait_for(text)
     terminal.press("q")
     assert_restored(terminal)
-    wait_for(lambda: terminal.log.read_bytes().count(PROMPT.encode()) and
-             terminal.log.read_bytes().rstrip().endswith(PROMPT.encode()), "the log")
+    wait_for(lambda: terminal.log.read_bytes().rstrip().endswith(PROMPT.encode()), "the log")
     return terminal.log.read_bytes()
 
 
@@ -287,6 +285,14 @@ def test_ctrl_z_gives_the_terminal_back_until_fg(terminal, target):
     wait_for_malloc(terminal, "1.00M", "32")
     terminal.press("?")
     terminal.wait_for("KEYS")
+
+
+def test_q_cancels_attaching(terminal, target):
+    terminal.start("-p", target.pid)
+    wait_for(lambda: b"Attaching" in terminal.log.read_bytes(), "the view")
+    terminal.press("q")
+    assert_restored(terminal)
+    assert target.ask("big 1") == "ok"
 
 
 def test_a_terminal_that_goes_away_ends_the_run(terminal, target, tmp_path):

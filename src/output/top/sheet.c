@@ -33,7 +33,7 @@ int columns_width(const struct columns *columns)
 
 const char *sort_arrow(const struct pen *pen, bool rising)
 {
-    return rising ? pen_glyph(pen, "▴", "^") : pen_glyph(pen, "▾", "v");
+    return rising ? pen_glyph(pen, "▴", "+") : pen_glyph(pen, "▾", "-");
 }
 
 void columns_draw_titles(struct pen *pen, const struct columns *columns)
