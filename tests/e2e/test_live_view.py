@@ -283,8 +283,8 @@ def test_ctrl_z_gives_the_terminal_back_until_fg(terminal, target):
     assert_restored(terminal)
     terminal.run("fg")
     wait_for_malloc(terminal, "1.00M", "32")
-    terminal.press("?")
-    terminal.wait_for("KEYS")
+    terminal.press("Down")
+    terminal.wait_until(lambda screen: re.search(r"CATEGORY.*\n .*\n>", screen), "the second row")
 
 
 def test_q_cancels_attaching(terminal, target):

@@ -259,6 +259,7 @@ bool terminal_serve(struct terminal *terminal)
     if (atomic_exchange(&terminal->was_continued, false) || !terminal->on_screen) {
         terminal->on_screen = true;
         reset_prog_mode();
+        keypad(stdscr, TRUE);
         clearok(curscr, TRUE);
     }
     if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row && size.ws_col &&
