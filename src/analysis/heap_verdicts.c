@@ -68,12 +68,14 @@ static const char *blame(struct report *report, const struct heap_summary *heap)
         return "";
 
     const struct site *site = &report->sites.items[heap->pins[0].site];
-    int64_t count = MIN(heap->pins[0].block_count, heap->pinning_count);
+    int64_t count = heap->pins[0].block_count;
 
     if (!site->frame_count)
         return "";
-    return arena_printf(&report->arena, ", %" PRId64 " of them from %s", count,
-                        frame_text(site->frames[site_responsible_frame(site)]).text);
+    return arena_printf(
+        &report->arena, ", %s of them from %s",
+        count >= heap->pinning_count ? "all" : arena_printf(&report->arena, "%" PRId64, count),
+        frame_text(site->frames[site_responsible_frame(site)]).text);
 }
 
 static void judge_fragmentation(struct report *report, const struct heap_summary *heap)

@@ -51,7 +51,7 @@ static bool read_tcache(struct glibc_heap *heap, uint64_t chunk, uint64_t size,
 
     if (!data)
         return false;
-    tcache->layout = layout;
+    *tcache = (struct tcache){.layout = layout};
     for (size_t bin = 0; bin < layout->bins; bin++) {
         uint64_t head = ((const uint64_t *)(data + layout->bins * layout->counter_bytes))[bin];
         uint16_t counter = layout->counter_bytes == 1 ? data[bin] : ((const uint16_t *)data)[bin];

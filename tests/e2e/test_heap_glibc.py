@@ -109,6 +109,32 @@ def test_reclaimable_in_other_shapes(command, threads, size, every):
         assert abs(heap["reclaimable_bytes"] - (before - target.memory())) < MIB
 
 
+@pytest.mark.parametrize("cure", [{"MALLOC_TRIM_THRESHOLD_": "131072"}, {"MALLOC_ARENA_MAX": "1"}])
+def test_the_cures_for_the_top_of_a_thread_arena_work(cure):
+    def top_of_arena(env):
+        with shapes(2, env=env) as target:
+            # Freeing a large mmapped chunk raises glibc's thresholds.
+            for command in ("survive 1 30000000 2", "survive 10000 4000 1000000", "trim"):
+                target.do(command)
+            return walk("-p", target.pid)["findings"], target.memory()
+
+    (finding,), memory = top_of_arena({})
+    assert next(iter(cure)) in finding["text"]
+    findings, cured_memory = top_of_arena(cure)
+    assert not findings and abs(memory - cured_memory - finding["bytes"]) < MIB
+
+
+def test_a_main_arena_that_outgrew_brk_is_partial():
+    with shapes() as target:
+        target.do("block_brk")
+        info = target.do("survive", 2000, 4000, 1)
+        report = walk("-p", target.pid)
+    heap = only_heap(report, "glibc")
+    parts = "used_bytes", "free_bytes", "overhead_bytes", "unwalked_bytes"
+    assert heap["partial"] and report["warnings"]
+    assert sum(heap[part] for part in parts) == info["used"] + info["free"]
+
+
 def test_sizes_and_largest_free_block():
     with shapes() as target:
         target.do("survive", 1000, 20000, 100)

@@ -245,6 +245,9 @@ static void obey(char *line)
         filled(sbrk(first), first);
     else if (strcmp(line, "map") == 0)
         map_blocks(&workers[0]);
+    else if (strcmp(line, "block_brk") == 0)
+        sink = mmap((char *)sbrk(0) + 256 * PAGE, PAGE, PROT_NONE,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
     else if (strcmp(line, "trim") == 0)
         malloc_trim(0);
     else if (strcmp(line, "info") != 0)

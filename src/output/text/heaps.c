@@ -8,7 +8,7 @@
 #define UNDER_HEAP "      "
 #define BRIEF_PINS 3
 #define MOST_PIN_CALLERS 6
-#define BAR_WIDTH 16
+#define BAR_WIDTH 10
 /* A walk that is older than this says so. */
 #define STALE_MS 3000
 
@@ -49,11 +49,13 @@ static void print_figures(FILE *out, const struct heap_summary *heap, enum scale
     print_figure(out, ", overhead", heap->overhead_bytes, FIGURE_UNKNOWN, scale);
     if (heap->unwalked_bytes > 0)
         print_figure(out, ", not walked", heap->unwalked_bytes, FIGURE_UNKNOWN, scale);
-    print_figure(out, ", largest free block", heap->largest_free_bytes, FIGURE_UNKNOWN, scale);
-    print_figure(out, heap->from_file ? "\n" UNDER_HEAP "stored" : "\n" UNDER_HEAP "resident",
-                 heap->resident_bytes, FIGURE_UNKNOWN, scale);
+    fputs("\n" UNDER_HEAP, out);
+    print_figure(out, heap->from_file ? "stored" : "resident", heap->resident_bytes, FIGURE_UNKNOWN,
+                 scale);
     print_figure(out, ", of which free", heap->resident_free_bytes, FIGURE_UNKNOWN, scale);
-    print_figure(out, ": reclaimable", heap->reclaimable_bytes, FIGURE_UNKNOWN, scale);
+    print_figure(out, "; largest free block", heap->largest_free_bytes, FIGURE_UNKNOWN, scale);
+    print_figure(out, "\n" UNDER_HEAP "reclaimable", heap->reclaimable_bytes, FIGURE_UNKNOWN,
+                 scale);
     if (heap->stranded_bytes > 0)
         print_figure(out, ", at arena tops", heap->stranded_bytes, FIGURE_UNKNOWN, scale);
     print_figure(out, ", pinned", heap->pinned_bytes, FIGURE_UNKNOWN, scale);
@@ -91,29 +93,40 @@ static void print_pins(FILE *out, const struct report *report, const struct heap
     }
 }
 
-static void print_share(FILE *out, int64_t count, int64_t bytes, int64_t largest, enum scale scale)
+/* Returns the width of its bar. */
+static int print_share(FILE *out, int64_t count, int64_t bytes, int64_t largest, enum scale scale)
 {
     int width = bytes > 0 ? (int)((double)bytes / (double)largest * BAR_WIDTH + 0.5) : 0;
 
-    fprintf(out, " %9s %10s %-*.*s", count_text(count).text, scaled_text(bytes, scale).text,
-            BAR_WIDTH, width, "################");
+    fprintf(out, " %9s %10s%.*s", count_text(count).text, scaled_text(bytes, scale).text,
+            width ? width + 1 : 0, " ##########");
+    return width ? width + 1 : 0;
 }
 
 static void print_sizes(FILE *out, const struct heap_summary *heap, enum scale scale)
 {
+    bool has_free = heap->free_bytes != FIGURE_UNKNOWN;
     int64_t largest = 1;
 
     for (size_t i = 0; i < HEAP_SIZE_CLASSES; i++)
         largest = MAX(largest, MAX(heap->sizes[i].used_bytes, heap->sizes[i].free_bytes));
-    fprintf(out, "\n  Block sizes %9s %*s %9s\n", "used", BAR_WIDTH + 11, "", "free");
+    fprintf(out, "\n  Block sizes %9s", "used");
+    if (has_free)
+        fprintf(out, " %*s", BAR_WIDTH + 21, "free");
+    fputc('\n', out);
     for (size_t i = 0; i < HEAP_SIZE_CLASSES; i++) {
         const struct heap_size_class *class = &heap->sizes[i];
 
         if (class->used_count <= 0 && class->free_count <= 0)
             continue;
         fprintf(out, "  %10s+", size_text(1LL << i).text);
-        print_share(out, class->used_count, class->used_bytes, largest, scale);
-        print_share(out, class->free_count, class->free_bytes, largest, scale);
+
+        int width = print_share(out, class->used_count, class->used_bytes, largest, scale);
+
+        if (has_free) {
+            fprintf(out, "%*s", BAR_WIDTH + 1 - width, "");
+            print_share(out, class->free_count, class->free_bytes, largest, scale);
+        }
         fputc('\n', out);
     }
     fputc('\n', out);
