@@ -182,8 +182,9 @@ static void walk_glibc(struct walk *walk)
         walk_refuse(walk, "glibc's heap was not walked, to leave its pages in swap; `nmtbpf heap` "
                           "reads them back");
     else if (presence == GLIBC_UNKNOWN_LAYOUT)
-        walk_refuse(walk, "this glibc's main arena is damaged or has an unknown layout, so its "
-                          "heap was not walked; versions 2.28 to 2.43 are known");
+        walk_refuse(walk,
+                    "glibc's arenas are damaged or have an unknown layout, so its heap was not "
+                    "walked; 2.28 to 2.43 are known, without glibc.malloc.hugetlb=2");
     if (presence != GLIBC_FOUND)
         return;
     for (int attempt = 1; attempt_walk(&heap); attempt++) {
