@@ -187,6 +187,26 @@ def test_the_heat_map_follows_the_heap(terminal, target):
     terminal.wait_until(lambda screen: cells(screen, "•") > 200, "pages that were given back")
 
 
+def test_jit_code_has_a_row_and_a_tab(terminal):
+    script = """console.log("up"); setInterval(() => {
+        const made = new Function("a", `return a * ${Math.random()}`);
+        for (let i = 0; i < 30000; i++) made(i);
+    }, 50)"""
+    with Process("node", "-e", script) as node:
+        node.read_line()
+        watch(terminal, node, "--perf-map", "code.map")
+        terminal.wait_for("of v8 code in", "5 JIT")
+        terminal.press("5")
+        screen = terminal.wait_for("KIND OF CODE", "optimized", "code.map")
+        assert row(screen, "Total")[1:3] == row(screen, "of v8 code")[1:3]
+
+
+def test_lost_events_are_in_plain_sight(terminal, target):
+    watch(terminal, target, "--max-blocks", 1024)
+    target.ask("small 20000")
+    terminal.wait_for("LOSS Events were lost", "block_table_full", "WARNING")
+
+
 def visit_every_pane(terminal, target):
     target.ask("big 100")
     terminal.wait_for("3.12M")
