@@ -77,7 +77,9 @@ static uint64_t hash_frame(const struct matcher *matcher, uint64_t seed,
 static uint64_t hash_site(const struct matcher *matcher, const struct report *report,
                           const struct site *site)
 {
-    uint64_t hash = hash_owner(site->kind, report, site->category);
+    /* A function's own blocks stay apart from the buffer that its printf made. */
+    uint64_t hash =
+        hash_owner(site->kind << 1 | site_is_runtime_owned(site), report, site->category);
     size_t first = site_responsible_frame(site);
 
     for (size_t i = first; i < site->frame_count; i++) {

@@ -33,20 +33,21 @@ static int choose_user(struct run *run, struct error *err)
 {
     const char *name = run->options->user;
     struct file_owner caller = file_owner_of_sudo();
-    const struct passwd *account = name ? getpwnam(name) : NULL;
-    int64_t uid;
+    int64_t uid = -1;
 
-    if (!name)
+    if (!name) {
         run_as_account(run, caller.uid == (uid_t)-1 ? NULL : getpwuid(caller.uid), caller.uid,
                        caller.gid);
-    else if (account)
-        run_as_account(run, account, account->pw_uid, account->pw_gid);
-    else if (!parse_integer(name, 0, UINT_MAX - 1, &uid))
+        return 0;
+    }
+
+    const struct passwd *account = getpwnam(name);
+
+    if (!account && !parse_integer(name, 0, UINT_MAX - 1, &uid))
         return fail(err, -ENOENT, "there is no user '%s'; give --user a name or a number", name);
-    else if ((account = getpwuid((uid_t)uid)))
-        run_as_account(run, account, account->pw_uid, account->pw_gid);
-    else
-        run_as_account(run, NULL, (uid_t)uid, (gid_t)uid);
+    if (!account)
+        account = getpwuid((uid_t)uid);
+    run_as_account(run, account, account ? account->pw_uid : uid, account ? account->pw_gid : uid);
     return 0;
 }
 

@@ -79,17 +79,13 @@ static int cut_comment(char *line, struct error *err)
     for (char *at = line; *at; at++) {
         if (quote) {
             quote = *at == quote ? '\0' : quote;
-        } else if (starts_comment(line, at)) {
+        } else if (starts_comment(line, at) || strcmp(at, ";") == 0) {
             *at = '\0';
             break;
-        } else if (*at == ';' && *trim(at + 1, " ")) {
-            return fail(
-                err, -EINVAL,
-                "a ';' starts a comment only after a space; separate items with commas, and "
-                "put a name that has a ';' in quotes");
         } else if (*at == ';') {
-            *at = '\0';
-            break;
+            return fail(err, -EINVAL,
+                        "a ';' starts a comment only after a space; separate items with commas, "
+                        "and put a name that has a ';' in quotes");
         } else if (strchr(QUOTES, *at) && (at == line || strchr(" =:,[", at[-1]))) {
             quote = *at;
         }

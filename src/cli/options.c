@@ -5,6 +5,7 @@
 #include <getopt.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <sys/stat.h>
 
 #define DEFAULT_INTERVAL_MS 1000
 #define DEFAULT_SAVE_EVERY_MS 10000
@@ -30,8 +31,8 @@ typedef int (*option_setter)(const struct option_spec *spec, const char *value, 
 
 struct option_spec {
     const char *name;
-    char letter;
     const char *argument; /* its name in the help; NULL if there is none */
+    char letter;
     int uses;
     option_setter set;
     size_t offset; /* of the member of struct options that `set` is given */
@@ -127,57 +128,57 @@ static int set_command(const struct option_spec *spec, const char *value, void *
 
 /* clang-format off */
 static const struct option_spec specs[] = {
-    {"pid", 'p', "PID", ATTACH | HEAP | DOCTOR, set_number, AT(tracker.pid), INT_MAX,
+    {"pid", "PID", 'p', ATTACH | HEAP | DOCTOR, set_number, AT(tracker.pid), INT_MAX,
      "the running process to look at"},
-    {"interval", 'i', "TIME", TRACK, set_time, AT(tracker.interval_ms), 0,
+    {"interval", "TIME", 'i', TRACK, set_time, AT(tracker.interval_ms), 0,
      "refresh period, such as 500ms, 2s or 5m (default 1s)"},
-    {"duration", 'd', "TIME", TRACK, set_time, AT(tracker.duration_ms), 0,
+    {"duration", "TIME", 'd', TRACK, set_time, AT(tracker.duration_ms), 0,
      "detach after this long"},
-    {"mode", 0, "MODE", TRACK, set_mode, AT(tracker.mode), 0,
+    {"mode", "MODE", 0, TRACK, set_mode, AT(tracker.mode), 0,
      "exact (default): every call; maps: no allocator probes"},
-    {"depth", 0, "N", TRACK, set_number, AT(tracker.depth), TRACKER_MAX_DEPTH,
+    {"depth", "N", 0, TRACK, set_number, AT(tracker.depth), TRACKER_MAX_DEPTH,
      "frames kept for each site (default 32)"},
-    {"max-blocks", 0, "N", TRACK, set_number, AT(tracker.max_blocks), TRACKER_MAX_MAX_BLOCKS,
+    {"max-blocks", "N", 0, TRACK, set_number, AT(tracker.max_blocks), TRACKER_MAX_MAX_BLOCKS,
      "live blocks that can be tracked (default 4194304)"},
-    {"follow", 0, NULL, LAUNCH, set_flag, AT(tracker.follow), 0,
+    {"follow", NULL, 0, LAUNCH, set_flag, AT(tracker.follow), 0,
      "track the command's child processes too"},
-    {"user", 0, "NAME", LAUNCH, set_text, AT(user), 0,
+    {"user", "NAME", 0, LAUNCH, set_text, AT(user), 0,
      "run the command as this user (default: who ran sudo)"},
-    {"batch", 'b', NULL, TRACK | REPORT | DIFF | CHECK | HEAP, set_flag, AT(batch), 0,
+    {"batch", NULL, 'b', TRACK | REPORT | DIFF | CHECK | HEAP, set_flag, AT(batch), 0,
      "plain summaries, even on a terminal"},
-    {"quiet", 'q', NULL, TRACK | REPORT | CHECK | HEAP, set_flag, AT(quiet), 0,
+    {"quiet", NULL, 'q', TRACK | REPORT | CHECK | HEAP, set_flag, AT(quiet), 0,
      "no summaries"},
-    {"detail", 0, NULL, TRACK | REPORT | DIFF, set_flag, AT(summary.detail), 0,
+    {"detail", NULL, 0, TRACK | REPORT | DIFF, set_flag, AT(summary.detail), 0,
      "list call sites, with their stacks"},
-    {"top", 0, "N", TRACK | REPORT | DIFF, set_top, AT(summary.top), 0,
+    {"top", "N", 0, TRACK | REPORT | DIFF, set_top, AT(summary.top), 0,
      "sites in each list, or 'all' (default 10)"},
-    {"scale", 0, "UNIT", TRACK | REPORT | DIFF | HEAP, set_scale, AT(summary.scale), 0,
+    {"scale", "UNIT", 0, TRACK | REPORT | DIFF | HEAP, set_scale, AT(summary.scale), 0,
      "B, KB (default), MB or GB"},
-    {"json", 0, "FILE", TRACK | REPORT | CHECK | HEAP, set_text, AT(outputs[OUTPUT_JSON]), 0,
+    {"json", "FILE", 0, TRACK | REPORT | CHECK | HEAP, set_text, AT(outputs[OUTPUT_JSON]), 0,
      "save the report; for every output, - is stdout"},
-    {"html", 0, "FILE", TRACK | REPORT | CHECK | HEAP, set_text, AT(outputs[OUTPUT_HTML]), 0,
+    {"html", "FILE", 0, TRACK | REPORT | CHECK | HEAP, set_text, AT(outputs[OUTPUT_HTML]), 0,
      "write one self-contained page"},
-    {"pprof", 0, "FILE", TRACK | REPORT, set_text, AT(outputs[OUTPUT_PPROF]), 0,
+    {"pprof", "FILE", 0, TRACK | REPORT, set_text, AT(outputs[OUTPUT_PPROF]), 0,
      "write a heap profile for pprof"},
-    {"folded", 0, "FILE", TRACK | REPORT, set_text, AT(outputs[OUTPUT_FOLDED]), 0,
+    {"folded", "FILE", 0, TRACK | REPORT, set_text, AT(outputs[OUTPUT_FOLDED]), 0,
      "write live malloc bytes as stacks for flame graphs"},
-    {"png", 0, "FILE", REPORT | HEAP, set_text, AT(outputs[OUTPUT_PNG]), 0,
+    {"png", "FILE", 0, REPORT | HEAP, set_text, AT(outputs[OUTPUT_PNG]), 0,
      "draw the heaps' pages (heap, report)"},
-    {"save-every", 0, "TIME", TRACK, set_time, AT(tracker.save_every_ms), 0,
+    {"save-every", "TIME", 0, TRACK, set_time, AT(tracker.save_every_ms), 0,
      "rewrite the files this often (default 10s with -p)"},
-    {"config", 0, "FILE", TRACK | CHECK, set_text, AT(config), 0,
+    {"config", "FILE", 0, TRACK | CHECK, set_text, AT(config), 0,
      "category rules and limits"},
-    {"baseline", 0, "FILE", TRACK | CHECK, set_text, AT(baseline), 0,
+    {"baseline", "FILE", 0, TRACK | CHECK, set_text, AT(baseline), 0,
      "the report that +N% limits refer to"},
-    {"perf-map", 0, "FILE", TRACK, set_text, AT(tracker.perf_map_path), 0,
+    {"perf-map", "FILE", 0, TRACK, set_text, AT(tracker.perf_map_path), 0,
      "where JIT code is named (default /tmp/perf-PID.map)"},
-    {"no-perf-map", 0, NULL, TRACK, set_flag, AT(tracker.no_perf_map), 0,
+    {"no-perf-map", NULL, 0, TRACK, set_flag, AT(tracker.no_perf_map), 0,
      "write no perf map"},
-    {"ready-file", 0, "FILE", TRACK, set_text, AT(ready_file), 0,
+    {"ready-file", "FILE", 0, TRACK, set_text, AT(ready_file), 0,
      "create this file once every probe is live"},
-    {"help", 'h', NULL, ANYWHERE, set_command, AT(command), 0,
+    {"help", NULL, 'h', ANYWHERE, set_command, AT(command), 0,
      "show this help"},
-    {"version", 'V', NULL, ANYWHERE, set_command, AT(command), 0,
+    {"version", NULL, 'V', ANYWHERE, set_command, AT(command), 0,
      "show the version"},
 };
 /* clang-format on */
@@ -360,6 +361,25 @@ static bool is_same_output(const char *a, const char *b)
            (!strcmp(a, b) || (is_stdout(a) && is_stdout(b)));
 }
 
+static bool is_same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+
+    return a && b && stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) &&
+           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+/* A failing run that replaced its own baseline would pass the next time. Only a report may be
+ * rewritten in place, as JSON, which loses nothing. */
+static bool replaces_input(const struct options *options, enum output_format format)
+{
+    const char *path = options->outputs[format];
+    bool is_rewrite = format == OUTPUT_JSON && options->command != COMMAND_HEAP;
+
+    return !is_stdout(path) && (is_same_file(path, options->config) || is_same_file(path, options->baseline) ||
+           (!is_rewrite && is_same_file(path, options->files[0])));
+}
+
 static int check_outputs(const struct options *options, struct error *err)
 {
     if (options->tracker.command && options_take_stdout(options))
@@ -372,8 +392,8 @@ static int check_outputs(const struct options *options, struct error *err)
             clashes |= is_same_output(path, options->outputs[other]);
         if (clashes)
             return fail(err, -EINVAL, "two outputs go to '%s'; give each a file of its own", path);
-        if (is_same_output(path, options->config) && !is_stdout(path))
-            return fail(err, -EINVAL, "an output would replace the config file '%s'", path);
+        if (replaces_input(options, i))
+            return fail(err, -EINVAL, "an output would replace the input '%s'; name another file", path);
     }
     return 0;
 }

@@ -327,7 +327,6 @@ static struct report *read_report(struct json_reader *json, struct label *label)
     report->arena = loader.strings.arena;
     table_release(&loader.strings.index);
     table_release(&loader.frames);
-    arena_release(&loader.scratch);
     return report;
 }
 

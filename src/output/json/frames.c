@@ -1,13 +1,6 @@
 /* A site's frames, which make up nearly all of a large report. */
 #include "shape.h"
 
-/* The same frame stands in many stacks, so its text is parsed once and then recognised. */
-struct known_frame {
-    const struct frame *frame;
-    size_t size;
-    char text[];
-};
-
 static void write_line(struct json_writer *json, const struct field *field, const void *object)
 {
     const struct frame *frame = object;
@@ -38,40 +31,26 @@ static void write_frame(struct json_writer *json, const struct field *field, con
     shape_write(json, field->key, &frame_shape, *(const struct frame *const *)object);
 }
 
-static const struct frame *parse_frame(struct loader *loader)
-{
-    struct frame *frame = arena_alloc(&loader->strings.arena, 1, sizeof(*frame));
-
-    shape_read(loader, &frame_shape, frame);
-    return frame;
-}
-
+/* The same frame stands in many stacks, so it is parsed once and then known by a 64-bit hash of its
+ * text. */
 static const struct frame *find_or_parse_frame(struct loader *loader)
 {
-    size_t size;
+    size_t size = 0;
     const char *text = json_peek_flat_object(loader->json, &size);
-
-    if (!text)
-        return parse_frame(loader);
-
     uint64_t hash = hash_bytes(0, text, size);
-    struct known_frame *known = table_get(&loader->frames, hash);
+    struct frame *frame = text ? table_get(&loader->frames, hash) : NULL;
 
-    if (known && known->size == size && memcmp(known->text, text, size) == 0) {
+    if (frame) {
         json_take_flat_object(loader->json, size);
-        return known->frame;
+        return frame;
     }
 
     int64_t start = json_position(loader->json);
-    const struct frame *frame = parse_frame(loader);
 
-    /* Otherwise that '}' was inside a name, such as {lambda#1}, and `text` may be gone. */
-    if (json_position(loader->json) - start == (int64_t)size && !loader->json->error) {
-        known = arena_alloc(&loader->scratch, 1, sizeof(*known) + size);
-        *known = (struct known_frame){frame, size};
-        memcpy(known->text, text, size);
-        table_put(&loader->frames, hash, known);
-    }
+    frame = arena_alloc(&loader->strings.arena, 1, sizeof(*frame));
+    shape_read(loader, &frame_shape, frame);
+    if (text && json_position(loader->json) - start == (int64_t)size)
+        table_put(&loader->frames, hash, frame);
     return frame;
 }
 

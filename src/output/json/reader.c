@@ -357,8 +357,12 @@ const char *json_peek_flat_object(struct json_reader *json, size_t *size)
     if (json_peek(json) != '{')
         return NULL;
 
-    const char *last = memchr(json->at, '}', MIN(json->end - json->at, LONGEST_FLAT_OBJECT));
+    const char *limit = json->at + MIN(json->end - json->at, LONGEST_FLAT_OBJECT);
+    const char *last = memchr(json->at, '}', limit - json->at);
 
+    /* Braces stand in names too: "{lambda()#1}::operator()". */
+    while (last && last + 1 < limit && !strchr(",] \r\n", last[1]))
+        last = memchr(last + 1, '}', limit - last - 1);
     *size = last ? last + 1 - json->at : 0;
     return last ? json->at : NULL;
 }

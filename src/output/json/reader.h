@@ -63,7 +63,8 @@ int64_t json_take_integer(struct json_reader *json);
 const char *json_take_text(struct json_reader *json);
 void json_skip(struct json_reader *json);
 
-/* The text from here to the first '}' if that is at hand, without taking it; otherwise NULL. */
+/* A quick guess at the text of the object that comes next, without taking it. NULL if that is not
+ * all at hand. */
 const char *json_peek_flat_object(struct json_reader *json, size_t *size);
 /* Takes an object that is known to be `size` bytes long, as json_peek_flat_object gave it. */
 void json_take_flat_object(struct json_reader *json, size_t size);

@@ -16,7 +16,6 @@ struct loader {
     struct json_reader *json;
     struct string_pool strings; /* its arena holds all that is read, and becomes the report's */
     struct table frames;        /* by the hash of their JSON text */
-    struct arena scratch;
 };
 
 struct field;

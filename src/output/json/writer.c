@@ -12,7 +12,7 @@ static void put_char(struct json_writer *json, char c)
     putc_unlocked(c, json->out);
 }
 
-static void put_digits(struct json_writer *json, uint64_t value, unsigned base)
+static inline void put_digits(struct json_writer *json, uint64_t value, unsigned base)
 {
     char digits[20], *end = digits + sizeof(digits), *first = end;
 

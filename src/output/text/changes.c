@@ -72,7 +72,7 @@ static void print_category(FILE *out, const struct category_change *change, enum
 {
     const struct usage *before = &change->before, *after = &change->after;
 
-    fprintf(out, "\n-%*s (", NAME_WIDTH, change->name);
+    print_category_name(out, change->name);
     print_sizes(out, before, after, scale);
     fputs(")\n", out);
     if (MAX(before->malloc.live_bytes, before->malloc.peak_bytes) > 0 ||

@@ -48,6 +48,16 @@ size_t shown_count(const struct summary_options *options, size_t count)
     return options->top ? MIN(options->top, count) : count;
 }
 
+void print_category_name(FILE *out, const char *name)
+{
+    int width = (int)strlen(UNDER_CATEGORY) - 2;
+
+    /* printf counts bytes, not characters. */
+    for (const char *at = name; *at; at++)
+        width += (*at & 0xc0) == 0x80;
+    fprintf(out, "\n-%*s (", width, name);
+}
+
 void print_process(FILE *out, const struct report *report)
 {
     const char *command = *report->target.command ? report->target.command : report->target.program;
@@ -68,8 +78,8 @@ void print_run(FILE *out, const struct report *report)
     if (target->runtime)
         fprintf(out, ", %s", target->runtime);
     if (report->duration_ms >= 0)
-        fprintf(out, ", %s since %s", duration_text(report->duration_ms).text,
-                target->from_start ? "its start" : "attaching");
+        fprintf(out, ", %s%s", duration_text(report->duration_ms).text,
+                target->from_start ? " from its start" : "");
     if (target->signal > 0 && target->signal < NSIG && sigabbrev_np((int)target->signal))
         fprintf(out, ", killed by SIG%s", sigabbrev_np((int)target->signal));
     else if (target->signal != FIGURE_UNKNOWN)

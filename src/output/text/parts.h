@@ -5,7 +5,6 @@
 #include "nmtbpf/text.h"
 
 /* NMT right-aligns a category's name, and puts its further lines under the bracket. */
-#define NAME_WIDTH 26
 #define UNDER_CATEGORY "                            "
 
 /* Rounded to the nearest unit, as NMT does. `bytes` is known. */
@@ -19,6 +18,8 @@ const char *plural(size_t count);
 /* How many of `count` entries a list shows. */
 size_t shown_count(const struct summary_options *options, size_t count);
 
+/* An empty line, then the name and the opening bracket. */
+void print_category_name(FILE *out, const char *name);
 /* "1234: COMMAND" */
 void print_process(FILE *out, const struct report *report);
 /* "exact, glibc, 2.5s, exited with 0" */

@@ -67,7 +67,7 @@ static void print_category(FILE *out, const struct report *report, const struct 
     const struct malloc_usage *blocks = &usage->malloc;
     const struct mmap_usage *mapped = &usage->mmap;
 
-    fprintf(out, "\n-%*s (", NAME_WIDTH, category->name);
+    print_category_name(out, category->name);
     print_sizes(out, usage->reserved_bytes, usage->committed_bytes, usage->resident_bytes, scale);
     fputs(")\n", out);
     if (blocks->live_bytes > 0 || blocks->peak_bytes > 0 || blocks->allocated_count > 0) {

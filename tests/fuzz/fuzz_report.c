@@ -1,0 +1,60 @@
+/* Whatever the reader accepts, the textual outputs must take, and the reader must accept again. */
+#include "nmtbpf/config.h"
+#include "nmtbpf/profiles.h"
+#include "nmtbpf/report_json.h"
+#include "nmtbpf/summary.h"
+
+#include <sys/mman.h>
+
+static struct report *read_back(int fd)
+{
+    struct report *report;
+    struct error err;
+
+    return lseek(fd, 0, SEEK_SET) || report_read_json(fd, &report, &err) ? NULL : report;
+}
+
+static void compare_with_itself(FILE *out, struct report *report,
+                                const struct summary_options *options)
+{
+    char text[] = "[total]\nmalloc_live = 0\nmalloc_peak = +5%\nresident_peak = 1\n"
+                  "[category A]\nfunction = f\nmalloc_live_count = 0\n";
+    struct report_diff diff;
+    struct config config;
+
+    report_diff_init(&diff, report, report);
+    summary_print_diff(out, &diff, options);
+    report_diff_release(&diff);
+    config_parse("fuzz.ini", text, strlen(text), &config, NULL);
+    config_find_slips(&config, report, NULL);
+    summary_print_check(out, config_check(&config, report, report));
+    config_release(&config);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    const struct summary_options options = {.scale = SCALE_KB, .detail = true};
+    AUTO_CLOSE int fd = memfd_create("input", 0);
+    AUTO_FCLOSE FILE *out = fdopen(memfd_create("output", 0), "w");
+    struct report *report = write(fd, data, size) == (ssize_t)size ? read_back(fd) : NULL;
+
+    if (!report)
+        return 0;
+    report_write_json(out, report, NULL);
+    fflush(out);
+
+    struct report *again = read_back(fileno(out));
+
+    if (!again)
+        abort();
+    report_release(again);
+    summary_print(out, report, &options);
+    if (report->check)
+        summary_print_check(out, report->check);
+    folded_write(out, report, NULL);
+    pprof_write(out, report, NULL);
+    if (!report_is_of_heaps_alone(report))
+        compare_with_itself(out, report, &options);
+    report_release(report);
+    return 0;
+}
