@@ -9,6 +9,7 @@
  * for. */
 #define MAX_WRAPPER_PREFIX 4
 #define MAX_WRAPPER_LENGTH 24
+#define DIRECTORY_BUFFER_BYTES 32768
 
 bool module_is_runtime(const char *module)
 {
@@ -115,10 +116,13 @@ size_t site_responsible_frame(const struct site *site)
 }
 
 /* Without debug symbols, localtime and gettext show no name: they jump to a private function, which
- * works through others. So do fopen and opendir, but theirs calls malloc itself. */
+ * works through others. So do fopen, whose function calls malloc itself, and opendir, which is
+ * known by its large blocks. */
 static bool ends_in_private_work(const struct site *site, size_t runtime_frames)
 {
-    if (runtime_frames < 2 || runtime_frames == site->frame_count)
+    if (runtime_frames < 2 || runtime_frames == site->frame_count ||
+        (site->kind == SITE_MALLOC && site->live_count > 0 &&
+         site->live_bytes / site->live_count >= DIRECTORY_BUFFER_BYTES))
         return false;
 
     const struct frame *called = site->frames[runtime_frames - 1];
