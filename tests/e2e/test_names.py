@@ -77,7 +77,8 @@ def test_every_source_of_names(tmp_path):
     root = tmp_path / "debug-root"
     cases = [
         (made("dwarf5"), WITH_DWARF),
-        (made("dwarf4", "-gdwarf-4", "-gz"), WITH_DWARF),
+        # In one section, gcc would begin the inlined call's ranges with the mark that ends them.
+        (made("dwarf4", "-gdwarf-4", "-gz", "-ffunction-sections"), WITH_DWARF),
         (made("old-compression", "-gz=zlib-gnu"), WITH_DWARF),
         (made("clang", compiler="clang"), WITH_DWARF),
         (made("lto", "-flto"), WITH_DWARF),

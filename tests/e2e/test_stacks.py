@@ -61,6 +61,12 @@ def heaptrack_sites(folder, command):
     return totals
 
 
+def is_same_stack(site, trace):
+    """To within a byte: the two give the instruction that a signal interrupted differently."""
+    ours = [int(frame["offset"], 16) for frame in site["frames"] if not frame["inlined"]]
+    return len(trace) >= len(ours) and all((a - b) % 4096 <= 1 for a, b in zip(ours, trace))
+
+
 SQL = """create table t(a, b); create index i on t(b);
 with recursive n(x) as (select 1 union all select x + 1 from n where x < 3000)
 insert into t select x, printf('%0200d', x * 7919 % 3001) from n; select count(distinct b) from t"""
@@ -92,9 +98,7 @@ def test_stripped_programs_have_whole_stacks_that_heaptrack_confirms(tmp_path, m
     top = sorted(whole, key=lambda site: -site["allocated_bytes"])[:10]
     assert len(top) >= 5
     for site in top:
-        ours = tuple(int(frame["offset"], 16) % 4096 for frame in site["frames"]
-                     if not frame.get("inlined"))
-        same = [total for trace, total in theirs.items() if trace[:len(ours)] == ours]
+        same = [total for trace, total in theirs.items() if is_same_stack(site, trace)]
         assert same == [[site["allocated_bytes"], site["allocated_count"]]], site
 
 
