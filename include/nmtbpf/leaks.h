@@ -16,9 +16,10 @@ void leak_detector_observe(struct leak_detector *detector, const struct report *
 /* Gives a site of the report its frames, if it has none yet. */
 typedef void (*site_namer)(struct site *site, void *context);
 
-/* Adds leak findings to the report that was observed last: the sites that keep growing or, once a
- * process that was tracked from its start has exited, those that it left behind. `name_site` is
- * called for the few candidates alone, and is NULL if every site has its frames. */
+/* Adds leak findings to the report that was observed last, whose sites have not moved since: the
+ * sites that keep growing or, once a process that was tracked from its start has exited, those that
+ * it left behind. `name_site` is called for the few candidates alone, and is NULL if every site has
+ * its frames. */
 void leak_detector_add_findings(const struct leak_detector *detector, struct report *report,
                                 site_namer name_site, void *context);
 

@@ -13,14 +13,20 @@
 
 /* A site that holds memory. Most never grow, and so never need a trend. */
 struct watched_site {
-    uint64_t round; /* in which it was last seen */
+    uint64_t id;
     struct trend_sample latest;
     struct trend *trend;
+    uint32_t round;    /* in which it was last seen */
+    uint32_t position; /* in that round's list */
+    size_t index;      /* in that round's report */
 };
 
 struct leak_detector {
     struct table sites; /* by id */
-    uint64_t round;
+    /* Reports list their sites in much the same order each time. Following the last one's order
+     * spares most lookups in the table, which would each miss the cache. */
+    VEC(struct watched_site *) listed, previous;
+    uint32_t round;
 };
 
 struct leak_detector *leak_detector_create(void)
@@ -38,62 +44,91 @@ void leak_detector_destroy(struct leak_detector *detector)
 {
     if (!detector)
         return;
-    table_for_each (slot, &detector->sites)
-        free_site(slot->value);
+    vec_for_each (watched, &detector->listed)
+        free_site(*watched);
+    vec_free(&detector->listed);
+    vec_free(&detector->previous);
     table_release(&detector->sites);
     free(detector);
 }
 
-static void observe_site(struct leak_detector *detector, uint64_t id, struct trend_sample sample)
+/* `expected` is where the site probably was in the previous round, and moves on to the next. */
+static struct watched_site *find_site(struct leak_detector *detector, uint64_t id, size_t *expected)
 {
-    struct watched_site *watched = table_get(&detector->sites, id);
+    struct watched_site *watched =
+        *expected < detector->previous.count ? detector->previous.items[*expected] : NULL;
 
-    if (!watched) {
-        watched = mem_alloc(1, sizeof(*watched));
-        table_put(&detector->sites, id, watched);
-    } else if (!watched->trend && sample.live_bytes > watched->latest.live_bytes) {
+    if (!watched || watched->id != id)
+        watched = table_get(&detector->sites, id);
+    if (watched)
+        *expected = watched->position + 1;
+    return watched;
+}
+
+static struct watched_site *add_site(struct leak_detector *detector, uint64_t id,
+                                     struct trend_sample sample)
+{
+    struct watched_site *watched = mem_alloc(1, sizeof(*watched));
+
+    *watched = (struct watched_site){.id = id, .latest = sample};
+    table_put(&detector->sites, id, watched);
+    return watched;
+}
+
+static void add_sample(struct watched_site *watched, struct trend_sample sample)
+{
+    if (!watched->trend && sample.live_bytes > watched->latest.live_bytes) {
         watched->trend = mem_alloc(1, sizeof(*watched->trend));
         trend_start(watched->trend, watched->latest);
     }
     if (watched->trend)
         trend_add(watched->trend, sample);
     watched->latest = sample;
-    watched->round = detector->round;
 }
 
 /* A site that has given everything back has leaked nothing so far. */
 static void forget_emptied_sites(struct leak_detector *detector)
 {
-    VEC(uint64_t) emptied = {0};
-
-    table_for_each (slot, &detector->sites) {
-        if (((struct watched_site *)slot->value)->round != detector->round)
-            vec_push(&emptied, slot->key);
+    vec_for_each (watched, &detector->previous) {
+        if ((*watched)->round != detector->round)
+            free_site(table_remove(&detector->sites, (*watched)->id));
     }
-    vec_for_each (id, &emptied)
-        free_site(table_remove(&detector->sites, *id));
-    vec_free(&emptied);
 }
 
 void leak_detector_observe(struct leak_detector *detector, const struct report *report)
 {
-    size_t holding = 0;
+    __typeof__(detector->listed) spare = detector->previous;
+    size_t expected = 0;
 
+    detector->previous = detector->listed;
+    detector->listed = spare;
+    detector->listed.count = 0;
     detector->round++;
     vec_for_each (site, &report->sites) {
         if (site->live_bytes <= 0)
             continue;
-        holding++;
-        observe_site(detector, site->id,
-                     (struct trend_sample){report->duration_ms, site->live_bytes,
-                                           MAX(site->allocated_bytes, 0)});
+
+        struct trend_sample sample = {report->duration_ms, site->live_bytes,
+                                      MAX(site->allocated_bytes, 0)};
+        struct watched_site *watched = find_site(detector, site->id, &expected);
+
+        if (!watched)
+            watched = add_site(detector, site->id, sample);
+        else if (watched->round == detector->round)
+            continue; /* the table of sites changed while it was being read */
+        add_sample(watched, sample);
+        watched->round = detector->round;
+        watched->position = detector->listed.count;
+        watched->index = site - report->sites.items;
+        vec_push(&detector->listed, watched);
     }
-    if (detector->sites.count != holding)
+    if (detector->sites.count != detector->listed.count)
         forget_emptied_sites(detector);
 }
 
 struct leak {
     struct site *site;
+    int64_t bytes;
     bool growing;
     struct growth growth;
 };
@@ -101,7 +136,7 @@ struct leak {
 static int largest_first(const void *left, const void *right)
 {
     const struct leak *a = left, *b = right;
-    int order = COMPARE(b->site->live_bytes, a->site->live_bytes);
+    int order = COMPARE(b->bytes, a->bytes);
 
     return order ? order : COMPARE(a->site->id, b->site->id);
 }
@@ -128,6 +163,9 @@ static void add_finding(struct report *report, const struct leak *leak, bool at_
         count = arena_printf(&report->arena, " in %" PRId64 " %s%s", site->live_count,
                              site->kind == SITE_MMAP ? "mapping" : "block",
                              site->live_count == 1 ? "" : "s");
+    if (leak->bytes != site->live_bytes)
+        count =
+            arena_printf(&report->arena, "%s (%s resident)", count, size_text(leak->bytes).text);
     if (age_ms >= 0)
         age = arena_printf(&report->arena, ", %s old on average", duration_text(age_ms).text);
     else if (leak->growing)
@@ -135,7 +173,7 @@ static void add_finding(struct report *report, const struct leak *leak, bool at_
     vec_push(&report->findings,
              (struct finding){
                  .kind = FINDING_LEAK,
-                 .bytes = site->live_bytes,
+                 .bytes = leak->bytes,
                  .site = site - report->sites.items,
                  .bytes_per_second = leak->growing ? leak->growth.bytes_per_second : FIGURE_UNKNOWN,
                  .age_ms = age_ms,
@@ -152,7 +190,7 @@ static void add_remainder(struct report *report, const struct leak *leaks, size_
     int64_t bytes = 0;
 
     for (size_t i = 0; i < count; i++)
-        bytes += leaks[i].site->live_bytes;
+        bytes += leaks[i].bytes;
     vec_push(&report->findings,
              (struct finding){
                  .kind = FINDING_LEAK,
@@ -182,14 +220,15 @@ void leak_detector_add_findings(const struct leak_detector *detector, struct rep
     bool at_exit = report->target.from_start && report->target.exited;
     VEC(struct leak) leaks = {0};
 
-    vec_for_each (site, &report->sites) {
-        const struct watched_site *watched = table_get(&detector->sites, site->id);
-        struct leak leak = {.site = site};
+    vec_for_each (watched, &detector->listed) {
+        struct site *site = &report->sites.items[(*watched)->index];
+        struct leak leak = {.site = site, .bytes = (*watched)->latest.live_bytes};
 
-        if (site->live_bytes <= 0)
-            continue;
-        leak.growing = watched && watched->trend && trend_is_growing(watched->trend, &leak.growth);
-        if (at_exit ? is_left_behind(site, name_site, context) : leak.growing)
+        leak.growing = (*watched)->trend && trend_is_growing((*watched)->trend, &leak.growth);
+        /* Runtimes reserve gigabytes once, which cost nothing until they are touched. */
+        if (at_exit && !leak.growing && site->kind == SITE_MMAP && site->resident_bytes >= 0)
+            leak.bytes = site->resident_bytes;
+        if (at_exit ? leak.bytes && is_left_behind(site, name_site, context) : leak.growing)
             vec_push(&leaks, leak);
     }
     vec_sort(&leaks, largest_first);

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import Process, attach, build, functions, launch, wait_for
+from harness import GIB, MIB, Process, attach, build, functions, launch, wait_for
 from stacks import leakers, leaks, run
 
 
@@ -37,3 +37,20 @@ def test_the_runtimes_own_blocks_are_not_left_at_exit(tmp_path, debug_symbols):
     assert [functions(clean["sites"][leak["site"]]) for leak in leaks(clean)] == []
     assert leakers(launch(tmp_path, program, "leak", env=env)) == {
         "leak_strdup", "leak_fopen", "leak_opendir", "leak_asprintf", "leak_realpath"}
+
+
+def test_a_statically_linked_runtimes_blocks_are_not_left_at_exit(tmp_path):
+    assert leakers(launch(tmp_path, build("runtime_blocks.cpp", "-static"))) == set()
+
+
+def test_a_mapping_left_at_exit_counts_for_what_is_resident(tmp_path):
+    script = """if True:
+        import mmap, os
+        reserved = mmap.mmap(-1, 1 << 30, mmap.MAP_PRIVATE)
+        reserved.madvise(mmap.MADV_NOHUGEPAGE)
+        reserved.write(bytes(20 << 20))
+        os._exit(0)"""
+    report = launch(tmp_path, "/usr/bin/python3", "-S", "-c", script)
+    (found,) = [leak for leak in leaks(report)
+                if report["sites"][leak["site"] or 0]["live_bytes"] >= GIB]
+    assert found["bytes"] == 20 * MIB and "(20.0 MB resident)" in found["text"]
