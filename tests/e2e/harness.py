@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 TARGETS = ROOT / "tests" / "targets"
 NMTBPF = Path(os.environ.get("NMTBPF", BUILD / "nmtbpf"))
-TIMEOUT = 120
+TIMEOUT = int(os.environ.get("NMTBPF_TEST_TIMEOUT", 120))
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 
