@@ -10,7 +10,7 @@
  *   bits 8-43    six operands: each the index of a word of pt_regs, or COOKIE_NO_OPERAND
  *   bits 44-55   at an exit: words between the stack pointer and what it was at entry
  *   bits 56-60   at an exit on a conditional jump: the condition under which the call is leaving
- *   bits 61-62   flags
+ *   bits 61-63   flags
  */
 #define COOKIE_OPERANDS 6
 #define COOKIE_NO_OPERAND 0x3f
@@ -23,6 +23,8 @@
 #define COOKIE_HIJACKED (1ULL << 61)
 /* At an exit: the call leaves by an indirect jump, so there is no result. */
 #define COOKIE_ESCAPES (1ULL << 62)
+/* The kernel single-steps the probed instruction, which costs far more. */
+#define COOKIE_STEPPED (1ULL << 63)
 
 enum alloc_op {
     ALLOC_NEW_BLOCK,   /* malloc, calloc, realloc, posix_memalign: the operands tell them apart */
@@ -92,6 +94,13 @@ struct malloc_counters {
     __u64 unused[2];
 };
 
+/* What the probes have cost. Threads add without atomics: a rare lost count does no harm. */
+struct cost_meter {
+    __u64 hits, stepped_hits;
+    __u64 timed_hits, timed_ns; /* of the programs themselves, for a sample of the hits */
+    __u64 unused[4];
+};
+
 /* One image of one process: exec starts a new one. User space maps these into its memory. */
 struct process_state {
     __u32 epoch;      /* never reused; 0 while the process is not tracked */
@@ -102,9 +111,12 @@ struct process_state {
     __u32 thread_rules_matched; /* a bit for each rule */
     __u64 earlier_peak_pages;   /* the kernel's resident peak of images before this one */
     __u64 sites_dropped, large_blocks_dropped;
-    __u64 probe_hits;
+    /* In bursts. A block born before window_ms is a survivor of an earlier window. */
+    __u32 window_ms;
+    __u32 frees_only; /* the window has closed */
     __u64 unused;
     __s64 losses[8];
+    struct cost_meter meter;
     struct malloc_counters total; /* what was allocated is the sum over categories */
     struct malloc_counters categories[CATEGORY_ID_LIMIT];
 };
@@ -138,6 +150,7 @@ struct site_counters {
     __u64 allocated_bytes, allocated_count;
     __u64 freed_bytes, freed_count;
     __u64 born_ms_sum; /* over the live blocks */
+    __u64 late_frees;  /* in bursts: of survivors of earlier windows, which count nowhere else */
     __u32 epoch;
     __u16 category;
     __u8 is_mapping;
@@ -233,9 +246,9 @@ struct probe_settings {
 };
 
 _Static_assert(sizeof(struct malloc_counters) == 64, "BPF ABI");
-_Static_assert(__builtin_offsetof(struct process_state, total) == 128, "BPF ABI");
+_Static_assert(__builtin_offsetof(struct process_state, total) == 192, "BPF ABI");
 _Static_assert(LOSS_CAUSES <= 8, "room in process_state");
 _Static_assert(sizeof(struct block) == 24, "with its key, an entry takes 96 bytes");
-_Static_assert(sizeof(struct site_counters) == 48, "BPF ABI");
+_Static_assert(sizeof(struct site_counters) == 56, "BPF ABI");
 _Static_assert(sizeof(struct code_range) == 24, "BPF ABI");
 _Static_assert(sizeof(struct event) == 80, "BPF ABI");

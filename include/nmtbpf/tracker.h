@@ -7,6 +7,7 @@
 #include <sys/types.h>
 
 #define TRACKER_DEFAULT_DEPTH 32
+#define TRACKER_DEFAULT_MAX_OVERHEAD 5
 #define TRACKER_MAX_DEPTH 256
 #define TRACKER_DEFAULT_MAX_BLOCKS (1 << 22)
 #define TRACKER_MAX_MAX_BLOCKS (1 << 27)
@@ -15,7 +16,9 @@
 
 enum tracker_mode {
     TRACKER_EXACT,
-    TRACKER_MAPS, /* no allocator probes */
+    TRACKER_MAPS,  /* no allocator probes */
+    TRACKER_BURST, /* allocator probes in short windows alone */
+    TRACKER_AUTO,  /* exact, until that costs more than the limit; then burst */
 };
 
 /* Who a launched command runs as. */
@@ -48,6 +51,7 @@ struct tracker_options {
     const struct run_as *run_as; /* NULL: as nmtbpf itself */
     bool follow;
     enum tracker_mode mode;
+    double max_overhead_percent; /* of one core; for TRACKER_BURST and TRACKER_AUTO */
     int64_t interval_ms;
     int64_t duration_ms, save_every_ms; /* 0: never */
     uint32_t depth, max_blocks;
@@ -56,6 +60,7 @@ struct tracker_options {
     size_t rule_count;
     const char *perf_map_path; /* NULL: /tmp/perf-PID.map */
     bool no_perf_map;
+    bool perf_map_instructions; /* an entry for each guest instruction, where that is known */
     struct tracker_listener listener;
 };
 
