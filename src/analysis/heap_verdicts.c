@@ -31,8 +31,12 @@ bool heap_is_pinned(const struct heap_summary *heap)
 static void add_finding(struct report *report, enum finding_kind kind, int64_t bytes, int64_t site,
                         const char *text)
 {
-    vec_push(&report->findings,
-             (struct finding){kind, bytes, site, FIGURE_UNKNOWN, FIGURE_UNKNOWN, text});
+    vec_push(&report->findings, (struct finding){.kind = kind,
+                                                 .bytes = bytes,
+                                                 .site = site,
+                                                 .bytes_per_second = FIGURE_UNKNOWN,
+                                                 .age_ms = FIGURE_UNKNOWN,
+                                                 .text = text});
 }
 
 static void judge_retention(struct report *report, const struct heap_summary *heap)

@@ -2,8 +2,7 @@
  * allocator's mappings, so only what is left of these is shown, and not as anyone's mmap. */
 #include "nmtbpf/ledger.h"
 
-static const struct malloc_usage untraced = {FIGURE_UNKNOWN, FIGURE_UNKNOWN, FIGURE_UNKNOWN,
-                                             FIGURE_UNKNOWN, FIGURE_UNKNOWN, FIGURE_UNKNOWN};
+static const struct malloc_usage untraced = MALLOC_USAGE_UNKNOWN;
 
 static struct malloc_usage malloc_usage(const struct malloc_counters *counters)
 {
