@@ -1,7 +1,7 @@
 /* The table of live blocks, and the counters that follow it. */
 #pragma once
 
-#include "common.bpf.h"
+#include "site_table.bpf.h"
 
 #define PEAK_ATTEMPTS 16
 
@@ -52,7 +52,7 @@ static __always_inline struct malloc_counters *counters_of(const struct tracked 
 
 static __always_inline void count_free(const struct tracked *who, const struct block *block)
 {
-    struct site_counters *site = bpf_map_lookup_elem(&sites, &block->site);
+    struct site_counters *site = site_counters_of(block->site);
 
     remove_live(&who->process->total, block->size);
     remove_live(counters_of(who, block), block->size);
@@ -65,7 +65,7 @@ static __always_inline void count_free(const struct tracked *who, const struct b
 
 static __always_inline void count_allocation(const struct tracked *who, const struct block *block)
 {
-    struct site_counters *site = bpf_map_lookup_elem(&sites, &block->site);
+    struct site_counters *site = site_counters_of(block->site);
     struct malloc_counters *category = counters_of(who, block);
 
     add_live(&who->process->total, block->size);

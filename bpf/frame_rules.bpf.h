@@ -8,12 +8,44 @@
 
 #define HASH_MULTIPLIER 0x9e3779b97f4a7c15ULL
 #define MAX_SEARCH_STEPS 32
+#define RULE_CACHE_ENTRIES 16384
 
 /* In frame_rule.flags, beside CODE_*. */
 #define FRAME_OUTSIDE_FILES 0x100
 #define FRAME_UNKNOWN_FILE 0x200 /* in a library whose tables user space has yet to load */
 #define FRAME_NOT_CODE 0x400
 #define FRAME_UNCERTAIN 0x800
+
+/* What unwinding needs to know about one return address. */
+struct frame_rule {
+    __u64 frame;
+    union {
+        struct {
+            __s32 cfa_offset;
+            __s16 fp_offset;
+            __u8 kind, rule;
+        };
+        __u64 row_word;
+    };
+    union {
+        struct {
+            __u16 category, flags;
+        };
+        __u64 code_word;
+    };
+};
+
+/* Threads overwrite entries without a lock. `check` depends on every other word, so that a torn
+ * entry reads as a miss. */
+struct cached_rule {
+    __u64 check;
+    struct frame_rule rule;
+};
+
+DEFINE_MAP(code_ranges, BPF_MAP_TYPE_LPM_TRIE, BPF_F_NO_PREALLOC, 1 << 22, struct code_key,
+           struct code_range);
+DEFINE_HASH(row_chunks, 1 << 16, struct chunk_key, struct row_chunk);
+DEFINE_MAP(rule_cache, BPF_MAP_TYPE_ARRAY, 0, RULE_CACHE_ENTRIES, __u32, struct cached_rule);
 
 static __always_inline __u64 mix_hash(__u64 hash, __u64 word)
 {

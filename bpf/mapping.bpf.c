@@ -159,7 +159,7 @@ static __always_inline void finish(const struct tracked *who, __u64 result)
     if (!describe(call, result, &event))
         return;
     if (event.kind == EVENT_MAP || event.kind == EVENT_REMAP) {
-        struct site_counters *site = bpf_map_lookup_elem(&sites, &event.site);
+        struct site_counters *site = site_counters_of(event.site);
 
         if (site) {
             __sync_fetch_and_add(&site->allocated_bytes, event.length);

@@ -9,10 +9,9 @@
 
 #include "arch.bpf.h"
 #include "nmtbpf/abi.h"
+#include "walk.bpf.h"
 
 #define EVENT_RING_BYTES (2 << 20)
-#define RULE_CACHE_ENTRIES 16384
-#define WINDOW_WORDS 128
 #define OPERATOR_CALLS 4
 
 extern const volatile struct probe_settings settings;
@@ -40,19 +39,6 @@ struct mapping_call {
     __u32 category, op;
 };
 
-/* A walk of one stack. Its state is here, not in registers, so that the verifier need not follow
- * the values. */
-struct walk {
-    struct cursor at;
-    __u64 hash;
-    __u64 window_start, window_words;
-    __u32 count, end;
-    __u32 rule, category, first_category, first_flags;
-    __u32 by_frame_pointer, met_unknown_file;
-    __u64 window[WINDOW_WORDS];
-    __u64 frames[MAX_FRAMES + 1];
-};
-
 /* A uprobe program can be preempted, so its scratch space is per thread, not per CPU. */
 struct thread {
     __u32 slot, epoch;
@@ -64,32 +50,6 @@ struct thread {
     __u32 name_category, next_operator;
     struct alloc_call operators[OPERATOR_CALLS]; /* those that can, found by their sp */
     struct walk walk;
-};
-
-/* What unwinding needs to know about one return address. */
-struct frame_rule {
-    __u64 frame;
-    union {
-        struct {
-            __s32 cfa_offset;
-            __s16 fp_offset;
-            __u8 kind, rule;
-        };
-        __u64 row_word;
-    };
-    union {
-        struct {
-            __u16 category, flags;
-        };
-        __u64 code_word;
-    };
-};
-
-/* Threads overwrite entries without a lock. `check` depends on every other word, so that a torn
- * entry reads as a miss. */
-struct cached_rule {
-    __u64 check;
-    struct frame_rule rule;
 };
 
 #define DEFINE_MAP(name, map_type, flags, entries, key_type, value_type)                           \
@@ -109,20 +69,7 @@ DEFINE_MAP(processes, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, 1, __u32, struct proce
 DEFINE_MAP(threads, BPF_MAP_TYPE_TASK_STORAGE, BPF_F_NO_PREALLOC, 0, int, struct thread);
 DEFINE_HASH(blocks, 1, struct block_key, struct block);
 DEFINE_HASH(large_blocks, 1, struct block_key, struct block);
-DEFINE_HASH(sites, 1, __u64, struct site_counters);
-DEFINE_MAP(code_ranges, BPF_MAP_TYPE_LPM_TRIE, BPF_F_NO_PREALLOC, 1 << 22, struct code_key,
-           struct code_range);
-DEFINE_HASH(row_chunks, 1 << 16, struct chunk_key, struct row_chunk);
-DEFINE_MAP(rule_cache, BPF_MAP_TYPE_ARRAY, 0, RULE_CACHE_ENTRIES, __u32, struct cached_rule);
 DEFINE_MAP(thread_rules, BPF_MAP_TYPE_ARRAY, 0, MAX_THREAD_RULES, __u32, struct thread_rule);
-
-struct {
-    __uint(type, BPF_MAP_TYPE_HASH);
-    __uint(map_flags, BPF_F_NO_PREALLOC);
-    __uint(max_entries, 1);
-    __uint(key_size, sizeof(__u64));
-    __uint(value_size, MAX_FRAMES * sizeof(__u64)); /* cut to --depth */
-} stacks __weak SEC(".maps");
 
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);

@@ -1,6 +1,7 @@
 /* From a walked stack to a category and a site. */
 #pragma once
 
+#include "site_table.bpf.h"
 #include "unwind.bpf.h"
 
 struct name_match {
@@ -60,39 +61,28 @@ static __always_inline __u32 choose_category(const struct tracked *who, __u32 bu
     return walk->first_category ? walk->first_category : CATEGORY_ID_UNKNOWN;
 }
 
-static __always_inline __u64 site_key(__u64 hash, const struct site_counters *site)
+static __always_inline __u64 find_or_add_site(const struct tracked *who, __u64 stack_hash,
+                                              struct site_counters *site)
 {
-    return mix_hash(hash, (__u64)site->category << 16 | site->is_mapping << 8 | site->end);
+    site->hash =
+        mix_hash(stack_hash, (__u64)site->category << 16 | site->is_mapping << 8 | site->end);
+
+    const __u64 *id = bpf_map_lookup_elem(&site_ids, &site->hash);
+
+    return id ? *id : add_site(who, site);
 }
 
-static __noinline __u64 add_site(const struct tracked *who, struct site_counters *site, __u64 key)
-{
-    /* The frames go first, so that user space finds them for every site that it sees. */
-    if (site_count < settings.max_sites &&
-        !bpf_map_update_elem(&stacks, &key, who->thread->walk.frames, BPF_ANY)) {
-        long rc = bpf_map_update_elem(&sites, &key, site, BPF_NOEXIST);
-
-        if (!rc)
-            __sync_fetch_and_add(&site_count, 1);
-        if (!rc || rc == -EEXIST)
-            return key;
-    }
-    /* The table keeps room for one site without frames in each category. */
-    __sync_fetch_and_add(&who->process->sites_dropped, 1);
-    site->end = WALK_DROPPED;
-    key = site_key(who->epoch, site);
-    if (!bpf_map_lookup_elem(&sites, &key) && !bpf_map_update_elem(&sites, &key, site, BPF_NOEXIST))
-        __sync_fetch_and_add(&site_count, 1);
-    return key;
-}
-
-/* The key of the site for the stack that was just walked. */
+/* The id of the site for the stack that was just walked. */
 static __always_inline __u64 find_site(const struct tracked *who, __u32 category, bool is_mapping)
 {
     const struct walk *walk = &who->thread->walk;
     struct site_counters site = {
         .epoch = who->epoch, .category = category, .is_mapping = is_mapping, .end = walk->end};
-    __u64 key = site_key(walk->hash, &site);
+    __u64 id = find_or_add_site(who, walk->hash, &site);
 
-    return bpf_map_lookup_elem(&sites, &key) ? key : add_site(who, &site, key);
+    if (id)
+        return id;
+    __sync_fetch_and_add(&who->process->sites_dropped, 1);
+    site.end = WALK_DROPPED;
+    return find_or_add_site(who, who->epoch, &site);
 }

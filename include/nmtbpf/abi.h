@@ -1,6 +1,7 @@
 /* Layouts that the BPF programs and user space share. */
 #pragma once
 
+#include "nmtbpf/site_abi.h"
 #include "nmtbpf/unwind_row.h"
 
 /* The cookie of a probe says what the function does and where its values are at the probed
@@ -113,8 +114,8 @@ struct process_state {
     __u64 sites_dropped, large_blocks_dropped;
     /* In bursts. A block born before window_ms is a survivor of an earlier window. */
     __u32 window_ms;
-    __u32 frees_only; /* the window has closed */
-    __u64 unused;
+    __u32 frees_only;   /* the window has closed */
+    __u64 site_numbers; /* that have been given out */
     __s64 losses[8];
     struct cost_meter meter;
     struct malloc_counters total; /* what was allocated is the sum over categories */
@@ -135,27 +136,6 @@ struct block {
 
 /* Blocks from this size up are also in a table of their own, to have their pages measured. */
 #define LARGE_BLOCK_BYTES (64 * 1024)
-
-/* The same order as enum stack_state. */
-enum walk_end {
-    WALK_COMPLETE,
-    WALK_TRUNCATED,
-    WALK_BROKEN,
-    WALK_DROPPED,
-};
-
-/* Keyed by a hash of its stack, category, kind and epoch. Its frames wait in another table, under
- * the same key, until user space takes them. */
-struct site_counters {
-    __u64 allocated_bytes, allocated_count;
-    __u64 freed_bytes, freed_count;
-    __u64 born_ms_sum; /* over the live blocks */
-    __u64 late_frees;  /* in bursts: of survivors of earlier windows, which count nowhere else */
-    __u32 epoch;
-    __u16 category;
-    __u8 is_mapping;
-    __u8 end; /* enum walk_end */
-};
 
 /* A frame is a return address: a module's id above a vaddr, or with id 0 an absolute address.
  * A stack shorter than its buffer ends in a 0. */
@@ -239,16 +219,13 @@ struct probe_settings {
     __u64 page_bytes;
     __u32 pid_namespace; /* the inode of nmtbpf's own, in which every pid here is given */
     __u32 depth;
-    __u32 max_sites;
     __u32 has_frame_rules;
     __u32 thread_rules;
-    __u32 unused;
 };
 
 _Static_assert(sizeof(struct malloc_counters) == 64, "BPF ABI");
 _Static_assert(__builtin_offsetof(struct process_state, total) == 192, "BPF ABI");
 _Static_assert(LOSS_CAUSES <= 8, "room in process_state");
 _Static_assert(sizeof(struct block) == 24, "with its key, an entry takes 96 bytes");
-_Static_assert(sizeof(struct site_counters) == 56, "BPF ABI");
 _Static_assert(sizeof(struct code_range) == 24, "BPF ABI");
 _Static_assert(sizeof(struct event) == 80, "BPF ABI");

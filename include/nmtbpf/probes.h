@@ -7,7 +7,7 @@
 
 #include <sys/types.h>
 
-#define PROBES_MAX_SITES 260000
+#define PROBES_MAX_SITES MAX_SITES_WITH_FRAMES
 #define PROBES_MAX_MODULES 32767
 
 struct probes_options {
@@ -75,7 +75,11 @@ int probes_set_code(struct probes *probes, const struct tracked_process *process
 /* Tables */
 
 typedef void (*site_visitor)(void *context, uint64_t key, const struct site_counters *site);
-int probes_for_each_site(struct probes *probes, uint32_t epoch, site_visitor visit, void *context);
+/* In the order in which they appeared. */
+int probes_for_each_site(struct probes *probes, const struct tracked_process *process,
+                         site_visitor visit, void *context);
+/* The process has at most this many sites. */
+size_t probes_site_numbers(const struct tracked_process *process);
 /* Hands over a site's frames, once. Returns how many there are. */
 size_t probes_take_stack(struct probes *probes, uint64_t site, uint64_t frames[MAX_FRAMES]);
 

@@ -46,5 +46,6 @@ struct probes {
  * classic ones, on the same maps, when first asked. NULL, with errno set, if that fails. */
 const struct bpf_object *classic_programs(struct probes *probes);
 
+void sites_forget_process(struct probes *probes, const struct tracked_process *process);
 /* Deletes a dead process's sites, and the blocks of all dead ones when that is due. */
 void tables_forget_process(struct probes *probes, const struct tracked_process *process);

@@ -6,8 +6,6 @@
 #include <sys/stat.h>
 
 #define MAX_LARGE_BLOCKS (1 << 17)
-/* A power of two, above PROBES_MAX_SITES by the room for sites without frames. */
-#define SITE_TABLE_ENTRIES (1 << 18)
 
 static int print_when_debugging(enum libbpf_print_level level, const char *format, va_list args)
 {
@@ -33,7 +31,6 @@ static int configure(struct probes *probes, struct error *err)
         .page_bytes = page_size(),
         .pid_namespace = pid_namespace.st_ino,
         .depth = options->depth,
-        .max_sites = PROBES_MAX_SITES,
         .has_frame_rules = options->has_frame_rules,
         .thread_rules = options->thread_rule_count,
     };
@@ -41,8 +38,6 @@ static int configure(struct probes *probes, struct error *err)
     bpf_map__set_max_entries(bpf->maps.processes, options->max_processes);
     bpf_map__set_max_entries(bpf->maps.blocks, options->max_blocks);
     bpf_map__set_max_entries(bpf->maps.large_blocks, MAX_LARGE_BLOCKS);
-    bpf_map__set_max_entries(bpf->maps.sites, SITE_TABLE_ENTRIES);
-    bpf_map__set_max_entries(bpf->maps.stacks, SITE_TABLE_ENTRIES);
     bpf_map__set_value_size(bpf->maps.stacks, options->depth * sizeof(uint64_t));
     for (program = NULL; (program = bpf_object__next_program(bpf->obj, program));) {
         if (options->features.multi_link && bpf_program__type(program) == BPF_PROG_TYPE_KPROBE)

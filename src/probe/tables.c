@@ -1,4 +1,4 @@
-/* Reading and clearing the kernel's tables of sites and blocks. */
+/* Reading and clearing the kernel's tables of blocks. */
 #include "internal.h"
 
 #define BATCH_ENTRIES 2048
@@ -32,38 +32,9 @@ static int for_each_entry(const struct bpf_map *map, entry_visitor visit, void *
 
 struct listing {
     uint32_t epoch;
-    site_visitor visit_site;
     block_visitor visit_block;
     void *context;
 };
-
-static bool list_site(void *context, const void *key, const void *value)
-{
-    const struct listing *listing = context;
-    const struct site_counters *site = value;
-
-    if (site->epoch == listing->epoch)
-        listing->visit_site(listing->context, *(const uint64_t *)key, site);
-    return true;
-}
-
-int probes_for_each_site(struct probes *probes, uint32_t epoch, site_visitor visit, void *context)
-{
-    struct listing listing = {.epoch = epoch, .visit_site = visit, .context = context};
-
-    return for_each_entry(probes->bpf->maps.sites, list_site, &listing);
-}
-
-size_t probes_take_stack(struct probes *probes, uint64_t site, uint64_t frames[MAX_FRAMES])
-{
-    size_t count = 0;
-
-    if (bpf_map_lookup_and_delete_elem(bpf_map__fd(probes->bpf->maps.stacks), &site, frames))
-        return 0;
-    while (count < probes->options.depth && frames[count])
-        count++;
-    return count;
-}
 
 static bool list_block(void *context, const void *key, const void *value)
 {
@@ -82,16 +53,6 @@ int probes_for_each_block(struct probes *probes, enum block_table table, uint32_
 
     return for_each_entry(table == LARGE_BLOCKS ? bpf->maps.large_blocks : bpf->maps.blocks,
                           list_block, &listing);
-}
-
-static void delete_site(void *context, uint64_t key, const struct site_counters *site)
-{
-    struct probes_bpf *bpf = context;
-
-    (void)site;
-    bpf_map_delete_elem(bpf_map__fd(bpf->maps.stacks), &key);
-    if (!bpf_map_delete_elem(bpf_map__fd(bpf->maps.sites), &key))
-        __atomic_fetch_sub(&bpf->bss->site_count, 1, __ATOMIC_RELAXED);
 }
 
 struct purge {
@@ -122,7 +83,7 @@ void tables_forget_process(struct probes *probes, const struct tracked_process *
 {
     const volatile struct malloc_counters *left = &process->state->total;
 
-    probes_for_each_site(probes, process->epoch, delete_site, probes->bpf);
+    sites_forget_process(probes, process);
     if (left->live_bytes >= LARGE_BLOCK_BYTES)
         delete_dead_blocks(probes, probes->bpf->maps.large_blocks);
     probes->dead_blocks += left->live_count;

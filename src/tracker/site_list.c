@@ -6,8 +6,13 @@ _Static_assert((int)WALK_BROKEN == (int)STACK_BROKEN && (int)WALK_DROPPED == (in
                "one order");
 
 struct named_stack {
+    const struct frame **frames; /* NULL until it has been named */
     size_t count;
-    const struct frame *frames[];
+};
+
+/* Sites are named in the order of their ids, so a page at a time they stay in the cache. */
+struct named_page {
+    struct named_stack stacks[SITE_SLOT_MASK + 1];
 };
 
 /* A site's part of the mapping table. */
@@ -119,8 +124,9 @@ void site_list_fill(struct process *process, const struct mapping_list *mappings
     struct site_listing listing = {process, report, .block_clock_ms = probes_now_ms(probes)};
 
     sum_mappings(&listing, mappings);
+    vec_reserve(&report->sites, probes_site_numbers(&process->bpf));
 
-    int rc = probes_for_each_site(probes, process->bpf.epoch, add_site, &listing);
+    int rc = probes_for_each_site(probes, &process->bpf, add_site, &listing);
 
     if (rc) {
         report_add_loss(report, "sites_unreadable", 1);
@@ -171,7 +177,7 @@ static size_t resolve(struct process *process, uint64_t entry, const struct fram
     return symbolizer_resolve(module->symbolizer, entry & FRAME_ADDRESS_MASK, frames);
 }
 
-static struct named_stack *name_stack(struct process *process, uint64_t site)
+static struct named_stack name_stack(struct process *process, uint64_t site)
 {
     uint64_t entries[MAX_FRAMES];
     size_t entry_count = probes_take_stack(process->tracker->probes, site, entries);
@@ -185,11 +191,11 @@ static struct named_stack *name_stack(struct process *process, uint64_t site)
             vec_push(&all, &frames[inner]);
     }
 
-    struct named_stack *stack = arena_alloc(&process->tracker->stack_arena, 1,
-                                            sizeof(*stack) + all.count * sizeof(*all.items));
+    struct named_stack stack = {.frames = arena_alloc(&process->tracker->stack_arena,
+                                                      MAX(all.count, 1), sizeof(*all.items))};
 
     vec_for_each (frame, &all)
-        stack->frames[stack->count++] = *frame;
+        stack.frames[stack.count++] = *frame;
     vec_free(&all);
     return stack;
 }
@@ -197,12 +203,17 @@ static struct named_stack *name_stack(struct process *process, uint64_t site)
 void site_list_name(struct site *site, void *context)
 {
     struct process *process = context;
-    struct named_stack *stack = table_get(&process->stacks, site->id);
+    struct named_page *page = table_get(&process->stacks, site->id & ~SITE_SLOT_MASK);
 
-    if (!stack) {
-        stack = name_stack(process, site->id);
-        table_put(&process->stacks, site->id, stack);
+    if (!page) {
+        page = arena_alloc(&process->tracker->stack_arena, 1, sizeof(*page));
+        table_put(&process->stacks, site->id & ~SITE_SLOT_MASK, page);
     }
+
+    struct named_stack *stack = &page->stacks[site->id & SITE_SLOT_MASK];
+
+    if (!stack->frames)
+        *stack = name_stack(process, site->id);
     site->frames = stack->frames;
     site->frame_count = stack->count;
 }

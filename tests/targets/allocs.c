@@ -121,7 +121,9 @@ static NOINLINE void *resize_and_free(void *argument)
 
 COMMAND(race)
 {
+#ifdef M_ARENA_MAX
     mallopt(M_ARENA_MAX, 1);
+#endif
     run_threads(resize_and_free, number[0]);
     return THREADS;
 }

@@ -1,0 +1,61 @@
+/* Reading and clearing the kernel's tables of sites. */
+#include "internal.h"
+
+size_t probes_site_numbers(const struct tracked_process *process)
+{
+    uint64_t numbers = process->state->site_numbers;
+
+    return MIN(numbers, MAX_SITE_NUMBERS);
+}
+
+int probes_for_each_site(struct probes *probes, const struct tracked_process *process,
+                         site_visitor visit, void *context)
+{
+    int map = bpf_map__fd(probes->bpf->maps.site_pages);
+    size_t numbers = probes_site_numbers(process);
+    struct site_page page;
+
+    for (size_t first = 0; first < numbers; first += SITES_PER_PAGE) {
+        uint64_t key = SITE_ID(process->epoch, first);
+        int rc = bpf_map_lookup_elem(map, &key, &page);
+
+        /* A number is taken before its page is made. */
+        if (rc && rc != -ENOENT)
+            return rc;
+        for (size_t slot = 0; !rc && slot < SITES_PER_PAGE; slot++) {
+            if (page.sites[slot].epoch)
+                visit(context, key + slot, &page.sites[slot]);
+        }
+    }
+    return 0;
+}
+
+size_t probes_take_stack(struct probes *probes, uint64_t site, uint64_t frames[MAX_FRAMES])
+{
+    size_t count = 0;
+
+    if (bpf_map_lookup_and_delete_elem(bpf_map__fd(probes->bpf->maps.stacks), &site, frames))
+        return 0;
+    while (count < probes->options.depth && frames[count])
+        count++;
+    return count;
+}
+
+static void delete_site(void *context, uint64_t id, const struct site_counters *site)
+{
+    struct probes_bpf *bpf = context;
+
+    bpf_map_delete_elem(bpf_map__fd(bpf->maps.stacks), &id);
+    if (!bpf_map_delete_elem(bpf_map__fd(bpf->maps.site_ids), &site->hash))
+        __atomic_fetch_sub(&bpf->bss->site_count, 1, __ATOMIC_RELAXED);
+}
+
+void sites_forget_process(struct probes *probes, const struct tracked_process *process)
+{
+    probes_for_each_site(probes, process, delete_site, probes->bpf);
+    for (size_t first = 0; first < probes_site_numbers(process); first += SITES_PER_PAGE) {
+        uint64_t key = SITE_ID(process->epoch, first);
+
+        bpf_map_delete_elem(bpf_map__fd(probes->bpf->maps.site_pages), &key);
+    }
+}
