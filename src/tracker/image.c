@@ -3,19 +3,6 @@
 
 #include <sys/mman.h>
 
-/* Under `lock`. */
-static uint16_t category_for(struct process *process, const char *name)
-{
-    for (size_t id = CATEGORY_ID_UNKNOWN; id < process->category_count; id++) {
-        if (strcmp(process->category_names[id], name) == 0)
-            return id;
-    }
-    if (process->category_count == CATEGORY_ID_LIMIT)
-        return CATEGORY_ID_NONE;
-    process->category_names[process->category_count] = name;
-    return process->category_count++;
-}
-
 static void mark_probes_missing(struct process *process)
 {
     pthread_mutex_lock(&process->tracker->lock);
@@ -54,7 +41,7 @@ static uint16_t adopt_module(struct process *process, struct module *module)
     if (!known)
         vec_push(&process->modules, module);
 
-    uint16_t category = category_for(process, module->name);
+    uint16_t category = process_category(process, module->name);
 
     pthread_mutex_unlock(&process->tracker->lock);
     if (!known)

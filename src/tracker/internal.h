@@ -147,6 +147,9 @@ void process_finish_child(struct process *process);
 /* Frees it without touching the kernel's tables. */
 void process_destroy(struct process *process);
 struct process *process_find(const struct tracker *tracker, pid_t pid);
+/* Under `lock`. The id for a name that outlasts the process, or CATEGORY_ID_NONE if none is left.
+ */
+uint16_t process_category(struct process *process, const char *name);
 
 /* These take `lock`. A warning is given once. */
 __attribute__((format(printf, 2, 3))) void process_warn(struct process *process, const char *format,

@@ -43,6 +43,18 @@ void process_add_loss(struct process *process, const char *cause)
     pthread_mutex_unlock(&process->tracker->lock);
 }
 
+uint16_t process_category(struct process *process, const char *name)
+{
+    for (size_t id = CATEGORY_ID_UNKNOWN; id < process->category_count; id++) {
+        if (strcmp(process->category_names[id], name) == 0)
+            return id;
+    }
+    if (process->category_count == CATEGORY_ID_LIMIT)
+        return CATEGORY_ID_NONE;
+    process->category_names[process->category_count] = name;
+    return process->category_count++;
+}
+
 struct process *process_find(const struct tracker *tracker, pid_t pid)
 {
     vec_for_each (process, &tracker->processes) {
