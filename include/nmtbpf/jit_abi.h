@@ -57,6 +57,7 @@ enum jit_op {
 #define JIT_MAX_SOURCES 16
 
 #define JIT_MAX_CODE_HEAPS 4
+#define RUNTIME_MAX_TAGS 64
 
 struct jit_code_heap {
     __u64 start, end;
@@ -85,7 +86,9 @@ struct jit_layout {
         __u32 source;
     } v8;
     struct jit_source sources[JIT_MAX_SOURCES];
+    __u16
+        tag_categories[RUNTIME_MAX_TAGS]; /* by the number that a runtime gives its malloc calls */
 };
 
 _Static_assert(sizeof(struct jit_event) == 296, "BPF ABI");
-_Static_assert(sizeof(struct jit_layout) == 528, "BPF ABI");
+_Static_assert(sizeof(struct jit_layout) == 656, "BPF ABI");

@@ -1,6 +1,6 @@
-/* The interface to a JIT runtime. An adapter only reads the target and fills a code map; the
- * tracker places its probes and hands it their events. A new one is one file and one line in
- * registry.c. */
+/* The interface to a language runtime. An adapter only reads the target, fills a code map and names
+ * regions; the tracker places its probes and hands it their events. A new one is one file and one
+ * line in registry.c. */
 #pragma once
 
 #include "nmtbpf/code_map.h"
@@ -8,6 +8,7 @@
 #include "nmtbpf/jit_abi.h"
 #include "nmtbpf/probe_plan.h"
 #include "nmtbpf/report.h"
+#include "nmtbpf/runtime_memory.h"
 #include "nmtbpf/target.h"
 
 #define RUNTIME_MAX_PROBES 6
@@ -19,6 +20,7 @@ struct runtime_host {
     struct remote *remote; /* remote.h */
     struct code_map *code;
     uint8_t source;
+    struct string_pool *strings; /* outlasts every report; NULL when there is no process */
 };
 
 struct runtime_module {
@@ -26,7 +28,9 @@ struct runtime_module {
     uint64_t bias;
     struct probe_request probes[RUNTIME_MAX_PROBES]; /* filled by `open` */
     size_t probe_count;
-    bool probes_missing; /* the file lacks a symbol to place one on */
+    bool probes_missing;     /* the file lacks a symbol to place one on */
+    const char *const *tags; /* its categories of malloc blocks, by their numbers */
+    size_t tag_count;
 };
 
 enum scan_depth {
@@ -55,6 +59,13 @@ struct runtime_ops {
      * part of `layout`. Another error means a version that is not understood. */
     int (*start)(void *self, struct jit_layout *layout, struct error *err);
 
+    /* Optional: adds the regions and the counts that its tables give. */
+    void (*memory)(void *self, const struct vma_list *vmas, struct runtime_memory *out);
+    /* Optional: says what cannot be seen in this process. */
+    void (*warn)(const void *self, struct report *report);
+
+    /* A runtime without a JIT has none of the rest. */
+
     /* Returns false if the code was gone before it could be read. */
     bool (*event)(void *self, const struct jit_event *event);
     /* Adds or keeps the code that is in memory. Returns true if it saw all of it. */
@@ -72,3 +83,6 @@ extern const struct runtime_ops *const runtime_registry[];
 
 /* Returns how many probes belong in the file, whichever process maps it. */
 size_t runtime_find_probes(struct elf_file *file, struct probe_request probes[RUNTIME_MAX_PROBES]);
+/* Likewise those on a runtime's wrappers of malloc. They come and go with the allocator's. */
+size_t runtime_find_tag_probes(struct elf_file *file,
+                               struct probe_request probes[RUNTIME_MAX_PROBES]);

@@ -11,14 +11,22 @@ struct frame_store {
     struct arena arena;
 };
 
+/* The categories that a module's runtime gives to malloc blocks, by their numbers. */
+struct runtime_tags {
+    const char *names[RUNTIME_MAX_TAGS];
+    size_t count;
+};
+
 /* `target` and `store` outlast the set. */
 struct runtime_set *runtime_set_create(const struct target *target, struct frame_store *store);
 void runtime_set_destroy(struct runtime_set *set);
 const struct code_map *runtime_set_code(const struct runtime_set *set);
 
 /* Tells of a loaded file, which is not kept. `probed`: all of runtime_find_probes are in place. */
-void runtime_set_add_module(struct runtime_set *set, struct elf_file *file, uint64_t bias,
-                            const char *name, bool probed);
+struct runtime_tags runtime_set_add_module(struct runtime_set *set, struct elf_file *file,
+                                           uint64_t bias, const char *name, bool probed);
+/* Puts the ids of those categories in the layout. */
+void runtime_set_tag_categories(struct runtime_set *set, const uint16_t ids[RUNTIME_MAX_TAGS]);
 /* Whether any module is a runtime's, and whether one of those has yet to initialise itself. */
 bool runtime_set_has_adapters(const struct runtime_set *set);
 bool runtime_set_is_starting(const struct runtime_set *set);
@@ -45,6 +53,9 @@ struct jit_mapping {
 void runtime_set_mappings(struct runtime_set *set, const struct jit_mapping *mappings,
                           size_t count);
 
+/* Fills an empty `memory`. */
+void runtime_set_memory(struct runtime_set *set, const struct vma_list *vmas,
+                        struct runtime_memory *memory);
 /* The address range that a runtime has reserved for code; empty if there is none. */
 void runtime_set_reserved(const struct runtime_set *set, uint64_t *start, uint64_t *end);
 /* Whether an adapter has a name for this token or return address. */

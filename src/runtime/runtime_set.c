@@ -99,28 +99,39 @@ static void add_adapter(struct runtime_set *set, const struct runtime_module *mo
     set->layout_changed = true;
 }
 
-void runtime_set_add_module(struct runtime_set *set, struct elf_file *file, uint64_t bias,
-                            const char *name, bool probed)
+struct runtime_tags runtime_set_add_module(struct runtime_set *set, struct elf_file *file,
+                                           uint64_t bias, const char *name, bool probed)
 {
+    struct runtime_tags tags = {0};
     int rc = -ENOENT;
 
     /* A file's code may be in several mappings. */
     for_each_adapter (adapter, set)
         if (adapter->bias == bias && strcmp(adapter->module, name) == 0)
-            return;
+            return tags;
     for (size_t i = 0; rc == -ENOENT && runtime_registry[i] && set->count < JIT_MAX_SOURCES; i++) {
         struct adapter *adapter = &set->adapters[set->count];
         struct runtime_module module = {.file = file, .bias = bias};
         struct error why;
 
-        *adapter = (struct adapter){.ops = runtime_registry[i],
-                                    .host = {set->target, NULL, &set->code, set->count}};
+        *adapter = (struct adapter){
+            .ops = runtime_registry[i],
+            .host = {set->target, NULL, &set->code, set->count, &set->store->strings}};
         rc = adapter->ops->open(&adapter->host, &module, &adapter->self, &why);
         if (!rc)
             add_adapter(set, &module, name, probed);
         else if (rc != -ENOENT)
             refuse(set, adapter->ops, &why);
+        for (; !rc && tags.count < module.tag_count; tags.count++)
+            tags.names[tags.count] = module.tags[tags.count];
     }
+    return tags;
+}
+
+void runtime_set_tag_categories(struct runtime_set *set, const uint16_t ids[RUNTIME_MAX_TAGS])
+{
+    memcpy(set->layout.tag_categories, ids, sizeof(set->layout.tag_categories));
+    set->layout_changed = true;
 }
 
 bool runtime_set_has_adapters(const struct runtime_set *set)
@@ -206,7 +217,7 @@ void runtime_set_handle(struct runtime_set *set, const struct jit_event *events,
         struct adapter *adapter = event->source < set->count ? &set->adapters[event->source] : NULL;
 
         /* What comes before the start is found by the first scan. */
-        if (!adapter || !adapter->started)
+        if (!adapter || !adapter->started || !adapter->ops->event)
             continue;
         if (event->type == JIT_FRAME) {
             name_token(set, adapter, event);
@@ -255,7 +266,7 @@ static void scan(struct runtime_set *set, struct adapter *adapter, bool fresh)
 void runtime_set_scan(struct runtime_set *set, bool fresh)
 {
     for_each_adapter (adapter, set)
-        if (adapter->started)
+        if (adapter->started && adapter->ops->scan)
             scan(set, adapter, fresh);
 }
 
@@ -275,6 +286,18 @@ void runtime_set_find_names(struct runtime_set *set, bool fresh)
     }
 }
 
+void runtime_set_memory(struct runtime_set *set, const struct vma_list *vmas,
+                        struct runtime_memory *memory)
+{
+    memory->read_ns = now_ns();
+    for_each_adapter (adapter, set) {
+        if (adapter->started && adapter->ops->memory) {
+            remote_forget(set->remote);
+            adapter->ops->memory(adapter->self, vmas, memory);
+        }
+    }
+}
+
 void runtime_set_reserved(const struct runtime_set *set, uint64_t *start, uint64_t *end)
 {
     *start = set->reserved_start;
@@ -284,7 +307,7 @@ void runtime_set_reserved(const struct runtime_set *set, uint64_t *start, uint64
 static bool has_adapter_at_work(const struct runtime_set *set)
 {
     for_each_adapter (adapter, set)
-        if (adapter->self && (adapter->used || !adapter->ops->often_unused))
+        if (adapter->self && adapter->ops->scan && (adapter->used || !adapter->ops->often_unused))
             return true;
     return false;
 }
@@ -391,6 +414,8 @@ static struct jit_summary *summarise(const struct code_map *code, const char *ru
 
 static void warn_about(const struct adapter *adapter, struct report *report)
 {
+    if (adapter->ops->warn)
+        adapter->ops->warn(adapter->self, report);
     if (adapter->unprobed)
         report_warn(report,
                     "%s cannot be probed for new JIT code; scans find it later, and miss code that "
@@ -421,6 +446,8 @@ struct jit_summary *runtime_set_report(const struct runtime_set *set, struct rep
         report_warn(report, "%" PRId64 " pieces of JIT code are not counted: the limit is %d",
                     set->code.dropped, CODE_MAP_MAX_ENTRIES);
     report->target.runtime = chief ? chief->ops->name : set->refused;
+    if (chief && !chief->ops->scan)
+        chief = NULL;
     if (!chief && !set->has_mappings)
         return NULL;
     return summarise(&set->code, chief ? chief->ops->name : "generic", &report->arena);

@@ -22,6 +22,8 @@ struct jit_watch {
     struct jit_hub *hub;
     const struct target *target;
     uint32_t epoch;
+    uint16_t (*find_category)(void *context, const char *name);
+    void *context;
     struct runtime_set *runtimes;
     int64_t hurry_until_ms;
     uint64_t lost_events;
@@ -156,6 +158,8 @@ struct jit_watch *jit_watch_create(struct jit_hub *hub, const struct target *tar
         .hub = hub,
         .target = target,
         .epoch = options->epoch,
+        .find_category = options->find_category,
+        .context = options->context,
         .runtimes = runtime_set_create(target, &hub->frames),
         .perf_map = options->no_perf_map ? NULL : perf_map_create(target, options->perf_map_path),
         .perf_map_is_targets = !options->perf_map_path && !target_read_status(target, &status) &&
@@ -183,13 +187,23 @@ void jit_watch_destroy(struct jit_watch *watch)
 void jit_watch_add_module(struct jit_watch *watch, struct elf_file *file, uint64_t bias,
                           const char *name, const struct probe_plan *plan)
 {
+    uint16_t ids[RUNTIME_MAX_TAGS] = {0};
     bool probed = true;
 
     vec_for_each (placement, &plan->placements)
         probed &= !placement->failed || strcmp(placement->family, RUNTIME_PROBE_FAMILY) != 0;
     pthread_mutex_lock(&watch->hub->lock);
-    runtime_set_add_module(watch->runtimes, file, bias, name, probed);
-    if (runtime_set_is_starting(watch->runtimes)) {
+
+    struct runtime_tags tags = runtime_set_add_module(watch->runtimes, file, bias, name, probed);
+
+    pthread_mutex_unlock(&watch->hub->lock);
+    /* The tracker's lock is taken before the hub's. */
+    for (size_t i = 0; watch->find_category && i < tags.count; i++)
+        ids[i] = watch->find_category(watch->context, tags.names[i]);
+    pthread_mutex_lock(&watch->hub->lock);
+    if (tags.count)
+        runtime_set_tag_categories(watch->runtimes, ids);
+    if (tags.count || runtime_set_is_starting(watch->runtimes)) {
         watch->hurry_until_ms = now_ms() + STARTING_PATIENCE_MS;
         start_runtimes(watch);
         eventfd_write(watch->hub->wake_fd, 1);
@@ -246,6 +260,15 @@ void jit_watch_report(struct jit_watch *watch, struct report *report)
                     strerror(-watch->layout_error));
     if (watch->lost_events)
         report_add_loss(report, "jit_event_dropped", (int64_t)watch->lost_events);
+    pthread_mutex_unlock(&watch->hub->lock);
+}
+
+void jit_watch_memory(struct jit_watch *watch, const struct vma_list *vmas,
+                      struct runtime_memory *memory)
+{
+    pthread_mutex_lock(&watch->hub->lock);
+    start_runtimes(watch);
+    runtime_set_memory(watch->runtimes, vmas, memory);
     pthread_mutex_unlock(&watch->hub->lock);
 }
 

@@ -24,6 +24,10 @@ struct jit_watch_options {
     uint32_t epoch;            /* the number by which BPF knows the process */
     const char *perf_map_path; /* NULL: /tmp/perf-PID.map */
     bool no_perf_map;
+    /* The id of the process's category of that name, which is added if need be; 0 if there is no
+     * room. Called from jit_watch_add_module. The name lasts as long as the hub. */
+    uint16_t (*find_category)(void *context, const char *name);
+    void *context;
 };
 
 /* `target` outlasts the watch. */
@@ -45,6 +49,10 @@ void jit_watch_refresh(struct jit_watch *watch, const struct jit_mapping *mappin
 /* Sets report->jit and report->target.runtime, and adds warnings and losses. */
 void jit_watch_report(struct jit_watch *watch, struct report *report);
 
+/* Fills an empty `memory` from the runtimes' own tables. It reads the target, so call it without
+ * the tracker's `lock`, just after reading `vmas`. */
+void jit_watch_memory(struct jit_watch *watch, const struct vma_list *vmas,
+                      struct runtime_memory *memory);
 /* The address range that a runtime has reserved for code; empty if there is none. */
 void jit_watch_reserved(struct jit_watch *watch, uint64_t *start, uint64_t *end);
 /* Whether the file where the target would write its own map is the one that nmtbpf keeps. */
