@@ -15,20 +15,26 @@
 #define CATEGORY_PROGRAM_IMAGES "Program Images"
 #define CATEGORY_MAPPED_FILES "Mapped Files"
 #define CATEGORY_SHARED_MEMORY "Shared Memory"
+#define CATEGORY_GO_HEAP "Go Heap"
+#define CATEGORY_V8_HEAP "V8 Heap"
+#define CATEGORY_MALLOC_BEFORE_ATTACH "Malloc Before Attach"
+#define CATEGORY_MALLOC_FREE "Malloc Free"
+#define CATEGORY_MALLOC_OVERHEAD "Malloc Overhead"
 #define CATEGORY_MALLOC_UNTRACKED "Malloc Untracked"
 #define CATEGORY_UNKNOWN "Unknown"
 
-/* An uncertainty is half the width of an estimate's likely range. It is 0 for a figure that was
- * counted, and may be FIGURE_UNKNOWN. */
+/* A margin is half the width of an estimate's 95% confidence interval. It is 0 for a figure that
+ * was counted, and may be FIGURE_UNKNOWN. */
 
 struct malloc_usage {
     int64_t live_bytes, live_count, peak_bytes, count_at_peak, allocated_bytes, allocated_count;
+    int64_t live_margin_bytes;
 };
 
 #define MALLOC_USAGE_UNKNOWN                                                                       \
     {                                                                                              \
         FIGURE_UNKNOWN, FIGURE_UNKNOWN, FIGURE_UNKNOWN, FIGURE_UNKNOWN, FIGURE_UNKNOWN,            \
-            FIGURE_UNKNOWN                                                                         \
+            FIGURE_UNKNOWN, FIGURE_UNKNOWN                                                         \
     }
 
 struct mmap_usage {
@@ -39,6 +45,8 @@ struct mmap_usage {
 struct usage {
     int64_t reserved_bytes, committed_bytes, resident_bytes;
     int64_t peak_committed_bytes, peak_resident_bytes;
+    int64_t swap_bytes;      /* swapped out, and so not resident */
+    int64_t huge_page_bytes; /* the part of the resident bytes in transparent huge pages */
     struct malloc_usage malloc;
     struct mmap_usage mmap;
 };
@@ -75,7 +83,7 @@ struct site {
     enum site_kind kind;
     enum stack_state stack;
     int64_t live_bytes, live_count, allocated_bytes, allocated_count, resident_bytes;
-    int64_t live_bytes_uncertainty;
+    int64_t live_margin_bytes;
     int64_t mean_age_ms;               /* of the live blocks */
     const struct frame *const *frames; /* innermost first, starting at the allocator's caller */
     size_t frame_count;
@@ -92,6 +100,7 @@ struct finding {
     int64_t bytes;
     int64_t site;                     /* an index into the sites, or FIGURE_UNKNOWN */
     int64_t bytes_per_second, age_ms; /* of a leak; otherwise FIGURE_UNKNOWN */
+    int64_t margin_bytes, margin_bytes_per_second;
     const char *text;
 };
 
@@ -103,6 +112,14 @@ struct loss {
 struct report_module {
     const char *name, *path;
     const char *build_id; /* hex, or NULL */
+};
+
+/* A range of addresses whose resident bytes count under Unknown. */
+struct unknown_region {
+    uint64_t start, end;
+    int64_t resident_bytes, swap_bytes;
+    const char *permissions; /* as in /proc/PID/maps: "rw-p" */
+    const char *name;        /* what the kernel calls it, such as "[anon:cache]"; or NULL */
 };
 
 enum rule_kind {
@@ -132,38 +149,34 @@ struct report_target {
     int64_t exit_code, signal; /* FIGURE_UNKNOWN unless it ended that way */
 };
 
-/* What tracking is estimated to cost the target. */
-struct report_overhead {
-    double percent;       /* time in probes, as a share of one core, over about the last minute */
-    double limit_percent; /* 0 if the mode has none */
-    int64_t probe_hits;
-    int64_t probe_ns; /* the measured mean cost of a hit */
-    int64_t bursts;
-    int64_t sampling_since_ms; /* FIGURE_UNKNOWN while every call is traced */
-};
-
 struct report {
     struct report_target target;
     const char *started_at; /* RFC 3339, UTC */
     int64_t duration_ms, resident_sampled_at_ms;
     const char *mode;
-    bool estimated; /* the malloc figures come from sampling */
-    bool complete;  /* no losses */
+    bool estimated;             /* the malloc figures come from sampling */
+    int64_t estimated_since_ms; /* above 0 if calls were counted until then */
+    /* The estimated time in probes over the last minute, and the most that the mode allows, in
+     * millionths of one core. */
+    int64_t overhead_ppm, max_overhead_ppm;
+    int64_t probe_hit_ns; /* the measured mean cost of one */
+    int64_t bursts;       /* so far */
+    bool complete;        /* no losses */
     VEC(struct loss) losses;
     VEC(const char *) warnings;
     struct usage total;
-    VEC(struct category) categories; /* the most resident first */
-    VEC(struct site) sites;          /* in no order */
-    VEC(struct finding) findings;    /* the largest first */
+    int64_t hugetlb_bytes; /* in RAM, but not part of Rss; FIGURE_UNKNOWN in a new report */
+    VEC(struct unknown_region) unknown_regions; /* the most resident ones, the largest first */
+    VEC(struct category) categories;            /* the most resident first */
+    VEC(struct site) sites;                     /* in no order */
+    VEC(struct finding) findings;               /* the largest first */
     VEC(struct rule) rules;
     VEC(struct report_module) modules;
     VEC(struct report *) children; /* each holds a reference */
 
     /* Parts with a header of their own. All are in the arena, and NULL when absent. */
-    const struct report_overhead *overhead;
     const struct check_result *check;   /* check.h */
-    const struct page_summary *pages;   /* accounts.h */
-    const struct cgroup_charge *cgroup; /* accounts.h */
+    const struct cgroup_charge *cgroup; /* cgroup_charge.h */
     const struct history *history;      /* history.h */
     const struct jit_summary *jit;      /* jit_summary.h */
     const struct heap_summary *heaps;   /* heap_summary.h */
@@ -174,7 +187,8 @@ struct report {
     _Atomic int references;
 };
 
-/* An empty, complete report with one reference. */
+/* An empty, complete report with one reference. Its figures on sampling and overhead are unknown.
+ */
 struct report *report_create(void);
 /* A report that has been handed on is no longer changed, so threads may share it. */
 struct report *report_retain(struct report *report);

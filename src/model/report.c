@@ -11,6 +11,10 @@ struct report *report_create(void)
 
     report->target.exit_code = FIGURE_UNKNOWN;
     report->target.signal = FIGURE_UNKNOWN;
+    report->estimated_since_ms = FIGURE_UNKNOWN;
+    report->overhead_ppm = report->max_overhead_ppm = FIGURE_UNKNOWN;
+    report->probe_hit_ns = report->bursts = FIGURE_UNKNOWN;
+    report->hugetlb_bytes = FIGURE_UNKNOWN;
     report->complete = true;
     report->references = 1;
     return report;
@@ -30,6 +34,7 @@ void report_release(struct report *report)
         report_release(*child);
     vec_free(&report->losses);
     vec_free(&report->warnings);
+    vec_free(&report->unknown_regions);
     vec_free(&report->categories);
     vec_free(&report->sites);
     vec_free(&report->findings);
