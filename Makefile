@@ -6,16 +6,18 @@ BUILD := build
 
 CLANG ?= clang
 BPFTOOL ?= $(shell PATH="$$PATH:/usr/sbin:/sbin" command -v bpftool || echo bpftool)
+PKG_CONFIG ?= pkg-config
 PYTHON := /usr/bin/python3
 ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null)))
 
-LIBRARIES := libbpf libdw libelf zlib liblzma capstone ncursesw libpng
+LIBRARIES := libbpf libdw libelf zlib liblzma capstone ncursesw libpng libevent_extra libevent_core
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2
 CFLAGS ?= -O2 -g
-LIBRARY_INCLUDES := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags-only-I $(LIBRARIES) 2>/dev/null))
+LIBRARY_INCLUDES := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags-only-I $(LIBRARIES) 2>/dev/null))
 SOURCE_FLAGS := -std=gnu11 -D_GNU_SOURCE -DNMTBPF_VERSION='"$(VERSION)"' -Iinclude \
 	-isystem $(BUILD)/bpf $(LIBRARY_INCLUDES) -pthread
-LDLIBS := $(shell pkg-config --libs $(LIBRARIES) 2>/dev/null) -liberty -lm -pthread
+LDLIBS := $(shell $(PKG_CONFIG) --libs $(if $(STATIC),--static) $(LIBRARIES) 2>/dev/null) \
+	-liberty -lm -pthread $(if $(STATIC),-static-pie)
 BPF_FLAGS := -target bpf -mcpu=v3 -O2 -g -Wall -Wextra -Werror -Wno-unused-parameter \
 	-Iinclude -Ivmlinux -Ivmlinux/$(ARCH) -Ibpf/$(ARCH)
 
@@ -32,12 +34,22 @@ SKELETON := $(if $(BPF_SOURCES),$(BUILD)/bpf/probes.skel.h)
 
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all run install uninstall clean
+.PHONY: all static static-arm64 run install uninstall clean
 
 all: $(BUILD)/nmtbpf
 
 $(BUILD)/nmtbpf: $(BUILD)/obj/src/cli/main.o $(BUILD)/obj/libnmtbpf.a
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
+
+# One file that needs no library, as build/x86_64/nmtbpf or build/aarch64/nmtbpf.
+static:
+	$(MAKE) BUILD=$(BUILD)/$(ARCH) STATIC=1 all
+
+# From an x86-64 host. GOALS may name other files under build/aarch64, such as a driver.
+static-arm64:
+	tools=$$($(PYTHON) tests/vm/cross.py)/bin/aarch64-linux-gnu && \
+	$(MAKE) BUILD=$(BUILD)/aarch64 STATIC=1 CC=$$tools-gcc AR=$$tools-ar \
+		PKG_CONFIG=$$tools-pkg-config $(or $(GOALS),all)
 
 # $(call flavour,DIRECTORY,COMPILER AND FLAGS): every source as objects and as one archive.
 define flavour
@@ -59,7 +71,7 @@ $(BUILD)/bpf/probes.skel.h: $(BPF_SOURCES:%.c=$(BUILD)/%.o)
 	$(BPFTOOL) gen skeleton $(BUILD)/bpf/probes.o name probes_bpf > $@
 
 $(BUILD)/tools-found:
-	@command -v $(CLANG) $(BPFTOOL) >/dev/null && pkg-config --exists $(LIBRARIES) || { \
+	@command -v $(CLANG) $(BPFTOOL) >/dev/null && $(PKG_CONFIG) --exists $(LIBRARIES) || { \
 		echo "Build tools or libraries are missing. On Debian: sudo packaging/install-packages build"; \
 		exit 1; } >&2
 	@mkdir -p $(@D) && touch $@
@@ -84,4 +96,4 @@ clean:
 	rm -rf $(BUILD)
 
 include $(wildcard tests/*.mk)
--include $(shell find $(BUILD) -name '*.d' -type f 2>/dev/null)
+-include $(shell find $(addprefix $(BUILD)/,bpf obj sanitized fuzzed) -name '*.d' 2>/dev/null)
