@@ -67,8 +67,8 @@ static __noinline void finish(const struct tracked *who, struct alloc_call *call
         put_back(who, call);
 }
 
-/* An operator that left by an indirect jump counts as a loss until it turns out to have gone on to
- * code that is probed. Throwing does: it allocates the exception. */
+/* A call that left by an indirect jump counts as a loss until it turns out to have gone on to code
+ * that is probed. Throwing does: it allocates the exception. */
 static __always_inline void resolve_escape(const struct tracked *who, bool found)
 {
     if (found)
@@ -225,7 +225,7 @@ int alloc_exit(struct pt_regs *regs)
         if (thread->escaped.sp == sp)
             resolve_escape(&who, true);
         finish(&who, call, operand(&in, 0));
-    } else if (call->op == ALLOC_OPERATOR && thread->escaped.sp != sp) {
+    } else if (thread->escaped.sp != sp) {
         thread->escaped = call->open;
         count_loss(who.process, LOSS_RETURN_MISSED);
     }

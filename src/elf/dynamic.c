@@ -106,7 +106,7 @@ size_t elf_count_dynamic_symbols(const struct elf_file *file, const struct dynam
 }
 
 /* In pieces: most of a large library's relocations name no symbol, and are not worth keeping. */
-static void add_slots(struct elf_file *file, struct elf_range range)
+static void add_slots(struct elf_file *file, struct elf_range range, bool of_plt)
 {
     Elf64_Rela batch[1024];
     size_t got;
@@ -117,9 +117,12 @@ static void add_slots(struct elf_file *file, struct elf_range range)
         if (got < sizeof(*batch))
             return;
         for (size_t i = 0; i < got / sizeof(*batch); i++) {
-            if (elf_relocation_fills_slot(ELF64_R_TYPE(batch[i].r_info)))
-                vec_push(&file->slots,
-                         (struct got_slot){batch[i].r_offset, ELF64_R_SYM(batch[i].r_info)});
+            struct got_slot slot = {batch[i].r_offset, ELF64_R_SYM(batch[i].r_info),
+                                    batch[i].r_addend};
+
+            if (elf_relocation_fills_slot(ELF64_R_TYPE(batch[i].r_info)) ||
+                (of_plt && !slot.symbol))
+                vec_push(&file->slots, slot);
         }
     }
 }
@@ -128,6 +131,9 @@ void elf_load_slots(struct elf_file *file)
 {
     struct dynamic_info info = elf_read_dynamic(file);
 
-    add_slots(file, info.relocations);
-    add_slots(file, info.plt_relocations);
+    /* A static program has no dynamic segment to tell of these. */
+    if (!info.plt_relocations.size)
+        elf_file_section_range(file, ".rela.plt", &info.plt_relocations);
+    add_slots(file, info.relocations, false);
+    add_slots(file, info.plt_relocations, true);
 }

@@ -26,7 +26,8 @@ struct symbol_table {
 
 struct got_slot {
     uint64_t vaddr;
-    uint32_t symbol;
+    uint32_t symbol;   /* in .dynsym; or 0, and */
+    uint64_t resolver; /* the value of the file's own indirect function that fills the slot */
 };
 
 struct elf_file {

@@ -183,6 +183,18 @@ static int by_vaddr(const void *left, const void *right)
     return COMPARE(a->vaddr, b->vaddr);
 }
 
+static const char *indirect_function_at(const struct symbol_table *table, uint64_t resolver)
+{
+    for (size_t i = 1; i < table->count; i++) {
+        const Elf64_Sym *symbol = &table->symbols[i];
+
+        if (ELF64_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC && symbol->st_value == resolver &&
+            symbol->st_name < table->names_size && table->names[symbol->st_name] != '_')
+            return table->names + symbol->st_name;
+    }
+    return NULL;
+}
+
 const char *elf_file_slot_symbol(struct elf_file *file, uint64_t vaddr)
 {
     load_symbols(file);
@@ -201,6 +213,11 @@ const char *elf_file_slot_symbol(struct elf_file *file, uint64_t vaddr)
     const struct got_slot *slot =
         bsearch(&key, file->slots.items, file->slots.count, sizeof(key), by_vaddr);
 
+    if (slot && !slot->symbol) {
+        const char *name = indirect_function_at(table, slot->resolver);
+
+        return name ? name : indirect_function_at(&file->full, slot->resolver);
+    }
     if (!slot || slot->symbol >= table->count ||
         table->symbols[slot->symbol].st_name >= table->names_size)
         return NULL;

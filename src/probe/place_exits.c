@@ -21,7 +21,8 @@ struct node {
     struct instruction insn;
     struct edge *predecessors;
     bool is_root;
-    bool escapes; /* it jumps to code that cannot be followed */
+    bool escapes;          /* it jumps to code that cannot be followed */
+    bool returns_argument; /* it jumps to a function whose result is its first argument */
 };
 
 struct graph {
@@ -86,6 +87,12 @@ static bool call_returns(const struct graph *graph, const struct instruction *ca
            (after.kind == before.kind && after.cfa_offset == before.cfa_offset);
 }
 
+/* calloc ends in a jump to memset, whose code the loader chooses. */
+static bool returns_first_argument(const char *name)
+{
+    return !strcmp(name, "memset") || !strcmp(name, "memcpy") || !strcmp(name, "memmove");
+}
+
 static void follow(struct graph *graph, struct node *node)
 {
     const struct instruction *insn = &node->insn;
@@ -102,7 +109,9 @@ static void follow(struct graph *graph, struct node *node)
         break;
     case INSTRUCTION_JUMP_VIA_SLOT:
         name = elf_file_slot_symbol(graph->search->file, insn->target);
-        if (name && elf_file_find_symbol(graph->search->file, name, &symbol) && symbol.function)
+        if (name && returns_first_argument(name))
+            node->returns_argument = true;
+        else if (name && elf_file_find_symbol(graph->search->file, name, &symbol) && symbol.function)
             add_edge(graph, node, symbol.vaddr, true);
         else
             node->escapes = true;
@@ -204,6 +213,8 @@ bool place_exits(struct exit_search *search, uint64_t function)
 
         if (node->insn.kind == INSTRUCTION_RETURN)
             placed = cover(search, node, at_return, 0);
+        else if (node->returns_argument)
+            placed = cover(search, node, (struct result_place){argument_register(1), 0}, 0);
         else if (node->escapes)
             placed = add_exit(search, &node->insn, at_return, COOKIE_ALWAYS, COOKIE_ESCAPES);
     }

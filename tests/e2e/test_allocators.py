@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from harness import build, launch, nmtbpf
-from puppets import allocated, attached, launched, live, sites_under, started, sum_of
+from puppets import (PROBE_PATHS, allocated, attached, each_probe_path, launched, live,
+                     sites_under, started, sum_of)
 
 LIBRARIES = {"jemalloc": "jemalloc", "mimalloc": "mimalloc", "tcmalloc": "tcmalloc_minimal"}
 LINKS = {
@@ -19,8 +20,8 @@ each_link_and_glibc = pytest.mark.parametrize("allocator, flags", [*LINKS.values
                                               ids=[*LINKS, "glibc"])
 
 
-def check_family(tmp_path, program, allocator):
-    with attached(tmp_path, program) as (target, tracker):
+def check_family(tmp_path, program, allocator, path):
+    with attached(tmp_path, program, env=path) as (target, tracker):
         target.ask("family")
         report = tracker.snapshot()
         assert report["target"]["allocator"] == allocator
@@ -35,17 +36,20 @@ def check_family(tmp_path, program, allocator):
 
 
 @each_link
-def test_the_malloc_family(tmp_path, allocator, flags):
-    check_family(tmp_path, build("allocs.c", *flags), allocator)
+@each_probe_path
+def test_the_malloc_family(tmp_path, allocator, flags, path):
+    check_family(tmp_path, build("allocs.c", *flags), allocator, path)
 
 
 @pytest.mark.parametrize("flags", [[], ["-static"]], ids=["shared", "static"])
-def test_musl(tmp_path, flags):
-    check_family(tmp_path, build("allocs.c", *flags, compiler="musl-gcc"), "musl")
+@each_probe_path
+def test_musl(tmp_path, flags, path):
+    check_family(tmp_path, build("allocs.c", *flags, compiler="musl-gcc"), "musl", path)
 
 
-def test_static_glibc(tmp_path):
-    check_family(tmp_path, build("allocs.c", "-static", "-Wl,--no-warnings"), "glibc")
+@each_probe_path
+def test_static_glibc(tmp_path, path):
+    check_family(tmp_path, build("allocs.c", "-static", "-Wl,--no-warnings"), "glibc", path)
 
 
 def test_a_launch_under_musls_loader(tmp_path):
@@ -71,9 +75,10 @@ def test_a_stripped_jemalloc_gets_a_warning(tmp_path):
 
 
 @each_link
-def test_each_allocators_own_functions(tmp_path, allocator, flags):
-    with attached(tmp_path, build("own_api.c", f"-D{allocator.upper()}", *flags)) as (
-            target, tracker):
+@pytest.mark.parametrize("path", ["default", "exits"])
+def test_each_allocators_own_functions(tmp_path, allocator, flags, path):
+    program = build("own_api.c", f"-D{allocator.upper()}", *flags)
+    with attached(tmp_path, program, env=PROBE_PATHS[path]) as (target, tracker):
         left = int(target.ask("leave"))
         report = tracker.stop()
     # mi_heap_new takes the heap's own record from mi_heap_malloc.
