@@ -174,11 +174,8 @@ static __always_inline bool is_inside(__u64 sp, const struct open_call *call)
 {
     if (sp > call->sp)
         return false;
-
-    __u64 found = return_address_of(call->sp);
-
+    if (call->hijacked && call_returns_to(call->sp, trampoline_address()))
+        return true;
     /* While links are replaced, a second probe sees the entry before the address is replaced. */
-    if (found == call->returns_to)
-        return !call->hijacked || sp == call->sp;
-    return call->hijacked && found == trampoline_address();
+    return (!call->hijacked || sp == call->sp) && call_returns_to(call->sp, call->returns_to);
 }

@@ -150,6 +150,8 @@ static __always_inline void get_frame_rule(__u32 epoch, __u64 salt, __u64 ip,
             return;
     }
     find_frame_rule(epoch, ip, rule);
+    if (rule->kind == UNWIND_NONE && is_signal_return(ip))
+        rule->kind = UNWIND_SIGNAL;
     if (cached && !(rule->flags & (FRAME_UNKNOWN_FILE | FRAME_NOT_CODE | FRAME_UNCERTAIN))) {
         cached->rule = *rule;
         cached->check = rule_check(tag, rule);

@@ -35,6 +35,23 @@ static __always_inline struct cursor cursor_at_entry(const struct pt_regs *regs,
     return (struct cursor){.ip = returns_to, .sp = regs->sp + 8, .fp = regs->bp};
 }
 
+/* Return addresses are not signed here. */
+static __always_inline void strip_signature(struct cursor *at)
+{
+}
+
+/* Signal handlers return into the C library, which has a rule for that. */
+static __always_inline bool is_signal_return(__u64 ip)
+{
+    return false;
+}
+
+/* Whether the call that was entered at `entry_sp` is still on the stack, to return to `address`. */
+static __always_inline bool call_returns_to(__u64 entry_sp, __u64 address)
+{
+    return return_address_of(entry_sp) == address;
+}
+
 static __always_inline __u64 instruction_pointer(const struct pt_regs *regs)
 {
     return regs->ip;

@@ -132,6 +132,9 @@ static int read_headers(struct elf_file *file, struct error *err)
         return fail(err, -ENOEXEC, "not an ELF file");
     if (header->e_ident[EI_CLASS] != ELFCLASS64 || header->e_ident[EI_DATA] != ELFDATA2LSB)
         return fail(err, -ENOEXEC, "not a 64-bit little-endian ELF file");
+    /* An emulator maps its guest's files, and a probe in one would corrupt the guest. */
+    if (header->e_machine != elf_native_machine)
+        return fail(err, -ENOEXEC, "an ELF file for another processor");
     if (header->e_phentsize == sizeof(Elf64_Phdr) && header->e_phnum <= MAX_SEGMENTS)
         file->segments = elf_load_at(file, header->e_phoff, header->e_phnum * sizeof(Elf64_Phdr));
     file->segment_count = file->segments ? header->e_phnum : 0;

@@ -75,5 +75,7 @@ size_t elf_count_dynamic_symbols(const struct elf_file *file, const struct dynam
 void elf_load_slots(struct elf_file *file);
 void elf_release_symbols(struct elf_file *file);
 
+extern const uint16_t elf_native_machine;
+
 /* Whether the relocation stores a symbol's address in a GOT slot. */
 bool elf_relocation_fills_slot(uint32_t type);

@@ -5,6 +5,7 @@
 #include "nmtbpf/elf_file.h"
 
 #define NO_REGISTER (-1)
+#define NO_CONDITION 0xff /* a branch on something other than the flags */
 #define MAX_REGISTERS 32
 
 enum instruction_kind {
@@ -24,6 +25,7 @@ struct instruction {
     enum instruction_kind kind;
     bool emulated;     /* by the kernel, under a probe */
     bool steppable;    /* the kernel accepts a probe on it */
+    bool refused;      /* the kernel is known not to */
     bool stores;       /* to memory other than the stack */
     uint8_t condition; /* with its lowest bit flipped, the opposite one */
     uint32_t written;  /* a bit for each register, the stack pointer aside */

@@ -170,7 +170,8 @@ static bool cover_edge(struct exit_search *search, const struct edge *edge,
     if (contains(search->entry_points.items, search->entry_points.count, insn->vaddr))
         return false;
     if (insn->kind == INSTRUCTION_BRANCH)
-        return insn->emulated && add_exit(search, insn, place, insn->condition ^ !edge->taken, 0);
+        return insn->emulated && insn->condition != NO_CONDITION &&
+               add_exit(search, insn, place, insn->condition ^ !edge->taken, 0);
     if (insn->kind == INSTRUCTION_JUMP && insn->emulated)
         return add_exit(search, insn, place, COOKIE_ALWAYS, 0);
     if (insn->kind == INSTRUCTION_CALL || insn->kind == INSTRUCTION_OPAQUE)
@@ -186,7 +187,8 @@ static bool cover(struct exit_search *search, const struct node *node, struct re
                   int steps)
 {
     size_t before = search->exits.count;
-    bool covered = !node->is_root && steps < MAX_STEPS_BACK;
+    bool cheap_already = node->insn.kind == INSTRUCTION_RETURN && node->insn.emulated;
+    bool covered = !cheap_already && !node->is_root && steps < MAX_STEPS_BACK;
 
     for (const struct edge *edge = node->predecessors; covered && edge; edge = edge->next)
         covered = cover_edge(search, edge, place, steps);

@@ -98,6 +98,9 @@ static bool read_augmentation(struct cfi_common *common, struct cursor letters, 
         case 'S':
             common->signal_frame = true;
             break;
+        case 'B': /* arm64: signed with the second key */
+        case 'G': /* arm64: a tagged stack */
+            break;
         case 'L': /* how exception tables are referred to */
             cursor_byte(&data);
             break;

@@ -85,6 +85,7 @@ static bool run_rule(struct machine *machine, uint8_t opcode)
 
     switch (opcode) {
     case DW_CFA_nop:
+    case DW_CFA_AARCH64_negate_ra_state: /* every return address is stripped of its signature */
         return true;
     case DW_CFA_GNU_args_size:
         cursor_uleb(&machine->code);

@@ -72,6 +72,21 @@ void cfi_run_function(const struct cfi_common *common, struct cursor instruction
 
 extern const uint64_t cfi_frame_pointer_register;
 
+struct landmark {
+    const char *code;
+    size_t size;
+    size_t lead; /* the rule begins this far before the code */
+    enum unwind_kind kind;
+};
+
+#define MAX_LANDMARKS 4
+#define LANDMARK_CODE(bytes) bytes, sizeof(bytes) - 1
+
+extern const struct landmark unwind_landmarks[MAX_LANDMARKS];
+
+/* Adds rules for the code in `text` that has none, in a file that is known to need them. */
+void unwind_infer_gaps(struct elf_file *file, struct elf_range text, struct unwind_table *table);
+
 /* Appends the rows for the code in [start, end), to which `state` applies. */
 void cfi_append_rows(const struct cfi_state *state, uint64_t start, uint64_t end,
                      struct unwind_table *table);
