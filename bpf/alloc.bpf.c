@@ -7,6 +7,7 @@
  * probed instead of its return, and calls in between do count. If one of those made the very block
  * that comes out, the operator adds nothing. */
 #include "blocks.bpf.h"
+#include "meter.bpf.h"
 #include "sites.bpf.h"
 
 #define STRING_PIECE_BYTES (WINDOW_WORDS * 8)
@@ -72,7 +73,7 @@ static __noinline void finish(const struct tracked *who, struct alloc_call *call
 static __always_inline void resolve_escape(const struct tracked *who, bool found)
 {
     if (found)
-        __sync_fetch_and_add(&who->process->losses[LOSS_RETURN_MISSED], -1);
+        count_missed(who, LOSS_RETURN_MISSED, -1);
     who->thread->escaped.sp = 0;
 }
 
@@ -94,7 +95,7 @@ static __always_inline struct alloc_call *claim_call(const struct tracked *who, 
     if (thread->call.open.sp) {
         if (is_inside(sp, &thread->call.open))
             return NULL;
-        count_loss(who->process, LOSS_RETURN_MISSED);
+        count_missed(who, LOSS_RETURN_MISSED, 1);
         thread->call.open.sp = 0;
         put_back(who, &thread->call);
     }
@@ -176,9 +177,10 @@ int alloc_entry(struct pt_regs *regs)
 
     if (!identify(&who))
         return 0;
+    METER(&who, regs);
     read_operands(regs, &in);
-    if (operation(&in) == ALLOC_FREE) {
-        __u64 address = operand(&in, ALLOC_OLD);
+    if (operation(&in) == ALLOC_FREE || who.process->frees_only) {
+        __u64 address = operation(&in) == ALLOC_STRING ? 0 : operand(&in, ALLOC_OLD);
         struct block block;
 
         if (address && take_block(&who, address, &block))
@@ -196,7 +198,10 @@ int alloc_return(struct pt_regs *regs)
 {
     struct tracked who;
 
-    if (identify(&who) && who.thread->call.open.sp == entry_sp_at_return(regs))
+    if (!identify(&who))
+        return 0;
+    METER(&who, regs);
+    if (who.thread->call.open.sp == entry_sp_at_return(regs))
         finish(&who, &who.thread->call, result_at_return(regs));
     return 0;
 }
@@ -207,11 +212,14 @@ int alloc_exit(struct pt_regs *regs)
     struct tracked who;
     struct operands in;
 
+    if (!identify(&who))
+        return 0;
+    METER(&who, regs);
     read_operands(regs, &in);
 
     __u64 sp = entry_sp_at_exit(regs, in.cookie);
 
-    if (!sp || !identify(&who))
+    if (!sp)
         return 0;
 
     struct thread *thread = who.thread;
@@ -227,7 +235,7 @@ int alloc_exit(struct pt_regs *regs)
         finish(&who, call, operand(&in, 0));
     } else if (thread->escaped.sp != sp) {
         thread->escaped = call->open;
-        count_loss(who.process, LOSS_RETURN_MISSED);
+        count_missed(&who, LOSS_RETURN_MISSED, 1);
     }
     return 0;
 }

@@ -5,6 +5,15 @@
 
 #define PEAK_ATTEMPTS 16
 
+/* Half of a call went unseen, or with -1 turned up after all. In bursts, probes come and go, so
+ * that is no loss. */
+static __always_inline void count_missed(const struct tracked *who, enum loss_cause cause,
+                                         __s64 count)
+{
+    if (!who->process->window_ms)
+        __sync_fetch_and_add(&who->process->losses[cause], count);
+}
+
 static __noinline void raise_peak(struct malloc_counters *counters, __u64 bytes)
 {
     for (int i = 0; i < PEAK_ATTEMPTS; i++) {
@@ -53,7 +62,13 @@ static __always_inline struct malloc_counters *counters_of(const struct tracked 
 static __always_inline void count_free(const struct tracked *who, const struct block *block)
 {
     struct site_counters *site = site_counters_of(block->site);
+    __u32 window_ms = READ_ONCE(who->process->window_ms);
 
+    if (window_ms && (__s32)(block->born_ms - window_ms) < 0) {
+        if (site)
+            __sync_fetch_and_add(&site->late_frees, 1);
+        return;
+    }
     remove_live(&who->process->total, block->size);
     remove_live(counters_of(who, block), block->size);
     if (site) {
@@ -106,7 +121,7 @@ static __noinline bool put_block(const struct tracked *who, __u64 address,
     struct block stale;
 
     if (rc == -EEXIST && take_block(who, address, &stale)) {
-        count_loss(who->process, LOSS_FREE_MISSED);
+        count_missed(who, LOSS_FREE_MISSED, 1);
         count_free(who, &stale);
         rc = bpf_map_update_elem(&blocks, &key, block, BPF_NOEXIST);
     }

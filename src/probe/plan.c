@@ -15,6 +15,8 @@ static void add_point(struct planner *planner, const char *family, enum probe_ki
 
     if (!elf_file_offset_of(planner->search.file, point.vaddr, &offset))
         return;
+    if (kind != PROBE_RETURN && !point.emulated)
+        point.cookie |= COOKIE_STEPPED;
     vec_for_each (candidate, &planner->plan->groups) {
         if (candidate->kind == kind && strcmp(candidate->family, family) == 0)
             group = candidate;
