@@ -52,10 +52,11 @@ static void parse_field(const char *line, struct vma *vma)
         field = &vma->anonymous;
     else if (starts_with(line, "Swap:"))
         field = &vma->swapped;
-    else if (starts_with(line, "AnonHugePages:"))
+    else if (starts_with(line, "AnonHugePages:") || starts_with(line, "ShmemPmdMapped:") ||
+             starts_with(line, "FilePmdMapped:"))
         field = &vma->huge;
     if (field)
-        *field = strtoull(strchr(line, ':') + 1, NULL, 10) * 1024;
+        *field += strtoull(strchr(line, ':') + 1, NULL, 10) * 1024;
 }
 
 static void add_vma(struct vma_list *list, struct vma vma)
@@ -75,17 +76,20 @@ int vma_list_parse(FILE *text, struct vma_list *list)
 {
     AUTO_FREE char *line = NULL;
     size_t capacity = 0;
+    bool listed = false; /* the mapping that the fields are about */
 
     while (getline(&line, &capacity, text) > 0) {
         struct vma vma = {0};
 
         if (isupper((unsigned char)line[0])) {
-            if (list->vmas.count)
+            if (listed)
                 parse_field(line, vec_last(&list->vmas));
         } else if (!parse_header(line, &vma)) {
             return -EINVAL;
-        } else if (strcmp(vma.path, "[vsyscall]") != 0) { /* the kernel's, not the process's */
-            add_vma(list, vma);
+        } else {
+            listed = strcmp(vma.path, "[vsyscall]") != 0; /* the kernel's, not the process's */
+            if (listed)
+                add_vma(list, vma);
         }
     }
     return ferror(text) ? -ESRCH : 0;
