@@ -36,10 +36,12 @@ class Guest:
 
 
 def x86_guest(name, kernel_suite):
-    # Without AVX, glibc chooses string functions that are much cheaper to emulate.
+    # Without AVX, glibc chooses string functions that are much cheaper to emulate. QEMU 7.2's
+    # cmpxchg16b garbles the flags, which crashes Linux 6.12.
     return Guest(name, "amd64", "x86_64", kernel_suite, "bookworm",
                  (*PACKAGES, "libmimalloc2.0", "libtcmalloc-minimal4"),
-                 ("-machine", "q35,sata=off,smbus=off,i8042=off", "-cpu", "Westmere"), "ttyS0")
+                 ("-machine", "q35,sata=off,smbus=off,i8042=off", "-cpu", "Westmere,-cx16"),
+                 "ttyS0")
 
 
 GUESTS = {guest.name: guest for guest in (
