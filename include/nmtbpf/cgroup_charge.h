@@ -24,3 +24,15 @@ struct cgroup_charge {
     int64_t bytes_per_second; /* its recent growth, less the page cache's; may be negative */
     int64_t time_to_limit_ms; /* at that growth */
 };
+
+#define CGROUP_PART_COUNT 6
+
+struct cgroup_parts {
+    struct cgroup_part {
+        const char *key, *label; /* "page_cache", "page cache" */
+        int64_t bytes;
+    } items[CGROUP_PART_COUNT];
+};
+
+/* The figures that add up to the charge. */
+struct cgroup_parts cgroup_parts(const struct cgroup_charge *cgroup);

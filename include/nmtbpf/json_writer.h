@@ -28,6 +28,8 @@ void json_end_array(struct json_writer *json);
 void json_put_text(struct json_writer *json, const char *key, const char *text);
 /* FIGURE_UNKNOWN is written as null. */
 void json_put_figure(struct json_writer *json, const char *key, int64_t value);
+/* Millionths, which are not negative, as a percentage: 12500 is 1.25. Or FIGURE_UNKNOWN. */
+void json_put_percent(struct json_writer *json, const char *key, int64_t ppm);
 void json_put_bool(struct json_writer *json, const char *key, bool value);
 /* As a string: "0x7f00". */
 void json_put_address(struct json_writer *json, const char *key, uint64_t address);

@@ -10,6 +10,8 @@
 /* A figure that is not known: null in JSON, and never shown as 0. */
 #define FIGURE_UNKNOWN INT64_MIN
 
+#define PPM_PER_PERCENT 10000
+
 #define CATEGORY_THREAD "Thread"
 #define CATEGORY_CODE "Code"
 #define CATEGORY_PROGRAM_IMAGES "Program Images"
@@ -201,5 +203,8 @@ __attribute__((format(printf, 2, 3))) void report_warn(struct report *report, co
 void report_add_loss(struct report *report, const char *cause, int64_t count);
 /* NULL if there is none of that name. */
 const struct category *report_find_category(const struct report *report, const char *name);
+/* Whether its sizes rest on sampling: they include malloc bytes, or are what those leave over. */
+bool category_is_estimated(const struct report *report, const struct category *category);
+bool site_is_estimated(const struct report *report, const struct site *site);
 /* Puts categories and findings in their order. */
 void report_sort(struct report *report);

@@ -135,10 +135,9 @@ static bool wants_live_view(const struct options *options)
            !options_take_stdout(options) && top_is_possible();
 }
 
-static int start(struct run *run, struct error *err)
+static int start(struct run *run, struct tracker_options settings, struct error *err)
 {
     const struct options *options = run->options;
-    struct tracker_options settings = options->tracker;
     bool live = wants_live_view(options), has_files = false;
     int rc = outputs_open(&run->outputs, options, err);
 
@@ -175,16 +174,18 @@ static enum exit_code conclude(struct run *run, struct report *report)
 
 static int track(struct run *run)
 {
+    struct tracker_options settings = run->options->tracker;
     struct tracker_result result = {0};
     enum exit_code verdict = EXIT_DONE;
     struct error err;
 
-    if (choose_user(run, &err)) {
+    if (options_choose_mode(run->options, run->gate.config.limits.count > 0, &settings, &err) ||
+        choose_user(run, &err)) {
         log_message("%s", err.text);
         return EXIT_USAGE;
     }
 
-    int rc = start(run, &err);
+    int rc = start(run, settings, &err);
 
     if (!rc)
         rc = tracker_run(run->tracker, &result, &err);

@@ -10,6 +10,8 @@
 #define DEFAULT_INTERVAL_MS 1000
 #define DEFAULT_SAVE_EVERY_MS 10000
 #define SHORTEST_PERIOD_MS 10
+#define NAME_WIDTH 20 /* in the help */
+#define LEAST_PERCENT 0.1
 
 /* Where an option may be used. Tracking has two forms, so LAUNCH has a bit of its own. */
 enum {
@@ -110,9 +112,35 @@ static int set_scale(const struct option_spec *spec, const char *value, void *me
 static int set_mode(const struct option_spec *spec, const char *value, void *member,
                     struct error *err)
 {
-    if (strcasecmp(value, "exact") != 0 && strcasecmp(value, "maps") != 0)
-        return fail(err, -EINVAL, "--%s takes exact or maps, not '%s'", spec->name, value);
-    *(enum tracker_mode *)member = strcasecmp(value, "maps") ? TRACKER_EXACT : TRACKER_MAPS;
+    static const char *const names[] = {[TRACKER_AUTO] = "auto",
+                                        [TRACKER_EXACT] = "exact",
+                                        [TRACKER_BURST] = "burst",
+                                        [TRACKER_MAPS] = "maps"};
+    struct options *options = member;
+
+    for (enum tracker_mode mode = 0; mode < ARRAY_SIZE(names); mode++) {
+        if (strcasecmp(value, names[mode]) == 0) {
+            options->tracker.mode = mode;
+            options->has_mode = true;
+            return 0;
+        }
+    }
+    return fail(err, -EINVAL, "--%s takes auto, exact, burst or maps, not '%s'", spec->name, value);
+}
+
+static int set_percent(const struct option_spec *spec, const char *value, void *member,
+                       struct error *err)
+{
+    char *end;
+    double percent = strtod(value, &end);
+
+    /* strtod alone would also take signs, exponents, hex and "nan". */
+    if (end != value + strspn(value, "0123456789.") || end[*end == '%'] ||
+        percent < LEAST_PERCENT || percent > 100)
+        return fail(err, -EINVAL,
+                    "--%s takes a percentage from %g to 100, such as 5 or 0.5, not '%s'",
+                    spec->name, LEAST_PERCENT, value);
+    *(double *)member = percent;
     return 0;
 }
 
@@ -134,8 +162,10 @@ static const struct option_spec specs[] = {
      "refresh period, such as 500ms, 2s or 5m (default 1s)"},
     {"duration", "TIME", 'd', TRACK, set_time, AT(tracker.duration_ms), 0,
      "detach after this long"},
-    {"mode", "MODE", 0, TRACK, set_mode, AT(tracker.mode), 0,
-     "exact (default): every call; maps: no allocator probes"},
+    {"mode", "MODE", 0, TRACK, set_mode, 0, 0,
+     "auto (default with -p), exact, burst or maps"},
+    {"max-overhead", "PCT", 0, TRACK, set_percent, AT(tracker.max_overhead_percent), 0,
+     "what auto and burst may cost the target (default 5)"},
     {"depth", "N", 0, TRACK, set_number, AT(tracker.depth), TRACKER_MAX_DEPTH,
      "frames kept for each site (default 32)"},
     {"max-blocks", "N", 0, TRACK, set_number, AT(tracker.max_blocks), TRACKER_MAX_MAX_BLOCKS,
@@ -174,6 +204,8 @@ static const struct option_spec specs[] = {
      "where JIT code is named (default /tmp/perf-PID.map)"},
     {"no-perf-map", NULL, 0, TRACK, set_flag, AT(tracker.no_perf_map), 0,
      "write no perf map"},
+    {"perf-map-instructions", NULL, 0, TRACK, set_flag, AT(tracker.perf_map_instructions), 0,
+     "box64: a perf map entry for each guest instruction"},
     {"ready-file", "FILE", 0, TRACK, set_text, AT(ready_file), 0,
      "create this file once every probe is live"},
     {"help", NULL, 'h', ANYWHERE, set_command, AT(command), 0,
@@ -213,8 +245,12 @@ void options_print_help(FILE *out)
     for (const struct option_spec *spec = specs; spec < specs + ARRAY_SIZE(specs); spec++) {
         char letter[] = {'-', spec->letter, ',', '\0'}, name[32];
 
-        snprintf(name, sizeof(name), "--%s %s", spec->name, spec->argument ? spec->argument : "");
-        fprintf(out, "  %-3s %-18s %s\n", spec->letter ? letter : "", name, spec->help);
+        snprintf(name, sizeof(name), "--%s%s%s", spec->name, spec->argument ? " " : "",
+                 spec->argument ? spec->argument : "");
+        fprintf(out, "  %-3s %-*s", spec->letter ? letter : "", NAME_WIDTH, name);
+        if (strlen(name) > NAME_WIDTH)
+            fprintf(out, "\n      %*s", NAME_WIDTH, "");
+        fprintf(out, " %s\n", spec->help);
     }
     fputs("\nSIGUSR1 writes the outputs now.\n"
           "Exit codes: 0 done, 1 failed, 2 bad usage or config, 3 a limit was exceeded,\n"
@@ -337,6 +373,22 @@ static int check_uses(const struct options *options, uint64_t given, struct erro
                     "--baseline needs --config FILE, with the limits that refer to it");
     if (options->tracker.perf_map_path && options->tracker.no_perf_map)
         return fail(err, -EINVAL, "give either --perf-map or --no-perf-map, not both");
+    if (options->tracker.perf_map_instructions && options->tracker.no_perf_map)
+        return fail(err, -EINVAL, "give either --perf-map-instructions or --no-perf-map, not both");
+    return 0;
+}
+
+int options_choose_mode(const struct options *options, bool has_limits,
+                        struct tracker_options *settings, struct error *err)
+{
+    if (!options->has_mode)
+        settings->mode = settings->command || has_limits ? TRACKER_EXACT : TRACKER_AUTO;
+    if (settings->max_overhead_percent == 0)
+        settings->max_overhead_percent = TRACKER_DEFAULT_MAX_OVERHEAD;
+    else if (settings->mode != TRACKER_AUTO && settings->mode != TRACKER_BURST)
+        return fail(
+            err, -EINVAL, "--max-overhead needs --mode auto or --mode burst%s",
+            options->has_mode ? "" : "; with limits or a launched command, the default is exact");
     return 0;
 }
 
@@ -376,8 +428,9 @@ static bool replaces_input(const struct options *options, enum output_format for
     const char *path = options->outputs[format];
     bool is_rewrite = format == OUTPUT_JSON && options->command != COMMAND_HEAP;
 
-    return !is_stdout(path) && (is_same_file(path, options->config) || is_same_file(path, options->baseline) ||
-           (!is_rewrite && is_same_file(path, options->files[0])));
+    return !is_stdout(path) &&
+           (is_same_file(path, options->config) || is_same_file(path, options->baseline) ||
+            (!is_rewrite && is_same_file(path, options->files[0])));
 }
 
 static int check_outputs(const struct options *options, struct error *err)
@@ -393,7 +446,8 @@ static int check_outputs(const struct options *options, struct error *err)
         if (clashes)
             return fail(err, -EINVAL, "two outputs go to '%s'; give each a file of its own", path);
         if (replaces_input(options, i))
-            return fail(err, -EINVAL, "an output would replace the input '%s'; name another file", path);
+            return fail(err, -EINVAL, "an output would replace the input '%s'; name another file",
+                        path);
     }
     return 0;
 }

@@ -30,7 +30,7 @@ struct options {
     const char *files[2]; /* the operands of report, diff, check and heap */
     const char *outputs[OUTPUT_FORMATS];
     const char *config, *baseline, *user, *ready_file;
-    bool batch, quiet;
+    bool batch, quiet, has_mode;
     struct summary_options summary;
     /* `pid` is also that of heap and doctor. The rules, user and listener are left to be set. */
     struct tracker_options tracker;
@@ -38,6 +38,11 @@ struct options {
 
 /* Checks that the options suit the command and each other. An error is one of usage. */
 int options_parse(int argc, char **argv, struct options *options, struct error *err);
+
+/* Gives `settings`, a copy of options->tracker, the default mode and overhead where the options set
+ * none. An error is one of usage. */
+int options_choose_mode(const struct options *options, bool has_limits,
+                        struct tracker_options *settings, struct error *err);
 
 /* True if an output goes to stdout, which then carries nothing else. */
 bool options_take_stdout(const struct options *options);

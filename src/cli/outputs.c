@@ -48,6 +48,8 @@ static void warn_of_profiles(const struct outputs *outputs, const struct report 
             "warning: malloc was not traced, so the profile has no samples of this process");
     else if (!report->complete)
         log_message("warning: events were lost, so the profile's figures may be wrong");
+    else if (report->estimated)
+        log_message("warning: the profile's figures are estimates from sampling");
 }
 
 bool outputs_write(struct outputs *outputs, const struct report *report,

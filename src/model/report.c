@@ -80,6 +80,19 @@ const struct category *report_find_category(const struct report *report, const c
     return NULL;
 }
 
+bool category_is_estimated(const struct report *report, const struct category *category)
+{
+    const struct malloc_usage *blocks = &category->usage.malloc;
+
+    return report->estimated && (blocks->live_bytes > 0 || blocks->live_margin_bytes > 0 ||
+                                 strcmp(category->name, CATEGORY_MALLOC_UNTRACKED) == 0);
+}
+
+bool site_is_estimated(const struct report *report, const struct site *site)
+{
+    return report->estimated && site->kind == SITE_MALLOC;
+}
+
 static int most_resident_first(const void *left, const void *right)
 {
     const struct category *a = left, *b = right;

@@ -44,6 +44,9 @@ int folded_write(FILE *out, const void *report, struct error *err)
                 write_name(out, (*process)->target.program);
                 fprintf(out, "-%" PRId64 ";", (*process)->target.pid);
             }
+            /* The format has no other place to say so. */
+            if ((*process)->estimated)
+                fputs("[estimated];", out);
             write_site(out, site);
         }
     }

@@ -249,6 +249,8 @@ static void put_process(struct profile *profile, const struct report *process)
         put_sample(profile, &rest, pid);
     if (total->live_bytes == FIGURE_UNKNOWN)
         put_comment(profile, "malloc was not traced: the figures are unknown, not zero");
+    if (process->estimated)
+        put_comment(profile, "the figures are estimates from sampling");
     if (!process->complete)
         put_comment(profile, "events were lost, so figures may be wrong");
     vec_for_each (warning, &process->warnings)

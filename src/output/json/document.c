@@ -12,6 +12,7 @@
 
 static const struct field malloc_fields[] = {
     FIELD(struct malloc_usage, live_bytes, figure),
+    FIELD(struct malloc_usage, live_margin_bytes, figure),
     FIELD(struct malloc_usage, live_count, figure),
     FIELD(struct malloc_usage, peak_bytes, figure),
     FIELD(struct malloc_usage, count_at_peak, figure),
@@ -39,7 +40,8 @@ static const struct shape mmap_shape = SHAPE(struct mmap_usage, mmap_fields);
     USAGE_FIELD(base, reserved_bytes, figure), USAGE_FIELD(base, committed_bytes, figure),         \
         USAGE_FIELD(base, resident_bytes, figure),                                                 \
         USAGE_FIELD(base, peak_committed_bytes, figure),                                           \
-        USAGE_FIELD(base, peak_resident_bytes, figure),                                            \
+        USAGE_FIELD(base, peak_resident_bytes, figure), USAGE_FIELD(base, swap_bytes, figure),     \
+        USAGE_FIELD(base, huge_page_bytes, figure),                                                \
         USAGE_FIELD(base, malloc, object, .shape = &malloc_shape),                                 \
         USAGE_FIELD(base, mmap, object, .shape = &mmap_shape)
 
@@ -63,6 +65,7 @@ static const struct field site_fields[] = {
     FIELD(struct site, category, text, .required = true),
     FIELD(struct site, kind, choice, .choices = site_kinds, .required = true),
     FIELD(struct site, live_bytes, figure),
+    FIELD(struct site, live_margin_bytes, figure),
     FIELD(struct site, live_count, figure),
     FIELD(struct site, allocated_bytes, figure),
     FIELD(struct site, allocated_count, figure),
@@ -81,8 +84,10 @@ static const char *const finding_kinds[] = {[FINDING_LEAK] = "leak",
 static const struct field finding_fields[] = {
     FIELD(struct finding, kind, choice, .choices = finding_kinds, .required = true),
     FIELD(struct finding, bytes, figure),
+    FIELD(struct finding, margin_bytes, figure),
     FIELD(struct finding, site, figure),
     FIELD(struct finding, bytes_per_second, figure),
+    FIELD(struct finding, margin_bytes_per_second, figure),
     FIELD(struct finding, age_ms, figure),
     FIELD(struct finding, text, text, .required = true),
 };
@@ -125,6 +130,7 @@ static const struct field target_fields[] = {
     FIELD(struct report_target, exited, flag),
     FIELD(struct report_target, exit_code, figure),
     FIELD(struct report_target, signal, figure),
+    FIELD(struct report_target, oom_killed, flag),
 };
 static const struct shape target_shape = SHAPE(struct report_target, target_fields);
 
@@ -172,12 +178,20 @@ static const struct field report_fields[] = {
     FIELD(struct report, resident_sampled_at_ms, figure),
     FIELD(struct report, mode, text, .required = true),
     FIELD(struct report, estimated, flag, .required = true),
+    FIELD(struct report, estimated_since_ms, figure),
+    FIELD(struct report, bursts, figure),
+    FIELD_AS("overhead_percent", struct report, overhead_ppm, percent),
+    FIELD_AS("max_overhead_percent", struct report, max_overhead_ppm, percent),
+    FIELD(struct report, probe_hit_ns, figure),
     FIELD(struct report, complete, flag, .required = true),
     FIELD(struct report, losses, losses),
     WARNINGS_FIELD,
     FIELD(struct report, check, pointer, .shape = &check_shape),
     FIELD(struct report, total, object, .shape = &usage_shape, .required = true),
     FIELD(struct report, categories, vec, .shape = &category_shape, .required = true),
+    FIELD(struct report, hugetlb_bytes, figure),
+    FIELD(struct report, unknown_regions, vec, .shape = &unknown_region_shape),
+    FIELD(struct report, cgroup, pointer, .shape = &cgroup_shape),
     FINDINGS_FIELD,
     FIELD(struct report, jit, pointer, .shape = &jit_shape),
     FIELD(struct report, rules, vec, .shape = &rule_shape),

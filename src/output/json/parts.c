@@ -1,4 +1,5 @@
-/* The verdict on limits, JIT code and history. */
+/* The verdict on limits, JIT code, Unknown's regions, the cgroup and history. */
+#include "nmtbpf/cgroup_charge.h"
 #include "nmtbpf/check.h"
 #include "nmtbpf/history.h"
 #include "nmtbpf/jit_summary.h"
@@ -57,6 +58,35 @@ static const struct field jit_fields[] = {
     LIST(struct jit_summary, kinds, kind_count, jit_kind_shape),
 };
 const struct shape jit_shape = SHAPE(struct jit_summary, jit_fields);
+
+static const struct field unknown_region_fields[] = {
+    FIELD(struct unknown_region, start, address, .required = true),
+    FIELD(struct unknown_region, end, address, .required = true),
+    FIELD(struct unknown_region, resident_bytes, figure),
+    FIELD(struct unknown_region, swap_bytes, figure),
+    FIELD(struct unknown_region, permissions, text),
+    FIELD(struct unknown_region, name, text),
+};
+const struct shape unknown_region_shape = SHAPE(struct unknown_region, unknown_region_fields);
+
+static const struct field cgroup_fields[] = {
+    FIELD(struct cgroup_charge, path, text),
+    FIELD(struct cgroup_charge, version, figure),
+    FIELD(struct cgroup_charge, charged_bytes, figure),
+    FIELD(struct cgroup_charge, limit_bytes, figure),
+    FIELD(struct cgroup_charge, process_bytes, figure),
+    FIELD(struct cgroup_charge, other_processes_bytes, figure),
+    FIELD(struct cgroup_charge, page_cache_bytes, figure),
+    FIELD(struct cgroup_charge, tmpfs_bytes, figure),
+    FIELD(struct cgroup_charge, kernel_bytes, figure),
+    FIELD(struct cgroup_charge, other_bytes, figure),
+    FIELD(struct cgroup_charge, swap_bytes, figure),
+    FIELD(struct cgroup_charge, process_count, figure),
+    FIELD(struct cgroup_charge, oom_kills, figure),
+    FIELD(struct cgroup_charge, bytes_per_second, figure),
+    FIELD(struct cgroup_charge, time_to_limit_ms, figure),
+};
+const struct shape cgroup_shape = SHAPE(struct cgroup_charge, cgroup_fields);
 
 /* A history's columns share one length, and a category's is that of the whole. In a file each has
  * its own, so these mirror history.h with a length for each, to be compared after reading. */

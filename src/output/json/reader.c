@@ -1,12 +1,15 @@
 #include "reader.h"
 
+#include "nmtbpf/report.h"
 #include "nmtbpf/text.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdarg.h>
 
 #define BUFFER_BYTES (256 * 1024)
 #define LONGEST_FLAT_OBJECT 4096
+#define LARGEST_PERCENT 1e9
 #define LONGEST_WORD 400 /* a double, written out in full */
 
 void json_reader_open(struct json_reader *json, int fd)
@@ -222,6 +225,17 @@ int64_t json_take_integer(struct json_reader *json)
     if (word && !parse_integer(word, -INT64_MAX, INT64_MAX, &value))
         json_reject(json, "%.40s is not a whole number of at most 63 bits", word);
     return json->error ? 0 : value;
+}
+
+int64_t json_take_percent(struct json_reader *json)
+{
+    const char *word = take_number(json);
+    char *end = NULL;
+    double percent = word ? strtod(word, &end) : 0;
+
+    if (word && (*end || !(percent >= 0 && percent <= LARGEST_PERCENT)))
+        json_reject(json, "%.40s is not a percentage", word);
+    return json->error ? 0 : llround(percent * PPM_PER_PERCENT);
 }
 
 static void append(struct json_reader *json, const char *bytes, size_t size)

@@ -59,6 +59,8 @@ bool json_take_null(struct json_reader *json);
 bool json_take_bool(struct json_reader *json);
 /* Within +-INT64_MAX. */
 int64_t json_take_integer(struct json_reader *json);
+/* A number from 0 to 1,000,000,000, in millionths: 1.25 gives 12500. */
+int64_t json_take_percent(struct json_reader *json);
 /* Cleaned with text_clean. It lasts until the next call. */
 const char *json_take_text(struct json_reader *json);
 void json_skip(struct json_reader *json);

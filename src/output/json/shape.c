@@ -133,6 +133,16 @@ static void clear_figure(const struct field *field, void *object)
     MEMBER(int64_t, object, field->offset) = FIGURE_UNKNOWN;
 }
 
+static void write_percent(struct json_writer *json, const struct field *field, const void *object)
+{
+    json_put_percent(json, field->key, MEMBER(int64_t, object, field->offset));
+}
+
+static void read_percent(struct loader *loader, const struct field *field, void *object)
+{
+    MEMBER(int64_t, object, field->offset) = json_take_percent(loader->json);
+}
+
 static void write_text(struct json_writer *json, const struct field *field, const void *object)
 {
     json_put_text(json, field->key, MEMBER(const char *, object, field->offset));
@@ -252,6 +262,7 @@ static void read_vec(struct loader *loader, const struct field *field, void *obj
 }
 
 const struct codec figure_codec = {write_figure, read_figure, clear_figure};
+const struct codec percent_codec = {write_percent, read_percent, clear_figure};
 const struct codec text_codec = {write_text, read_text, NULL};
 const struct codec flag_codec = {shape_write_flag, shape_read_flag, NULL};
 const struct codec address_codec = {write_address, read_address, NULL};

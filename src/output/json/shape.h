@@ -62,6 +62,7 @@ struct shape {
     }
 
 extern const struct codec figure_codec;  /* int64_t */
+extern const struct codec percent_codec; /* int64_t millionths, written as a percentage */
 extern const struct codec text_codec;    /* const char * */
 extern const struct codec flag_codec;    /* bool */
 extern const struct codec address_codec; /* uint64_t */
@@ -76,6 +77,7 @@ extern const struct shape figure_shape, text_shape;
 /* The parts of a report that have files of their own. */
 extern const struct codec history_codec;
 extern const struct shape frame_pointer_shape, check_shape, jit_shape, heap_shape;
+extern const struct shape unknown_region_shape, cgroup_shape;
 
 void shape_write(struct json_writer *json, const char *key, const struct shape *shape,
                  const void *object);

@@ -120,6 +120,15 @@ void json_put_figure(struct json_writer *json, const char *key, int64_t value)
     put_digits(json, llabs(value), 10);
 }
 
+void json_put_percent(struct json_writer *json, const char *key, int64_t ppm)
+{
+    json_put_figure(json, key, ppm < 0 ? FIGURE_UNKNOWN : ppm / PPM_PER_PERCENT);
+    if (ppm > 0 && ppm % PPM_PER_PERCENT)
+        put_char(json, '.');
+    for (int64_t rest = MAX(ppm, 0) % PPM_PER_PERCENT; rest; rest = rest * 10 % PPM_PER_PERCENT)
+        put_char(json, (char)('0' + rest * 10 / PPM_PER_PERCENT));
+}
+
 void json_put_bool(struct json_writer *json, const char *key, bool value)
 {
     begin_value(json, key);

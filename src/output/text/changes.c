@@ -8,81 +8,119 @@
 
 /* "1024KB +20KB", as NMT has it. A change that rounds to nothing is left out. */
 static void print_size(FILE *out, const char *label, int64_t before, int64_t after,
-                       enum scale scale)
+                       struct notation notation)
 {
     int64_t change = figure_subtract(after, before);
 
-    fprintf(out, "%s%s", label, scaled_text(after, scale).text);
+    fprintf(out, "%s%s", label, noted_size(after, notation).text);
     if (change == FIGURE_UNKNOWN && before != after)
-        fprintf(out, " (was %s)", scaled_text(before, scale).text);
-    else if (change != FIGURE_UNKNOWN && in_units(change, scale))
-        fprintf(out, " %+" PRId64 "%s", in_units(change, scale), scale_unit(scale));
+        fprintf(out, " (was %s)", noted_size(before, notation).text);
+    else if (change != FIGURE_UNKNOWN && in_units(change, notation.scale))
+        fprintf(out, " %+" PRId64 "%s", in_units(change, notation.scale),
+                scale_unit(notation.scale));
 }
 
-static void print_count(FILE *out, int64_t before, int64_t after)
+static void print_count(FILE *out, int64_t before, int64_t after, struct notation notation)
 {
     int64_t change = figure_subtract(after, before);
 
     if (after != FIGURE_UNKNOWN)
-        fprintf(out, " #%" PRId64, after);
+        fprintf(out, " #%s", noted_count(after, notation).text);
     if (change != FIGURE_UNKNOWN && change)
         fprintf(out, " %+" PRId64, change);
 }
 
 /* For a struct usage or a struct mmap_usage. */
-#define print_sizes(out, before, after, scale)                                                     \
+#define print_sizes(out, before, after, notation)                                                  \
     do {                                                                                           \
-        print_size(out, "reserved=", (before)->reserved_bytes, (after)->reserved_bytes, scale);    \
+        print_size(out, "reserved=", (before)->reserved_bytes, (after)->reserved_bytes, notation); \
         print_size(out, ", committed=", (before)->committed_bytes, (after)->committed_bytes,       \
-                   scale);                                                                         \
-        print_size(out, ", resident=", (before)->resident_bytes, (after)->resident_bytes, scale);  \
+                   notation);                                                                      \
+        print_size(out, ", resident=", (before)->resident_bytes, (after)->resident_bytes,          \
+                   notation);                                                                      \
     } while (0)
+
+/* A change is an estimate if either side is. */
+static bool is_estimated(const struct report_diff *diff)
+{
+    return diff->before->estimated || diff->after->estimated;
+}
 
 static void print_malloc(FILE *out, const char *opening, const char *closing,
                          const struct malloc_usage *before, const struct malloc_usage *after,
-                         enum scale scale)
+                         struct notation notation)
 {
-    print_size(out, opening, before->live_bytes, after->live_bytes, scale);
-    print_count(out, before->live_count, after->live_count);
+    print_size(out, opening, before->live_bytes, after->live_bytes, notation);
+    print_count(out, before->live_count, after->live_count, notation);
     fputs(closing, out);
     if (after->peak_bytes != FIGURE_UNKNOWN) {
-        print_size(out, " (peak=", before->peak_bytes, after->peak_bytes, scale);
-        print_size(out, ") (allocated=", before->allocated_bytes, after->allocated_bytes, scale);
-        print_count(out, before->allocated_count, after->allocated_count);
+        print_size(out, " (peak=", before->peak_bytes, after->peak_bytes, notation);
+        fputc(')', out);
+    }
+    if (after->allocated_bytes != FIGURE_UNKNOWN) {
+        print_size(out, " (allocated=", before->allocated_bytes, after->allocated_bytes, notation);
+        print_count(out, before->allocated_count, after->allocated_count, notation);
         fputc(')', out);
     }
     fputc('\n', out);
 }
 
-static void print_total(FILE *out, const struct usage *before, const struct usage *after,
-                        enum scale scale)
+static void print_total(FILE *out, const struct report_diff *diff, enum scale scale)
 {
+    const struct usage *before = &diff->before->total, *after = &diff->after->total;
+    struct notation measured = {.scale = scale};
+
     fputs("Total: ", out);
-    print_sizes(out, before, after, scale);
-    print_malloc(out, "\n       malloc: ", "", &before->malloc, &after->malloc, scale);
+    print_sizes(out, before, after, measured);
+    print_malloc(out, "\n       malloc: ", "", &before->malloc, &after->malloc,
+                 (struct notation){scale, is_estimated(diff)});
     fputs("       mmap:   ", out);
-    print_sizes(out, &before->mmap, &after->mmap, scale);
+    print_sizes(out, &before->mmap, &after->mmap, measured);
     print_size(out, "\n       peak:   committed=", before->peak_committed_bytes,
-               after->peak_committed_bytes, scale);
-    print_size(out, ", resident=", before->peak_resident_bytes, after->peak_resident_bytes, scale);
+               after->peak_committed_bytes, measured);
+    print_size(out, ", resident=", before->peak_resident_bytes, after->peak_resident_bytes,
+               measured);
+    if (before->swap_bytes > 0 || after->swap_bytes > 0)
+        print_size(out, "\n       pages:  swapped=", before->swap_bytes, after->swap_bytes,
+                   measured);
     fputc('\n', out);
 }
 
-static void print_category(FILE *out, const struct category_change *change, enum scale scale)
+static void print_category(FILE *out, const struct report_diff *diff,
+                           const struct category_change *change, enum scale scale)
 {
     const struct usage *before = &change->before, *after = &change->after;
+    struct notation measured = {.scale = scale}, of_malloc = {scale, is_estimated(diff)};
+    bool estimated =
+        category_is_estimated(diff->before, &(struct category){change->name, *before}) ||
+        category_is_estimated(diff->after, &(struct category){change->name, *after});
 
     print_category_name(out, change->name);
-    print_sizes(out, before, after, scale);
+    print_sizes(out, before, after, estimated ? of_malloc : measured);
     fputs(")\n", out);
     if (MAX(before->malloc.live_bytes, before->malloc.peak_bytes) > 0 ||
         MAX(after->malloc.live_bytes, after->malloc.peak_bytes) > 0)
-        print_malloc(out, UNDER_CATEGORY "(malloc=", ")", &before->malloc, &after->malloc, scale);
+        print_malloc(out, UNDER_CATEGORY "(malloc=", ")", &before->malloc, &after->malloc,
+                     of_malloc);
     if (before->mmap.reserved_bytes > 0 || after->mmap.reserved_bytes > 0) {
         fputs(UNDER_CATEGORY "(mmap: ", out);
-        print_sizes(out, &before->mmap, &after->mmap, scale);
+        print_sizes(out, &before->mmap, &after->mmap, measured);
         fputs(")\n", out);
     }
+}
+
+static void print_cgroups(FILE *out, const struct cgroup_charge *before,
+                          const struct cgroup_charge *after, enum scale scale)
+{
+    struct cgroup_parts old = cgroup_parts(before), new = cgroup_parts(after);
+    struct notation measured = {.scale = scale};
+
+    print_size(out, "\nCgroup: charged=", before->charged_bytes, after->charged_bytes, measured);
+    for (size_t i = 0; i < CGROUP_PART_COUNT; i++) {
+        fprintf(out, "\n        %s", new.items[i].label);
+        print_size(out, "=", old.items[i].bytes, new.items[i].bytes, measured);
+    }
+    fputc('\n', out);
 }
 
 static bool differs(int64_t before, int64_t after, enum scale scale)
@@ -108,26 +146,27 @@ static bool is_absent(const struct site_figures *figures)
     return figures->live_bytes == 0 && figures->allocated_count == 0;
 }
 
-static void print_site(FILE *out, const struct site_change *change,
+static void print_site(FILE *out, const struct report_diff *diff, const struct site_change *change,
                        const struct summary_options *options)
 {
     const struct site_figures *before = &change->before, *after = &change->after;
     bool is_mapping = change->site->kind == SITE_MMAP;
     enum scale scale = options->scale;
+    struct notation notation = {scale, !is_mapping && is_estimated(diff)};
 
     /* A change of a few bytes would show as none at all. */
     if (!is_mapping && !differs(before->live_bytes, after->live_bytes, scale) &&
         !differs(before->allocated_bytes, after->allocated_bytes, scale))
-        scale = SCALE_B;
+        notation.scale = SCALE_B;
     fputc('\n', out);
     print_site_lead(out, change->site);
     print_size(out, is_mapping ? "        (mmap=" : "        (malloc=", before->live_bytes,
-               after->live_bytes, scale);
-    print_count(out, before->live_count, after->live_count);
+               after->live_bytes, notation);
+    print_count(out, before->live_count, after->live_count, notation);
     if (is_mapping)
-        print_size(out, ", resident=", before->resident_bytes, after->resident_bytes, scale);
-    print_size(out, ") (allocated=", before->allocated_bytes, after->allocated_bytes, scale);
-    print_count(out, before->allocated_count, after->allocated_count);
+        print_size(out, ", resident=", before->resident_bytes, after->resident_bytes, notation);
+    print_size(out, ") (allocated=", before->allocated_bytes, after->allocated_bytes, notation);
+    print_count(out, before->allocated_count, after->allocated_count, notation);
     fprintf(out, ") (%s%s)\n", change->site->category,
             is_absent(before)  ? ", new"
             : is_absent(after) ? ", gone"
@@ -146,7 +185,7 @@ static void print_sites(FILE *out, const struct report_diff *diff,
         if (changed++ == 0)
             fputs("\nSites that changed:\n", out);
         if (shown_count(options, changed) == changed)
-            print_site(out, change, options);
+            print_site(out, diff, change, options);
     }
     if (changed == 0)
         fputs("\nNo site changed.\n", out);
@@ -170,9 +209,11 @@ void summary_print_diff(FILE *out, const struct report_diff *diff,
     print_side(out, "Old: ", diff->before);
     print_side(out, "New: ", diff->after);
     fputs("\nNative Memory Tracking:\n\n", out);
-    print_total(out, &diff->before->total, &diff->after->total, options->scale);
+    print_total(out, diff, options->scale);
     vec_for_each (change, &diff->categories)
-        print_category(out, change, options->scale);
+        print_category(out, diff, change, options->scale);
+    if (diff->before->cgroup && diff->after->cgroup)
+        print_cgroups(out, diff->before->cgroup, diff->after->cgroup, options->scale);
     print_sites(out, diff, options);
     fputc('\n', out);
     print_caveats(out, "Old: ", diff->before);

@@ -1,7 +1,6 @@
 #include "parts.h"
 
 #include <inttypes.h>
-#include <signal.h>
 
 #define LONGEST_COMMAND 200
 
@@ -19,23 +18,44 @@ int64_t in_units(int64_t bytes, enum scale scale)
     return bytes < 0 ? -units : units;
 }
 
-static struct size_text number_text(int64_t number, const char *unit)
+static struct size_text number_text(int64_t number, const char *unit, bool estimated)
 {
     struct size_text out = {"unknown"};
 
     if (number != FIGURE_UNKNOWN)
-        snprintf(out.text, sizeof(out.text), "%" PRId64 "%.2s", number, unit);
+        snprintf(out.text, sizeof(out.text), "%s%" PRId64 "%.2s", estimated ? ESTIMATE_MARK : "",
+                 number, unit);
     return out;
+}
+
+struct size_text noted_size(int64_t bytes, struct notation notation)
+{
+    return number_text(bytes == FIGURE_UNKNOWN ? bytes : in_units(bytes, notation.scale),
+                       scale_unit(notation.scale), notation.estimated);
+}
+
+struct size_text noted_count(int64_t count, struct notation notation)
+{
+    return number_text(count, "", notation.estimated);
 }
 
 struct size_text scaled_text(int64_t bytes, enum scale scale)
 {
-    return number_text(bytes == FIGURE_UNKNOWN ? bytes : in_units(bytes, scale), scale_unit(scale));
+    return noted_size(bytes, (struct notation){.scale = scale});
 }
 
 struct size_text count_text(int64_t count)
 {
-    return number_text(count, "");
+    return number_text(count, "", false);
+}
+
+void print_blocks(FILE *out, int64_t bytes, int64_t margin, int64_t count, struct notation notation)
+{
+    fputs(noted_size(bytes, notation).text, out);
+    if (margin > 0 && bytes != FIGURE_UNKNOWN)
+        fprintf(out, " +/-%s", scaled_text(margin, notation.scale).text);
+    if (count != FIGURE_UNKNOWN)
+        fprintf(out, " #%s", noted_count(count, notation).text);
 }
 
 const char *plural(size_t count)
@@ -72,6 +92,7 @@ void print_process(FILE *out, const struct report *report)
 void print_run(FILE *out, const struct report *report)
 {
     const struct report_target *target = &report->target;
+    struct sentence ending = ending_text(target);
 
     fprintf(out, "mode %s, %s", report->mode,
             target->allocator ? target->allocator : "no known allocator");
@@ -80,14 +101,10 @@ void print_run(FILE *out, const struct report *report)
     if (report->duration_ms >= 0)
         fprintf(out, ", %s%s", duration_text(report->duration_ms).text,
                 target->from_start ? " from its start" : "");
-    if (target->signal > 0 && target->signal < NSIG && sigabbrev_np((int)target->signal))
-        fprintf(out, ", killed by SIG%s", sigabbrev_np((int)target->signal));
-    else if (target->signal != FIGURE_UNKNOWN)
-        fprintf(out, ", killed by signal %" PRId64, target->signal);
-    else if (target->exit_code != FIGURE_UNKNOWN)
-        fprintf(out, ", exited with %" PRId64, target->exit_code);
-    else if (target->exited)
-        fputs(", exited", out);
+    if (report->overhead_ppm >= 0)
+        fprintf(out, ", overhead %s", overhead_text(report->overhead_ppm).text);
+    if (*ending.text)
+        fprintf(out, ", %s", ending.text);
     fprintf(out, "%s%s", report->estimated ? ", ESTIMATED" : "",
             report->complete ? "" : ", INCOMPLETE");
 }
@@ -102,7 +119,7 @@ void print_caveats(FILE *out, const char *prefix, const struct report *report)
         fputs(report->losses.count ? ")\n" : "\n", out);
     }
     if (report->estimated)
-        fprintf(out, "%sEstimated: the malloc figures come from sampling\n", prefix);
+        fprintf(out, "%sEstimated: %s\n", prefix, estimate_text(report).text);
     vec_for_each (warning, &report->warnings)
         fprintf(out, "%sWarning: %s\n", prefix, *warning);
 }

@@ -1,8 +1,8 @@
 /* What the summary, the diff and the verdict print alike. */
 #pragma once
 
+#include "../wording.h"
 #include "nmtbpf/summary.h"
-#include "nmtbpf/text.h"
 
 /* NMT right-aligns a category's name, and puts its further lines under the bracket. */
 #define UNDER_CATEGORY "                            "
@@ -13,6 +13,20 @@ int64_t in_units(int64_t bytes, enum scale scale);
 struct size_text scaled_text(int64_t bytes, enum scale scale);
 /* "12", or "unknown". */
 struct size_text count_text(int64_t count);
+
+/* How a group of figures is written. */
+struct notation {
+    enum scale scale;
+    bool estimated;
+};
+
+/* The same two, with a mark before an estimate: "~1024KB". */
+struct size_text noted_size(int64_t bytes, struct notation notation);
+struct size_text noted_count(int64_t count, struct notation notation);
+/* "1024KB #12", or "~1024KB +/-64KB #~12". A margin or a count that is not known is left out. */
+void print_blocks(FILE *out, int64_t bytes, int64_t margin, int64_t count,
+                  struct notation notation);
+
 /* "s" unless `count` is 1. */
 const char *plural(size_t count);
 /* How many of `count` entries a list shows. */
@@ -22,7 +36,7 @@ size_t shown_count(const struct summary_options *options, size_t count);
 void print_category_name(FILE *out, const char *name);
 /* "1234: COMMAND" */
 void print_process(FILE *out, const struct report *report);
-/* "exact, glibc, 2.5s, exited with 0" */
+/* "exact, glibc, 2.5s, overhead 0.3%, exited with 0" */
 void print_run(FILE *out, const struct report *report);
 /* Losses and warnings, a line each, after `prefix`. */
 void print_caveats(FILE *out, const char *prefix, const struct report *report);
@@ -37,3 +51,10 @@ const struct site **sort_sites(const struct report *report);
 void print_category_sites(FILE *out, const struct report *report, const struct site **sorted,
                           const char *category, const struct summary_options *options);
 void print_stack_coverage(FILE *out, const struct report *report);
+
+/* A line of the swap and huge pages that there are, between `opening` and `closing`; or nothing. */
+void print_pages(FILE *out, const char *opening, const char *closing, const struct usage *usage,
+                 int64_t hugetlb_bytes, enum scale scale);
+void print_unknown_regions(FILE *out, const struct report *report,
+                           const struct summary_options *options);
+void print_cgroup(FILE *out, const struct cgroup_charge *cgroup, enum scale scale);

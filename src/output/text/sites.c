@@ -71,16 +71,17 @@ void print_site_stack(FILE *out, const struct site *site, size_t most)
               out);
 }
 
-static void print_site(FILE *out, const struct site *site, const struct summary_options *options)
+static void print_site(FILE *out, const struct report *report, const struct site *site,
+                       const struct summary_options *options)
 {
-    enum scale scale = options->scale;
+    struct notation notation = {options->scale, site_is_estimated(report, site)};
 
     print_site_lead(out, site);
-    fprintf(out, UNDER_SITE "(%s=%s #%s, resident=%s) (allocated=%s #%s)",
-            site->kind == SITE_MALLOC ? "malloc" : "mmap",
-            scaled_text(site->live_bytes, scale).text, count_text(site->live_count).text,
-            scaled_text(site->resident_bytes, scale).text,
-            scaled_text(site->allocated_bytes, scale).text, count_text(site->allocated_count).text);
+    fputs(site->kind == SITE_MALLOC ? UNDER_SITE "(malloc=" : UNDER_SITE "(mmap=", out);
+    print_blocks(out, site->live_bytes, site->live_margin_bytes, site->live_count, notation);
+    fprintf(out, ", resident=%s) (allocated=", noted_size(site->resident_bytes, notation).text);
+    print_blocks(out, site->allocated_bytes, 0, site->allocated_count, notation);
+    fputc(')', out);
     if (site->live_count > 0 && site->mean_age_ms >= 0)
         fprintf(out, " (mean age %s)", duration_text(site->mean_age_ms).text);
     if (site->kind == SITE_MALLOC && site->live_count > 0 && site_is_runtime_owned(site))
@@ -136,17 +137,20 @@ void print_category_sites(FILE *out, const struct report *report, const struct s
     size_t first = first_site(sorted, report->sites.count, category, 0);
     size_t count = first_site(sorted, report->sites.count, category, 1) - first;
     size_t shown = shown_count(options, count);
+    struct notation notation = {.scale = options->scale};
     int64_t resident = 0;
 
     for (size_t i = 0; i < shown; i++) {
         fputc('\n', out);
-        print_site(out, sorted[first + i], options);
+        print_site(out, report, sorted[first + i], options);
     }
-    for (size_t i = shown; i < count; i++)
+    for (size_t i = shown; i < count; i++) {
         resident = figure_add(resident, sorted[first + i]->resident_bytes);
+        notation.estimated |= site_is_estimated(report, sorted[first + i]);
+    }
     if (shown < count)
         fprintf(out, "\n    (%zu more site%s, resident=%s; --top lists more)\n", count - shown,
-                plural(count - shown), scaled_text(resident, options->scale).text);
+                plural(count - shown), noted_size(resident, notation).text);
 }
 
 static void print_share(FILE *out, const char *what, struct stack_coverage coverage)

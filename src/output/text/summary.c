@@ -5,87 +5,90 @@
 #include "parts.h"
 
 static void print_sizes(FILE *out, int64_t reserved, int64_t committed, int64_t resident,
-                        enum scale scale)
+                        struct notation notation)
 {
-    fprintf(out, "reserved=%s, committed=%s, resident=%s", scaled_text(reserved, scale).text,
-            scaled_text(committed, scale).text, scaled_text(resident, scale).text);
+    fprintf(out, "reserved=%s, committed=%s, resident=%s", noted_size(reserved, notation).text,
+            noted_size(committed, notation).text, noted_size(resident, notation).text);
 }
 
-static void print_blocks(FILE *out, int64_t bytes, int64_t count, enum scale scale)
+static void print_malloc(FILE *out, const char *opening, const char *closing,
+                         const struct malloc_usage *usage, struct notation notation)
 {
-    fputs(scaled_text(bytes, scale).text, out);
-    if (count != FIGURE_UNKNOWN)
-        fprintf(out, " #%s", count_text(count).text);
-}
-
-/* What follows the live figure of a malloc line. */
-static void print_malloc_past(FILE *out, const struct malloc_usage *usage, enum scale scale)
-{
+    fputs(opening, out);
+    print_blocks(out, usage->live_bytes, usage->live_margin_bytes, usage->live_count, notation);
+    fputs(closing, out);
     if (usage->peak_bytes != FIGURE_UNKNOWN && usage->peak_bytes == usage->live_bytes) {
         fputs(" (at peak)", out);
     } else if (usage->peak_bytes != FIGURE_UNKNOWN) {
         fputs(" (peak=", out);
-        print_blocks(out, usage->peak_bytes, usage->count_at_peak, scale);
+        print_blocks(out, usage->peak_bytes, 0, usage->count_at_peak, notation);
         fputc(')', out);
     }
     if (usage->allocated_bytes != FIGURE_UNKNOWN) {
         fputs(" (allocated=", out);
-        print_blocks(out, usage->allocated_bytes, usage->allocated_count, scale);
+        print_blocks(out, usage->allocated_bytes, 0, usage->allocated_count, notation);
         fputc(')', out);
     }
     fputc('\n', out);
 }
 
-static void print_total(FILE *out, const struct usage *total, enum scale scale)
+static void print_total(FILE *out, const struct report *report, enum scale scale)
 {
+    const struct usage *total = &report->total;
+    struct notation measured = {.scale = scale};
+
     fputs("Total: ", out);
-    print_sizes(out, total->reserved_bytes, total->committed_bytes, total->resident_bytes, scale);
-    fputs("\n       malloc: ", out);
-    print_blocks(out, total->malloc.live_bytes, total->malloc.live_count, scale);
-    print_malloc_past(out, &total->malloc, scale);
+    print_sizes(out, total->reserved_bytes, total->committed_bytes, total->resident_bytes,
+                measured);
+    print_malloc(out, "\n       malloc: ", "", &total->malloc,
+                 (struct notation){scale, report->estimated});
     fputs("       mmap:   ", out);
     print_sizes(out, total->mmap.reserved_bytes, total->mmap.committed_bytes,
-                total->mmap.resident_bytes, scale);
+                total->mmap.resident_bytes, measured);
     fprintf(out, "\n       peak:   committed=%s, resident=%s\n",
             scaled_text(total->peak_committed_bytes, scale).text,
             scaled_text(total->peak_resident_bytes, scale).text);
+    print_pages(out, "       pages:  ", "", total, report->hugetlb_bytes, scale);
 }
 
-static void print_jit_kinds(FILE *out, const struct jit_summary *jit, enum scale scale)
+static void print_jit_kinds(FILE *out, const struct jit_summary *jit, struct notation notation)
 {
     for (size_t i = 0; i < jit->kind_count; i++) {
         fprintf(out, UNDER_CATEGORY "(%s=", jit->kinds[i].name);
-        print_blocks(out, jit->kinds[i].code_bytes, jit->kinds[i].entries, scale);
+        print_blocks(out, jit->kinds[i].code_bytes, 0, jit->kinds[i].entries, notation);
         fputs(")\n", out);
     }
 }
 
 static void print_category(FILE *out, const struct report *report, const struct category *category,
-                           enum scale scale)
+                           const struct summary_options *options)
 {
     const struct usage *usage = &category->usage;
     const struct malloc_usage *blocks = &usage->malloc;
     const struct mmap_usage *mapped = &usage->mmap;
+    enum scale scale = options->scale;
+    struct notation measured = {.scale = scale};
 
     print_category_name(out, category->name);
-    print_sizes(out, usage->reserved_bytes, usage->committed_bytes, usage->resident_bytes, scale);
+    print_sizes(out, usage->reserved_bytes, usage->committed_bytes, usage->resident_bytes,
+                (struct notation){scale, category_is_estimated(report, category)});
     fputs(")\n", out);
-    if (blocks->live_bytes > 0 || blocks->peak_bytes > 0 || blocks->allocated_count > 0) {
-        fputs(UNDER_CATEGORY "(malloc=", out);
-        print_blocks(out, blocks->live_bytes, blocks->live_count, scale);
-        fputc(')', out);
-        print_malloc_past(out, blocks, scale);
-    }
+    if (blocks->live_bytes > 0 || blocks->peak_bytes > 0 || blocks->allocated_count > 0)
+        print_malloc(out, UNDER_CATEGORY "(malloc=", ")", blocks,
+                     (struct notation){scale, report->estimated});
     if (mapped->reserved_bytes > 0 || mapped->peak_reserved_bytes > 0) {
         fputs(UNDER_CATEGORY "(mmap: ", out);
         print_sizes(out, mapped->reserved_bytes, mapped->committed_bytes, mapped->resident_bytes,
-                    scale);
+                    measured);
         if (mapped->peak_committed_bytes > mapped->committed_bytes)
             fprintf(out, ", peak=%s", scaled_text(mapped->peak_committed_bytes, scale).text);
         fputs(")\n", out);
     }
+    print_pages(out, UNDER_CATEGORY "(", ")", usage, 0, scale);
     if (report->jit && strcmp(category->name, CATEGORY_CODE) == 0)
-        print_jit_kinds(out, report->jit, scale);
+        print_jit_kinds(out, report->jit, measured);
+    if (strcmp(category->name, CATEGORY_UNKNOWN) == 0)
+        print_unknown_regions(out, report, options);
 }
 
 static bool is_negligible(const struct usage *usage, enum scale scale)
@@ -115,7 +118,7 @@ static void print_categories(FILE *out, const struct report *report,
             omitted++;
             continue;
         }
-        print_category(out, report, category, options->scale);
+        print_category(out, report, category, options);
         if (sorted)
             print_category_sites(out, report, sorted, category->name, options);
     }
@@ -127,7 +130,7 @@ static void print_categories(FILE *out, const struct report *report,
 static void print_jit(FILE *out, const struct jit_summary *jit, enum scale scale)
 {
     fprintf(out, "JIT: %s, code=", jit->runtime);
-    print_blocks(out, jit->code_bytes, jit->entries, scale);
+    print_blocks(out, jit->code_bytes, 0, jit->entries, (struct notation){.scale = scale});
     if (jit->perf_map)
         fprintf(out, ", named in %s", jit->perf_map);
     fputc('\n', out);
@@ -159,6 +162,8 @@ static void print_notes(FILE *out, const struct report *report,
     if (options->detail)
         print_stack_coverage(out, report);
     print_heaps(out, report, options);
+    if (report->cgroup)
+        print_cgroup(out, report->cgroup, options->scale);
     print_findings(out, report, options);
     print_caveats(out, "", report);
 }
@@ -170,7 +175,7 @@ static void print_one(FILE *out, const struct report *report, const struct summa
         fputs("\n\nNative Memory Tracking: (", out);
         print_run(out, report);
         fputs(")\n\n", out);
-        print_total(out, &report->total, options->scale);
+        print_total(out, report, options->scale);
         print_categories(out, report, options);
     }
     print_notes(out, report, options);

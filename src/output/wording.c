@@ -1,0 +1,71 @@
+#include "wording.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdarg.h>
+
+__attribute__((format(printf, 2, 3))) static void add(struct sentence *out, const char *format, ...)
+{
+    size_t used = strlen(out->text);
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(out->text + used, sizeof(out->text) - used, format, args);
+    va_end(args);
+}
+
+struct size_text overhead_text(int64_t ppm)
+{
+    struct size_text out = {"<0.1%"};
+
+    if (ppm >= PPM_PER_PERCENT / 10)
+        snprintf(out.text, sizeof(out.text), "%.1f%%", (double)ppm / PPM_PER_PERCENT);
+    return out;
+}
+
+struct sentence ending_text(const struct report_target *target)
+{
+    struct sentence out = {""};
+
+    if (target->oom_killed)
+        add(&out, "killed for lack of memory (OOM)");
+    else if (target->signal > 0 && target->signal < NSIG && sigabbrev_np((int)target->signal))
+        add(&out, "killed by SIG%s", sigabbrev_np((int)target->signal));
+    else if (target->signal != FIGURE_UNKNOWN)
+        add(&out, "killed by signal %" PRId64, target->signal);
+    else if (target->exit_code != FIGURE_UNKNOWN)
+        add(&out, "exited with %" PRId64, target->exit_code);
+    else if (target->exited)
+        add(&out, "exited");
+    return out;
+}
+
+struct sentence estimate_text(const struct report *report)
+{
+    struct sentence out = {"figures marked " ESTIMATE_MARK " come from sampling"};
+
+    if (report->bursts > 0)
+        add(&out, " in %" PRId64 " burst%s", report->bursts, report->bursts == 1 ? "" : "s");
+    if (report->estimated_since_ms > 0) {
+        add(&out, "; changed to bursts after %s", duration_text(report->estimated_since_ms).text);
+        if (report->max_overhead_ppm > 0)
+            add(&out, ", as tracing every call cost over %g%%",
+                (double)report->max_overhead_ppm / PPM_PER_PERCENT);
+    }
+    return out;
+}
+
+struct sentence cgroup_outlook_text(const struct cgroup_charge *cgroup)
+{
+    struct sentence out = {""};
+    int64_t rate = cgroup->bytes_per_second;
+
+    if (rate == 0)
+        add(&out, "steady");
+    else if (rate != FIGURE_UNKNOWN)
+        add(&out, "%s by %s/s", rate > 0 ? "growing" : "shrinking", size_text(llabs(rate)).text);
+    if (cgroup->time_to_limit_ms >= 0)
+        add(&out, "%sat the limit in %s", *out.text ? ", " : "",
+            duration_text(cgroup->time_to_limit_ms).text);
+    return out;
+}

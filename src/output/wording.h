@@ -1,0 +1,24 @@
+/* What the summary and the live view say alike about a run. */
+#pragma once
+
+#include "nmtbpf/cgroup_charge.h"
+#include "nmtbpf/text.h"
+
+/* Stands before a figure that comes from sampling. */
+#define ESTIMATE_MARK "~"
+
+struct sentence {
+    char text[256];
+};
+
+/* "2.1%", or "<0.1%". `ppm` is known. */
+struct size_text overhead_text(int64_t ppm);
+
+/* "exited with 0", "killed by SIGSEGV"; empty while the target runs. */
+struct sentence ending_text(const struct report_target *target);
+
+/* Why, and since when, the figures of an estimated report come from sampling. */
+struct sentence estimate_text(const struct report *report);
+
+/* "growing by 1.2 MB/s, at the limit in 3m05s", "steady"; empty if that is not known. */
+struct sentence cgroup_outlook_text(const struct cgroup_charge *cgroup);
