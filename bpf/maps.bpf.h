@@ -32,6 +32,13 @@ struct alloc_call {
     __u32 category, op;
 };
 
+/* What a runtime's wrapper has said about the allocation that it is about to make. */
+struct pending_tag {
+    __u64 ip, sp; /* at its probe */
+    __u64 size, pointer;
+    __u32 category, is_string;
+};
+
 struct mapping_call {
     struct open_call open;
     __u64 began_ns, site;
@@ -44,6 +51,7 @@ struct thread {
     __u32 slot, epoch;
     struct alloc_call call; /* the outermost one that cannot throw */
     struct mapping_call mapping;
+    struct pending_tag tag;
     __u64 last_address, last_size; /* of the last block that was recorded */
     struct open_call escaped;
     __u64 name[THREAD_NAME_BYTES / 8];

@@ -35,6 +35,7 @@ enum alloc_op {
     ALLOC_XALLOCX,     /* resizes in place, and returns the real size */
     ALLOC_STRING,      /* copies the string at ALLOC_OLD, of at most ALLOC_SIZE bytes if given */
     ALLOC_UNTRACKABLE, /* frees blocks without naming them */
+    ALLOC_TAG,         /* a runtime's wrapper; without a size it copies the string at ALLOC_OLD */
 };
 
 enum alloc_operand {
@@ -42,6 +43,7 @@ enum alloc_operand {
     ALLOC_COUNT, /* multiplies the size */
     ALLOC_OLD,   /* the block to resize or free */
     ALLOC_OUT,   /* where the new block's address is stored, with 0 returned */
+    ALLOC_TAG_NUMBER,
 };
 
 enum mapping_op {

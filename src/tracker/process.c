@@ -141,6 +141,18 @@ static void leave_kernel(struct process *process)
     probes_remove_process(process->tracker->probes, &process->bpf);
 }
 
+static uint16_t find_category(void *context, const char *name)
+{
+    struct process *process = context;
+
+    pthread_mutex_lock(&process->tracker->lock);
+
+    uint16_t category = process_category(process, name);
+
+    pthread_mutex_unlock(&process->tracker->lock);
+    return category;
+}
+
 /* --perf-map names the target's own map: its children keep theirs where perf looks. */
 static void watch_jit(struct process *process, bool is_root)
 {
@@ -149,6 +161,8 @@ static void watch_jit(struct process *process, bool is_root)
         .epoch = process->bpf.epoch,
         .perf_map_path = is_root ? options->perf_map_path : NULL,
         .no_perf_map = options->no_perf_map,
+        .find_category = find_category,
+        .context = process,
     };
 
     process->jit = jit_watch_create(process->tracker->jit, process->target, &watch);
