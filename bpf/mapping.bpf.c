@@ -1,6 +1,8 @@
-/* libc's mapping calls. Each one that succeeds becomes an event that says who made it; user space
- * keeps the ranges. */
+/* libc's mapping calls, or the system calls of a program that has none. Each one that succeeds
+ * becomes an event that says who made it; user space keeps the ranges. */
+#include "meter.bpf.h"
 #include "sites.bpf.h"
+#include "syscall.bpf.h"
 
 #define PROT_READ_WRITE 0x3
 #define MAP_SHARED 0x1
@@ -9,6 +11,10 @@
 #define MAP_STACK 0x20000
 #define MREMAP_DONTUNMAP 0x4
 #define MAP_FAILED (~0ULL)
+#define MAX_ERRNO 4095
+
+/* The epochs of the processes whose system calls are wanted. */
+DEFINE_HASH(syscall_epochs, 1 << 12, __u32, __u8);
 
 static __always_inline __u64 round_to_page(__u64 value)
 {
@@ -87,6 +93,7 @@ int mapping_entry(struct pt_regs *regs)
     if (!identify(&who))
         return 0;
 
+    METER(&who, regs);
     struct mapping_call *call = &who.thread->mapping;
 
     if (call->open.sp && is_inside(stack_pointer(regs), &call->open))
@@ -174,7 +181,11 @@ int mapping_return(struct pt_regs *regs)
 {
     struct tracked who;
 
-    if (identify(&who) && who.thread->mapping.open.sp == entry_sp_at_return(regs))
+    if (!identify(&who))
+        return 0;
+
+    METER(&who, regs);
+    if (who.thread->mapping.open.sp == entry_sp_at_return(regs))
         finish(&who, result_at_return(regs));
     return 0;
 }
@@ -185,11 +196,62 @@ int mapping_exit(struct pt_regs *regs)
     struct tracked who;
     struct operands in;
 
+    if (!identify(&who))
+        return 0;
+
+    METER(&who, regs);
     read_operands(regs, &in);
 
     __u64 sp = entry_sp_at_exit(regs, in.cookie);
 
-    if (sp && !(in.cookie & COOKIE_ESCAPES) && identify(&who) && who.thread->mapping.open.sp == sp)
+    if (sp && !(in.cookie & COOKIE_ESCAPES) && who.thread->mapping.open.sp == sp)
         finish(&who, operand(&in, 0));
+    return 0;
+}
+
+static __always_inline void read_syscall(const struct pt_regs *regs, struct mapping_call *call)
+{
+    long number = syscall_number(regs);
+
+    call->op = number == SYSCALL_MMAP     ? MAPPING_MMAP
+               : number == SYSCALL_MUNMAP ? MAPPING_MUNMAP
+               : number == SYSCALL_MREMAP ? MAPPING_MREMAP
+                                          : MAPPING_MPROTECT;
+    call->operands[MAPPING_ADDRESS] = syscall_argument(regs, 0);
+    call->operands[MAPPING_LENGTH] = syscall_argument(regs, 1);
+    call->operands[MAPPING_PROT] = call->operands[MAPPING_NEW_LENGTH] = syscall_argument(regs, 2);
+    call->operands[MAPPING_FLAGS] = syscall_argument(regs, 3);
+    call->operands[MAPPING_FD] = syscall_argument(regs, 4);
+    /* A second tracepoint, for when the call began, would double what the host pays. */
+    call->began_ns = bpf_ktime_get_ns();
+}
+
+/* Runs after every system call on the host, so it is loaded only for a target that needs it. */
+SEC("?tp_btf/sys_exit")
+int on_syscall(__u64 *arguments)
+{
+    const struct pt_regs *regs = (const void *)arguments[0];
+    __u64 result = arguments[1];
+    long number = syscall_number(regs);
+    struct tracked who;
+
+    if (number != SYSCALL_MMAP && number != SYSCALL_MUNMAP && number != SYSCALL_MPROTECT &&
+        number != SYSCALL_MREMAP)
+        return 0;
+    if (result >= (__u64)-MAX_ERRNO || !identify(&who))
+        return 0;
+
+    __u32 epoch = who.epoch;
+    struct mapping_call *call = &who.thread->mapping;
+
+    if (!bpf_map_lookup_elem(&syscall_epochs, &epoch))
+        return 0;
+    read_syscall(regs, call);
+    if (call->op == MAPPING_MMAP || call->op == MAPPING_MREMAP) {
+        walk_stack(&who, cursor_at_syscall(regs));
+        call->category = choose_category(&who, builtin_category(call));
+        call->site = find_site(&who, call->category, true);
+    }
+    finish(&who, result);
     return 0;
 }

@@ -25,7 +25,8 @@ int multi_link_create(const struct multi_link *link);
 
 struct probes {
     struct probes_bpf *bpf;
-    struct probes_bpf *classic; /* see classic_programs */
+    struct probes_bpf *classic;  /* see classic_programs */
+    struct probes_bpf *syscalls; /* see syscalls.c */
     struct probes_options options;
     struct ring_buffer *ring;
     event_handler handle_event; /* during probes_consume_events */
@@ -41,6 +42,10 @@ struct probes {
     pthread_cond_t all_closed;
     size_t links_closing;
 };
+
+/* Loads the programs again on the same maps: all, or `only` one. NULL, with errno set, on failure.
+ */
+struct probes_bpf *load_copy(const struct probes *probes, const char *only);
 
 /* A program is loaded for one kind of link. Where that is multi-links, this loads a second copy for
  * classic ones, on the same maps, when first asked. NULL, with errno set, if that fails. */

@@ -2,6 +2,8 @@
  * dies, however it dies, the kernel removes every probe and map. */
 #include "internal.h"
 
+#include "nmtbpf/syscalls.h"
+
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -113,18 +115,16 @@ static int share_maps(const struct bpf_object *from, const struct bpf_object *to
     return rc;
 }
 
-const struct bpf_object *classic_programs(struct probes *probes)
+struct probes_bpf *load_copy(const struct probes *probes, const char *only)
 {
-    if (!probes->options.features.multi_link)
-        return probes->bpf->obj;
-    if (probes->classic)
-        return probes->classic->obj;
-
     struct probes_bpf *copy = probes_bpf__open();
 
     if (!copy)
         return NULL;
     *copy->rodata = *probes->bpf->rodata;
+    for (struct bpf_program *program = NULL;
+         only && (program = bpf_object__next_program(copy->obj, program));)
+        bpf_program__set_autoload(program, strcmp(bpf_program__name(program), only) == 0);
 
     int rc = share_maps(probes->bpf->obj, copy->obj);
 
@@ -133,8 +133,16 @@ const struct bpf_object *classic_programs(struct probes *probes)
         errno = -rc;
         return NULL;
     }
-    probes->classic = copy;
-    return copy->obj;
+    return copy;
+}
+
+const struct bpf_object *classic_programs(struct probes *probes)
+{
+    if (!probes->options.features.multi_link)
+        return probes->bpf->obj;
+    if (!probes->classic)
+        probes->classic = load_copy(probes, NULL);
+    return probes->classic ? probes->classic->obj : NULL;
 }
 
 int probes_create(const struct probes_options *options, struct probes **out, struct error *err)
@@ -163,6 +171,7 @@ void probes_destroy(struct probes *probes)
     ring_buffer__free(probes->ring);
     if (probes->states)
         munmap(probes->states, probes->states_bytes);
+    probes_bpf__destroy(probes->syscalls);
     probes_bpf__destroy(probes->classic);
     probes_bpf__destroy(probes->bpf);
     probes_wait_detached(probes);
@@ -204,6 +213,7 @@ void probes_enable(const struct tracked_process *process, bool enabled)
 void probes_remove_process(struct probes *probes, const struct tracked_process *process)
 {
     probes_enable(process, false);
+    probes_untrace_syscalls(probes, process);
     bpf_map_delete_elem(bpf_map__fd(probes->bpf->maps.slots), &process->pid);
     probes->slot_epochs[process->slot] = 0;
     tables_forget_process(probes, process);

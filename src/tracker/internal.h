@@ -8,6 +8,7 @@
  * second. */
 #pragma once
 
+#include "books.h"
 #include "heap_watch.h"
 #include "jit_watch.h"
 #include "modules.h"
@@ -72,6 +73,7 @@ struct process {
     struct table code_makers;             /* from a site's key to its module's name */
     struct leak_detector *leaks;
     struct history_recorder *history;
+    struct books *books; /* books.h */
     struct heap_watch *heap_watch;
     struct heap_set *heaps; /* the walk that the last scan used; NULL before the first */
 };

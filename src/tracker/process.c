@@ -76,6 +76,7 @@ static struct process *process_create(struct tracker *tracker, struct target *ta
     process->command = target_command(target);
     process->program = target_program(target);
     process->mappings = mapping_table_create();
+    process->books = books_create();
     process->notes = report_create();
     process->wait_status = -1;
     process->leaks = leak_detector_create();
@@ -106,6 +107,7 @@ void process_destroy(struct process *process)
     if (process->residency)
         residency_release(process->residency);
     free(process->residency);
+    books_destroy(process->books);
     table_release(&process->stacks);
     jit_watch_destroy(process->jit);
     vec_free(&process->jit_mappings);
@@ -214,6 +216,7 @@ int process_start(struct tracker *tracker, struct target *target, struct process
     process->bpf.state->anchor_tid = process->attachment.anchor;
     process->bpf.state->hold = process->from_start;
     rc = image_update(process, true, err);
+    process_trace_syscalls(process);
     /* Only now, or a block could be seen coming and not going. */
     probes_enable(&process->bpf, true);
     process->counting = true;

@@ -1,0 +1,36 @@
+#include "nmtbpf/syscalls.h"
+
+#include "internal.h"
+
+int probes_trace_syscalls(struct probes *probes, const struct tracked_process *process)
+{
+    const uint8_t wanted = 1;
+
+    if (!probes->syscalls)
+        probes->syscalls = load_copy(probes, "on_syscall");
+    if (!probes->syscalls)
+        return -errno;
+
+    struct bpf_link **link = &probes->syscalls->links.on_syscall;
+
+    if (!*link)
+        *link = bpf_program__attach(probes->syscalls->progs.on_syscall);
+    if (!*link)
+        return -errno;
+    return bpf_map_update_elem(bpf_map__fd(probes->bpf->maps.syscall_epochs), &process->epoch,
+                               &wanted, BPF_ANY);
+}
+
+void probes_untrace_syscalls(struct probes *probes, const struct tracked_process *process)
+{
+    int epochs = bpf_map__fd(probes->bpf->maps.syscall_epochs);
+    uint32_t other;
+
+    if (!probes->syscalls)
+        return;
+    bpf_map_delete_elem(epochs, &process->epoch);
+    if (bpf_map_get_next_key(epochs, NULL, &other) == -ENOENT) {
+        bpf_link__destroy(probes->syscalls->links.on_syscall);
+        probes->syscalls->links.on_syscall = NULL;
+    }
+}
