@@ -66,6 +66,31 @@ static __always_inline void send_gdb_change(struct notice *notice)
     send(notice, JIT_OBJECT_WORDS);
 }
 
+/* Each way into a block follows a pointer to its record, which starts with the addresses of the
+ * code and of its allocation. Returns the allocation, or 0 for anything that is no block. */
+static __always_inline __u64 box64_block(__u64 entry, __u64 *record)
+{
+    *record = user_word(entry - 8);
+
+    __u64 allocation = user_word(*record + 8);
+
+    return user_word(*record) == allocation + 8 ? allocation : 0;
+}
+
+/* Storing a block publishes it, and storing anything else retires the one that was there. */
+static __always_inline void send_box64_change(struct notice *notice)
+{
+    notice->type = JIT_PUBLISH;
+    notice->object = box64_block(notice->object, &notice->copy_from);
+    if (!notice->object) {
+        notice->type = JIT_FREE;
+        notice->object = box64_block(user_word(notice->detail), &notice->copy_from);
+    }
+    notice->detail = notice->copy_from;
+    if (notice->object)
+        send(notice, JIT_COPY_WORDS);
+}
+
 /* The adapter whose module holds `ip`, or JIT_MAX_SOURCES. A later one has replaced an earlier one
  * at its address. Global, so that the verifier does not follow each answer on its own. */
 __weak int find_jit_source(const struct jit_layout *layout, __u64 ip)
@@ -137,6 +162,9 @@ int jit_entry(struct pt_regs *regs)
         notice.type = JIT_REGEXP;
         notice.copy_from = user_word(notice.object) - V8_REFERENCE_TAG;
         send(&notice, JIT_COPY_WORDS);
+        return 0;
+    case JIT_OP_BOX64_LINK:
+        send_box64_change(&notice);
         return 0;
     default:
         send_gdb_change(&notice);

@@ -52,6 +52,7 @@ enum jit_op {
     JIT_OP_V8_BASELINE, /* the operand is the compiler */
     JIT_OP_V8_REGEXP,   /* a handle to the pattern, and its flags */
     JIT_OP_V8_RELOCATE, /* a pointer to the reference, and the distance */
+    JIT_OP_BOX64_LINK,  /* what is stored in the jump table, and where */
 };
 
 #define JIT_MAX_SOURCES 16

@@ -21,6 +21,7 @@ struct runtime_host {
     struct code_map *code;
     uint8_t source;
     struct string_pool *strings; /* outlasts every report; NULL when there is no process */
+    bool by_instruction;         /* an entry for each guest instruction, where the runtime tells */
 };
 
 struct runtime_module {

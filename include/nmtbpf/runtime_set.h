@@ -20,6 +20,8 @@ struct runtime_tags {
 /* `target` and `store` outlast the set. */
 struct runtime_set *runtime_set_create(const struct target *target, struct frame_store *store);
 void runtime_set_destroy(struct runtime_set *set);
+/* Before any module is added. */
+void runtime_set_by_instruction(struct runtime_set *set, bool wanted);
 const struct code_map *runtime_set_code(const struct runtime_set *set);
 
 /* Tells of a loaded file, which is not kept. `probed`: all of runtime_find_probes are in place. */

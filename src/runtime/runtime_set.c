@@ -35,7 +35,7 @@ struct runtime_set {
     struct adapter adapters[JIT_MAX_SOURCES];
     size_t count;
     struct jit_layout layout;
-    bool layout_changed, has_mappings;
+    bool by_instruction, layout_changed, has_mappings;
     uint64_t reserved_start, reserved_end;
     const char *refused; /* a runtime of a version that is not understood */
     const char *refusal;
@@ -68,6 +68,11 @@ void runtime_set_destroy(struct runtime_set *set)
     table_release(&set->tokens);
     table_release(&set->addresses);
     free(set);
+}
+
+void runtime_set_by_instruction(struct runtime_set *set, bool wanted)
+{
+    set->by_instruction = wanted;
 }
 
 const struct code_map *runtime_set_code(const struct runtime_set *set)
@@ -114,9 +119,9 @@ struct runtime_tags runtime_set_add_module(struct runtime_set *set, struct elf_f
         struct runtime_module module = {.file = file, .bias = bias};
         struct error why;
 
-        *adapter = (struct adapter){
-            .ops = runtime_registry[i],
-            .host = {set->target, NULL, &set->code, set->count, &set->store->strings}};
+        *adapter = (struct adapter){.ops = runtime_registry[i],
+                                    .host = {set->target, NULL, &set->code, set->count,
+                                             &set->store->strings, set->by_instruction}};
         rc = adapter->ops->open(&adapter->host, &module, &adapter->self, &why);
         if (!rc)
             add_adapter(set, &module, name, probed);

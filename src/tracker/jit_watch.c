@@ -165,6 +165,7 @@ struct jit_watch *jit_watch_create(struct jit_hub *hub, const struct target *tar
         .perf_map_is_targets = !options->perf_map_path && !target_read_status(target, &status) &&
                                status.namespace_pid == target_pid(target),
     };
+    runtime_set_by_instruction(watch->runtimes, options->by_instruction);
     pthread_mutex_lock(&hub->lock);
     table_put(&hub->watches, watch->epoch, watch);
     pthread_mutex_unlock(&hub->lock);

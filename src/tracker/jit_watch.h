@@ -23,7 +23,7 @@ struct jit_watch;
 struct jit_watch_options {
     uint32_t epoch;            /* the number by which BPF knows the process */
     const char *perf_map_path; /* NULL: /tmp/perf-PID.map */
-    bool no_perf_map;
+    bool no_perf_map, by_instruction;
     /* The id of the process's category of that name, which is added if need be; 0 if there is no
      * room. Called from jit_watch_add_module. The name lasts as long as the hub. */
     uint16_t (*find_category)(void *context, const char *name);
