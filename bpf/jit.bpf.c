@@ -1,6 +1,7 @@
 /* Where runtimes publish, move and free code. Each probe sends an event with whatever could change
  * before user space reads it; finding the names is left to user space. */
 #include "jit_events.bpf.h"
+#include "meter.bpf.h"
 #include "stack_read.bpf.h"
 
 #define V8_REFERENCE_TAG 1
@@ -102,21 +103,17 @@ __weak int find_jit_source(const struct jit_layout *layout, __u64 ip)
     return JIT_MAX_SOURCES;
 }
 
-static __always_inline bool begin_notice(struct notice *notice, const struct pt_regs *regs)
+static __always_inline bool begin_notice(struct notice *notice, __u32 epoch,
+                                         const struct pt_regs *regs)
 {
-    struct tracked who;
-
-    if (!identify(&who))
-        return false;
-
-    const struct jit_layout *layout = bpf_map_lookup_elem(&jit_layouts, &who.epoch);
+    const struct jit_layout *layout = bpf_map_lookup_elem(&jit_layouts, &epoch);
     __u64 source = (__u32)find_jit_source(layout, instruction_pointer(regs));
 
     barrier_var(source);
     if (!layout || source >= JIT_MAX_SOURCES)
         return false;
     *notice = (struct notice){
-        .epoch = who.epoch,
+        .epoch = epoch,
         .source = source,
         /* V8's heap goes before its process does, and an ELF image may serve one short query. */
         .urgent = layout->v8.shared_type || layout->sources[source].gdb_descriptor,
@@ -128,11 +125,15 @@ static __always_inline bool begin_notice(struct notice *notice, const struct pt_
 SEC("uprobe")
 int jit_entry(struct pt_regs *regs)
 {
+    struct tracked who;
     struct operands in;
     struct notice notice;
 
+    if (!identify(&who))
+        return 0;
+    METER(&who, regs);
     read_operands(regs, &in);
-    if (!begin_notice(&notice, regs))
+    if (!begin_notice(&notice, who.epoch, regs))
         return 0;
     notice.object = notice.copy_from = operand(&in, 0);
     notice.detail = operand(&in, 1);
@@ -175,11 +176,15 @@ int jit_entry(struct pt_regs *regs)
 }
 
 /* The one result that is probed is V8's: a handle to new code, or null if it had no room. */
-static __always_inline void send_built_code(const struct pt_regs *regs, __u64 handle)
+static __always_inline void send_built_code(struct pt_regs *regs, __u64 handle)
 {
+    struct tracked who;
     struct notice notice;
 
-    if (!handle || !begin_notice(&notice, regs))
+    if (!identify(&who))
+        return;
+    METER(&who, regs);
+    if (!handle || !begin_notice(&notice, who.epoch, regs))
         return;
     notice.type = JIT_PUBLISH;
     notice.object = user_word(handle);
