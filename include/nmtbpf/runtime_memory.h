@@ -3,6 +3,14 @@
 
 #include "nmtbpf/vec.h"
 
+/* As NMT names them. */
+#define CATEGORY_JAVA_HEAP "Java Heap"
+#define CATEGORY_IMAGE_HEAP "Image Heap"
+#define CATEGORY_GC "GC"
+#define CATEGORY_METASPACE "Metaspace"
+#define CATEGORY_CLASS "Class"
+#define CATEGORY_SHARED_CLASS_SPACE "Shared class space"
+
 struct runtime_region {
     uint64_t start, end;
     const char *category;

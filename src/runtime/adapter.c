@@ -4,6 +4,8 @@
 
 #include <stdarg.h>
 
+#define MAX_ADDRESS_BITS 56
+
 uint64_t adapter_symbol(const struct runtime_module *module, const char *name)
 {
     struct elf_symbol symbol;
@@ -70,6 +72,15 @@ void adapter_add(const struct runtime_host *host, struct code code, int64_t time
     code.source = host->source;
     code.since_ns = time_ns;
     code_map_add(host->code, &code);
+}
+
+void adapter_add_region(struct runtime_memory *out, const char *category, uint64_t start,
+                        uint64_t end)
+{
+    if (start && start < end && !(end >> MAX_ADDRESS_BITS))
+        vec_push(&out->regions,
+                 (struct runtime_region){align_down(start, page_size()), align_up(end, page_size()),
+                                         category, .standing = true});
 }
 
 static const char *intern_clean(struct string_pool *strings, const char *text)

@@ -4,7 +4,7 @@
 #include "nmtbpf/remote.h"
 #include "nmtbpf/runtime.h"
 
-extern const struct runtime_ops hotspot_ops, v8_ops, gdb_jit_ops, qemu_ops;
+extern const struct runtime_ops hotspot_ops, v8_ops, gdb_jit_ops, qemu_ops, native_image_ops;
 
 /* Where a symbol is in the process, or 0. */
 uint64_t adapter_symbol(const struct runtime_module *module, const char *name);
@@ -22,6 +22,16 @@ void adapter_probe_result(struct runtime_module *module, const char *function, e
 bool adapter_keep(const struct runtime_host *host, const struct code *code, enum scan_depth depth,
                   int64_t time_ns);
 void adapter_add(const struct runtime_host *host, struct code code, int64_t time_ns);
+
+/* Adds a standing region, to the end of its last page, unless it is empty or absurd. */
+void adapter_add_region(struct runtime_memory *out, const char *category, uint64_t start,
+                        uint64_t end);
+
+/* Private anonymous memory that is neither the first stack nor the program break's. */
+static inline bool vma_is_plain(const struct vma *vma)
+{
+    return !vma->inode && (!*vma->path || starts_with(vma->path, "[anon:"));
+}
 
 /* `file` may be NULL. Every frame but the last is marked as inlined. */
 void adapter_add_frame(struct runtime_frames *out, const char *function, const char *file,

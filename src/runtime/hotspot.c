@@ -10,15 +10,31 @@
 static int hotspot_open(const struct runtime_host *host, struct runtime_module *module, void **self,
                         struct error *err)
 {
-    struct hotspot vm = {.host = host};
+    struct hotspot vm = {.host = host, .memory.host = host};
 
     (void)err;
     if (!vm_structs_locate(module, &vm.symbols))
         return -ENOENT;
     adapter_probe(module, "_ZN9CodeCache6commitEP8CodeBlob", JIT_OP_PUBLISH, 1, 0);
     adapter_probe(module, "_ZN9CodeCache4freeEP8CodeBlob", JIT_OP_FREE, 1, 0);
-    *self = memcpy(mem_alloc(1, sizeof(vm)), &vm, sizeof(vm));
+    if (elf_file_section_range(module->file, ".bss", &vm.memory.statics))
+        vm.memory.statics.vaddr += module->bias;
+    if (host->strings)
+        hotspot_read_tags(module, host->strings, &vm.tags);
+
+    struct hotspot *kept = *self = memcpy(mem_alloc(1, sizeof(vm)), &vm, sizeof(vm));
+
+    module->tags = kept->tags.names;
+    module->tag_count = kept->tags.count;
     return 0;
+}
+
+static void hotspot_close(void *self)
+{
+    struct hotspot *vm = self;
+
+    vec_free(&vm->memory.spaces.tables);
+    free(vm);
 }
 
 static int find_heaps(struct hotspot *vm, struct error *err)
@@ -47,8 +63,7 @@ static int hotspot_start(void *self, struct jit_layout *frames, struct error *er
 {
     struct hotspot *vm = self;
     const struct hotspot_layout *l = &vm->layout;
-    int rc =
-        vm->layout_read ? 0 : hotspot_read_layout(vm->host->remote, &vm->symbols, &vm->layout, err);
+    int rc = vm->layout_read ? 0 : hotspot_read_layout(vm, err);
 
     if (rc)
         return rc;
@@ -212,11 +227,42 @@ static void hotspot_reserved(void *self, uint64_t *start, uint64_t *end)
     }
 }
 
+static void hotspot_memory(void *self, const struct vma_list *vmas, struct runtime_memory *out)
+{
+    struct hotspot *vm = self;
+
+    hotspot_add_regions(&vm->memory, vmas, out);
+    for (size_t i = 0; i < vm->heap_count; i++) {
+        uint64_t map = vm->heap_objects[i] + vm->layout.heap_segment_map.offset;
+
+        adapter_add_region(out, CATEGORY_CODE, vm->heaps[i].start, vm->heaps[i].end);
+        adapter_add_region(out, CATEGORY_CODE, vm->heaps[i].segment_map,
+                           hotspot_get(vm, map, vm->layout.space_end));
+    }
+    hotspot_add_counts(vm->host->remote, &vm->tags, out);
+}
+
+static void hotspot_warn(const void *self, struct report *report)
+{
+    const struct hotspot *vm = self;
+
+    if (!vm->tags.count)
+        report_warn(report, "libjvm is stripped, so its malloc blocks count under libjvm and not "
+                            "under the JVM's own categories; use a JDK that keeps its symbols");
+    if (vm->memory.spaces.searched && !vm->memory.spaces.metadata_list)
+        report_warn(report,
+                    "the Metaspace of this HotSpot %d was not found, so it counts under "
+                    "libjvm or " CATEGORY_UNKNOWN,
+                    vm->layout.version);
+}
+
 const struct runtime_ops hotspot_ops = {
     .name = "hotspot",
     .open = hotspot_open,
-    .close = free,
+    .close = hotspot_close,
     .start = hotspot_start,
+    .memory = hotspot_memory,
+    .warn = hotspot_warn,
     .event = hotspot_event,
     .scan = hotspot_scan,
     .reserved = hotspot_reserved,

@@ -1,7 +1,8 @@
 /* What the parts of the HotSpot adapter share. */
 #pragma once
 
-#include "hotspot_structs.h"
+#include "hotspot_memory.h"
+#include "hotspot_tags.h"
 
 /* Where two fields stand side by side, a version has one or the other. */
 struct hotspot_layout {
@@ -31,6 +32,8 @@ struct hotspot {
     const struct runtime_host *host;
     struct vm_structs_symbols symbols;
     struct hotspot_layout layout;
+    struct hotspot_tags tags;
+    struct hotspot_memory memory;
     struct jit_code_heap heaps[JIT_MAX_CODE_HEAPS];
     uint64_t heap_objects[JIT_MAX_CODE_HEAPS];
     size_t heap_count;
@@ -45,8 +48,7 @@ static inline uint64_t hotspot_get(const struct hotspot *vm, uint64_t object, st
 }
 
 /* -EAGAIN until the JVM's tables are filled. */
-int hotspot_read_layout(struct remote *remote, const struct vm_structs_symbols *symbols,
-                        struct hotspot_layout *layout, struct error *err);
+int hotspot_read_layout(struct hotspot *vm, struct error *err);
 
 uint64_t hotspot_code_begin(const struct hotspot *vm, uint64_t blob);
 bool hotspot_is_nmethod(const struct hotspot *vm, uint64_t blob);

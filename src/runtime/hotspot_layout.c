@@ -115,13 +115,16 @@ static int fill_layout(struct remote *remote, const struct vm_structs *structs,
     return find_code_fields(structs, layout, err);
 }
 
-int hotspot_read_layout(struct remote *remote, const struct vm_structs_symbols *symbols,
-                        struct hotspot_layout *layout, struct error *err)
+int hotspot_read_layout(struct hotspot *vm, struct error *err)
 {
+    struct remote *remote = vm->host->remote;
     struct vm_structs structs = {0};
-    int rc = vm_structs_read(remote, symbols, &structs) ? fill_layout(remote, &structs, layout, err)
-                                                        : -EAGAIN;
+    int rc = vm_structs_read(remote, &vm->symbols, &structs)
+                 ? fill_layout(remote, &structs, &vm->layout, err)
+                 : -EAGAIN;
 
+    if (!rc)
+        hotspot_read_memory_layout(remote, &structs, &vm->memory.layout);
     vm_structs_release(&structs);
     return rc;
 }

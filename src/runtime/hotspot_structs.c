@@ -6,7 +6,7 @@
 struct field_entry {
     uint64_t offset;
     uint64_t type_hash;
-    bool pointer;
+    bool pointer, is_static;
 };
 
 bool vm_structs_locate(const struct runtime_module *module, struct vm_structs_symbols *symbols)
@@ -53,6 +53,11 @@ static uint64_t field_key(const char *type, const char *name)
     return hash_text(hash_text(0, type), name);
 }
 
+static const char *without_prefix(const char *text, const char *prefix)
+{
+    return text + (starts_with(text, prefix) ? strlen(prefix) : 0);
+}
+
 static bool read_field(struct remote *remote, const struct vm_structs_symbols *symbols,
                        uint64_t entry, struct vm_structs *structs)
 {
@@ -65,12 +70,12 @@ static bool read_field(struct remote *remote, const struct vm_structs_symbols *s
         strcpy(value_type, "u1"); /* an array whose type is not given */
 
     bool is_static = (uint32_t)cell(remote, entry, symbols->field_is_static) != 0;
-    const char *bare =
-        value_type + (starts_with(value_type, "volatile ") ? strlen("volatile ") : 0);
+    const char *bare = without_prefix(without_prefix(value_type, "const "), "volatile ");
     struct field_entry field = {
         .offset = cell(remote, entry, is_static ? symbols->field_address : symbols->field_offset),
         .type_hash = hash_text(0, bare),
         .pointer = strchr(bare, '*') || strcmp(bare, "address") == 0,
+        .is_static = is_static,
     };
 
     table_put(&structs->fields, field_key(type, name),
@@ -129,9 +134,9 @@ struct vm_field vm_structs_field(const struct vm_structs *structs, const char *t
     const uint64_t *size = table_get(&structs->types, field->type_hash);
 
     /* Of an enum or a struct that is not described, the first byte is the part that is sure. */
-    return (struct vm_field){field->offset, field->pointer       ? sizeof(uint64_t)
-                                            : size && *size <= 8 ? *size
-                                                                 : 1};
+    uint32_t bytes = field->pointer ? sizeof(uint64_t) : size && *size <= 8 ? *size : 1;
+
+    return (struct vm_field){field->offset, bytes, field->is_static};
 }
 
 uint64_t vm_structs_size(const struct vm_structs *structs, const char *type)

@@ -16,6 +16,7 @@ bool vm_structs_locate(const struct runtime_module *module, struct vm_structs_sy
 struct vm_field {
     uint64_t offset; /* for a static field, its address */
     uint32_t size;   /* of a number or a pointer; 0 if the JVM has no such field */
+    bool is_static;
 };
 
 struct vm_structs {
@@ -34,8 +35,8 @@ struct vm_field vm_structs_field(const struct vm_structs *structs, const char *t
 /* 0 if the JVM has no such type. */
 uint64_t vm_structs_size(const struct vm_structs *structs, const char *type);
 
-/* The field of `object`, which is 0 for a static field. 0 if it is absent or unreadable. */
+/* The field of `object`, which a static field does without. 0 if it is absent or unreadable. */
 static inline uint64_t vm_get(struct remote *remote, uint64_t object, struct vm_field field)
 {
-    return remote_number(remote, object + field.offset, field.size);
+    return remote_number(remote, (field.is_static ? 0 : object) + field.offset, field.size);
 }

@@ -72,6 +72,17 @@ static void collect_frame(struct code *code, void *context)
     vec_push(events, event);
 }
 
+static void find_regions(struct runtime_set *set, const struct target *target)
+{
+    struct runtime_memory memory = {0};
+    struct vma_list maps = {0};
+
+    target_read_maps(target, &maps, NULL);
+    runtime_set_memory(set, &maps, &memory);
+    runtime_memory_release(&memory);
+    vma_list_release(&maps);
+}
+
 static size_t scan(const struct target *target, const struct file_list *list, unsigned spacing)
 {
     struct frame_store store = {0};
@@ -91,6 +102,7 @@ static size_t scan(const struct target *target, const struct file_list *list, un
 
     size_t count = runtime_set_code(set)->count;
 
+    find_regions(set, target);
     vec_free(&frames);
     runtime_set_destroy(set);
     pool_release(&store.strings);
