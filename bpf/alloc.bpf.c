@@ -164,9 +164,7 @@ static __always_inline void begin(const struct tracked *who, struct pt_regs *reg
     call->out = op == ALLOC_XALLOCX ? old : operand(in, ALLOC_OUT);
     /* Take the old block out now: another thread may be given its address before this returns. */
     call->old_address = old && take_block(who, old, &call->old) ? old : 0;
-    walk_stack(who, cursor_at_entry(regs, call->open.returns_to));
-    call->category = choose_category(who, CATEGORY_ID_NONE);
-    call->site = find_site(who, call->category, false);
+    find_origin(who, cursor_at_entry(regs, call->open.returns_to), CATEGORY_ID_NONE, call);
 }
 
 SEC("uprobe")

@@ -34,6 +34,8 @@ static __always_inline __u32 category_of_thread(const struct tracked *who)
     struct name_match match = {*who};
     __u64 name[THREAD_NAME_BYTES / 8];
 
+    if (!settings.thread_rules)
+        return CATEGORY_ID_NONE;
     bpf_get_current_comm(name, sizeof(name));
     if (name[0] != thread->name[0] || name[1] != thread->name[1]) {
         thread->name[0] = name[0];
@@ -44,12 +46,8 @@ static __always_inline __u32 category_of_thread(const struct tracked *who)
     return thread->name_category;
 }
 
-/* `builtin` is a category that the kind of memory implies, or CATEGORY_ID_NONE. */
-static __always_inline __u32 choose_category(const struct tracked *who, __u32 builtin)
+static __always_inline __u32 first_category(const struct walk *walk, __u32 by_thread, __u32 builtin)
 {
-    const struct walk *walk = &who->thread->walk;
-    __u32 by_thread = settings.thread_rules ? category_of_thread(who) : CATEGORY_ID_NONE;
-
     if (walk->rule)
         return walk->rule;
     if (by_thread)
@@ -59,6 +57,12 @@ static __always_inline __u32 choose_category(const struct tracked *who, __u32 bu
     if (walk->category)
         return walk->category;
     return walk->first_category ? walk->first_category : CATEGORY_ID_UNKNOWN;
+}
+
+/* `builtin` is a category that the kind of memory implies, or CATEGORY_ID_NONE. */
+static __always_inline __u32 choose_category(const struct tracked *who, __u32 builtin)
+{
+    return first_category(&who->thread->walk, category_of_thread(who), builtin);
 }
 
 static __always_inline __u64 find_or_add_site(const struct tracked *who, __u64 stack_hash,
@@ -83,6 +87,25 @@ static __always_inline __u64 find_site(const struct tracked *who, __u32 category
     if (id)
         return id;
     __sync_fetch_and_add(&who->process->sites_dropped, 1);
+    spoil_shape(&who->thread->walk);
     site.end = WALK_DROPPED;
     return find_or_add_site(who, who->epoch, &site);
+}
+
+/* Gives an allocation its category and its site. */
+static __always_inline void find_origin(const struct tracked *who, struct cursor start,
+                                        __u32 builtin, struct alloc_call *call)
+{
+    struct walk *walk = &who->thread->walk;
+    __u32 by_thread = category_of_thread(who);
+    __u64 context = (__u64)by_thread << 32 | builtin;
+
+    walk->at = start;
+    begin_shape(walk, code_salt(who));
+    if (recall_stack(who, context, call))
+        return;
+    walk_stack(who, walk->at);
+    call->category = first_category(walk, by_thread, builtin);
+    call->site = find_site(who, call->category, false);
+    remember_stack(walk, context, call);
 }

@@ -33,6 +33,9 @@ static __always_inline bool read_stack(struct walk *walk, __u64 address, __u64 *
             return false;
         index = 0;
     }
+    walk->last_address = address;
+    if (word == &walk->at.fp)
+        walk->fp_address = address;
     barrier_var(index);
     *word = walk->window[index & (WINDOW_WORDS - 1)];
     return true;

@@ -4,6 +4,7 @@
 
 #include "frame_rules.bpf.h"
 #include "jit_frames.bpf.h"
+#include "known_stacks.bpf.h"
 #include "rule_steps.bpf.h"
 
 /* Past --depth the walk goes on, unrecorded, for as long as the category is in doubt. */
@@ -62,6 +63,7 @@ static long walk_frame(__u32 step, struct walk_context *context)
         return !end_walk(walk, walk->by_frame_pointer ? WALK_COMPLETE : WALK_BROKEN);
     get_frame_rule(context->who.epoch, context->salt, walk->at.ip, &rule);
     if (rule.flags & (FRAME_OUTSIDE_FILES | FRAME_NOT_CODE)) {
+        spoil_shape(walk);
         if (undo_return_probe(walk))
             return 0;
         if (rule.flags & FRAME_NOT_CODE)
@@ -71,11 +73,17 @@ static long walk_frame(__u32 step, struct walk_context *context)
     } else {
         note_categories(walk, &rule);
     }
+    if (rule.kind == UNWIND_CFA_FP)
+        add_to_shape(walk, walk->fp_address, walk->at.fp);
     /* Code outside files has no rule, and neither has the interpreter inside V8's. */
     if (rule.kind == UNWIND_NONE)
         more = step_jit_frame(&context->who, walk, &rule.frame);
     else
         more = step_by_rule(walk, &rule);
+    if (rule.kind == UNWIND_CFA_SP || rule.kind == UNWIND_CFA_FP)
+        add_to_shape(walk, walk->last_address, walk->at.ip);
+    else if (rule.kind != UNWIND_END)
+        spoil_shape(walk);
     walk->count = count + 1;
     if (count < settings.depth && count < MAX_FRAMES) {
         walk->frames[count] = rule.frame;
@@ -99,13 +107,19 @@ static __always_inline void report_unknown_file(const struct tracked *who, bool 
     }
 }
 
+/* Stands for the process and the present state of its code ranges. */
+static __always_inline __u64 code_salt(const struct tracked *who)
+{
+    return mix_hash(who->epoch, (__u64)who->process->code_salt << 32);
+}
+
 static __always_inline void walk_stack(const struct tracked *who, struct cursor start)
 {
     struct walk *walk = &who->thread->walk;
-    struct walk_context context = {*who,
-                                   mix_hash(who->epoch, (__u64)who->process->code_salt << 32)};
+    struct walk_context context = {*who, code_salt(who)};
 
     walk->at = start;
+    begin_shape(walk, context.salt);
     walk->hash = who->epoch;
     walk->window_words = 0;
     walk->count = 0;

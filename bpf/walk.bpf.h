@@ -9,6 +9,16 @@
 #include "nmtbpf/abi.h"
 
 #define WINDOW_WORDS 128
+#define WIDE_WINDOW_WORDS 256
+#define SHAPE_WORDS 76
+
+/* Where the words lie that a walk has depended on: see known_stacks.bpf.h. */
+struct stack_shape {
+    __u32 tag;                  /* of where the walk started */
+    __u16 count;                /* above SHAPE_WORDS if the walk depended on anything else */
+    __u16 span;                 /* the highest offset, plus 1 */
+    __u16 offsets[SHAPE_WORDS]; /* in words, from the stack pointer at the start */
+} __attribute__((aligned(8)));
 
 /* A walk of one stack. Its state is here, not in registers, so that the verifier need not follow
  * the values. */
@@ -19,6 +29,14 @@ struct walk {
     __u32 count, end;
     __u32 rule, category, first_category, first_flags;
     __u32 by_frame_pointer, met_unknown_file;
-    __u64 window[WINDOW_WORDS];
-    __u64 frames[MAX_FRAMES + 1];
+    __u64 last_address, fp_address; /* of the last word that was read, and of the one in at.fp */
+    __u64 start_sp, start_hash, words_hash;
+    struct stack_shape shape;
+    union {
+        struct {
+            __u64 window[WINDOW_WORDS];
+            __u64 frames[MAX_FRAMES + 1];
+        };
+        __u64 wide_window[WIDE_WINDOW_WORDS]; /* before the walk, to recognise the stack */
+    };
 };
