@@ -108,19 +108,16 @@ static __always_inline bool send_event(struct process_state *process, struct eve
     return false;
 }
 
-/* A probe's cookie with a copy of the registers: the verifier allows no variable index into the
- * context itself. */
+/* A probe's cookie, and the registers that it names. */
 struct operands {
     __u64 cookie;
-    __u64 words[REGISTER_WORDS];
+    const __u64 *registers;
 };
 
 static __always_inline void read_operands(struct pt_regs *regs, struct operands *operands)
 {
     operands->cookie = bpf_get_attach_cookie(regs);
-#pragma unroll
-    for (int i = 0; i < REGISTER_WORDS; i++)
-        operands->words[i] = ((const volatile __u64 *)regs)[i];
+    operands->registers = (const __u64 *)regs;
 }
 
 static __always_inline __u32 operation(const struct operands *operands)
@@ -130,12 +127,15 @@ static __always_inline __u32 operation(const struct operands *operands)
 
 static __always_inline __u64 operand_or(const struct operands *operands, int i, __u64 absent)
 {
-    __u64 word = operands->cookie >> COOKIE_OPERAND_SHIFT(i) & COOKIE_NO_OPERAND;
+    __u64 word = operands->cookie >> COOKIE_OPERAND_SHIFT(i) & COOKIE_NO_OPERAND, value;
 
     if (word == COOKIE_NO_OPERAND)
         return absent;
-    barrier_var(word);
-    return operands->words[word & (REGISTER_WORDS - 1)];
+    /* The verifier allows no variable index into the context, and a copy of it would take a quarter
+     * of the 512 bytes of stack that a program and all that it calls have on older kernels. */
+    bpf_probe_read_kernel(&value, sizeof(value),
+                          operands->registers + (word & (REGISTER_WORDS - 1)));
+    return value;
 }
 
 static __always_inline __u64 operand(const struct operands *operands, int i)
