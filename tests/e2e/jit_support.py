@@ -14,7 +14,7 @@ import pytest
 from harness import BUILD, TARGETS, TIMEOUT, Process, Tracker, build, wait_for
 
 SOURCES = TARGETS / "jit"
-SYSTEM_JDK = sorted(Path("/usr/lib/jvm").glob("java-17-openjdk-*"))[0]
+SYSTEM_JDK = min(Path("/usr/lib/jvm").glob("java-17-openjdk-*"), default=Path("/no-java-17"))
 SYSTEM_NODE = Path(os.environ.get("NODE", "/usr/bin/node"))
 Entry = collections.namedtuple("Entry", "size name")
 
