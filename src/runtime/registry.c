@@ -2,7 +2,7 @@
 
 /* V8 and QEMU also carry the GDB hook, so that comes last. */
 const struct runtime_ops *const runtime_registry[] = {
-    &hotspot_ops, &v8_ops, &qemu_ops, &gdb_jit_ops, NULL,
+    &hotspot_ops, &v8_ops, &qemu_ops, &native_image_ops, &gdb_jit_ops, NULL,
 };
 
 size_t runtime_find_probes(struct elf_file *file, struct probe_request probes[RUNTIME_MAX_PROBES])
