@@ -28,11 +28,11 @@ static __always_inline void leave_tag(const struct tracked *who, const struct pt
 }
 
 /* The size of a string's copy, given that `with_header` bytes were asked for to hold it. */
-static __noinline __u64 copied_size(__u64 string, __u64 with_header)
+static __always_inline __u64 copied_size(struct thread *thread, __u64 string, __u64 with_header)
 {
-    char tail[MAX_TAG_HEADER_BYTES + 1];
-    __u64 sure = with_header > sizeof(tail) ? with_header - sizeof(tail) : 0;
-    long rest = bpf_probe_read_user_str(tail, sizeof(tail), (void *)(string + sure));
+    const __u64 tail = MAX_TAG_HEADER_BYTES + 1;
+    __u64 sure = with_header > tail ? with_header - tail : 0;
+    long rest = bpf_probe_read_user_str(thread->walk.window, tail, (void *)(string + sure));
 
     return rest > 0 ? sure + rest : with_header;
 }
@@ -56,7 +56,7 @@ static __always_inline __u32 take_tag(const struct tracked *who, struct alloc_ca
     if (!called_by_wrapper && !jumped_to)
         return CATEGORY_ID_NONE;
 
-    __u64 size = tag->is_string ? copied_size(tag->pointer, call->size) : tag->size;
+    __u64 size = tag->is_string ? copied_size(who->thread, tag->pointer, call->size) : tag->size;
 
     if (call->size - size > MAX_TAG_HEADER_BYTES)
         return CATEGORY_ID_NONE;
