@@ -4,16 +4,39 @@
 
 #include "nmtbpf/demangle.h"
 
+#include <elf.h>
 #include <inttypes.h>
+#include <limits.h>
+#include <sys/mman.h>
 
 #define MAX_FILES 4096
 #define OFFSET_BYTES 24
+#define HEAD_BYTES 1024
+#define MAX_MAPPINGS_BACK 4
+
+struct guest_file {
+    struct elf_functions code;
+    size_t head_size;
+    union {
+        Elf32_Ehdr header; /* up to e_version, the same in both word sizes */
+        char head[HEAD_BYTES];
+    };
+};
+
+/* Which file an anonymous mapping holds a part of. */
+struct copied_image {
+    const struct vma *vma;
+    const struct guest_file *file; /* or NULL */
+    uint64_t bias;
+};
 
 struct guest_names {
     const struct target *target;
     struct vma_list mappings;
     int64_t mappings_read_ns;
-    struct table files; /* of struct elf_functions, by device, inode and path */
+    struct table files;         /* of struct guest_file, by device, inode and path */
+    struct guest_file *program; /* the one on the command line; NULL until it is wanted */
+    struct copied_image copied; /* the last one that was asked for */
     struct demangler demangler;
 };
 
@@ -25,22 +48,44 @@ struct guest_names *guest_names_create(const struct target *target)
     return names;
 }
 
+/* Takes `fd`. A file that cannot be read has no functions. */
+static struct guest_file *read_file(int fd)
+{
+    struct guest_file *file = mem_alloc(1, sizeof(*file));
+
+    if (fd >= 0 && elf_functions_read_file(fd, &file->code)) {
+        ssize_t size = pread(fd, file->head, sizeof(file->head), 0);
+
+        file->head_size = MAX(size, 0);
+    }
+    cleanup_close(&fd);
+    return file;
+}
+
+static void free_file(struct guest_file *file)
+{
+    if (file)
+        elf_functions_release(&file->code);
+    free(file);
+}
+
 void guest_names_destroy(struct guest_names *names)
 {
-    table_for_each (slot, &names->files) {
-        elf_functions_release(slot->value);
-        free(slot->value);
-    }
+    table_for_each (slot, &names->files)
+        free_file(slot->value);
+    free_file(names->program);
     table_release(&names->files);
     vma_list_release(&names->mappings);
     free(names);
 }
 
 /* Once the process has gone, the last list is the best there is. */
-static void read_mappings(struct guest_names *names)
+void guest_names_refresh(struct guest_names *names, int64_t time_ns)
 {
     struct vma_list fresh = {0};
 
+    if (time_ns <= names->mappings_read_ns)
+        return;
     names->mappings_read_ns = now_ns();
     if (target_read_maps(names->target, &fresh, NULL)) {
         vma_list_release(&fresh);
@@ -48,38 +93,113 @@ static void read_mappings(struct guest_names *names)
     }
     vma_list_release(&names->mappings);
     names->mappings = fresh;
+    names->copied.vma = NULL;
 }
 
-static const struct elf_functions *functions_of(struct guest_names *names, const struct vma *vma)
+static const struct guest_file *file_of(struct guest_names *names, const struct vma *vma)
 {
-    uint64_t file[] = {vma->device, vma->inode};
-    uint64_t key = hash_text(hash_bytes(0, file, sizeof(file)), vma->path);
-    struct elf_functions *functions = table_get(&names->files, key);
+    uint64_t identity[] = {vma->device, vma->inode};
+    uint64_t key = hash_text(hash_bytes(0, identity, sizeof(identity)), vma->path);
+    struct guest_file *file = table_get(&names->files, key);
 
-    if (functions || names->files.count == MAX_FILES)
-        return functions;
-
-    AUTO_CLOSE int fd = target_open_mapped(names->target, vma);
-
-    functions = mem_alloc(1, sizeof(*functions));
-    if (fd >= 0)
-        elf_functions_read_file(fd, functions);
-    table_put(&names->files, key, functions);
-    return functions;
+    if (file || names->files.count == MAX_FILES)
+        return file;
+    file = read_file(target_open_mapped(names->target, vma));
+    table_put(&names->files, key, file);
+    return file;
 }
 
-void guest_names_add(struct guest_names *names, uint64_t pc, uint64_t base, int64_t time_ns,
-                     struct name *name)
+/* box64 puts its guest's path in place of its own, first on the command line. */
+static int open_program(const struct target *target)
 {
-    if (time_ns > names->mappings_read_ns)
-        read_mappings(names);
+    AUTO_FREE char *command = target_read_proc(target, "cmdline", NULL);
+    AUTO_FREE char *link = mem_printf("/proc/%d/cwd", target_live_thread(target));
+    char folder[PATH_MAX] = "";
 
-    const struct vma *vma = vma_list_find(&names->mappings, pc + base);
-    const struct elf_functions *file = vma && vma->inode ? functions_of(names, vma) : NULL;
+    if (!command || (*command != '/' && readlink(link, folder, sizeof(folder) - 1) < 0))
+        return -ENOENT;
+
+    AUTO_FREE char *path = mem_printf("%s/%s", folder, command);
+
+    return target_open_path(target, path);
+}
+
+/* The file whose first bytes start this mapping, or NULL. */
+static const struct guest_file *file_starting(struct guest_names *names, const struct vma *vma)
+{
+    char head[HEAD_BYTES];
+
+    if (vma->inode)
+        return vma->offset ? NULL : file_of(names, vma);
+    if (!(vma->prot & PROT_READ) || !target_read(names->target, vma->start, head, sizeof(head)) ||
+        memcmp(head, ELFMAG, SELFMAG) != 0)
+        return NULL;
+    if (!names->program)
+        names->program = read_file(open_program(names->target));
+    return memcmp(head, names->program->head, names->program->head_size) ? NULL : names->program;
+}
+
+/* Where a segment does not start on one of the host's pages, box64 copies it into anonymous memory.
+ * The file's header is then a few mappings further down. */
+static struct copied_image find_image(struct guest_names *names, const struct vma *vma)
+{
+    const struct guest_file *file = file_starting(names, vma);
+    const struct vma *first = vma;
+
+    while (!file && vma - first < MAX_MAPPINGS_BACK && first > names->mappings.vmas.items &&
+           first[-1].end == first->start)
+        file = file_starting(names, --first);
+    return (struct copied_image){vma, file,
+                                 file && file->header.e_type == ET_DYN ? first->start : 0};
+}
+
+static const struct elf_function *find_copied(struct guest_names *names, const struct vma *vma,
+                                              uint64_t address, uint64_t *distance)
+{
+    if (names->copied.vma != vma)
+        names->copied = find_image(names, vma);
+
+    const struct guest_file *file = names->copied.file;
+    uint64_t vaddr = address - names->copied.bias;
+
+    if (!file)
+        return NULL;
+    vec_for_each (segment, &file->code.segments) {
+        if (vaddr - segment->vaddr < segment->size)
+            return elf_functions_at_offset(&file->code, vaddr - segment->vaddr + segment->offset,
+                                           distance);
+    }
+    return NULL;
+}
+
+static const struct elf_function *find_function(struct guest_names *names, uint64_t address,
+                                                uint64_t *distance)
+{
+    const struct vma *vma = vma_list_find(&names->mappings, address);
+
+    if (!vma)
+        return NULL;
+    if (!vma->inode)
+        return find_copied(names, vma, address, distance);
+
+    const struct guest_file *file = file_of(names, vma);
+
+    return file ? elf_functions_at_offset(&file->code, address - vma->start + vma->offset, distance)
+                : NULL;
+}
+
+uint64_t guest_names_function_end(struct guest_names *names, uint64_t address)
+{
     uint64_t distance = 0;
-    const struct elf_function *function =
-        file ? elf_functions_at_offset(file, pc + base - vma->start + vma->offset, &distance)
-             : NULL;
+    const struct elf_function *function = find_function(names, address, &distance);
+
+    return function ? address - distance + function->size : 0;
+}
+
+void guest_names_add(struct guest_names *names, uint64_t pc, uint64_t base, struct name *name)
+{
+    uint64_t distance = 0;
+    const struct elf_function *function = find_function(names, pc + base, &distance);
 
     /* A long name is cut early enough to keep its offset. */
     if (function)

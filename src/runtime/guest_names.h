@@ -8,7 +8,11 @@ struct guest_names;
 struct guest_names *guest_names_create(const struct target *target);
 void guest_names_destroy(struct guest_names *names);
 
+/* Call it before naming code that was translated at `time_ns`. */
+void guest_names_refresh(struct guest_names *names, int64_t time_ns);
+
 /* Adds "function+0x1f", or "guest_0x401f" where there is no symbol. The emulator keeps the guest's
- * address `pc` at `pc + base`, and translated it at `time_ns`. */
-void guest_names_add(struct guest_names *names, uint64_t pc, uint64_t base, int64_t time_ns,
-                     struct name *name);
+ * address `pc` at `pc + base`. */
+void guest_names_add(struct guest_names *names, uint64_t pc, uint64_t base, struct name *name);
+/* Where the function ends that holds this address of the emulator's; 0 if there is no symbol. */
+uint64_t guest_names_function_end(struct guest_names *names, uint64_t address);

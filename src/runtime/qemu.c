@@ -107,8 +107,9 @@ static void add_block(const struct qemu *qemu, struct code code, int64_t made_ns
 {
     struct name name = {0};
 
+    guest_names_refresh(qemu->names, made_ns);
     guest_names_add(qemu->names, code.identity, remote_u64(qemu->host->remote, qemu->guest_base),
-                    made_ns, &name);
+                    &name);
     code.name = name.text;
     adapter_add(qemu->host, code, since_ns);
 }

@@ -1,8 +1,10 @@
 #include "adapter.h"
 
+extern const struct runtime_ops box64_ops;
+
 /* V8 and QEMU also carry the GDB hook, so that comes last. */
 const struct runtime_ops *const runtime_registry[] = {
-    &hotspot_ops, &v8_ops, &qemu_ops, &native_image_ops, &gdb_jit_ops, NULL,
+    &hotspot_ops, &v8_ops, &qemu_ops, &box64_ops, &native_image_ops, &gdb_jit_ops, NULL,
 };
 
 size_t runtime_find_probes(struct elf_file *file, struct probe_request probes[RUNTIME_MAX_PROBES])
