@@ -9,6 +9,7 @@
 #include "blocks.bpf.h"
 #include "meter.bpf.h"
 #include "sites.bpf.h"
+#include "tags.bpf.h"
 
 #define STRING_PIECE_BYTES (WINDOW_WORDS * 8)
 #define MAX_STRING_PIECES 65536
@@ -164,7 +165,7 @@ static __always_inline void begin(const struct tracked *who, struct pt_regs *reg
     call->out = op == ALLOC_XALLOCX ? old : operand(in, ALLOC_OUT);
     /* Take the old block out now: another thread may be given its address before this returns. */
     call->old_address = old && take_block(who, old, &call->old) ? old : 0;
-    find_origin(who, cursor_at_entry(regs, call->open.returns_to), CATEGORY_ID_NONE, call);
+    find_origin(who, cursor_at_entry(regs, call->open.returns_to), take_tag(who, call, old), call);
 }
 
 SEC("uprobe")
@@ -185,6 +186,8 @@ int alloc_entry(struct pt_regs *regs)
             count_free(&who, &block);
     } else if (operation(&in) == ALLOC_UNTRACKABLE) {
         count_loss(who.process, LOSS_BULK_FREE);
+    } else if (operation(&in) == ALLOC_TAG) {
+        leave_tag(&who, regs, &in);
     } else {
         begin(&who, regs, &in);
     }
