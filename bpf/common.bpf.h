@@ -65,6 +65,7 @@ static __noinline bool bind_thread(struct task_struct *task, struct tracked *who
         return false;
     }
     thread->slot = slot;
+    thread->hits = bpf_get_prandom_u32();
     thread->epoch = READ_ONCE(who->process->epoch);
     thread->call.open.sp = thread->mapping.open.sp = thread->escaped.sp = 0;
     thread->name[0] = ~0ULL;

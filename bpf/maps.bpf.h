@@ -49,6 +49,7 @@ struct mapping_call {
 /* A uprobe program can be preempted, so its scratch space is per thread, not per CPU. */
 struct thread {
     __u32 slot, epoch;
+    __u32 hits; /* from a random start, so that short-lived threads are metered fairly */
     struct alloc_call call; /* the outermost one that cannot throw */
     struct mapping_call mapping;
     struct pending_tag tag;
