@@ -147,6 +147,20 @@ static bool attempt_walk(struct glibc_heap *heap)
     return true;
 }
 
+/* A thread arena shrinks with madvise, which leaves the protection as it was. */
+static int64_t count_spare_bytes(const struct glibc_heap *heap)
+{
+    uint64_t sum = 0;
+
+    vec_for_each (span, &heap->spans) {
+        const struct vma *vma = vma_list_find(heap->walk->source->maps, span->end - 1);
+
+        if (span->arena && vma)
+            sum += MIN(vma->end, span->start + THREAD_HEAP_BYTES) - span->end;
+    }
+    return (int64_t)sum;
+}
+
 static void finish(struct glibc_heap *heap)
 {
     struct walk *walk = heap->walk;
@@ -164,6 +178,7 @@ static void finish(struct glibc_heap *heap)
     vec_for_each (range, &heap->mmapped)
         vec_push(&walk->set->malloc_ranges, *range);
     vec_sort(&walk->set->malloc_ranges, compare_ranges);
+    walk->set->spare_bytes = count_spare_bytes(heap);
     if (heap->unlocated_bytes && heap->unlocated_bytes == (uint64_t)summary->unwalked_bytes &&
         !walk->reader.met_swap)
         summary->note = arena_printf(

@@ -18,6 +18,8 @@ struct mapping_table {
     struct mapping_summary summary;
     struct range_list changed; /* by events, while any scan is under way */
     size_t scans;
+    struct claim_list claims, standing;
+    int64_t last_call_ns;
 };
 
 static int compare_addresses(splay_tree_key a, splay_tree_key b)
@@ -44,6 +46,8 @@ void mapping_table_destroy(struct mapping_table *table)
         return;
     splay_tree_delete(table->tree);
     vec_free(&table->changed.ranges);
+    vec_free(&table->claims.claims);
+    vec_free(&table->standing.claims);
     free(table);
 }
 
@@ -68,17 +72,23 @@ static void count(struct mapping_table *table, const struct mapping *mapping, in
         add_to(&table->summary.outside_allocator, bytes, mapping->prot);
 }
 
-static void raise_peak(struct mapping_totals *totals)
+static void raise_peak(struct mapping_totals *totals, int64_t at_ns)
 {
-    totals->peak_reserved = MAX(totals->peak_reserved, totals->reserved);
-    totals->peak_committed = MAX(totals->peak_committed, totals->committed);
+    if (totals->reserved > totals->peak_reserved) {
+        totals->peak_reserved = totals->reserved;
+        totals->peak_reserved_ns = at_ns;
+    }
+    if (totals->committed > totals->peak_committed) {
+        totals->peak_committed = totals->committed;
+        totals->peak_committed_ns = at_ns;
+    }
 }
 
 static void raise_peaks(struct mapping_table *table, uint16_t category)
 {
-    raise_peak(&table->summary.all);
-    raise_peak(&table->summary.outside_allocator);
-    raise_peak(&table->summary.categories[category]);
+    raise_peak(&table->summary.all, table->last_call_ns);
+    raise_peak(&table->summary.outside_allocator, table->last_call_ns);
+    raise_peak(&table->summary.categories[category], table->last_call_ns);
 }
 
 static struct mapping *mapping_of(splay_tree_node node)
@@ -158,6 +168,71 @@ static void change(struct mapping_table *table, struct mapping *mapping, uint16_
     count(table, mapping, 1);
 }
 
+/* A runtime maps its heap before its tables tell where that is. Such a mapping never was its
+ * module's, so it also leaves the peaks that it was part of. */
+static void reassign(struct mapping_table *table, struct mapping *mapping, uint16_t category)
+{
+    struct mapping_totals *old = &table->summary.categories[mapping->category];
+    int64_t bytes = (int64_t)(mapping->end - mapping->start);
+
+    if (mapping->category == category)
+        return;
+    change(table, mapping, category, mapping->prot);
+    if (!mapping->made_ns)
+        return;
+    if (old->peak_reserved_ns >= mapping->made_ns)
+        old->peak_reserved = MAX(old->peak_reserved - bytes, old->reserved);
+    if (old->peak_committed_ns >= mapping->made_ns && mapping->prot)
+        old->peak_committed = MAX(old->peak_committed - bytes, old->committed);
+    old->peak_committed = MIN(old->peak_committed, old->peak_reserved);
+}
+
+static bool reaches(const struct mapping_table *table, const struct claim *claim, uint16_t category)
+{
+    if (category == CATEGORY_ID_UNKNOWN)
+        return true;
+    if (category >= table->claims.first_module)
+        return claim->reach != CLAIM_UNOWNED;
+    return category < CATEGORY_ID_FIRST_RULE && claim->reach == CLAIM_ANY;
+}
+
+/* To the part of it that lies in [start, end). */
+static void apply_claim(struct mapping_table *table, const struct claim *claim, uint64_t start,
+                        uint64_t end)
+{
+    uint64_t at = MAX(start, claim->start);
+
+    for (struct mapping *mapping; (mapping = first_within(table, at, MIN(end, claim->end)));
+         at = mapping->end) {
+        if (mapping->made_ns <= claim->as_of_ns && reaches(table, claim, mapping->category))
+            reassign(table, mapping, claim->category);
+    }
+}
+
+void mapping_table_set_claims(struct mapping_table *table, struct claim_list *claims)
+{
+    vec_free(&table->claims.claims);
+    table->claims = *claims;
+    *claims = (struct claim_list){0};
+    table->standing.claims.count = 0;
+    vec_for_each (claim, &table->claims.claims) {
+        if (claim->as_of_ns == CLAIM_STANDING)
+            vec_push(&table->standing.claims, *claim);
+    }
+}
+
+static void add_made(struct mapping_table *table, struct mapping mapping)
+{
+    uint64_t at = mapping.start;
+
+    insert(table, mapping);
+    table->summary.categories[mapping.category].used = true;
+    vec_for_each (claim, &table->standing.claims)
+        apply_claim(table, claim, mapping.start, mapping.end);
+    for (const struct mapping *part; (part = first_within(table, at, mapping.end)); at = part->end)
+        raise_peaks(table, part->category);
+}
+
 static void protect(struct mapping_table *table, uint64_t start, uint64_t end, int prot)
 {
     for (struct mapping *mapping; (mapping = first_within(table, start, end));
@@ -194,8 +269,7 @@ static void remap(struct mapping_table *table, const struct event *event, struct
     if (!(event->flags & EVENT_KEEP_OLD))
         erase(table, event->old_address, event->old_address + event->old_length,
               (int64_t)event->began_ns);
-    insert(table, moved);
-    raise_peaks(table, moved.category);
+    add_made(table, moved);
 }
 
 void mapping_table_apply(struct mapping_table *table, const struct event *event)
@@ -209,11 +283,12 @@ void mapping_table_apply(struct mapping_table *table, const struct event *event)
         .prot = event->value & PROT_ANY,
     };
 
+    /* Calls are not reported quite in order, so this never goes back. */
+    table->last_call_ns = MAX(table->last_call_ns + 1, mapping.made_ns);
     note_change(table, event->address, event->length);
     note_change(table, event->old_address, event->old_length);
     if (event->kind == EVENT_MAP) {
-        insert(table, mapping);
-        raise_peaks(table, mapping.category);
+        add_made(table, mapping);
     } else if (event->kind == EVENT_UNMAP) {
         erase(table, mapping.start, mapping.end, (int64_t)event->began_ns);
     } else if (event->kind == EVENT_PROTECT) {
@@ -233,13 +308,15 @@ static uint16_t category_of_vma(const struct vma *vma)
         if (starts_with(vma->path, shared_memory[i]))
             return CATEGORY_ID_SHARED_MEMORY;
     }
-    if (vma->inode && strcmp(vma->path, "/dev/zero") != 0)
+    if (vma->inode && strcmp(vma->path, "/dev/zero") != 0 &&
+        !starts_with(vma->path, "/anon_hugepage"))
         return CATEGORY_ID_MAPPED_FILES;
     if (strcmp(vma->path, "[heap]") == 0)
         return CATEGORY_ID_ALLOCATOR;
     if (strcmp(vma->path, "[stack]") == 0)
         return CATEGORY_ID_THREAD;
-    if (starts_with(vma->path, "[vdso]") || starts_with(vma->path, "[vvar"))
+    if (starts_with(vma->path, "[vdso]") || starts_with(vma->path, "[vvar") ||
+        starts_with(vma->path, "[uprobes"))
         return CATEGORY_ID_PROGRAM_IMAGES;
     return CATEGORY_ID_UNKNOWN;
 }
@@ -317,7 +394,7 @@ static void apply_label(struct mapping_table *table, const struct region_label *
     for (struct mapping *mapping; (mapping = first_within(table, at, label->end));
          at = mapping->end) {
         if (label->overrides || !mapping->made_ns)
-            change(table, mapping, label->category, mapping->prot);
+            reassign(table, mapping, label->category);
     }
 }
 
@@ -340,6 +417,8 @@ void mapping_table_end_scan(struct mapping_table *table, size_t scan, const stru
         settle_all(table, scan, vmas);
         vec_for_each (label, &labels->labels)
             apply_label(table, label);
+        vec_for_each (claim, &table->claims.claims)
+            apply_claim(table, claim, 0, UINT64_MAX);
         for (uint16_t category = 0; category < CATEGORY_ID_LIMIT; category++)
             raise_peaks(table, category);
     }

@@ -2,29 +2,60 @@
  * where one has several owners, or holds a large block, pagemap tells them apart. */
 #include "nmtbpf/ledger.h"
 
-#define PAGES_PER_READ 16384
+#include "nmtbpf/text.h"
 
-/* The resident bytes of [start, end), which lies in `vma`. Stops looking at `enough`. */
-static int64_t measure(const struct target *target, const struct vma *vma, uint64_t start,
-                       uint64_t end, int64_t enough)
+#include <sys/mman.h>
+
+#define PAGES_PER_READ 16384
+/* Reading this many states costs about as much as the system calls around it. */
+#define PAGES_AHEAD 256
+#define MAX_UNKNOWN_REGIONS 10
+
+struct scan {
+    const struct residency_input *input;
+    struct residency *residency;
+    struct mapping_list parts; /* of the present vma, with neighbours of one owner joined */
+    uint64_t window_start, window_end;
+    uint8_t states[PAGES_PER_READ];
+};
+
+static bool read_window(struct scan *scan, uint64_t start, uint64_t end)
 {
     uint64_t page = page_size();
-    uint8_t states[PAGES_PER_READ];
-    int64_t bytes = 0;
+    size_t count = MIN(PAGES_PER_READ, MAX((end - start + page - 1) / page, PAGES_AHEAD));
+
+    scan->window_start = scan->window_end = start;
+    if (target_page_states(scan->input->target, start, count, scan->states))
+        return false;
+    scan->window_end = start + count * page;
+    return true;
+}
+
+/* Takes the pages of [start, end), which lies in `vma`, out of those that are left. */
+static struct pages measure(struct scan *scan, const struct vma *vma, uint64_t start, uint64_t end,
+                            struct pages *left)
+{
+    uint64_t page = page_size(), at = align_down(start, page);
+    int64_t resident = 0, swapped = 0;
+    int64_t most_resident = MIN(left->resident, (int64_t)vma->resident);
+    int64_t most_swapped = MIN(left->swapped, (int64_t)vma->swapped);
 
     if (vma->resident == vma->end - vma->start)
-        return MIN((int64_t)(end - start), enough);
-    for (uint64_t at = align_down(start, page); at < end && bytes < enough;) {
-        size_t count = MIN(PAGES_PER_READ, (align_up(end, page) - at) / page);
-
-        if (target_page_states(target, at, count, states))
+        return pages_take(left, (int64_t)(end - start), 0);
+    while (at < end && (resident < most_resident || swapped < most_swapped)) {
+        if ((at < scan->window_start || at >= scan->window_end) && !read_window(scan, at, end))
             break;
-        for (size_t i = 0; i < count; i++, at += page) {
-            if (states[i] == PAGE_RESIDENT)
-                bytes += (int64_t)(MIN(at + page, end) - MAX(at, start));
+
+        const uint8_t *state = &scan->states[(at - scan->window_start) / page];
+
+        for (; at < MIN(end, scan->window_end); at += page, state++) {
+            int64_t bytes = (int64_t)(MIN(at + page, end) - MAX(at, start));
+
+            resident += *state == PAGE_RESIDENT ? bytes : 0;
+            swapped += *state == PAGE_SWAPPED ? bytes : 0;
         }
     }
-    return MIN(bytes, enough);
+    return pages_take(left, MIN(resident, most_resident), MIN(swapped, most_swapped));
 }
 
 static struct site_residency *site_entry(struct residency *residency, uint64_t site)
@@ -38,68 +69,83 @@ static struct site_residency *site_entry(struct residency *residency, uint64_t s
     return entry;
 }
 
-static void credit(struct residency *residency, const struct mapping *mapping, int64_t bytes)
+static void credit(struct residency *residency, const struct mapping *part, struct pages pages)
 {
-    residency->mapped[mapping->category] += bytes;
-    if (mapping->site && bytes)
-        site_entry(residency, mapping->site)->resident += bytes;
+    pages_add(&residency->categories[part->category].mapped, pages);
+    if (part->site && pages.resident)
+        site_entry(residency, part->site)->resident += pages.resident;
+    if (part->category == CATEGORY_ID_UNKNOWN && (pages.resident || pages.swapped))
+        vec_push(&residency->unknown_regions,
+                 (struct unknown_region){.start = part->start,
+                                         .end = part->end,
+                                         .resident_bytes = pages.resident,
+                                         .swap_bytes = pages.swapped});
 }
 
-static int64_t overlap(const struct mapping *mapping, const struct vma *vma)
+/* `next` is the first mapping that may overlap. */
+static void list_parts(struct scan *scan, const struct vma *vma, size_t *next)
 {
-    return (int64_t)(MIN(mapping->end, vma->end) - MAX(mapping->start, vma->start));
+    const struct mapping *mappings = scan->input->mappings->mappings.items;
+    size_t count = scan->input->mappings->mappings.count;
+
+    scan->parts.mappings.count = 0;
+    while (*next < count && mappings[*next].end <= vma->start)
+        ++*next;
+    for (size_t i = *next; i < count && mappings[i].start < vma->end; i++) {
+        struct mapping part = mappings[i];
+        struct mapping *last = scan->parts.mappings.count ? vec_last(&scan->parts.mappings) : NULL;
+
+        part.start = MAX(part.start, vma->start);
+        part.end = MIN(part.end, vma->end);
+        if (last && last->end == part.start && last->category == part.category &&
+            last->site == part.site)
+            last->end = part.end;
+        else
+            vec_push(&scan->parts.mappings, part);
+    }
 }
 
-/* `parts` are the mappings that overlap `vma`. */
-static void divide_vma(const struct target *target, const struct vma *vma,
-                       const struct mapping *parts, size_t count, struct residency *residency)
+static void divide_vma(struct scan *scan, const struct vma *vma, struct pages left)
 {
     const struct mapping *largest = NULL;
-    int64_t left = (int64_t)vma->resident, largest_room = 0;
 
-    for (size_t i = 0; i < count; i++) {
-        if (!largest || overlap(&parts[i], vma) > overlap(largest, vma))
-            largest = &parts[i];
+    vec_for_each (part, &scan->parts.mappings) {
+        if (!largest || part->end - part->start > largest->end - largest->start)
+            largest = part;
     }
-    /* The owner of the largest part takes what the others leave, which saves measuring it. */
-    for (const struct mapping *part = parts; part < parts + count; part++) {
-        if (part->category == largest->category && part->site == largest->site) {
-            largest_room += overlap(part, vma);
-        } else {
-            int64_t bytes =
-                measure(target, vma, MAX(part->start, vma->start), MIN(part->end, vma->end), left);
+    /* The largest part takes what the others leave, which saves measuring it. */
+    vec_for_each (part, &scan->parts.mappings) {
+        if (part != largest)
+            credit(scan->residency, part, measure(scan, vma, part->start, part->end, &left));
+    }
+    if (largest) {
+        int64_t size = (int64_t)(largest->end - largest->start);
 
-            credit(residency, part, bytes);
-            left -= bytes;
-        }
+        credit(scan->residency, largest, pages_take(&left, size, size));
     }
-    if (largest)
-        credit(residency, largest, MIN(left, largest_room));
     /* Only a change during the scan leaves something. */
-    residency->mapped[CATEGORY_ID_UNKNOWN] += left - MIN(left, largest_room);
+    pages_add(&scan->residency->categories[CATEGORY_ID_UNKNOWN].mapped, left);
 }
 
-static void measure_mappings(const struct residency_input *input, struct residency *residency)
+static void measure_mappings(struct scan *scan)
 {
-    const struct mapping *mappings = input->mappings->mappings.items;
-    size_t count = input->mappings->mappings.count, first = 0;
+    struct residency *residency = scan->residency;
+    size_t next = 0;
 
-    vec_for_each (vma, &input->vmas->vmas) {
-        while (first < count && mappings[first].end <= vma->start)
-            first++;
+    vec_for_each (vma, &scan->input->vmas->vmas) {
+        struct pages pages = {(int64_t)vma->resident, (int64_t)vma->swapped,
+                              (int64_t)MIN(vma->huge, vma->resident)};
 
-        size_t last = first;
-
-        while (last < count && mappings[last].start < vma->end)
-            last++;
-        residency->total += (int64_t)vma->resident;
-        if (vma->resident)
-            divide_vma(input->target, vma, last > first ? &mappings[first] : NULL, last - first,
-                       residency);
+        if (!pages.resident && !pages.swapped)
+            continue;
+        pages_add(&residency->total, pages);
+        residency->anonymous += (int64_t)vma->anonymous;
+        list_parts(scan, vma, &next);
+        divide_vma(scan, vma, pages);
     }
 }
 
-static int compare_with_address(const void *key, const void *element)
+static int compare_with_mapping(const void *key, const void *element)
 {
     uint64_t address = *(const uint64_t *)key;
     const struct mapping *mapping = element;
@@ -107,81 +153,159 @@ static int compare_with_address(const void *key, const void *element)
     return address < mapping->start ? -1 : address >= mapping->end;
 }
 
-/* Moves up to `bytes` out of a category's mappings, and returns how many it could. */
-static int64_t take_from(struct residency *residency, uint16_t category, int64_t bytes)
+static int compare_with_region(const void *key, const void *element)
 {
-    bytes = MIN(bytes, residency->mapped[category]);
-    residency->mapped[category] -= bytes;
-    return bytes;
+    uint64_t address = *(const uint64_t *)key;
+    const struct unknown_region *region = element;
+
+    return address < region->start ? -1 : address >= region->end;
 }
 
-static int64_t measure_block(const struct residency_input *input, const struct large_block *block,
-                             struct residency *residency)
+static int lowest_first(const void *left, const void *right)
 {
-    const struct mapping_list *list = input->mappings;
+    return COMPARE(((const struct unknown_region *)left)->start,
+                   ((const struct unknown_region *)right)->start);
+}
+
+static void take_from_unknown_region(struct residency *residency, uint64_t at, struct pages pages)
+{
+    struct unknown_region *region =
+        residency->unknown_regions.count
+            ? bsearch(&at, residency->unknown_regions.items, residency->unknown_regions.count,
+                      sizeof(*region), compare_with_region)
+            : NULL;
+
+    if (region) {
+        region->resident_bytes -= MIN(pages.resident, region->resident_bytes);
+        region->swap_bytes -= MIN(pages.swapped, region->swap_bytes);
+    }
+}
+
+static struct pages measure_block(struct scan *scan, const struct large_block *block)
+{
+    const struct mapping_list *list = scan->input->mappings;
     uint64_t end = block->address + block->size;
-    int64_t bytes = 0;
+    struct pages sum = {0};
 
     for (uint64_t at = block->address; at < end && list->mappings.count;) {
-        const struct vma *vma = vma_list_find(input->vmas, at);
-        const struct mapping *host = bsearch(&at, list->mappings.items, list->mappings.count,
-                                             sizeof(*host), compare_with_address);
+        const struct vma *vma = vma_list_find(scan->input->vmas, at);
+        const struct mapping *mapping = bsearch(&at, list->mappings.items, list->mappings.count,
+                                                sizeof(*mapping), compare_with_mapping);
 
-        if (!vma || !host)
+        if (!vma || !mapping)
             break;
 
-        uint64_t stop = MIN(end, MIN(vma->end, host->end));
+        uint64_t stop = MIN(end, MIN(vma->end, mapping->end));
+        struct category_residency *host = &scan->residency->categories[mapping->category];
+        struct pages pages = measure(scan, vma, at, stop, &host->mapped);
 
-        bytes += take_from(residency, host->category,
-                           measure(input->target, vma, at, stop, (int64_t)vma->resident));
+        host->host_bytes += (int64_t)(stop - at);
+        if (mapping->category == CATEGORY_ID_UNKNOWN)
+            take_from_unknown_region(scan->residency, at, pages);
+        pages_add(&sum, pages);
         at = stop;
     }
-    return bytes;
+    return sum;
+}
+
+static double share_of(int64_t available, int64_t wanted)
+{
+    return wanted > available ? (double)available / (double)wanted : 1;
 }
 
 /* Small blocks share their pages, so each counts at its size, as far as the heap is resident. */
-static void count_small_blocks(const struct residency_input *input, const int64_t *small_bytes,
-                               struct residency *residency)
+static void count_small_blocks(struct scan *scan, const int64_t *small_bytes)
 {
-    int64_t wanted = 0, given = 0, available = residency->mapped[CATEGORY_ID_ALLOCATOR];
+    struct residency *residency = scan->residency;
+    struct category_residency *unknown = &residency->categories[CATEGORY_ID_UNKNOWN];
+    struct pages *heap = &residency->categories[CATEGORY_ID_ALLOCATOR].mapped;
+    int64_t wanted = 0;
 
     for (size_t id = 0; id < CATEGORY_ID_LIMIT; id++)
         wanted += MAX(small_bytes[id], 0);
-    if (input->heap_in_unknown)
-        available += residency->mapped[CATEGORY_ID_UNKNOWN];
-    residency->small_share = wanted > available ? (double)available / (double)wanted : 1;
-    for (size_t id = 0; id < CATEGORY_ID_LIMIT; id++) {
-        int64_t bytes = (int64_t)((double)MAX(small_bytes[id], 0) * residency->small_share);
 
-        bytes = MIN(bytes, available - given);
-        residency->blocks[id] += bytes;
-        given += bytes;
+    struct pages pool = pages_take(heap, wanted, wanted - heap->resident);
+
+    if (scan->input->heap_in_unknown) {
+        int64_t lacking = wanted - pool.resident - pool.swapped;
+        struct pages more =
+            pages_take(&unknown->mapped, lacking, lacking - unknown->mapped.resident);
+
+        unknown->host_bytes += more.resident + more.swapped;
+        pages_add(&pool, more);
     }
-    given -= take_from(residency, CATEGORY_ID_ALLOCATOR, given);
-    take_from(residency, CATEGORY_ID_UNKNOWN, given);
+    residency->small_share = share_of(pool.resident, wanted);
+
+    double swapped_share = share_of(pool.swapped, wanted);
+
+    for (size_t id = 0; id < CATEGORY_ID_LIMIT; id++) {
+        double bytes = (double)MAX(small_bytes[id], 0);
+
+        pages_add(&residency->categories[id].blocks,
+                  pages_take(&pool, (int64_t)(bytes * residency->small_share),
+                             (int64_t)(bytes * swapped_share)));
+    }
+    pages_add(heap, pool); /* what rounding has left */
+}
+
+static int largest_first(const void *left, const void *right)
+{
+    const struct unknown_region *a = left, *b = right;
+    int order = COMPARE(b->resident_bytes + b->swap_bytes, a->resident_bytes + a->swap_bytes);
+
+    return order ? order : COMPARE(a->start, b->start);
+}
+
+static void describe_unknown_regions(const struct vma_list *vmas, struct residency *residency)
+{
+    vec_sort(&residency->unknown_regions, largest_first);
+    residency->unknown_regions.count = MIN(residency->unknown_regions.count, MAX_UNKNOWN_REGIONS);
+    vec_for_each (region, &residency->unknown_regions) {
+        const struct vma *vma = vma_list_find(vmas, region->start);
+
+        region->permissions =
+            arena_printf(&residency->arena, "%c%c%c%c", vma->prot & PROT_READ ? 'r' : '-',
+                         vma->prot & PROT_WRITE ? 'w' : '-', vma->prot & PROT_EXEC ? 'x' : '-',
+                         vma->shared ? 's' : 'p');
+        if (*vma->path)
+            region->name = text_clean(arena_strdup(&residency->arena, vma->path));
+    }
 }
 
 void residency_measure(const struct residency_input *input, struct residency *residency)
 {
+    AUTO_FREE struct scan *scan = mem_alloc(1, sizeof(*scan));
+    const struct pages *heap = &residency->categories[CATEGORY_ID_ALLOCATOR].mapped;
+    const struct pages *unknown = &residency->categories[CATEGORY_ID_UNKNOWN].mapped;
     int64_t small_bytes[CATEGORY_ID_LIMIT];
 
-    measure_mappings(input, residency);
+    scan->input = input;
+    scan->residency = residency;
+    measure_mappings(scan);
+    vec_free(&scan->parts.mappings);
+    vec_sort(&residency->unknown_regions, lowest_first);
+    residency->heap_bytes = heap->resident + heap->swapped;
+    if (input->heap_in_unknown)
+        residency->heap_bytes += unknown->resident + unknown->swapped;
     for (size_t id = 0; id < CATEGORY_ID_LIMIT; id++)
         small_bytes[id] = (int64_t)input->counters[id].live_bytes;
     vec_for_each (block, &input->large->blocks) {
         struct site_residency *site = site_entry(residency, block->site);
-        int64_t bytes = measure_block(input, block, residency);
+        struct pages pages = measure_block(scan, block);
 
-        site->resident += bytes;
+        site->resident += pages.resident;
+        residency->untouched_bytes += (int64_t)block->size - pages.resident;
         site->large_bytes += (int64_t)block->size;
-        residency->blocks[block->category] += bytes;
+        pages_add(&residency->categories[block->category].blocks, pages);
         small_bytes[block->category] -= (int64_t)block->size;
     }
-    count_small_blocks(input, small_bytes, residency);
+    count_small_blocks(scan, small_bytes);
+    describe_unknown_regions(input->vmas, residency);
 }
 
 void residency_release(struct residency *residency)
 {
     table_release(&residency->sites);
+    vec_free(&residency->unknown_regions);
     arena_release(&residency->arena);
 }

@@ -2,7 +2,11 @@
  * allocator's mappings, so only what is left of these is shown, and not as anyone's mmap. */
 #include "nmtbpf/ledger.h"
 
-static const struct malloc_usage untraced = MALLOC_USAGE_UNKNOWN;
+struct account {
+    struct share mapped; /* less the blocks that lie there */
+    struct share blocks; /* its malloc blocks, or its row of the allocator's remainder */
+    struct malloc_usage malloc;
+};
 
 static struct malloc_usage malloc_usage(const struct malloc_counters *counters)
 {
@@ -17,32 +21,147 @@ static struct malloc_usage malloc_usage(const struct malloc_counters *counters)
     };
 }
 
-static void take_out(int64_t bytes, int64_t *first, int64_t *then)
+static void open_account(const struct usage_input *input, size_t id, struct account *account)
 {
-    int64_t from_first = MIN(bytes, *first);
+    const struct mapping_totals *mapped = &input->mappings->categories[id];
 
-    *first -= from_first;
-    *then -= MIN(bytes - from_first, *then);
+    *account = (struct account){
+        .mapped = {.reserved = mapped->reserved, .committed = mapped->committed},
+        .malloc = MALLOC_USAGE_UNKNOWN,
+    };
+    if (input->counters) {
+        account->malloc = malloc_usage(&input->counters[id]);
+        account->blocks.reserved = account->blocks.committed = account->malloc.live_bytes;
+    }
+    if (input->residency) {
+        account->mapped.pages = input->residency->categories[id].mapped;
+        account->blocks.pages = input->residency->categories[id].blocks;
+    }
+}
+
+/* Returns how many bytes there were to take. */
+static int64_t take_space(struct share *from, int64_t bytes)
+{
+    bytes = MIN(bytes, from->committed);
+    from->reserved -= bytes;
+    from->committed -= bytes;
+    return bytes;
+}
+
+static void take_blocks_from_mappings(const struct usage_input *input, struct account *accounts)
+{
+    int64_t live = 0;
+
+    for (size_t id = 0; id < input->category_count; id++)
+        live += accounts[id].blocks.committed;
+    for (size_t id = 0; input->residency && id < input->category_count; id++) {
+        if (id != CATEGORY_ID_ALLOCATOR)
+            live -= take_space(&accounts[id].mapped,
+                               MIN(live, input->residency->categories[id].host_bytes));
+    }
+    live -= take_space(&accounts[CATEGORY_ID_ALLOCATOR].mapped, live);
+    /* Blocks that do not fit are in mappings that the allocator made before the attach. */
+    take_space(&accounts[CATEGORY_ID_UNKNOWN].mapped, live);
+}
+
+static int64_t excess_of(const struct share *share)
+{
+    return share->pages.resident - share->committed;
+}
+
+/* The counters are newer than the scan. A block that has since been freed has left its pages to the
+ * allocator, and a new one has taken some, as far as either no longer fits. */
+static void follow_blocks_since_scan(const struct usage_input *input, struct account *accounts)
+{
+    struct share *heap = &accounts[CATEGORY_ID_ALLOCATOR].mapped;
+
+    for (size_t id = 0; id < input->category_count; id++) {
+        struct share *blocks = &accounts[id].blocks;
+
+        pages_add(&heap->pages,
+                  pages_take(&blocks->pages, MIN(excess_of(blocks), -excess_of(heap)), 0));
+    }
+    for (size_t id = 0; id < input->category_count; id++) {
+        struct share *blocks = &accounts[id].blocks;
+
+        pages_add(&blocks->pages,
+                  pages_take(&heap->pages, MIN(excess_of(heap), -excess_of(blocks)), 0));
+    }
+}
+
+static void add_share(struct share *to, struct share share)
+{
+    to->reserved += share.reserved;
+    to->committed += share.committed;
+    pages_add(&to->pages, share.pages);
+}
+
+/* Where those blocks are is not known, so they are as resident as the rest of their row. */
+static void add_earlier_blocks(struct account *account, const struct earlier_blocks *earlier,
+                               struct share *row)
+{
+    struct malloc_usage *usage = &account->malloc;
+    double part =
+        earlier->bytes < row->committed ? (double)earlier->bytes / (double)row->committed : 1;
+    int64_t bytes = take_space(row, earlier->bytes);
+    struct pages pages = pages_take(&row->pages, (int64_t)(part * (double)row->pages.resident),
+                                    (int64_t)(part * (double)row->pages.swapped));
+
+    add_share(&account->blocks, (struct share){bytes, bytes, pages});
+    usage->live_bytes = MAX(usage->live_bytes, 0) + earlier->bytes;
+    usage->live_count = MAX(usage->live_count, 0) + earlier->count;
+    if (usage->peak_bytes != FIGURE_UNKNOWN && usage->peak_bytes < usage->live_bytes) {
+        usage->peak_bytes = usage->live_bytes;
+        usage->count_at_peak = usage->live_count;
+    }
+}
+
+static void split_heap(const struct usage_input *input, struct account *accounts)
+{
+    struct share *remainder = &accounts[CATEGORY_ID_ALLOCATOR].mapped, rows[HEAP_ROWS];
+    int64_t tracked_count = 0;
+
+    for (size_t id = 0; id < input->category_count; id++)
+        tracked_count += MAX(accounts[id].malloc.live_count, 0);
+    heap_census_split(input->census, input->coverage, tracked_count, *remainder, rows);
+    *remainder = (struct share){0};
+
+    enum heap_row unowned =
+        rows[HEAP_ROW_BEFORE_ATTACH].committed ? HEAP_ROW_BEFORE_ATTACH : HEAP_ROW_UNTRACKED;
+
+    for (size_t i = 0; i < input->earlier_count; i++)
+        add_earlier_blocks(&accounts[input->earlier[i].category], &input->earlier[i],
+                           &rows[unowned]);
+    for (size_t row = 0; row < HEAP_ROWS; row++) {
+        uint16_t id = input->heap_categories[row];
+
+        add_share(&accounts[id ? id : CATEGORY_ID_ALLOCATOR].blocks, rows[row]);
+    }
 }
 
 static struct usage category_usage(const struct usage_input *input, size_t id,
-                                   const struct mapping_totals *mapped)
+                                   const struct account *account)
 {
-    const struct residency *residency = input->residency;
-    int64_t live = input->counters ? (int64_t)input->counters[id].live_bytes : 0;
+    const struct mapping_totals *mapped = &input->mappings->categories[id];
+    struct share all = account->mapped;
+    bool scanned = input->residency;
+
+    add_share(&all, account->blocks);
+
     struct usage usage = {
-        .reserved_bytes = mapped->reserved + live,
-        .committed_bytes = mapped->committed + live,
-        .resident_bytes =
-            residency ? residency->mapped[id] + residency->blocks[id] : FIGURE_UNKNOWN,
-        .malloc = input->counters ? malloc_usage(&input->counters[id]) : untraced,
+        .reserved_bytes = all.reserved,
+        .committed_bytes = all.committed,
+        .resident_bytes = scanned ? all.pages.resident : FIGURE_UNKNOWN,
+        .swap_bytes = scanned ? all.pages.swapped : FIGURE_UNKNOWN,
+        .huge_page_bytes = scanned ? all.pages.huge : FIGURE_UNKNOWN,
+        .malloc = account->malloc,
     };
 
     if (id != CATEGORY_ID_ALLOCATOR)
         usage.mmap = (struct mmap_usage){
-            .reserved_bytes = mapped->reserved,
-            .committed_bytes = mapped->committed,
-            .resident_bytes = residency ? residency->mapped[id] : FIGURE_UNKNOWN,
+            .reserved_bytes = account->mapped.reserved,
+            .committed_bytes = account->mapped.committed,
+            .resident_bytes = scanned ? account->mapped.pages.resident : FIGURE_UNKNOWN,
             .peak_reserved_bytes = mapped->peak_reserved,
             .peak_committed_bytes = mapped->peak_committed,
         };
@@ -54,9 +173,9 @@ static void sample_peaks(struct usage *usage, int64_t *committed, int64_t *resid
 {
     int64_t exact = MAX(usage->malloc.peak_bytes, usage->mmap.peak_committed_bytes);
 
-    *committed = MAX(*committed, MAX(usage->committed_bytes, exact));
+    *committed = MAX(*committed, usage->committed_bytes);
     *resident = MAX(*resident, usage->resident_bytes);
-    usage->peak_committed_bytes = *committed;
+    usage->peak_committed_bytes = MAX(*committed, exact);
     usage->peak_resident_bytes =
         usage->resident_bytes == FIGURE_UNKNOWN ? FIGURE_UNKNOWN : *resident;
 }
@@ -71,6 +190,8 @@ static void add_to_total(struct usage *total, const struct usage *usage)
     add_figure(&total->reserved_bytes, usage->reserved_bytes);
     add_figure(&total->committed_bytes, usage->committed_bytes);
     add_figure(&total->resident_bytes, usage->resident_bytes);
+    add_figure(&total->swap_bytes, usage->swap_bytes);
+    add_figure(&total->huge_page_bytes, usage->huge_page_bytes);
     add_figure(&total->malloc.live_bytes, usage->malloc.live_bytes);
     add_figure(&total->malloc.live_count, usage->malloc.live_count);
     add_figure(&total->malloc.allocated_bytes, usage->malloc.allocated_bytes);
@@ -83,8 +204,9 @@ static void add_to_total(struct usage *total, const struct usage *usage)
 static bool is_listed(const struct usage_input *input, size_t id, const struct usage *usage)
 {
     return id - CATEGORY_ID_FIRST_RULE < input->rule_category_count || usage->reserved_bytes ||
-           usage->resident_bytes > 0 || usage->malloc.allocated_count > 0 ||
-           usage->mmap.peak_reserved_bytes;
+           usage->resident_bytes > 0 || usage->swap_bytes > 0 || usage->malloc.live_count > 0 ||
+           usage->malloc.allocated_count > 0 || usage->mmap.peak_reserved_bytes ||
+           (id != CATEGORY_ID_ALLOCATOR && input->mappings->categories[id].used);
 }
 
 static void finish_total(const struct usage_input *input, struct sampled_peaks *peaks,
@@ -103,28 +225,38 @@ static void finish_total(const struct usage_input *input, struct sampled_peaks *
     sample_peaks(total, &peaks->total_committed, &peaks->total_resident);
 }
 
+static void copy_unknown_regions(const struct residency *residency, struct report *report)
+{
+    vec_for_each (region, &residency->unknown_regions) {
+        struct unknown_region copy = *region;
+
+        copy.permissions = arena_strdup(&report->arena, region->permissions);
+        copy.name = arena_strdup(&report->arena, region->name);
+        if (copy.resident_bytes || copy.swap_bytes)
+            vec_push(&report->unknown_regions, copy);
+    }
+}
+
 void usage_fill(const struct usage_input *input, struct sampled_peaks *peaks, struct report *report)
 {
-    struct mapping_totals heap = input->mappings->categories[CATEGORY_ID_ALLOCATOR];
-    struct mapping_totals unknown = input->mappings->categories[CATEGORY_ID_UNKNOWN];
-    int64_t live = 0;
+    AUTO_FREE struct account *accounts = mem_alloc(input->category_count, sizeof(*accounts));
 
-    for (size_t id = 0; input->counters && id < input->category_count; id++)
-        live += (int64_t)input->counters[id].live_bytes;
-    /* Blocks that do not fit are in mappings that the allocator made before the attach. */
-    take_out(live, &heap.reserved, &unknown.reserved);
-    take_out(live, &heap.committed, &unknown.committed);
+    for (size_t id = CATEGORY_ID_UNKNOWN; id < input->category_count; id++)
+        open_account(input, id, &accounts[id]);
+    take_blocks_from_mappings(input, accounts);
+    follow_blocks_since_scan(input, accounts);
+    split_heap(input, accounts);
+    report->total = (struct usage){0};
     for (size_t id = CATEGORY_ID_UNKNOWN; id < input->category_count; id++) {
-        const struct mapping_totals *mapped = id == CATEGORY_ID_ALLOCATOR ? &heap
-                                              : id == CATEGORY_ID_UNKNOWN
-                                                  ? &unknown
-                                                  : &input->mappings->categories[id];
-        struct usage usage = category_usage(input, id, mapped);
+        struct usage usage = category_usage(input, id, &accounts[id]);
 
         sample_peaks(&usage, &peaks->committed[id], &peaks->resident[id]);
         add_to_total(&report->total, &usage);
         if (is_listed(input, id, &usage))
-            vec_push(&report->categories, (struct category){input->names[id], usage});
+            vec_push(&report->categories,
+                     (struct category){.name = input->names[id], .usage = usage});
     }
     finish_total(input, peaks, &report->total);
+    if (input->residency)
+        copy_unknown_regions(input->residency, report);
 }

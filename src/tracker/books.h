@@ -1,6 +1,8 @@
 /* What the ledger keeps about one process from scan to scan. */
 #pragma once
 
+#include "nmtbpf/ledger.h"
+
 struct process;
 struct books;
 
@@ -9,3 +11,17 @@ void books_destroy(struct books *books);
 
 /* On main, once the program's probes are attached: if it bypasses libc, traces its system calls. */
 void process_trace_syscalls(struct process *process);
+
+/* Both under `lock`. */
+bool process_traces_malloc(const struct process *process);
+enum call_coverage process_call_coverage(const struct process *process);
+
+/* The rest is called under `reporting`. */
+
+/* Just after `vmas` was read: asks the owners of memory which of it is theirs. */
+void books_claim_regions(struct process *process, const struct vma_list *vmas);
+/* After a scan that has succeeded. */
+void books_note_scan(struct process *process);
+/* Also under `lock`. It may add categories. */
+void books_add_to_input(struct process *process, struct usage_input *input);
+void books_fill_report(struct process *process, struct report *report);

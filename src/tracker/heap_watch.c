@@ -14,6 +14,8 @@
 #define MAX_SAVINGS_NS (250LL * NS_PER_MS)
 #define MIN_SLICE_NS (2LL * NS_PER_MS)
 #define WALKS_PER_FULL_SEARCH 16
+/* The padding of so few blocks is a few pages, whatever their sizes. */
+#define FEW_BLOCKS 1024
 
 struct heap_watch {
     struct heap_watch_options options;
@@ -89,6 +91,16 @@ static bool keep_budget(void *deadline, const char *step, uint64_t done, uint64_
     return thread_cpu_ns() < *(const int64_t *)deadline;
 }
 
+/* A listing reads the kernel's whole table, so padding alone is worth one only now and then, or
+ * when many blocks have come or gone. */
+static bool is_padding_stale(const struct heap_set *set, const struct heap_walk_options *options)
+{
+    int64_t listed = MAX(set->tracked_count, 0);
+
+    return options->search_everywhere ||
+           llabs(set->live_count - listed) > MAX(listed / 8, FEW_BLOCKS);
+}
+
 /* False if the set would lack a heap. Missing pins or padding do not spoil it. */
 static bool add_tracked(struct heap_watch *watch, struct heap_set *set,
                         struct heap_watch_facts facts, const struct heap_walk_options *options)
@@ -108,8 +120,7 @@ static bool add_tracked(struct heap_watch *watch, struct heap_set *set,
 
     const struct heap_summary *heap = heap_set_find(set, walked ? HEAP_GLIBC : HEAP_TRACKED);
 
-    /* A listing reads the kernel's whole table, so padding alone is worth one only now and then. */
-    if (heap && (heap_is_pinned(heap) || (walked && options->search_everywhere)))
+    if (heap && (heap_is_pinned(heap) || (walked && is_padding_stale(set, options))))
         heap_match_tracked(set, &blocks, options);
     return true;
 }
@@ -132,6 +143,27 @@ static bool is_giving_way(struct heap_watch *watch, const struct heap_walk_optio
     return options->keep_going == keep_pace && !sleep_for(watch, 0, true);
 }
 
+static struct live_blocks count_blocks(const struct heap_watch *watch)
+{
+    return watch->options.count_blocks ? watch->options.count_blocks(watch->options.context)
+                                       : (struct live_blocks){0};
+}
+
+static bool walk_and_count(struct heap_watch *watch, const struct heap_walk_options *options,
+                           struct heap_set **set)
+{
+    struct live_blocks before = count_blocks(watch);
+
+    if (heap_walk_process(watch->options.target, options, set, NULL))
+        return false;
+
+    struct live_blocks after = count_blocks(watch);
+
+    (*set)->live_bytes = (before.bytes + after.bytes) / 2;
+    (*set)->live_count = (before.count + after.count) / 2;
+    return true;
+}
+
 static bool walk(struct heap_watch *watch, struct heap_walk_options options)
 {
     struct heap_set *set = NULL;
@@ -146,7 +178,7 @@ static bool walk(struct heap_watch *watch, struct heap_walk_options options)
     options.previous = watch->latest;
     pthread_mutex_unlock(&watch->lock);
 
-    bool fresh = !heap_walk_process(watch->options.target, &options, &set, NULL) &&
+    bool fresh = walk_and_count(watch, &options, &set) &&
                  add_tracked(watch, set, facts, &options) && !is_giving_way(watch, &options);
 
     if (fresh)

@@ -4,6 +4,10 @@
 
 #include "nmtbpf/heap.h"
 
+struct live_blocks {
+    int64_t bytes, count;
+};
+
 struct heap_watch_options {
     const struct target *target; /* outlasts the watch */
     int64_t started_ms;          /* now_ms() at a report's duration_ms 0 */
@@ -13,6 +17,8 @@ struct heap_watch_options {
      * tracking or reporting needs. Returns 0, or -errno if it could not list them all. It is called
      * from the watch's thread and from heap_watch_walk_now, one at a time. May be NULL. */
     int (*list_blocks)(void *context, heap_block_visitor visit, void *visit_context);
+    /* Their sum and number, under the same terms. May be NULL. */
+    struct live_blocks (*count_blocks)(void *context);
 };
 
 /* What the tracker knows, and may learn late: at a library load, or a change of mode. */

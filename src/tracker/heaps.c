@@ -28,6 +28,16 @@ static int list_blocks(void *context, heap_block_visitor visit, void *visit_cont
                                  pass_block, &(struct block_listing){visit, visit_context});
 }
 
+static struct live_blocks count_blocks(void *process)
+{
+    AUTO_FREE struct malloc_counters *categories =
+        mem_alloc(CATEGORY_ID_LIMIT, sizeof(*categories));
+    struct malloc_counters total;
+
+    process_read_counters(process, &total, categories);
+    return (struct live_blocks){(int64_t)total.live_bytes, (int64_t)total.live_count};
+}
+
 void heaps_start(struct process *process)
 {
     process->heap_watch = heap_watch_create(&(struct heap_watch_options){
@@ -36,6 +46,7 @@ void heaps_start(struct process *process)
         .interval_ms = process->tracker->options.interval_ms,
         .context = process,
         .list_blocks = list_blocks,
+        .count_blocks = count_blocks,
     });
 }
 
@@ -48,14 +59,11 @@ static struct heap_watch_facts gather_facts(struct process *process)
     struct heap_watch_facts facts = {
         .allocator = image_allocator(process),
         .blocks_tracked = tracker->options.mode != TRACKER_MAPS,
-        .blocks_complete =
-            process->from_start && !process->probes_missing && process->notes->complete,
+        .blocks_complete = process_call_coverage(process) == CALLS_ALL,
         .watches = tracker->processes.count,
     };
 
     pthread_mutex_unlock(&tracker->lock);
-    for (size_t cause = 0; cause < LOSS_CAUSES; cause++)
-        facts.blocks_complete &= !process->bpf.state->losses[cause];
     return facts;
 }
 

@@ -38,7 +38,6 @@ static void measure(struct process *process, const struct vma_list *vmas,
                                                 .heap_in_unknown = !process->from_start &&
                                                                    !heaps_cover_allocator(process)},
                       residency);
-    vec_free(&large.blocks);
 
     /* If the process died meanwhile, pagemap has said that nothing is resident. */
     if (target_read_status(process->target, &status) == 0 && status.resident_bytes) {
@@ -49,7 +48,9 @@ static void measure(struct process *process, const struct vma_list *vmas,
         process->peaks.total_resident =
             MAX(process->peaks.total_resident, status.peak_resident_bytes);
         residency = old;
+        books_note_scan(process);
     }
+    vec_free(&large.blocks);
     if (residency)
         residency_release(residency);
     free(residency);
@@ -71,6 +72,8 @@ static bool read_mappings(struct process *process, struct vma_list *vmas,
 
     bool alive = target_read_smaps(process->target, vmas, NULL) == 0;
 
+    if (alive)
+        books_claim_regions(process, vmas);
     pthread_mutex_lock(&tracker->lock);
     events_drain(tracker);
     heaps_add_labels(process, &labels);

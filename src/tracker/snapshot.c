@@ -14,11 +14,6 @@ static const char *const loss_names[LOSS_CAUSES] = {
     [LOSS_BULK_FREE] = "bulk_free",
 };
 
-static bool traces_malloc(const struct process *process)
-{
-    return process->tracker->options.mode != TRACKER_MAPS && image_allocator(process);
-}
-
 static void fill_target(const struct process *process, struct report *report)
 {
     struct report_target *target = &report->target;
@@ -29,9 +24,10 @@ static void fill_target(const struct process *process, struct report *report)
     target->command = arena_strdup(&report->arena, process->command);
     target->program = arena_strdup(&report->arena, process->program);
     target->allocator = image_allocator(process);
-    target->allocator_traced = traces_malloc(process) && !process->probes_missing;
+    target->allocator_traced = process_traces_malloc(process) && !process->probes_missing;
     target->from_start = process->from_start;
     target->exited = process->exited;
+    target->oom_killed = process->out_of_memory;
     if (process->wait_status >= 0 && WIFEXITED(process->wait_status))
         target->exit_code = WEXITSTATUS(process->wait_status);
     else if (process->wait_status >= 0)
@@ -115,17 +111,19 @@ static void fill_usage(struct process *process, struct report *report)
 
     process_read_counters(process, &total, counters);
     process->peaks.total_resident = MAX(process->peaks.total_resident, process->kernel_peak_bytes);
-    usage_fill(
-        &(struct usage_input){
-            .names = process->category_names,
-            .category_count = process->category_count,
-            .rule_category_count = process->tracker->rules.categories.count,
-            .total = traces_malloc(process) ? &total : NULL,
-            .counters = traces_malloc(process) ? counters : NULL,
-            .mappings = mapping_table_summary(process->mappings),
-            .residency = process->residency,
-        },
-        &process->peaks, report);
+
+    struct usage_input input = {
+        .names = process->category_names,
+        .rule_category_count = process->tracker->rules.categories.count,
+        .total = process_traces_malloc(process) ? &total : NULL,
+        .counters = process_traces_malloc(process) ? counters : NULL,
+        .mappings = mapping_table_summary(process->mappings),
+        .residency = process->residency,
+    };
+
+    books_add_to_input(process, &input);
+    input.category_count = process->category_count;
+    usage_fill(&input, &process->peaks, report);
 }
 
 struct report *process_report(struct process *process, bool with_names)
@@ -146,12 +144,14 @@ struct report *process_report(struct process *process, bool with_names)
     jit_watch_report(process->jit, report);
     process_read_perf_map(process);
     site_list_fill(process, &mappings, report);
+    sites_fit_categories(&mappings, process->category_names, report);
     vec_free(&mappings.mappings);
     for (size_t i = 0; with_names && i < report->sites.count; i++)
         site_list_name(&report->sites.items[i], process);
     leak_detector_observe(process->leaks, report);
     leak_detector_add_findings(process->leaks, report, site_list_name, process);
     heaps_fill_report(process, report);
+    books_fill_report(process, report);
     report_warn_of_missing_stacks(report);
     report_sort(report);
     history_record(process->history, report);
