@@ -44,9 +44,10 @@ int loader_entry(struct pt_regs *regs)
     return 0;
 }
 
-/* Attaching and detaching this makes the kernel take breakpoints out of forked children. */
+/* For timing a bare trap. Attaching and detaching it also makes the kernel take breakpoints out of
+ * forked children. */
 SEC("uprobe")
-int nothing(struct pt_regs *regs)
+int idle_entry(struct pt_regs *regs)
 {
     return 0;
 }

@@ -3,8 +3,6 @@
 
 #include "common.bpf.h"
 
-/* A prime, so that no regular pattern of calls hides from it. */
-#define TIMED_HIT_SPACING 61
 /* A run that took longer was preempted. */
 #define MAX_TIMED_NS 50000
 
@@ -28,10 +26,8 @@ static __always_inline void meter_end(const struct metered_run *run)
 {
     __u64 took = run->began_ns ? bpf_ktime_get_ns() - run->began_ns : MAX_TIMED_NS;
 
-    if (took < MAX_TIMED_NS) {
-        run->meter->timed_hits++;
+    if (took < MAX_TIMED_NS)
         run->meter->timed_ns += took;
-    }
 }
 
 /* Meters a uprobe program from here to its end. */

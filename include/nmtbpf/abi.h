@@ -100,9 +100,12 @@ struct malloc_counters {
 /* What the probes have cost. Threads add without atomics: a rare lost count does no harm. */
 struct cost_meter {
     __u64 hits, stepped_hits;
-    __u64 timed_hits, timed_ns; /* of the programs themselves, for a sample of the hits */
-    __u64 unused[4];
+    __u64 timed_ns; /* in the programs themselves, for one hit in TIMED_HIT_SPACING */
+    __u64 unused[5];
 };
+
+/* A prime, so that no regular pattern of calls hides from it. */
+#define TIMED_HIT_SPACING 61
 
 /* One image of one process: exec starts a new one. User space maps these into its memory. */
 struct process_state {

@@ -61,9 +61,28 @@ int probes_attach(struct probes *probes, const struct probe_plan *plan, int fd, 
                   pid_t tid, struct link_set *set, struct error *err);
 /* Empties the set. The kernel takes a while over each link, so they close in the background. */
 void probes_detach(struct probes *probes, struct link_set *set);
-void probes_wait_detached(struct probes *probes);
+/* Whether all work in the background has ended. */
+bool probes_are_settled(struct probes *probes);
+void probes_wait_settled(struct probes *probes);
 /* A child inherits a multi-link's breakpoints, and pays for them until this removes them. */
 void probes_clean_children(struct probes *probes, const struct probe_plan *plan, int fd, pid_t pid);
+
+/* Cost */
+
+/* Of a probe that does nothing, by what the kernel does with the probed instruction. */
+struct trap_costs {
+    int64_t emulated_ns, stepped_ns;
+};
+
+struct probe_cost {
+    int64_t hits, ns;
+};
+
+/* Takes a few milliseconds, on the main thread. */
+int probes_measure_traps(struct probes *probes, struct trap_costs *costs, struct error *err);
+/* What the process has spent in probes so far. */
+struct probe_cost probes_cost(const struct tracked_process *process,
+                              const struct trap_costs *traps);
 
 /* Code */
 
@@ -92,6 +111,9 @@ enum block_table {
 typedef bool (*block_visitor)(void *context, uint64_t address, const struct block *block);
 int probes_for_each_block(struct probes *probes, enum block_table table, uint32_t epoch,
                           block_visitor visit, void *context);
+
+/* Deletes, in the background, the process's blocks that were born before its window_ms. */
+void probes_retire_blocks(struct probes *probes, const struct tracked_process *process);
 
 /* Events */
 

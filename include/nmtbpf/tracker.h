@@ -29,7 +29,7 @@ struct run_as {
 };
 
 enum report_reason {
-    REPORT_REFRESH,   /* every interval, and once at the start when attached */
+    REPORT_REFRESH,   /* every interval, and once at the start */
     REPORT_SAVE,      /* every save_every_ms */
     REPORT_REQUESTED, /* SIGUSR1 or tracker_request_report: with a fresh scan */
 };
@@ -55,7 +55,8 @@ struct tracker_options {
     int64_t interval_ms;
     int64_t duration_ms, save_every_ms; /* 0: never */
     uint32_t depth, max_blocks;
-    bool refresh_names; /* whether every site of a REPORT_REFRESH needs its frames */
+    bool refresh_names;   /* whether every site of a REPORT_REFRESH needs its frames */
+    bool whole_refreshes; /* whether a REPORT_REFRESH is like a REPORT_SAVE: names, and children */
     const struct rule *rules;
     size_t rule_count;
     const char *perf_map_path; /* NULL: /tmp/perf-PID.map */

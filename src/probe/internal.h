@@ -12,6 +12,8 @@
 #define ATTACH_UPROBE_MULTI 48
 #define UPROBE_MULTI_RETURN 1
 
+#define IDLE_FAMILY "idle"
+
 struct multi_link {
     int program_fd;
     const char *path;
@@ -39,9 +41,12 @@ struct probes {
     uint64_t dead_blocks; /* of processes that are gone */
 
     pthread_mutex_t lock;
-    pthread_cond_t all_closed;
-    size_t links_closing;
+    pthread_cond_t chore_done;
+    size_t chores;
 };
+
+/* Runs `work` on a thread of its own, or here if none can be had. Frees `argument` afterwards. */
+void chore_start(struct probes *probes, void (*work)(void *argument), void *argument);
 
 /* Loads the programs again on the same maps: all, or `only` one. NULL, with errno set, on failure.
  */

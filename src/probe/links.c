@@ -4,9 +4,6 @@
 
 #include <sys/syscall.h>
 
-#define CLOSER_STACK_BYTES (128 * 1024)
-#define MAX_LINKS_CLOSING 512
-
 /* The part of union bpf_attr that BPF_LINK_CREATE reads for a uprobe multi-link. */
 struct multi_link_attr {
     uint32_t program_fd, target_fd, attach_type, link_flags;
@@ -101,58 +98,24 @@ int probes_attach(struct probes *probes, const struct probe_plan *plan, int fd, 
     return 0;
 }
 
-struct closing_link {
-    struct probes *probes;
-    struct probe_link link;
-};
-
-static void *close_link(void *argument)
+static void close_link(void *argument)
 {
-    AUTO_FREE struct closing_link *closing = argument;
-    struct probes *probes = closing->probes;
+    struct probe_link *link = argument;
 
-    cleanup_close(&closing->link.fd);
-    bpf_link__destroy(closing->link.classic);
-    pthread_mutex_lock(&probes->lock);
-    probes->links_closing--;
-    pthread_cond_broadcast(&probes->all_closed);
-    pthread_mutex_unlock(&probes->lock);
-    return NULL;
-}
-
-static void wait_until_closing(struct probes *probes, size_t at_most, size_t then_add)
-{
-    pthread_mutex_lock(&probes->lock);
-    while (probes->links_closing > at_most)
-        pthread_cond_wait(&probes->all_closed, &probes->lock);
-    probes->links_closing += then_add;
-    pthread_mutex_unlock(&probes->lock);
+    cleanup_close(&link->fd);
+    bpf_link__destroy(link->classic);
 }
 
 void probes_detach(struct probes *probes, struct link_set *set)
 {
-    pthread_attr_t attributes;
-
-    pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_attr_setstacksize(&attributes, CLOSER_STACK_BYTES);
     /* Entries first: they were attached last. */
     while (set->links.count) {
-        struct closing_link *closing = mem_alloc(1, sizeof(*closing));
-        pthread_t thread;
+        struct probe_link *link = mem_alloc(1, sizeof(*link));
 
-        *closing = (struct closing_link){probes, set->links.items[--set->links.count]};
-        wait_until_closing(probes, MAX_LINKS_CLOSING, 1);
-        if (pthread_create(&thread, &attributes, close_link, closing))
-            close_link(closing);
+        *link = set->links.items[--set->links.count];
+        chore_start(probes, close_link, link);
     }
-    pthread_attr_destroy(&attributes);
     vec_free(&set->links);
-}
-
-void probes_wait_detached(struct probes *probes)
-{
-    wait_until_closing(probes, 0, 0);
 }
 
 /* Closing any link makes the kernel look again at which processes want those breakpoints. */
@@ -167,7 +130,7 @@ void probes_clean_children(struct probes *probes, const struct probe_plan *plan,
             vec_push(&all.offsets, *offset);
     }
     if (probes->options.features.multi_link && all.offsets.count && pid > 0)
-        attach_multi(probes->bpf->progs.nothing, &all, path, pid, &set);
+        attach_multi(probes->bpf->progs.idle_entry, &all, path, pid, &set);
     probes_detach(probes, &set);
     vec_free(&all.offsets);
 }

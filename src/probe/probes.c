@@ -152,7 +152,7 @@ int probes_create(const struct probes_options *options, struct probes **out, str
     probes->options = *options;
     probes->slot_epochs = mem_alloc(options->max_processes, sizeof(*probes->slot_epochs));
     pthread_mutex_init(&probes->lock, NULL);
-    pthread_cond_init(&probes->all_closed, NULL);
+    pthread_cond_init(&probes->chore_done, NULL);
 
     int rc = load(probes, err);
 
@@ -168,13 +168,13 @@ void probes_destroy(struct probes *probes)
 {
     if (!probes)
         return;
+    probes_wait_settled(probes);
     ring_buffer__free(probes->ring);
     if (probes->states)
         munmap(probes->states, probes->states_bytes);
     probes_bpf__destroy(probes->syscalls);
     probes_bpf__destroy(probes->classic);
     probes_bpf__destroy(probes->bpf);
-    probes_wait_detached(probes);
     free(probes->slot_epochs);
     free(probes);
 }

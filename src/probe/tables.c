@@ -79,6 +79,41 @@ static void delete_dead_blocks(const struct probes *probes, const struct bpf_map
     for_each_entry(map, delete_block_if_dead, &(struct purge){probes, map});
 }
 
+struct retirement {
+    const struct bpf_map *map;
+    uint32_t epoch, before_ms;
+};
+
+static bool delete_block_if_old(void *context, const void *key, const void *value)
+{
+    const struct retirement *retirement = context;
+    const struct block *block = value;
+
+    if (((const struct block_key *)key)->epoch == retirement->epoch &&
+        (int32_t)(block->born_ms - retirement->before_ms) < 0)
+        bpf_map_delete_elem(bpf_map__fd(retirement->map), key);
+    return true;
+}
+
+static void delete_old_blocks(void *argument)
+{
+    const struct retirement *retirement = argument;
+
+    for_each_entry(retirement->map, delete_block_if_old, argument);
+}
+
+void probes_retire_blocks(struct probes *probes, const struct tracked_process *process)
+{
+    const struct bpf_map *maps[] = {probes->bpf->maps.blocks, probes->bpf->maps.large_blocks};
+
+    for (size_t i = 0; i < ARRAY_SIZE(maps); i++) {
+        struct retirement *retirement = mem_alloc(1, sizeof(*retirement));
+
+        *retirement = (struct retirement){maps[i], process->epoch, process->state->window_ms};
+        chore_start(probes, delete_old_blocks, retirement);
+    }
+}
+
 void tables_forget_process(struct probes *probes, const struct tracked_process *process)
 {
     const volatile struct malloc_counters *left = &process->state->total;

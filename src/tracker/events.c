@@ -95,11 +95,8 @@ int64_t events_clean_children(struct tracker *tracker)
         return tracker->clean_due_ms ? tracker->clean_due_ms : INT64_MAX;
     tracker->clean_due_ms = 0;
     tracker->cleaned_ms = now_ms();
-    if (root && root->attachment.links.links.count && root->attachment.anchor == root->bpf.pid) {
-        vec_for_each (module, &root->attachment.modules)
-            probes_clean_children(tracker->probes, &(*module)->plan, elf_file_fd((*module)->file),
-                                  root->bpf.pid);
-    }
+    if (root)
+        attachment_clean_children(root);
     return INT64_MAX;
 }
 
@@ -143,7 +140,7 @@ static void handle(struct tracker *tracker, const struct event *event)
     else if (event->kind == EVENT_EXEC && !process->from_start)
         on_unheld_exec(process, event->value);
     else if (event->kind == EVENT_ANCHOR_EXIT)
-        image_move_anchor(process);
+        attachment_move_anchor(process);
     else if (event->kind == EVENT_EXIT)
         on_exit_of(process, event);
 }

@@ -1,26 +1,19 @@
-/* The files that a process has mapped as code: their ranges for the unwinder, and their probes. */
+/* The files that a process has mapped as code: their ranges for the unwinder, and their names. */
 #include "internal.h"
 
 #include <sys/mman.h>
 
-static void mark_probes_missing(struct process *process)
-{
-    pthread_mutex_lock(&process->tracker->lock);
-    process->probes_missing = true;
-    pthread_mutex_unlock(&process->tracker->lock);
-}
-
 static void warn_of_gaps(struct process *process, const struct module *module)
 {
     if (module->allocators.untraced) {
-        mark_probes_missing(process);
+        process_mark_probes_missing(process);
         process_warn(process,
                      "%s has %s, which is not traced: the malloc figures leave its blocks out",
                      module->name, module->allocators.untraced);
     }
     vec_for_each (placement, &module->plan.placements) {
         if (placement->failed && strcmp(placement->family, RUNTIME_PROBE_FAMILY) != 0) {
-            mark_probes_missing(process);
+            process_mark_probes_missing(process);
             process_warn(process, "%s in %s cannot be probed safely, so its calls are not counted",
                          placement->name, module->name);
         }
@@ -50,36 +43,6 @@ static uint16_t adopt_module(struct process *process, struct module *module)
         process_warn(process, "more than %d categories: further modules count as " CATEGORY_UNKNOWN,
                      CATEGORY_ID_LIMIT);
     return category ? category : CATEGORY_ID_UNKNOWN;
-}
-
-static int link_module(struct process *process, const struct module *module, struct error *err)
-{
-    struct attachment *attachment = &process->attachment;
-    int rc = probes_attach(process->tracker->probes, &module->plan, elf_file_fd(module->file),
-                           process->bpf.pid, attachment->anchor, &attachment->links, err);
-
-    if (!rc || target_has_exited(process->target))
-        return 0;
-    error_prefix(err, "cannot probe %s", module->path);
-    mark_probes_missing(process);
-    process_add_loss(process, "probe_refused");
-    process_warn(process, "%s", err->text);
-    return rc;
-}
-
-static int attach_module(struct process *process, struct module *module, bool held,
-                         struct error *err)
-{
-    vec_for_each (attached, &process->attachment.modules) {
-        if (*attached == module)
-            return 0;
-    }
-    if (!module->plan.groups.count)
-        return 0;
-    vec_push(&process->attachment.modules, module);
-    if (!held && module->allocators.name)
-        process_add_loss(process, "library_load_gap");
-    return link_module(process, module, err);
 }
 
 /* False for a second mapping of some of a file's code, as node makes, with no data around it. */
@@ -153,7 +116,7 @@ static int update_code(struct process *process, const struct vma_list *vmas, boo
         struct code_mapping code = known ? process->code.items[old] : load_code(process, vmas, vma);
 
         vec_push(&current, code);
-        if (!known && code.module && attach_module(process, code.module, held, err))
+        if (!known && code.module && attachment_add(process, code.module, held, err))
             rc = -EIO;
     }
     pthread_mutex_lock(&tracker->lock);
@@ -200,26 +163,6 @@ void image_forget_code(struct process *process)
 {
     vec_for_each (code, &process->code)
         probes_set_code(process->tracker->probes, &process->bpf, code->start, code->end, NULL);
-}
-
-void image_move_anchor(struct process *process)
-{
-    struct attachment *attachment = &process->attachment;
-    struct link_set old = attachment->links;
-    struct error err;
-
-    /* A classic link has gone quiet. A multi-link still works, until anyone detaches from the same
-     * functions, so it is replaced in good time and nothing is lost. */
-    if (attachment->anchor != process->bpf.pid || !process->tracker->features.multi_link)
-        process_add_loss(process, "thread_exit_gap");
-    attachment->links = (struct link_set){0};
-    attachment->anchor = target_other_thread(process->target, attachment->anchor);
-    process->bpf.state->anchor_tid = attachment->anchor;
-    vec_for_each (module, &attachment->modules) {
-        if (attachment->anchor)
-            link_module(process, *module, &err);
-    }
-    probes_detach(process->tracker->probes, &old);
 }
 
 void image_add_labels(const struct process *process, struct label_list *labels)

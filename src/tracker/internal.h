@@ -12,11 +12,13 @@
 #include "heap_watch.h"
 #include "jit_watch.h"
 #include "modules.h"
+#include "sampler.h"
 
 #include "nmtbpf/history.h"
 #include "nmtbpf/leaks.h"
 #include "nmtbpf/ledger.h"
 #include "nmtbpf/perf_names.h"
+#include "nmtbpf/sampling.h"
 #include "nmtbpf/tracker.h"
 
 #include <pthread.h>
@@ -29,10 +31,20 @@ struct code_mapping {
     struct module *module; /* NULL if the file is no ELF file, or cannot be read */
 };
 
+/* In the order of attaching, so that no call is entered that cannot be seen to return. */
+enum probe_part {
+    PART_LASTING, /* the loader and JITs */
+    PART_MAPPINGS,
+    PART_ALLOCATIONS,
+    PART_FREES, /* realloc's entry is among these */
+    PROBE_PARTS,
+};
+
 /* The probes that one process has in its files. They outlast an exec by its main thread. */
 struct attachment {
     VEC(struct module *) modules;
-    struct link_set links;
+    struct link_set links[PROBE_PARTS];
+    bool on[PROBE_PARTS];
     pid_t anchor; /* the thread that the links are tied to; 0 before the first */
 };
 
@@ -43,7 +55,7 @@ struct process {
     struct tracked_process bpf;
     struct jit_watch *jit;
     struct attachment attachment; /* main alone */
-    bool counting;                /* likewise: its probes have been enabled */
+    struct sampler sampler;       /* likewise */
     bool scanned_at_exit;         /* likewise */
     bool from_start;
     int64_t started_ms;
@@ -62,6 +74,8 @@ struct process {
     bool exited, out_of_memory;
     int wait_status; /* -1 if unknown */
     int64_t kernel_peak_bytes;
+
+    struct estimates *estimates; /* has a lock of its own, which is taken last */
 
     /* Under `reporting`. */
     struct residency *residency; /* NULL before the first scan */
@@ -88,8 +102,10 @@ struct launch {
     int go_fd, error_fd;
     bool executed, ended;
     int wait_status;
-    VEC(struct held_thread) held; /* about to stop for a library load */
-    VEC(pid_t) forked;            /* children to track once they first stop */
+    bool has_shell, root_is_shell; /* one that was given -c */
+    unsigned rival_commands;       /* programs that it ran besides the tracked one */
+    VEC(struct held_thread) held;  /* about to stop for a library load */
+    VEC(pid_t) forked;             /* children to track once they first stop */
 };
 
 struct reporter {
@@ -105,6 +121,7 @@ struct tracker {
     struct kernel_features features;
     struct target *first_target; /* until its process is made */
     struct probes *probes;
+    struct trap_costs traps;
     struct jit_hub *jit;
     struct module_registry modules;
     struct launch launch;
@@ -157,6 +174,7 @@ uint16_t process_category(struct process *process, const char *name);
 __attribute__((format(printf, 2, 3))) void process_warn(struct process *process, const char *format,
                                                         ...);
 void process_add_loss(struct process *process, const char *cause);
+void process_mark_probes_missing(struct process *process);
 
 /* image.c */
 
@@ -164,12 +182,50 @@ void process_add_loss(struct process *process, const char *cause);
  * process cannot have used a new library yet. */
 int image_update(struct process *process, bool held, struct error *err);
 void image_forget_code(struct process *process);
-/* Ties the links to another thread, after theirs has exited. */
-void image_move_anchor(struct process *process);
 /* Under `lock`. */
 void image_add_labels(const struct process *process, struct label_list *labels);
 /* Under `lock`. The one that serves malloc, or NULL. */
 const char *image_allocator(const struct process *process);
+
+/* attachment.c: all on main */
+
+/* Gives a module, if it is new, the parts that are on. `held` is as for image_update. */
+int attachment_add(struct process *process, struct module *module, bool held, struct error *err);
+int attachment_turn_on(struct process *process, enum probe_part part, struct error *err);
+void attachment_turn_off(struct process *process, enum probe_part part);
+void attachment_turn_all_off(struct process *process);
+/* Ties the links to another thread, after theirs has exited. */
+void attachment_move_anchor(struct process *process);
+/* Takes the breakpoints out of the children that it has forked. */
+void attachment_clean_children(const struct process *process);
+
+/* estimates.c and estimate_report.c */
+
+struct estimates *estimates_create(void);
+void estimates_destroy(struct estimates *estimates);
+/* True from the moment that it leaves exact mode. Its malloc figures are then estimates, and the
+ * kernel's tables of blocks hold stale samples. */
+bool process_is_sampled(const struct process *process);
+/* On main: takes over the exact figures, which have stopped changing. */
+void estimates_begin(struct process *process);
+/* The kernel's live totals, and its count of allocations. */
+struct malloc_counters process_sum_counters(const struct process *process);
+/* On main, as a burst with a long watch begins. */
+void estimates_note_long_watch(struct process *process);
+/* On main, once the burst's probes count no more. */
+void estimates_add_burst(struct process *process, const struct burst *burst);
+/* What the samples say of the heap's growth so far. */
+struct sampling_verdict estimates_verdict(const struct process *process);
+/* Under `reporting`, after a scan, in every mode: notes the heap's size, and estimates afresh. */
+void estimates_refresh(struct process *process);
+/* For a sampled process, in place of the kernel's counters. */
+void estimates_read_counters(const struct process *process, struct malloc_counters *total,
+                             struct malloc_counters *categories);
+/* Under `reporting`, once the report has its categories and sites: gives the mode and its cost, and
+ * in an estimated report replaces what the kernel's counters said of the sites. */
+void estimates_fill_report(struct process *process, struct report *report);
+/* Likewise, after that. */
+void estimates_add_findings(struct process *process, struct report *report);
 
 /* code_memory.c */
 
@@ -226,8 +282,9 @@ int reporter_start(struct tracker *tracker, struct error *err);
 void reporter_set_ready(struct tracker *tracker);
 void reporter_stop(struct tracker *tracker);
 
-/* launch.c and tracees.c */
+/* launch.c, tracees.c and shell.c */
 
+long launch_ptrace_options(bool with_children);
 /* Forks the command, which then waits for launch_release. */
 int launch_fork(struct tracker *tracker, struct error *err);
 int launch_release(struct launch *launch, struct error *err);
@@ -238,3 +295,7 @@ int launch_status(const struct tracker *tracker);
 void launch_destroy(struct launch *launch);
 /* Serves the threads that have stopped under ptrace. Returns 1 if more are waiting. */
 int tracees_serve(struct tracker *tracker, struct error *err);
+/* The root process has begun a program, and is held. */
+void shell_note_program(struct process *root);
+/* An untracked process has begun a program, and is held. Returns whether it has become the root. */
+bool shell_adopt_command(struct tracker *tracker, pid_t pid);

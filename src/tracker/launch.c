@@ -47,6 +47,12 @@ static _Noreturn void run_command(const struct tracker *tracker, int go_fd, int 
     _exit(write(error_fd, &cause, sizeof(cause)) < 0 ? STATUS_LAUNCH_FAILED : status);
 }
 
+long launch_ptrace_options(bool with_children)
+{
+    return PTRACE_O_TRACEEXEC | PTRACE_O_TRACEEXIT | PTRACE_O_TRACECLONE |
+           (with_children ? PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK : 0);
+}
+
 int launch_fork(struct tracker *tracker, struct error *err)
 {
     struct launch *launch = &tracker->launch;
@@ -70,10 +76,7 @@ int launch_fork(struct tracker *tracker, struct error *err)
     launch->pid = pid;
 
     /* Seized, not attached: nothing is stopped, and nothing stays stopped if nmtbpf dies. */
-    long events = PTRACE_O_TRACEEXEC | PTRACE_O_TRACEEXIT | PTRACE_O_TRACECLONE |
-                  (tracker->options.follow ? PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK : 0);
-
-    if (ptrace(PTRACE_SEIZE, pid, NULL, events))
+    if (ptrace(PTRACE_SEIZE, pid, NULL, launch_ptrace_options(tracker->options.follow)))
         return fail(err, -EPERM,
                     "cannot hold the command with ptrace (%s); launch needs "
                     "CAP_SYS_PTRACE and no other tracer, so use -p instead",

@@ -43,6 +43,13 @@ void process_add_loss(struct process *process, const char *cause)
     pthread_mutex_unlock(&process->tracker->lock);
 }
 
+void process_mark_probes_missing(struct process *process)
+{
+    pthread_mutex_lock(&process->tracker->lock);
+    process->probes_missing = true;
+    pthread_mutex_unlock(&process->tracker->lock);
+}
+
 uint16_t process_category(struct process *process, const char *name)
 {
     for (size_t id = CATEGORY_ID_UNKNOWN; id < process->category_count; id++) {
@@ -77,6 +84,7 @@ static struct process *process_create(struct tracker *tracker, struct target *ta
     process->program = target_program(target);
     process->mappings = mapping_table_create();
     process->books = books_create();
+    process->estimates = estimates_create();
     process->notes = report_create();
     process->wait_status = -1;
     process->leaks = leak_detector_create();
@@ -98,7 +106,8 @@ void process_destroy(struct process *process)
 {
     stop_walking(process);
     heap_set_release(process->heaps);
-    probes_detach(process->tracker->probes, &process->attachment.links);
+    attachment_turn_all_off(process);
+    estimates_destroy(process->estimates);
     vec_free(&process->attachment.modules);
     vec_free(&process->code);
     vec_free(&process->modules);
@@ -215,11 +224,15 @@ int process_start(struct tracker *tracker, struct target *target, struct process
         process->attachment.anchor = target_live_thread(target);
     process->bpf.state->anchor_tid = process->attachment.anchor;
     process->bpf.state->hold = process->from_start;
+    attachment_turn_on(process, PART_LASTING, err);
+    attachment_turn_on(process, PART_MAPPINGS, err);
     rc = image_update(process, true, err);
     process_trace_syscalls(process);
+    /* Reading the files can take seconds, which the target should not spend in these probes. */
+    if (sampler_start(process, err))
+        rc = -EIO;
     /* Only now, or a block could be seen coming and not going. */
     probes_enable(&process->bpf, true);
-    process->counting = true;
     /* A running process may have loaded a library while the loader's probe was off. */
     return rc || process->from_start ? rc : image_update(process, false, err);
 }
@@ -244,7 +257,8 @@ void process_stop(struct process *process)
 {
     probes_enable(&process->bpf, false);
     heap_watch_stop(process->heap_watch);
-    probes_detach(process->tracker->probes, &process->attachment.links);
+    sampler_stop(process);
+    attachment_turn_all_off(process);
 }
 
 void process_finish_child(struct process *process)

@@ -1,17 +1,18 @@
 /* The thread that makes reports when they are due. */
 #include "internal.h"
 
-static void deliver(struct tracker *tracker, enum report_reason reason, bool to_listener)
+static void deliver(struct tracker *tracker, enum report_reason reason)
 {
     const struct tracker_listener *listener = &tracker->options.listener;
 
     pthread_mutex_lock(&tracker->reporting);
 
-    struct report *report = tracker_report(
-        tracker, reason == REPORT_REQUESTED ? SCAN_FRESH : SCAN_PACED, reason != REPORT_REFRESH);
+    struct report *report =
+        tracker_report(tracker, reason == REPORT_REQUESTED ? SCAN_FRESH : SCAN_PACED,
+                       reason != REPORT_REFRESH || tracker->options.whole_refreshes);
 
     pthread_mutex_unlock(&tracker->reporting);
-    if (report && to_listener)
+    if (report)
         listener->report(listener->context, report, reason);
     report_release(report);
 }
@@ -25,8 +26,7 @@ static void announce(struct tracker *tracker)
         process_scan(tracker_root(tracker), SCAN_FRESH);
     pthread_mutex_unlock(&tracker->reporting);
     listener->ready(listener->context);
-    /* With launch there is nothing to show yet, but the history needs its first point. */
-    deliver(tracker, REPORT_REFRESH, !tracker->launch.pid);
+    deliver(tracker, REPORT_REFRESH);
 }
 
 /* Keeps the beat, but does not make up for beats that were missed. */
@@ -67,12 +67,12 @@ static void *report_when_due(void *context)
             announce(tracker);
             announced = true;
         } else if (requested) {
-            deliver(tracker, REPORT_REQUESTED, true);
+            deliver(tracker, REPORT_REQUESTED);
         } else if (refresh_due <= save_due) {
-            deliver(tracker, REPORT_REFRESH, true);
+            deliver(tracker, REPORT_REFRESH);
             refresh_due = next_beat(refresh_due, options->interval_ms);
         } else {
-            deliver(tracker, REPORT_SAVE, true);
+            deliver(tracker, REPORT_SAVE);
             save_due = next_beat(save_due, options->save_every_ms);
         }
         pthread_mutex_lock(&tracker->lock);
@@ -89,6 +89,7 @@ int reporter_start(struct tracker *tracker, struct error *err)
     errno = pthread_create(&tracker->reporter.thread, NULL, report_when_due, tracker);
     if (errno)
         return fail_errno(err, "cannot start a thread");
+    pthread_setname_np(tracker->reporter.thread, "reporter");
     tracker->reporter.running = true;
     return 0;
 }

@@ -60,15 +60,20 @@ static int on_exec(struct tracker *tracker, pid_t pid, struct error *err)
     struct process *process = process_find(tracker, pid);
     unsigned long caller = pid;
     struct error noted;
+    int rc = 0;
 
     ptrace(PTRACE_GETEVENTMSG, pid, NULL, &caller);
     if (process)
         process_restart(process, (pid_t)caller != pid, &noted);
     else if (pid == tracker->launch.pid && !tracker->launch.executed)
-        return start_command(tracker, err);
+        rc = start_command(tracker, err);
     else if (tracker->options.follow)
         track_child(tracker, pid);
-    return 0;
+    else if (!shell_adopt_command(tracker, pid) && pid != tracker->launch.pid)
+        ptrace(PTRACE_DETACH, pid, NULL, NULL);
+    if (!rc && tracker_root(tracker) && tracker_root(tracker)->bpf.pid == pid)
+        shell_note_program(tracker_root(tracker));
+    return rc;
 }
 
 static void on_first_stop(struct tracker *tracker, pid_t tid)
@@ -132,6 +137,9 @@ static int on_stop(struct tracker *tracker, pid_t tid, int status, struct error 
 {
     int event = status >> 8, signal = status & 0xff, rc = 0;
 
+    /* An exec can change a thread's id, and ptrace refuses it until that has been waited for. */
+    if (event == PTRACE_EVENT_EXEC)
+        waitid(P_PID, tid, &(siginfo_t){0}, WSTOPPED | WNOHANG | __WALL);
     /* BPF has reported whatever led to this stop by now. */
     events_handle(tracker);
     if (!tracker->final) {

@@ -109,6 +109,8 @@ static int load_probes(struct tracker *tracker, struct error *err)
     tracker->modules.with_malloc = options->mode != TRACKER_MAPS;
     tracker->modules.return_probes = tracker->features.return_probes;
     if (!rc)
+        rc = probes_measure_traps(tracker->probes, &tracker->traps, err);
+    if (!rc)
         rc = jit_hub_create(probes_object(tracker->probes), &tracker->jit, err);
     return rc ? rc : events_start_pump(tracker, err);
 }
@@ -179,6 +181,19 @@ static void wait_for_work(struct tracker *tracker, int64_t until_ms)
     events_handle(tracker);
 }
 
+/* Does what is due by the clock, and returns when more will be. */
+static int64_t run_timers(struct tracker *tracker)
+{
+    int64_t due = events_clean_children(tracker);
+
+    vec_for_each (process, &tracker->processes) {
+        int64_t next = sampler_step(*process);
+
+        due = MIN(due, next);
+    }
+    return due;
+}
+
 static int64_t deadline_of(const struct tracker *tracker)
 {
     return tracker->options.duration_ms ? now_ms() + tracker->options.duration_ms : INT64_MAX;
@@ -193,9 +208,9 @@ static void run_attached(struct tracker *tracker)
         if (tracker->stop_asked || now_ms() >= deadline)
             return;
 
-        int64_t cleaning = events_clean_children(tracker);
+        int64_t due = run_timers(tracker);
 
-        wait_for_work(tracker, MIN(deadline, cleaning));
+        wait_for_work(tracker, MIN(deadline, due));
     }
     pthread_mutex_lock(&tracker->lock);
     if (root)
@@ -219,9 +234,9 @@ static int run_launched(struct tracker *tracker, struct error *err)
             listener->report(listener->context, tracker->final, REPORT_SAVE);
         }
 
-        int64_t cleaning = events_clean_children(tracker);
+        int64_t due = run_timers(tracker);
 
-        wait_for_work(tracker, more ? 0 : MIN(tracker->final ? INT64_MAX : deadline, cleaning));
+        wait_for_work(tracker, more ? 0 : MIN(tracker->final ? INT64_MAX : deadline, due));
     }
 }
 
@@ -245,7 +260,7 @@ int tracker_run(struct tracker *tracker, struct tracker_result *result, struct e
     reporter_stop(tracker);
     events_stop_pump(tracker);
     if (tracker->probes)
-        probes_wait_detached(tracker->probes);
+        probes_wait_settled(tracker->probes);
     result->report = tracker->final;
     return rc;
 }

@@ -1,0 +1,233 @@
+/* Divides the heap's growth among the sites, by their shares of the surviving samples.
+ *
+ * A block that outlives its burst has leaked, or is churn that lives longer than the watch. Three
+ * things tell them apart. A long watch sees more of the churn go. A site whose survivors are seen
+ * to go in later bursts turns its blocks over, and gets no share while the others suffice. And the
+ * survivors' own rate must fit the growth: far above it they are mostly churn, and far below it
+ * something grows that no window has caught. */
+#include "samples.h"
+
+#include <math.h>
+
+/* Later bursts cover about this part of the time, so each free that they see stands for many. */
+#define LATE_FREES_SEEN 0.01
+/* How far the survivors' rate may be off, beyond what the probes' slowing explains. */
+#define RATE_TOLERANCE 2.0
+#define MIN_LONG_WATCH_SAMPLES 4
+#define MIN_BURSTS 3
+#define MIN_LEAK_SURVIVORS 8
+#define MIN_LEAK_SHARE 0.02
+#define DOMINANT_SHARE 0.9
+#define DEVIATIONS 1.96
+
+struct weight {
+    struct blocks kept; /* of its samples, those that stay for good as far as is known */
+    double heap_bytes;  /* that those take */
+    double evidence;    /* the survivors that this rests on */
+    bool turns_over;
+};
+
+struct division {
+    const struct growth_figures *growth;
+    enum size_rounding rounding;
+    double carried_scale; /* below 1 if the heap has since shrunk */
+    double new_bytes;     /* of the growth, beyond what is carried */
+    bool all_sites;       /* those that turn over share in it too */
+    double weight_bytes, largest_weight_bytes, evidence;
+    /* What the survivors would have added up to, had every call been seen. */
+    double least_bytes, most_bytes;
+    double explained; /* the part of new_bytes that goes to sites */
+    enum growth_cause cause;
+    bool trusted;
+};
+
+double heap_footprint(enum size_rounding rounding, double bytes, double count)
+{
+    if (count <= 0)
+        return 0;
+
+    double size = bytes / count;
+
+    if (rounding == ROUNDING_GLIBC)
+        return count * MAX(16 * ceil((size + 8) / 16), 32);
+
+    /* Four classes for each doubling. */
+    double step = size <= 8 ? 8 : MAX(exp2(ceil(log2(size)) - 3), 16);
+
+    return count * step * MAX(ceil(size / step), 1);
+}
+
+static struct weight weigh(const struct sampled_site *site, enum size_rounding rounding)
+{
+    const struct cohort *brief = &site->by_short_watch, *lasting = &site->by_long_watch;
+    double survivors = brief->survivors.count + lasting->survivors.count;
+    struct weight weight = {.turns_over = site->late_frees > LATE_FREES_SEEN * survivors};
+
+    if (lasting->sampled.count >= MIN_LONG_WATCH_SAMPLES) {
+        weight.kept =
+            blocks_times(lasting->survivors, 1 + brief->sampled.count / lasting->sampled.count);
+        weight.evidence = lasting->survivors.count > lasting->sampled.count / 2
+                              ? weight.kept.count
+                              : lasting->survivors.count;
+    } else if (survivors > site->late_frees) {
+        blocks_add(&weight.kept, brief->survivors, 1 - site->late_frees / survivors);
+        blocks_add(&weight.kept, lasting->survivors, 1 - site->late_frees / survivors);
+        weight.evidence = weight.kept.count;
+    }
+    weight.heap_bytes = heap_footprint(rounding, weight.kept.bytes, weight.kept.count);
+    return weight;
+}
+
+static bool has_share(const struct division *division, const struct weight *weight)
+{
+    return weight->heap_bytes > 0 && (division->all_sites || !weight->turns_over);
+}
+
+static void sum_weights(const struct sampling *sampling, int64_t at_ms, struct division *division)
+{
+    struct speedup speedup = sampling_speedup(sampling);
+    double windows =
+        1e6 * (double)(at_ms - sampling->period_began_ms) / MAX(sampling->window_ns, 1);
+
+    division->weight_bytes = division->largest_weight_bytes = division->evidence = 0;
+    vec_for_each (site, &sampling->sites) {
+        struct weight weight = weigh(*site, division->rounding);
+
+        if (has_share(division, &weight)) {
+            division->weight_bytes += weight.heap_bytes;
+            division->largest_weight_bytes = MAX(division->largest_weight_bytes, weight.heap_bytes);
+            division->evidence += weight.evidence;
+        }
+    }
+    division->least_bytes = division->weight_bytes * windows * speedup.least / RATE_TOLERANCE;
+    division->most_bytes = division->weight_bytes * windows * speedup.most * RATE_TOLERANCE;
+}
+
+static void take_out_carried(const struct sampling *sampling, struct division *division)
+{
+    double carried = sampling->settled_unexplained_bytes, grown = division->growth->bytes;
+
+    vec_for_each (site, &sampling->sites)
+        carried +=
+            heap_footprint(division->rounding, (*site)->carried.bytes, (*site)->carried.count);
+    division->carried_scale = carried > grown ? grown / carried : 1;
+    division->new_bytes = MAX(grown - carried, 0);
+}
+
+static enum growth_cause judge(const struct sampling *sampling, const struct division *division)
+{
+    if (!division->growth->growing)
+        return GROWTH_NONE;
+    if (sampling->bursts < MIN_BURSTS)
+        return GROWTH_TOO_EARLY;
+    if (division->explained < 0.5)
+        return GROWTH_UNSAMPLED;
+    if (division->least_bytes > division->new_bytes + division->growth->margin_bytes)
+        return GROWTH_AMID_CHURN;
+    return GROWTH_EXPLAINED;
+}
+
+/* Without a long watch, shares are beyond doubt only if one site has all but a little, and even the
+ * highest rate that its survivors may have leaves no room for churn. */
+static bool is_trusted(const struct sampling *sampling, const struct division *division)
+{
+    if (division->cause != GROWTH_EXPLAINED)
+        return false;
+    return sampling->long_watches >= 0.25 ||
+           (!division->all_sites &&
+            division->largest_weight_bytes >= DOMINANT_SHARE * division->weight_bytes &&
+            division->most_bytes <= 2 * RATE_TOLERANCE * division->new_bytes);
+}
+
+static struct division divide(const struct sampling *sampling, int64_t at_ms,
+                              enum size_rounding rounding, const struct growth_figures *growth)
+{
+    struct division division = {.growth = growth, .rounding = rounding};
+
+    take_out_carried(sampling, &division);
+    sum_weights(sampling, at_ms, &division);
+    if (division.most_bytes < division.new_bytes) {
+        division.all_sites = true;
+        sum_weights(sampling, at_ms, &division);
+    }
+    division.explained =
+        division.most_bytes < division.new_bytes ? division.most_bytes / division.new_bytes : 1;
+    division.cause = judge(sampling, &division);
+    division.trusted = is_trusted(sampling, &division);
+    return division;
+}
+
+/* As a part of the site's share. */
+static double relative_margin(const struct division *division, const struct weight *weight)
+{
+    double share = weight->heap_bytes / division->weight_bytes;
+    /* A site too rare to have been caught may hold about three samples' worth. */
+    double margin = DEVIATIONS * sqrt((1 - share) / weight->evidence) + 3 / division->evidence;
+
+    /* Until churn is ruled out, the site may hold none of the growth, or all of it. */
+    if (!division->trusted)
+        return MAX(1, (1 - share) / share);
+    return MAX(MIN(margin, 1), 1 - division->explained);
+}
+
+/* Totals of what was allocated are read as counters, so they never fall. */
+static void raise_to(int64_t *total, int64_t value)
+{
+    *total = MAX(*total, value);
+}
+
+static void estimate_site(const struct division *division, struct sampled_site *site)
+{
+    const struct growth_figures *growth = division->growth;
+    struct weight weight = weigh(site, division->rounding);
+    struct blocks carried = blocks_times(site->carried, division->carried_scale);
+    /* The site's blocks in each byte that the heap grows by. */
+    struct blocks part = {0};
+    double margin = 0;
+
+    if (has_share(division, &weight)) {
+        part = blocks_times(weight.kept, division->explained / division->weight_bytes);
+        margin = relative_margin(division, &weight);
+    }
+    site->share = blocks_times(part, division->new_bytes);
+
+    double rate = part.bytes * growth->bytes_per_second;
+    struct site_estimate *estimate = &site->estimate;
+
+    estimate->live_bytes = llround(carried.bytes + site->share.bytes);
+    estimate->live_count = llround(carried.count + site->share.count);
+    /* Frees have gone unseen, so what was carried over may all be gone. */
+    estimate->margin_bytes = llround(
+        carried.bytes + hypot(site->share.bytes * margin, part.bytes * growth->margin_bytes));
+    raise_to(&estimate->allocated_bytes, MAX(llround(site->allocated.bytes), estimate->live_bytes));
+    raise_to(&estimate->allocated_count, MAX(llround(site->allocated.count), estimate->live_count));
+    estimate->survivors = llround(weight.evidence);
+    estimate->bytes_per_second = llround(rate);
+    estimate->margin_bytes_per_second =
+        llround(hypot(rate * margin, part.bytes * growth->margin_bytes_per_second));
+    estimate->leaks = division->trusted && has_share(division, &weight) &&
+                      weight.evidence >= MIN_LEAK_SURVIVORS && site->bursts_survived >= 2 &&
+                      weight.heap_bytes >= MIN_LEAK_SHARE * division->weight_bytes;
+}
+
+struct sampling_verdict sampling_estimate(struct sampling *sampling, int64_t at_ms,
+                                          enum size_rounding rounding,
+                                          const struct growth_figures *growth)
+{
+    struct division division = divide(sampling, at_ms, rounding, growth);
+    bool in_doubt = division.cause == GROWTH_EXPLAINED && !division.trusted;
+    double carried = 0;
+
+    vec_for_each (site, &sampling->sites) {
+        estimate_site(&division, *site);
+        carried += (*site)->carried.bytes * division.carried_scale;
+    }
+    sampling->unexplained_bytes = division.new_bytes * (1 - division.explained);
+    return (struct sampling_verdict){
+        .growth = *growth,
+        .cause = in_doubt ? GROWTH_TOO_EARLY : division.cause,
+        .wants_long_watch = in_doubt || division.cause == GROWTH_AMID_CHURN,
+        .margin_bytes = llround(carried + growth->margin_bytes + sampling->unexplained_bytes +
+                                sampling->settled_unexplained_bytes * division.carried_scale),
+    };
+}

@@ -1,0 +1,53 @@
+/* The record that sampling.c keeps of the bursts, and that attribution.c draws its estimates from.
+ * Sums are halved now and then, so that old samples fade; hence the doubles. */
+#pragma once
+
+#include "nmtbpf/sampling.h"
+#include "nmtbpf/table.h"
+
+struct blocks {
+    double bytes, count;
+};
+
+struct cohort {
+    struct blocks sampled, survivors;
+};
+
+struct sampled_site {
+    struct site_totals seen; /* at the end of the last burst */
+    struct cohort by_short_watch, by_long_watch;
+    double late_frees, bursts_survived;
+    struct blocks allocated; /* in the whole run: exact, then extrapolated */
+    /* Live bytes that the samples no longer decide: counted exactly, or estimated long ago. */
+    struct blocks carried;
+    struct blocks share; /* of the heap's growth since then */
+    struct site_estimate estimate;
+};
+
+struct sampling {
+    VEC(struct sampled_site *) sites;
+    struct table by_id;
+    struct arena arena;
+    int64_t period_began_ms, last_burst_ms;
+    double bursts, long_watches;
+    double window_ns, window_cost_ns, window_allocations, watch_ns, watch_frees;
+    double unexplained_bytes, settled_unexplained_bytes; /* of the heap's growth */
+};
+
+/* How much faster the target allocates when it is left alone than in a window. */
+struct speedup {
+    double least, most;
+};
+
+struct speedup sampling_speedup(const struct sampling *sampling);
+
+static inline void blocks_add(struct blocks *sum, struct blocks part, double times)
+{
+    sum->bytes += part.bytes * times;
+    sum->count += part.count * times;
+}
+
+static inline struct blocks blocks_times(struct blocks blocks, double times)
+{
+    return (struct blocks){blocks.bytes * times, blocks.count * times};
+}

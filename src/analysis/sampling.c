@@ -1,0 +1,152 @@
+/* Keeps the record of the bursts. */
+#include "samples.h"
+
+#include <math.h>
+
+/* When the samples span this long, the older half of their weight is settled. */
+#define PERIOD_MS (20 * 60 * 1000)
+#define MAX_SLOWDOWN 20
+
+static struct sampled_site *site_for(struct sampling *sampling, const struct site_totals *totals)
+{
+    struct sampled_site *site = table_get(&sampling->by_id, totals->id);
+
+    if (!site) {
+        site = arena_alloc(&sampling->arena, 1, sizeof(*site));
+        site->estimate = (struct site_estimate){.id = totals->id, .category = totals->category};
+        table_put(&sampling->by_id, totals->id, site);
+        vec_push(&sampling->sites, site);
+    }
+    return site;
+}
+
+/* What was allocated between two readings of a site's counters, and what is left of that. */
+static struct cohort cohort_between(const struct site_totals *before, const struct site_totals *now)
+{
+    struct blocks sampled = {(double)(now->allocated_bytes - before->allocated_bytes),
+                             (double)(now->allocated_count - before->allocated_count)};
+    struct blocks left = {sampled.bytes - (double)(now->freed_bytes - before->freed_bytes),
+                          sampled.count - (double)(now->freed_count - before->freed_count)};
+
+    return (struct cohort){sampled, left.bytes >= 0 && left.count > 0 ? left : (struct blocks){0}};
+}
+
+struct sampling *sampling_create(int64_t at_ms, const struct site_totals *sites, size_t count)
+{
+    struct sampling *sampling = mem_alloc(1, sizeof(*sampling));
+
+    sampling->period_began_ms = sampling->last_burst_ms = at_ms;
+    for (size_t i = 0; i < count; i++) {
+        struct sampled_site *site = site_for(sampling, &sites[i]);
+        struct cohort exact = cohort_between(&site->seen, &sites[i]);
+
+        site->allocated = exact.sampled;
+        site->carried = exact.survivors;
+        site->seen = sites[i];
+    }
+    return sampling;
+}
+
+void sampling_destroy(struct sampling *sampling)
+{
+    if (!sampling)
+        return;
+    vec_free(&sampling->sites);
+    table_release(&sampling->by_id);
+    arena_release(&sampling->arena);
+    free(sampling);
+}
+
+/* A target that works flat out would have used the probes' time to allocate more; one that waits
+ * for its work would not. The watch slows it far less than the window, so the pace of its frees
+ * there says how fast it is at least. */
+struct speedup sampling_speedup(const struct sampling *sampling)
+{
+    double window_ns = MAX(sampling->window_ns, 1);
+    double most = 1 / MAX(1 - sampling->window_cost_ns / window_ns, 1.0 / MAX_SLOWDOWN);
+    double seen = sampling->watch_frees / MAX(sampling->watch_ns, 1) /
+                  (MAX(sampling->window_allocations, 1) / window_ns);
+
+    return (struct speedup){MIN(MAX(seen, 1), most), most};
+}
+
+static void halve_cohort(struct cohort *cohort)
+{
+    cohort->sampled = blocks_times(cohort->sampled, 0.5);
+    cohort->survivors = blocks_times(cohort->survivors, 0.5);
+}
+
+static void settle_older_half(struct sampling *sampling, int64_t at_ms)
+{
+    double *sums[] = {&sampling->bursts,      &sampling->long_watches,
+                      &sampling->window_ns,   &sampling->window_cost_ns,
+                      &sampling->watch_ns,    &sampling->window_allocations,
+                      &sampling->watch_frees, &sampling->unexplained_bytes};
+
+    for (size_t i = 0; i < ARRAY_SIZE(sums); i++)
+        *sums[i] /= 2;
+    sampling->settled_unexplained_bytes += sampling->unexplained_bytes;
+    sampling->period_began_ms += (at_ms - sampling->period_began_ms) / 2;
+    vec_for_each (found, &sampling->sites) {
+        struct sampled_site *site = *found;
+
+        site->share = blocks_times(site->share, 0.5);
+        blocks_add(&site->carried, site->share, 1);
+        halve_cohort(&site->by_short_watch);
+        halve_cohort(&site->by_long_watch);
+        site->late_frees /= 2;
+        site->bursts_survived /= 2;
+    }
+}
+
+static void add_samples(struct sampled_site *site, const struct site_totals *totals,
+                        bool long_watch, double calls_per_sample)
+{
+    struct cohort fresh = cohort_between(&site->seen, totals);
+    struct cohort *sum = long_watch ? &site->by_long_watch : &site->by_short_watch;
+
+    blocks_add(&sum->sampled, fresh.sampled, 1);
+    blocks_add(&sum->survivors, fresh.survivors, 1);
+    blocks_add(&site->allocated, fresh.sampled, calls_per_sample);
+    site->late_frees += (double)(totals->late_frees - site->seen.late_frees);
+    site->bursts_survived += fresh.survivors.count > 0;
+    site->seen = *totals;
+}
+
+void sampling_add_burst(struct sampling *sampling, const struct burst *burst,
+                        const struct site_totals *sites, size_t count)
+{
+    if (burst->ended_ms - sampling->period_began_ms > PERIOD_MS)
+        settle_older_half(sampling, burst->ended_ms);
+    sampling->bursts++;
+    sampling->long_watches += burst->long_watch;
+    sampling->window_ns += (double)burst->window_ns;
+    sampling->window_cost_ns += (double)burst->window_cost_ns;
+    sampling->window_allocations += (double)burst->window_allocations;
+    sampling->watch_ns += (double)burst->watch_ns;
+    sampling->watch_frees += (double)burst->watch_frees;
+
+    struct speedup speedup = sampling_speedup(sampling);
+    double windows = 1e6 * (double)(burst->ended_ms - sampling->last_burst_ms) /
+                     (double)MAX(burst->window_ns, 1);
+    double calls_per_sample = 1 + MAX(windows - 1, 0) * speedup.least;
+
+    for (size_t i = 0; i < count; i++) {
+        if (sites[i].allocated_count)
+            add_samples(site_for(sampling, &sites[i]), &sites[i], burst->long_watch,
+                        calls_per_sample);
+    }
+    sampling->last_burst_ms = burst->ended_ms;
+}
+
+const struct site_estimate *sampling_find_site(const struct sampling *sampling, uint64_t id)
+{
+    const struct sampled_site *site = table_get(&sampling->by_id, id);
+
+    return site ? &site->estimate : NULL;
+}
+
+const struct site_estimate *sampling_site_at(const struct sampling *sampling, size_t index)
+{
+    return index < sampling->sites.count ? &sampling->sites.items[index]->estimate : NULL;
+}

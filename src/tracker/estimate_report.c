@@ -1,0 +1,168 @@
+/* Puts the mode, its cost and the estimates in a report. */
+#include "estimates.h"
+
+#include "nmtbpf/folding.h"
+#include "nmtbpf/text.h"
+
+#include <inttypes.h>
+
+static void fill_mode(struct process *process, struct report *report)
+{
+    const struct tracker_options *options = &process->tracker->options;
+    struct estimates *estimates = process->estimates;
+    struct probe_cost cost = probes_cost(&process->bpf, &process->tracker->traps);
+    struct cost_mark minute =
+        cost_log_add(&estimates->minute_costs, (struct cost_mark){now_ms(), cost.ns}, MINUTE_MS);
+
+    report->mode = options->mode == TRACKER_MAPS ? "maps" : report->estimated ? "burst" : "exact";
+    /* Nanoseconds in a millisecond are parts in a million. */
+    report->overhead_ppm = minute.cost_ns / MAX(minute.at_ms, 1);
+    if (cost.hits)
+        report->probe_hit_ns = cost.ns / cost.hits;
+    if (options->mode == TRACKER_AUTO || options->mode == TRACKER_BURST)
+        report->max_overhead_ppm = (int64_t)(options->max_overhead_percent * PPM_PER_PERCENT + 0.5);
+    if (!report->estimated)
+        return;
+    report->bursts = estimates->bursts;
+    report->estimated_since_ms =
+        options->mode == TRACKER_AUTO ? MAX(estimates->since_ms - process->started_ms, 1) : 0;
+}
+
+static void fill_site(const struct process *process, struct site *site)
+{
+    const struct site_estimate *estimate =
+        sampling_find_site(process->estimates->sampling, site->id);
+
+    /* A site that the burst under way has found counts once that has ended. */
+    if (!estimate)
+        estimate = &(struct site_estimate){.margin_bytes = FIGURE_UNKNOWN};
+    site->live_bytes = estimate->live_bytes;
+    site->live_count = estimate->live_count;
+    site->live_margin_bytes = estimate->margin_bytes;
+    site->allocated_bytes = estimate->allocated_bytes;
+    site->allocated_count = estimate->allocated_count;
+    site->mean_age_ms = FIGURE_UNKNOWN;
+    if (process->residency)
+        site->resident_bytes =
+            (int64_t)((double)site->live_bytes * process->residency->small_share);
+}
+
+static void forget_peaks(struct malloc_usage *blocks)
+{
+    blocks->peak_bytes = blocks->count_at_peak = FIGURE_UNKNOWN;
+}
+
+static void fill_category(struct report *report, struct category *category, int64_t sites_margin)
+{
+    const struct malloc_usage *total = &report->total.malloc;
+    struct malloc_usage *blocks = &category->usage.malloc;
+    int64_t others = total->live_bytes - blocks->live_bytes;
+
+    /* Doubt about which of its own sites has the bytes is no doubt about the category. */
+    blocks->live_margin_bytes =
+        MIN(sites_margin,
+            total->live_margin_bytes + (others > 0 ? MAX(others, blocks->live_bytes) : 0));
+    forget_peaks(blocks);
+    if (category_is_estimated(report, category))
+        category->usage.peak_committed_bytes = category->usage.peak_resident_bytes = FIGURE_UNKNOWN;
+}
+
+static void fill_categories(const struct process *process, struct report *report)
+{
+    AUTO_FREE int64_t *margins = mem_alloc(CATEGORY_ID_LIMIT, sizeof(*margins));
+    const struct site_estimate *site;
+
+    for (size_t i = 0; (site = sampling_site_at(process->estimates->sampling, i)); i++)
+        margins[site->category] += site->margin_bytes;
+    report->total.malloc.live_margin_bytes = process->estimates->verdict.margin_bytes;
+    forget_peaks(&report->total.malloc);
+    vec_for_each (category, &report->categories) {
+        int64_t margin = 0;
+
+        for (size_t id = 0; id < CATEGORY_ID_LIMIT; id++) {
+            if (margins[id] && strcmp(process->category_names[id], category->name) == 0)
+                margin += margins[id];
+        }
+        fill_category(report, category, margin);
+    }
+}
+
+static void warn_of_growth(const struct sampling_verdict *verdict, struct report *report)
+{
+    struct size_text rate = size_text((int64_t)verdict->growth.bytes_per_second);
+
+    if (verdict->cause == GROWTH_AMID_CHURN)
+        report_warn(report,
+                    "the heap grows by %s/s, and long-lived blocks hide the cause so far; wait, "
+                    "raise --max-overhead, or use --mode exact",
+                    rate.text);
+    else if (verdict->cause == GROWTH_UNSAMPLED)
+        report_warn(report,
+                    "the heap grows by %s/s, through calls too rare for the bursts to have caught; "
+                    "wait, raise --max-overhead, or use --mode exact",
+                    rate.text);
+}
+
+void estimates_fill_report(struct process *process, struct report *report)
+{
+    pthread_mutex_lock(&process->estimates->lock);
+    fill_mode(process, report);
+    if (report->estimated && report->total.malloc.live_bytes != FIGURE_UNKNOWN) {
+        vec_for_each (site, &report->sites) {
+            if (site->kind == SITE_MALLOC)
+                fill_site(process, site);
+        }
+        fill_categories(process, report);
+        warn_of_growth(&process->estimates->verdict, report);
+    }
+    pthread_mutex_unlock(&process->estimates->lock);
+}
+
+static void add_leak(struct report *report, const struct site *site,
+                     const struct site_estimate *estimate, int64_t for_ms)
+{
+    struct frame_text owner = {"Code without a stack"};
+
+    if (site->frame_count)
+        owner = frame_text(site->frames[site_responsible_frame(site)]);
+    vec_push(&report->findings,
+             (struct finding){
+                 .kind = FINDING_LEAK,
+                 .bytes = site->live_bytes,
+                 .margin_bytes = site->live_margin_bytes,
+                 .site = site - report->sites.items,
+                 .bytes_per_second = estimate->bytes_per_second,
+                 .margin_bytes_per_second = estimate->margin_bytes_per_second,
+                 .age_ms = for_ms,
+                 .text = arena_printf(&report->arena,
+                                      "%s holds about %s, rising by %s/s (give or take %s/s) for "
+                                      "%s; estimated from %" PRId64 " surviving samples",
+                                      owner.text, size_text(site->live_bytes).text,
+                                      size_text(estimate->bytes_per_second).text,
+                                      size_text(estimate->margin_bytes_per_second).text,
+                                      duration_text(for_ms).text, estimate->survivors),
+             });
+}
+
+void estimates_add_findings(struct process *process, struct report *report)
+{
+    struct estimates *estimates = process->estimates;
+
+    if (!report->estimated)
+        return;
+
+    int64_t for_ms = estimates_verdict(process).growth.span_ms;
+
+    vec_for_each (site, &report->sites) {
+        pthread_mutex_lock(&estimates->lock);
+
+        const struct site_estimate *found = sampling_find_site(estimates->sampling, site->id);
+        struct site_estimate estimate = found ? *found : (struct site_estimate){0};
+
+        pthread_mutex_unlock(&estimates->lock);
+        if (estimate.leaks) {
+            site_list_name(site, process);
+            add_leak(report, site, &estimate, for_ms);
+        }
+    }
+}

@@ -1,0 +1,17 @@
+/* What estimates.c keeps for a process, and estimate_report.c shows. */
+#pragma once
+
+#include "internal.h"
+
+struct estimates {
+    _Atomic bool sampled;
+    pthread_mutex_t lock; /* of what follows */
+    struct cost_log minute_costs;
+    struct heap_growth *growth;
+    struct sampling *sampling; /* NULL until the process is sampled */
+    struct sampling_verdict verdict;
+    enum size_rounding rounding;
+    int64_t since_ms, bursts;
+    /* A long watch slows the target, so the heap's size in that time says little of its trend. */
+    int64_t slowed_from_ms, slowed_until_ms;
+};
