@@ -26,8 +26,9 @@ struct file_owner file_owner_of_sudo(void);
 struct output_file;
 
 /* Checks now that `path` can be written later. "-" is stdout. A symlink in the folder part is
- * followed only if root or the owner of the output made it; one at the file's own name is replaced,
- * never followed. An existing device or pipe is written in place. */
+ * followed only if root or the owner of the output made it, and never below /proc/PID/root; one at
+ * the file's own name is replaced, never followed. An existing device or pipe is written in place.
+ */
 int output_file_open(const char *path, struct file_owner owner, struct output_file **out,
                      struct error *err);
 void output_file_close(struct output_file *file);

@@ -7,8 +7,10 @@
 #include <inttypes.h>
 #include <libgen.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #define MAX_SYMLINKS 40
 
@@ -66,40 +68,56 @@ static bool is_trusted(const struct stat *info, struct file_owner owner)
     return info->st_uid == 0 || info->st_uid == geteuid() || info->st_uid == owner.uid;
 }
 
-/* Steps from the folder `*dir_fd` into `name`. If that is a trusted symlink, stays and returns its
- * text in `link` instead. */
-static int enter(int *dir_fd, const char *name, struct file_owner owner, char link[PATH_MAX])
+struct path_walk {
+    int fd; /* of the folder that it has reached */
+    struct file_owner owner;
+    bool left_our_root; /* it may have, through a link such as /proc/PID/root */
+};
+
+static int move_to(struct path_walk *walk, int fd)
 {
-    AUTO_CLOSE int fd = openat(*dir_fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    return fd < 0 || dup3(fd, walk->fd, O_CLOEXEC) < 0 ? -errno : 0;
+}
+
+/* Steps into `name`. If that is a trusted symlink, stays and returns its text in `link` instead. */
+static int enter(struct path_walk *walk, const char *name, char link[PATH_MAX])
+{
+    AUTO_CLOSE int fd = openat(walk->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    struct statfs file_system;
     struct stat info;
 
-    if (fd < 0 || fstat(fd, &info))
+    if (fd < 0 || fstat(fd, &info) || fstatfs(fd, &file_system))
         return -errno;
-    if (S_ISLNK(info.st_mode)) {
-        if (!is_trusted(&info, owner))
-            return -ELOOP;
-        return readlinkat(fd, "", link, PATH_MAX - 1) < 0 ? -errno : 0;
-    }
-    if (!S_ISDIR(info.st_mode))
-        return -ENOTDIR;
+    if (!S_ISLNK(info.st_mode))
+        return S_ISDIR(info.st_mode) ? move_to(walk, fd) : -ENOTDIR;
+    /* The kernel makes these, and their text does not say where they lead. */
+    if (file_system.f_type == PROC_SUPER_MAGIC) {
+        AUTO_CLOSE int reached = openat(walk->fd, name, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
-    return dup3(fd, *dir_fd, O_CLOEXEC) < 0 ? -errno : 0;
+        walk->left_our_root = true;
+        return move_to(walk, reached);
+    }
+    /* A container's root is not to be trusted as ours is. */
+    if (walk->left_our_root || !is_trusted(&info, walk->owner))
+        return -ELOOP;
+    return readlinkat(fd, "", link, PATH_MAX - 1) < 0 ? -errno : 0;
 }
 
 /* Resolves `folder` one name at a time, since the kernel would follow anyone's symlink. */
 static int open_folder(const char *folder, struct file_owner owner)
 {
     AUTO_FREE char *path = mem_strdup(folder);
-    int fd = open(".", O_PATH | O_CLOEXEC), links = 0;
+    struct path_walk walk = {open(".", O_PATH | O_CLOEXEC), owner, false};
+    int links = 0;
 
     for (char *rest = path; rest && *rest;) {
         char link[PATH_MAX] = {0};
         const char *name = rest == path && *rest == '/' ? "/" : NULL;
         const char *word = strsep(&rest, "/");
-        int rc = name || *word ? enter(&fd, name ? name : word, owner, link) : 0;
+        int rc = name || *word ? enter(&walk, name ? name : word, link) : 0;
 
         if (rc || (*link && ++links > MAX_SYMLINKS)) {
-            close(fd);
+            close(walk.fd);
             return rc ? rc : -ELOOP;
         }
         if (*link) {
@@ -108,7 +126,7 @@ static int open_folder(const char *folder, struct file_owner owner)
             path = rest;
         }
     }
-    return fd;
+    return walk.fd;
 }
 
 static int create_temporary(const struct output_file *file, char name[static 32], struct error *err)

@@ -171,8 +171,23 @@ static int open_handles(struct target *target, struct error *err)
     return 0;
 }
 
+/* In a new pid namespace, the old /proc gives another process for the same number. */
+static bool proc_is_of_our_namespace(void)
+{
+    AUTO_FREE char *status = read_at(AT_FDCWD, "/proc/self/status", NULL);
+    char *after;
+
+    return status && strtol(status_field(status, "NSpid"), &after, 10) == getpid() &&
+           *after != '\t';
+}
+
 int target_open(pid_t pid, struct target **out, struct error *err)
 {
+    if (!proc_is_of_our_namespace())
+        return fail(err, -EINVAL,
+                    "/proc is missing, or belongs to another pid namespace than nmtbpf's; mount "
+                    "this one's (with unshare, give --mount-proc)");
+
     struct target *target = mem_alloc(1, sizeof(*target));
 
     *target = (struct target){.pid = pid, .pidfd = -1, .proc_fd = -1, .root_fd = -1};
