@@ -18,8 +18,11 @@ static __always_inline struct metered_run meter_begin(const struct tracked *who,
 
     if (bpf_get_attach_cookie(regs) & COOKIE_STEPPED)
         meter->stepped_hits++;
-    return (struct metered_run){meter,
-                                (__u32)meter->hits++ % TIMED_HIT_SPACING ? 0 : bpf_ktime_get_ns()};
+    /* Each thread counts for itself, or all would fight over the meter's cache line. */
+    if (++who->thread->hits % TIMED_HIT_SPACING)
+        return (struct metered_run){meter, 0};
+    meter->hits += TIMED_HIT_SPACING;
+    return (struct metered_run){meter, bpf_ktime_get_ns()};
 }
 
 static __always_inline void meter_end(const struct metered_run *run)

@@ -105,7 +105,8 @@ void leak_detector_observe(struct leak_detector *detector, const struct report *
     detector->listed.count = 0;
     detector->round++;
     vec_for_each (site, &report->sites) {
-        if (site->live_bytes <= 0)
+        /* An estimate rises with the whole heap, whichever site leaks. */
+        if (site->live_bytes <= 0 || site_is_estimated(report, site))
             continue;
 
         struct trend_sample sample = {report->duration_ms, site->live_bytes,

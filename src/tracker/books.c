@@ -66,8 +66,8 @@ bool process_traces_malloc(const struct process *process)
 
 enum call_coverage process_call_coverage(const struct process *process)
 {
-    bool whole =
-        process_traces_malloc(process) && !process->probes_missing && process->notes->complete;
+    bool whole = process_traces_malloc(process) && !process_is_sampled(process) &&
+                 !process->probes_missing && process->notes->complete;
 
     for (size_t cause = 0; cause < LOSS_CAUSES; cause++)
         whole &= cause == LOSS_EVENT_DROPPED || !process->bpf.state->losses[cause];

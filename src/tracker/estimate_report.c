@@ -14,6 +14,7 @@ static void fill_mode(struct process *process, struct report *report)
     struct cost_mark minute =
         cost_log_add(&estimates->minute_costs, (struct cost_mark){now_ms(), cost.ns}, MINUTE_MS);
 
+    report->estimated = estimates->sampled;
     report->mode = options->mode == TRACKER_MAPS ? "maps" : report->estimated ? "burst" : "exact";
     /* Nanoseconds in a millisecond are parts in a million. */
     report->overhead_ppm = minute.cost_ns / MAX(minute.at_ms, 1);

@@ -58,7 +58,7 @@ static struct heap_watch_facts gather_facts(struct process *process)
 
     struct heap_watch_facts facts = {
         .allocator = image_allocator(process),
-        .blocks_tracked = tracker->options.mode != TRACKER_MAPS,
+        .blocks_tracked = tracker->options.mode != TRACKER_MAPS && !process_is_sampled(process),
         .blocks_complete = process_call_coverage(process) == CALLS_ALL,
         .watches = tracker->processes.count,
     };

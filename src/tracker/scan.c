@@ -7,6 +7,10 @@
 void process_read_counters(const struct process *process, struct malloc_counters *total,
                            struct malloc_counters *categories)
 {
+    if (process_is_sampled(process)) {
+        estimates_read_counters(process, total, categories);
+        return;
+    }
     for (size_t id = 0; id < CATEGORY_ID_LIMIT; id++)
         categories[id] = process->bpf.state->categories[id];
     *total = process->bpf.state->total;
@@ -31,7 +35,7 @@ static void measure(struct process *process, const struct vma_list *vmas,
     struct target_status status;
 
     process_read_counters(process, &total, counters);
-    if (total.live_bytes >= LARGE_BLOCK_BYTES)
+    if (total.live_bytes >= LARGE_BLOCK_BYTES && !process_is_sampled(process))
         probes_for_each_block(process->tracker->probes, LARGE_BLOCKS, process->bpf.epoch,
                               add_large_block, &large);
     residency_measure(&(struct residency_input){process->target, vmas, mappings, &large, counters,
@@ -113,6 +117,7 @@ void process_scan(struct process *process, enum scan_effort effort)
     if (effort == SCAN_FRESH || now_ms() >= process->next_scan_ms) {
         heaps_refresh(process, effort);
         scan_memory(process);
+        estimates_refresh(process);
     }
     jit_watch_refresh(process->jit, process->jit_mappings.items, process->jit_mappings.count,
                       effort == SCAN_FRESH);

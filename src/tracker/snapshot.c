@@ -37,7 +37,6 @@ static void fill_target(const struct process *process, struct report *report)
     report->duration_ms = now_ms() - process->started_ms;
     report->resident_sampled_at_ms =
         process->residency ? process->scanned_ms - process->started_ms : FIGURE_UNKNOWN;
-    report->mode = process->tracker->options.mode == TRACKER_MAPS ? "maps" : "exact";
 }
 
 static void fill_modules_and_rules(const struct process *process, struct report *report)
@@ -144,12 +143,14 @@ struct report *process_report(struct process *process, bool with_names)
     jit_watch_report(process->jit, report);
     process_read_perf_map(process);
     site_list_fill(process, &mappings, report);
+    estimates_fill_report(process, report);
     sites_fit_categories(&mappings, process->category_names, report);
     vec_free(&mappings.mappings);
     for (size_t i = 0; with_names && i < report->sites.count; i++)
         site_list_name(&report->sites.items[i], process);
     leak_detector_observe(process->leaks, report);
     leak_detector_add_findings(process->leaks, report, site_list_name, process);
+    estimates_add_findings(process, report);
     heaps_fill_report(process, report);
     books_fill_report(process, report);
     report_warn_of_missing_stacks(report);

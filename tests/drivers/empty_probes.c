@@ -37,7 +37,7 @@ static int plan_probes(const char *path, struct probe_plan *plan, struct error *
 static bool attach(const struct probes *probes, const struct probe_group *group, const char *path,
                    pid_t pid)
 {
-    const struct bpf_program *nothing = probes->bpf->progs.nothing;
+    const struct bpf_program *nothing = probes->bpf->progs.idle_entry;
     struct multi_link link = {
         .program_fd = bpf_program__fd(nothing),
         .path = path,

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import attach, build, category, launch
+from harness import attach, build, category, launch, wait_for
 from puppets import (allocated, attached, each_probe_path, launched, live, second_module,
                      sites_under, started, sum_of)
 
@@ -111,8 +111,8 @@ def test_a_launch_sees_a_later_library_from_its_constructor_on(tmp_path, allocs,
 def test_an_attach_sees_a_later_library_or_counts_the_gap(tmp_path, allocs):
     with attached(tmp_path, allocs) as (target, tracker):
         target.ask(f"plugin {second_module()}")
-        while "libsecond" not in [module["name"] for module in tracker.snapshot()["modules"]]:
-            pass
+        wait_for(lambda: "libsecond" in [entry["name"] for entry in tracker.snapshot()["modules"]],
+                 "the library to be seen")
         tracker.snapshot()
         target.ask("plugin_hold 1000")
         report = tracker.stop()

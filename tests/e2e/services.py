@@ -1,0 +1,25 @@
+"""Drives tests/targets/service.c, and reads what nmtbpf makes of it."""
+
+from contextlib import contextmanager
+
+from harness import build, functions
+from puppets import started
+
+LEAK_BYTES = 72
+
+
+@contextmanager
+def service(blocks, env=None, **settings):
+    """A running service that keeps `blocks` alive. The settings are those of service.c."""
+    with started(build("service.c"), env=env) as target:
+        for name, value in settings.items():
+            target.ask(f"{name} {value}")
+        target.ask(f"start {blocks}")
+        yield target
+
+
+def leaks(report):
+    """The leak findings, largest first, each with the function that allocates as `function`."""
+    return [{**finding, "function": functions(report["sites"][finding["site"]])[0]}
+            for finding in report["findings"]
+            if finding["kind"] == "leak" and finding["site"] is not None]
