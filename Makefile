@@ -1,7 +1,6 @@
-# The program. Tests, benchmarks and linters are in tests/*.mk.
+# The program. Installing it is in packaging/install.mk; tests, benchmarks and linters in tests/*.mk.
 
 VERSION := 0.1.0
-PREFIX ?= /usr/local
 BUILD := build
 
 CLANG ?= clang
@@ -15,9 +14,12 @@ WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2
 CFLAGS ?= -O2 -g
 LIBRARY_INCLUDES := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags-only-I $(LIBRARIES) 2>/dev/null))
 SOURCE_FLAGS := -std=gnu11 -D_GNU_SOURCE -DNMTBPF_VERSION='"$(VERSION)"' -Iinclude \
-	-isystem $(BUILD)/bpf $(LIBRARY_INCLUDES) -pthread
-LDLIBS := $(shell $(PKG_CONFIG) --libs $(if $(STATIC),--static) $(LIBRARIES) 2>/dev/null) \
-	-liberty -lm -pthread $(if $(STATIC),-static-pie)
+	-isystem $(BUILD)/bpf $(LIBRARY_INCLUDES) -pthread -fPIE
+link_flags = $(shell $(PKG_CONFIG) --libs $(1) $(LIBRARIES) 2>/dev/null) -liberty -lm -pthread \
+	-Wl,-z,relro,-z,now
+# The linker warns of every lookup of a user or a host. packaging/static.c makes those safe.
+STATIC_LDLIBS = $(call link_flags,--static) -static-pie
+LDLIBS := $(if $(STATIC),$(STATIC_LDLIBS),$(call link_flags))
 BPF_FLAGS := -target bpf -mcpu=v3 -O2 -g -Wall -Wextra -Werror -Wno-unused-parameter \
 	-Iinclude -Ivmlinux -Ivmlinux/$(ARCH) -Ibpf/$(ARCH)
 
@@ -34,21 +36,27 @@ SKELETON := $(if $(BPF_SOURCES),$(BUILD)/bpf/probes.skel.h)
 
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all static static-arm64 run install uninstall clean
+.PHONY: all static static-arm64 run clean
 
 all: $(BUILD)/nmtbpf
 
-$(BUILD)/nmtbpf: $(BUILD)/obj/src/cli/main.o $(BUILD)/obj/libnmtbpf.a
+OBJECTS := $(BUILD)/obj/src/cli/main.o $(BUILD)/obj/libnmtbpf.a
+STATIC_OBJECTS := $(BUILD)/obj/packaging/static.o $(OBJECTS)
+
+$(BUILD)/nmtbpf: $(if $(STATIC),$(STATIC_OBJECTS),$(OBJECTS))
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
 
 # One file that needs no library, as build/x86_64/nmtbpf or build/aarch64/nmtbpf.
-static:
-	$(MAKE) BUILD=$(BUILD)/$(ARCH) STATIC=1 all
+static: $(BUILD)/$(ARCH)/nmtbpf
 
-# From an x86-64 host. GOALS may name other files under build/aarch64, such as a driver.
+$(BUILD)/$(ARCH)/nmtbpf: $(STATIC_OBJECTS)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(STATIC_LDLIBS)
+
+# From an x86-64 host. GOALS may name another target, such as deb or a driver in build/aarch64.
 static-arm64:
 	tools=$$($(PYTHON) tests/vm/cross.py)/bin/aarch64-linux-gnu && \
-	$(MAKE) BUILD=$(BUILD)/aarch64 STATIC=1 CC=$$tools-gcc AR=$$tools-ar \
+	$(MAKE) BUILD=$(BUILD)/aarch64 STATIC=1 CC=$$tools-gcc AR=$$tools-ar STRIP=$$tools-strip \
 		PKG_CONFIG=$$tools-pkg-config $(or $(GOALS),all)
 
 # $(call flavour,DIRECTORY,COMPILER AND FLAGS): every source as objects and as one archive.
@@ -85,15 +93,8 @@ run:
 	$(MAKE) -j$$(nproc) all $(BUILD)/leaky-demo
 	$(BUILD)/nmtbpf $(if $(PID),-p $(PID),--detail -- $(BUILD)/leaky-demo)
 
-install: $(BUILD)/nmtbpf
-	install -D -m 755 $< $(DESTDIR)$(PREFIX)/bin/nmtbpf
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/nmtbpf README.md $(wildcard docs/*.md docs/*.json)
-
-uninstall:
-	rm -rf $(DESTDIR)$(PREFIX)/bin/nmtbpf $(DESTDIR)$(PREFIX)/share/doc/nmtbpf
-
 clean:
 	rm -rf $(BUILD)
 
-include $(wildcard tests/*.mk)
+include packaging/install.mk $(wildcard tests/*.mk)
 -include $(shell find $(addprefix $(BUILD)/,bpf obj sanitized fuzzed) -name '*.d' 2>/dev/null)

@@ -1,6 +1,6 @@
 # Linters, over the program and its tests alike. A stamp under build/tidy marks each clean file.
 
-tree = $(shell find $(wildcard bpf demo include src tests vmlinux) -type f \( $(1) \))
+tree = $(shell find $(wildcard bpf demo include packaging src tests vmlinux) -type f \( $(1) \))
 FORMATTED = $(call tree,-name '*.[ch]' -o -name '*.cpp' -o -name '*.js')
 TIDIED = $(filter-out $(FOREIGN),$(call tree,-name '*.c' -o -name '*.cpp'))
 SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci packaging tests)
