@@ -1,7 +1,9 @@
-# Tests against versions of runtimes that Debian lacks. micromamba gets them from conda-forge.
+# Tests against versions of runtimes that Debian lacks. micromamba gets them from conda-forge, and
+# npm gets the Closure Compiler, whose makers ship it as a GraalVM native image.
 
 RUNTIMES := openjdk-21 openjdk-25 nodejs-20 nodejs-22 nodejs-24 nodejs-26
 PACKAGE_glibc-oldest := sysroot_linux-64=2.28
+NATIVE_IMAGES := 20261109.0.0 20200101.0.0
 MICROMAMBA ?= micromamba
 
 .PHONY: test-runtimes
@@ -14,11 +16,18 @@ $(BUILD)/runtimes/%/installed:
 		-p $(abspath $(@D)) $(or $(PACKAGE_$*),$(subst -,=,$*))
 	@touch $@
 
+$(BUILD)/runtimes/closure-%/compiler:
+	@command -v npm >/dev/null || { echo "make test-runtimes needs npm" >&2; exit 1; }
+	@mkdir -p $(@D)
+	cd $(@D) && archive=$$(npm pack --silent google-closure-compiler-linux@$*) && \
+		tar -xzmf $$archive --strip-components=1 package/compiler && rm $$archive
+	@chmod +x $@
+
 $(BUILD)/runtimes/glibc-newest:
 	tests/runtimes/unpack-newest-glibc $@
 
 test-runtimes: $(RUNTIMES:%=$(BUILD)/runtimes/%/installed) $(BUILD)/runtimes/glibc-newest \
-		$(BUILD)/runtimes/glibc-oldest/installed
+		$(BUILD)/runtimes/glibc-oldest/installed $(NATIVE_IMAGES:%=$(BUILD)/runtimes/closure-%/compiler)
 	packaging/install-packages build test
 	$(MAKE) -j$$(nproc) all $(DRIVERS)
 	$(PYTHON) -m pytest -m runtimes $(PYTEST_ARGS)

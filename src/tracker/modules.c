@@ -24,6 +24,9 @@ static void read_module(struct module_registry *registry, struct module *module,
                     &module->allocators);
     for (size_t i = 0, count = runtime_find_probes(module->file, jit); i < count; i++)
         vec_push(&module->allocators.requests, jit[i]);
+    for (size_t i = 0, count = runtime_find_tag_probes(module->file, jit);
+         registry->with_malloc && i < count; i++)
+        vec_push(&module->allocators.requests, jit[i]);
     probe_plan_build(module->file, &table, module->allocators.requests.items,
                      module->allocators.requests.count, registry->return_probes, &module->plan);
     module->rules_matched = arena_alloc(&registry->arena, registry->rules->count, sizeof(bool));
