@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import hashlib
 import os
 import re
 import shutil
@@ -31,14 +32,17 @@ NODES = [pytest.param(SYSTEM_NODE, id="node"),
 
 @functools.cache
 def java_classes():
-    folder = BUILD / "targets" / "java"
-    subprocess.run([SYSTEM_JDK / "bin/javac", "-g", "-d", folder, SOURCES / "JitTarget.java"],
-                   check=True)
+    sources = sorted(SOURCES.glob("*.java"))
+    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
+    folder = BUILD / "targets" / digest.hexdigest()[:16]
+    if not (folder / "compiled").exists():
+        subprocess.run([SYSTEM_JDK / "bin/javac", "-g", "-d", folder, *sources], check=True)
+        (folder / "compiled").touch()
     return folder
 
 
-def java(jdk, *flags):
-    return [jdk / "bin/java", "-Xmx128m", *flags, "-cp", java_classes(), "JitTarget"]
+def java(jdk, *flags, main="JitTarget"):
+    return [jdk / "bin/java", "-Xmx128m", *flags, "-cp", java_classes(), main]
 
 
 def node(program, *flags):
@@ -83,6 +87,12 @@ def child_of(pid):
     return int(wait_for(lambda: children.read_text().split(), "a child")[0])
 
 
+def executable_anonymous_ranges(pid):
+    rows = map(str.split, Path(f"/proc/{pid}/maps").read_text().splitlines())
+    return [range(*(int(address, 16) for address in row[0].split("-")))
+            for row in rows if "x" in row[1] and (len(row) == 5 or row[5].startswith("[anon"))]
+
+
 def parse_map(path):
     """Each line as (start, Entry). Other writers let a name run over lines, which are left out."""
     lines = Path(path).read_text(errors="replace").split("\n")
@@ -115,10 +125,14 @@ def assert_agreement(ours, theirs, what):
     assert len(wrong) <= len(theirs) // 100, wrong[:5]
 
 
+def jcmd(jdk, pid, *command):
+    return subprocess.run([jdk / "bin/jcmd", "-J-XX:TieredStopAtLevel=1", str(pid), *command],
+                          check=True, timeout=TIMEOUT, capture_output=True, text=True).stdout
+
+
 def jcmd_map(jdk, pid):
     default_map(pid).unlink(missing_ok=True)
-    subprocess.run([jdk / "bin/jcmd", str(pid), "Compiler.perfmap"], check=True, timeout=TIMEOUT,
-                   capture_output=True)
+    jcmd(jdk, pid, "Compiler.perfmap")
     return {start: entry for start, entry in parse_map(default_map(pid)) if entry.size}
 
 

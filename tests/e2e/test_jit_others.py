@@ -13,8 +13,8 @@ import pytest
 from harness import (BUILD, MIB, TIMEOUT, Process, Tracker, attach, build, category, functions,
                      launch)
 from jit_support import (SYSTEM_JDK, SYSTEM_NODE, assert_hot_function_leads, child_of, default_map,
-                         java, kinds, lli, names_in, node, perf_record, perf_report, qemu, read_map,
-                         running, watch)
+                         executable_anonymous_ranges, java, kinds, lli, names_in, node, perf_record,
+                         perf_report, qemu, read_map, running, watch)
 
 
 @pytest.mark.parametrize("command, runtime", [(lli, "gdb-jit"), (qemu, "qemu-user")])
@@ -137,9 +137,7 @@ def test_qemu_names_a_32_bit_guest_by_function_or_address(flags, name, tmp_path)
 
 
 def executable_anonymous_bytes(pid):
-    rows = map(str.split, Path(f"/proc/{pid}/maps").read_text().splitlines())
-    return sum(int(end, 16) - int(start, 16) for row in rows if len(row) == 5 and "x" in row[1]
-               for start, end in [row[0].split("-")])
+    return sum(map(len, executable_anonymous_ranges(pid)))
 
 
 LUA = "for _ in io.lines() do local s = 0 for i = 1, 1e5 do s = s + i end print(s) io.flush() end"

@@ -6,8 +6,8 @@ import pytest
 
 from harness import MIB, Tracker, attach, functions
 from jit_support import (NODES, OWN_PERF_MAP, SOURCES, assert_agreement, assert_hot_function_leads,
-                         default_map, kinds, names_in, node, parse_map, perf_record, perf_report,
-                         read_map, running, watch)
+                         default_map, executable_anonymous_ranges, kinds, names_in, node, parse_map,
+                         perf_record, perf_report, read_map, running, watch)
 
 pytestmark = pytest.mark.parametrize("program", NODES)
 COMPILED = re.compile(r"(JS|Function|LazyCompile|Script|Eval):o?[*+^]|RegExp")
@@ -68,7 +68,13 @@ def test_probes_name_code_that_no_scan_saw(program, tmp_path):
     assert_agreement(read_map(path), theirs, "by probes alone")
 
 
-def logged_code(log):
+def code_test(pid):
+    """Tells machine code from bytecode by its address, which V8's log does not."""
+    ranges = executable_anonymous_ranges(pid)
+    return lambda address: any(address in addresses for addresses in ranges)
+
+
+def logged_code(log, is_code):
     """Where V8's log last put each piece of code, and how often it moved any."""
     code, moves = {}, 0
     for fields in (line.split(",") for line in log.read_text(errors="replace").splitlines()):
@@ -76,7 +82,7 @@ def logged_code(log):
             code[int(fields[4], 16)] = (int(fields[5]), fields[1], ",".join(fields[6:]))
         elif fields[0] == "code-move" and int(fields[1], 16) in code:
             code[int(fields[2], 16)] = code.pop(int(fields[1], 16))
-            moves += int(fields[2], 16) >> 40 == 0x7f
+            moves += is_code(int(fields[2], 16))
     return code, moves
 
 
@@ -94,16 +100,16 @@ def test_moved_code_keeps_its_name_and_dead_code_is_not_counted(program, tmp_pat
             target.ask("drop 4")
             target.ask("collect 4")
             after = tracker.snapshot()
-            ours = read_map(path)
+            ours, is_code = read_map(path), code_test(target.pid)
         target.popen.stdin.close()
         target.wait()
-    logged, moves = logged_code(log)
+    logged, moves = logged_code(log, is_code)
     assert moves > 50
     assert after["jit"]["entries"] < before["jit"]["entries"] - 60
     checked = moved = 0
     for start, (size, _, text) in logged.items():
         found = re.match(r"\S* made(\d+)\.js:\d+", text)
-        if found and int(found[1]) % 4 == 0 and start >> 40 == 0x7f and "~" not in text:
+        if found and int(found[1]) % 4 == 0 and is_code(start) and "~" not in text:
             assert (ours[start].size, found[0] in ours[start].name) == (size, True)
             checked += 1
             moved += placed[ours[start].name] != start

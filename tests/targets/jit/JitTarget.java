@@ -5,6 +5,7 @@ import java.lang.reflect.Method;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.zip.Inflater;
+import javax.tools.ToolProvider;
 
 /** Compiles, unloads and leaks on command. Each line of input is answered with "done". */
 public class JitTarget {
@@ -79,9 +80,20 @@ public class JitTarget {
         }
     }
 
+    /** A real start-up: javac loads and compiles itself while it compiles this file. */
+    static void runJavac(int rounds) {
+        for (int i = 0; i < rounds; i++) {
+            if (ToolProvider.getSystemJavaCompiler().run(null, null, null, "-d",
+                    System.getProperty("javac.output"), System.getProperty("javac.input")) != 0) {
+                throw new IllegalStateException("javac failed");
+            }
+        }
+    }
+
     static void run(String command, int count) throws Exception {
         switch (command) {
             case "library" -> useLibrary(count);
+            case "javac" -> runJavac(count);
             case "load" -> loadPlugins(count);
             case "unload" -> {
                 plugins.clear();

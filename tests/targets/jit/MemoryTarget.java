@@ -1,0 +1,134 @@
+import java.io.BufferedReader;
+import java.io.InputStream;
+import java.io.InputStreamReader;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.locks.LockSupport;
+import java.util.zip.Deflater;
+import java.util.zip.Inflater;
+
+/** Puts a known amount of memory in one place on command. Each line is answered with "done". */
+public class MemoryTarget {
+    static final int MIB = 1 << 20;
+    static final List<Object> kept = new ArrayList<>();
+    static volatile Object sink;
+
+    /** Maps and touches anonymous memory, in the library that `map` loads. */
+    static native void mapPlain(int mebibytes);
+
+    public static class Plugin {}
+
+    static class PluginLoader extends ClassLoader {
+        Class<?> load(byte[] bytes) {
+            return defineClass("MemoryTarget$Plugin", bytes, 0, bytes.length);
+        }
+    }
+
+    static Class<?> loadPlugin() throws Exception {
+        try (InputStream in = MemoryTarget.class.getResourceAsStream("MemoryTarget$Plugin.class")) {
+            return new PluginLoader().load(in.readAllBytes());
+        }
+    }
+
+    static byte[] compress(byte[] plain) {
+        Deflater deflater = new Deflater();
+        byte[] packed = new byte[plain.length];
+        deflater.setInput(plain);
+        deflater.finish();
+        deflater.deflate(packed);
+        deflater.end();
+        return packed;
+    }
+
+    /** Stops short of the stream's end, so that zlib allocates and fills its window. */
+    static Inflater readHeader(byte[] packed) throws Exception {
+        Inflater inflater = new Inflater();
+        inflater.setInput(packed);
+        inflater.inflate(new byte[40_000]);
+        return inflater;
+    }
+
+    static void startParkedThread() throws Exception {
+        CountDownLatch started = new CountDownLatch(1);
+        Thread thread = new Thread(null, () -> {
+            started.countDown();
+            while (true) {
+                LockSupport.park();
+            }
+        }, "parked", 4 * MIB);
+        thread.setDaemon(true);
+        thread.start();
+        started.await();
+    }
+
+    /** Keeps the compilers, the collector, malloc and thread creation at work. Ends the JVM on a
+     * wrong result. */
+    static void churn(int round) throws Exception {
+        byte[] plain = String.format("%d %.2f", round, 0.5).repeat(8000).getBytes();
+        byte[] back = new byte[plain.length];
+        Inflater inflater = new Inflater();
+        inflater.setInput(compress(plain));
+        inflater.inflate(back);
+        inflater.end();
+        if (!java.util.Arrays.equals(plain, back)) {
+            Runtime.getRuntime().halt(3);
+        }
+        sink = loadPlugin().getConstructor().newInstance();
+        sink = ByteBuffer.allocateDirect(1000);
+        Thread brief = new Thread(() -> sink = new int[1000]);
+        brief.start();
+        brief.join();
+    }
+
+    static void startChurning() {
+        Thread thread = new Thread(() -> {
+            try {
+                for (int round = 0;; round++) {
+                    churn(round);
+                }
+            } catch (Throwable fault) {
+                fault.printStackTrace();
+                Runtime.getRuntime().halt(4);
+            }
+        }, "churn");
+        thread.setDaemon(true);
+        thread.start();
+    }
+
+    static void run(String command, int count) throws Exception {
+        if (command.equals("map")) {
+            System.load(System.getProperty("plain.library"));
+            mapPlain(count);
+            return;
+        }
+        byte[] packed = command.equals("inflaters") ? compress(new byte[100_000]) : null;
+        for (int i = 0; i < count; i++) {
+            switch (command) {
+                case "heap" -> {
+                    for (int piece = 0; piece < 16; piece++) {
+                        kept.add(new byte[MIB / 16]);
+                    }
+                }
+                case "direct" -> kept.add(ByteBuffer.allocateDirect(MIB));
+                case "classes" -> kept.add(loadPlugin());
+                case "threads" -> startParkedThread();
+                case "inflaters" -> kept.add(readHeader(packed));
+                case "work" -> churn(i);
+                case "busy" -> startChurning();
+                case "collect" -> System.gc();
+                default -> throw new IllegalArgumentException(command);
+            }
+        }
+    }
+
+    public static void main(String[] args) throws Exception {
+        BufferedReader input = new BufferedReader(new InputStreamReader(System.in));
+        for (String line; (line = input.readLine()) != null;) {
+            String[] words = line.split(" ");
+            run(words[0], Integer.parseInt(words[1]));
+            System.out.println("done");
+        }
+    }
+}
