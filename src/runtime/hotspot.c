@@ -249,6 +249,12 @@ static void hotspot_warn(const void *self, struct report *report)
     if (!vm->tags.count)
         report_warn(report, "libjvm is stripped, so its malloc blocks count under libjvm and not "
                             "under the JVM's own categories; use a JDK that keeps its symbols");
+    if (vm->memory.layout.heap_has_views)
+        report_warn(report,
+                    "this ZGC maps its heap %d times over, and " CATEGORY_JAVA_HEAP
+                    " counts each view as RSS does: the heap's own size is 1/%d of its committed "
+                    "bytes",
+                    Z_HEAP_VIEWS, Z_HEAP_VIEWS);
     if (vm->memory.spaces.searched && !vm->memory.spaces.metadata_list)
         report_warn(report,
                     "the Metaspace of this HotSpot %d was not found, so it counts under "

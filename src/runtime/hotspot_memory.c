@@ -39,7 +39,7 @@ static void read_flags(struct remote *remote, const struct vm_structs *structs,
     uint64_t stride = vm_structs_size(structs, "JVMFlag");
     struct vm_field name = vm_structs_field(structs, "JVMFlag", "_name");
     struct vm_field place = vm_structs_field(structs, "JVMFlag", "_addr");
-    bool generational = true;
+    bool new_names = true, has_young_collections = false;
 
     for (uint64_t i = 0; i < MIN(count, MAX_FLAGS); i++) {
         uint64_t value = remote_u64(remote, flags + i * stride + place.offset);
@@ -50,7 +50,8 @@ static void read_flags(struct remote *remote, const struct vm_structs *structs,
         if (strcmp(text, "ZMarkStackSpaceLimit") == 0)
             l->z_mark_stack_limit = remote_u64(remote, value);
         if (strcmp(text, "ZGenerational") == 0)
-            generational = remote_number(remote, value, 1);
+            new_names = remote_number(remote, value, 1);
+        has_young_collections |= strcmp(text, "ZYoungGCThreads") == 0;
         for (size_t c = 0; c < ARRAY_SIZE(collectors); c++) {
             if (strcmp(text, collectors[c].flag) == 0 && remote_number(remote, value, 1)) {
                 l->collector = collectors[c].collector;
@@ -58,8 +59,10 @@ static void read_flags(struct remote *remote, const struct vm_structs *structs,
             }
         }
     }
-    if (l->collector == COLLECTOR_Z)
-        skip_z_allocator(structs, generational, l);
+    if (l->collector == COLLECTOR_Z) {
+        skip_z_allocator(structs, new_names, l);
+        l->heap_has_views = !new_names || !has_young_collections;
+    }
 }
 
 static struct vm_field either(const struct vm_structs *structs, const char *type,

@@ -4,6 +4,8 @@
 
 #include "hotspot_structs.h"
 
+#define Z_HEAP_VIEWS 3
+
 enum collector {
     COLLECTOR_OTHER,
     COLLECTOR_G1,
@@ -21,6 +23,7 @@ struct memory_layout {
     enum collector collector;
     uint64_t collector_size, collector_skip; /* of its C++ object, and of its start not to search */
     uint64_t z_mark_stack_limit;
+    bool heap_has_views; /* it is mapped Z_HEAP_VIEWS times over */
 };
 
 void hotspot_read_memory_layout(struct remote *remote, const struct vm_structs *structs,

@@ -8,15 +8,11 @@
 #define MAX_TAG_NAME 64
 #define MAX_TABLE_WORDS (2 * RUNTIME_MAX_TAGS)
 
+/* Builds without NMTPreInit number them differently. */
 enum nmt_level {
     NMT_SUMMARY = 2,
     NMT_DETAIL = 3,
 };
-
-/* What NMT adds to every block, and reports as its own. Builds without NMTPreInit add less, and
- * number their levels differently. */
-#define NMT_HEADER_BYTES 18
-#define NMT_OWN_CATEGORY "Native Memory Tracking"
 
 /* A mangled name is `before`, the tag's type, and `after`. Each of these calls libc itself. */
 static const struct {
@@ -153,7 +149,6 @@ void hotspot_add_counts(struct remote *remote, const struct hotspot_tags *tags,
     uint32_t level = remote_u32(remote, tags->nmt.level);
     uint64_t stride = bytes_per_tag(tags);
     size_t first = memory->counts.count;
-    int64_t blocks = 0;
 
     if (!stride || (level != NMT_SUMMARY && level != NMT_DETAIL))
         return;
@@ -168,10 +163,5 @@ void hotspot_add_counts(struct remote *remote, const struct hotspot_tags *tags,
         }
         vec_push(&memory->counts,
                  (struct runtime_count){tags->names[i], (int64_t)bytes, (int64_t)count});
-        blocks += (int64_t)count;
-    }
-    vec_for_each (count, &memory->counts) {
-        if (strcmp(count->category, NMT_OWN_CATEGORY) == 0)
-            count->bytes += blocks * NMT_HEADER_BYTES;
     }
 }

@@ -1,0 +1,64 @@
+"""A JVM that plants memory on command, and what its own Native Memory Tracking says of it."""
+
+import collections
+import re
+from pathlib import Path
+
+from harness import KIB, build
+from jit_support import java, jcmd
+
+NMT_ON = "-XX:NativeMemoryTracking=summary"
+Row = collections.namedtuple("Row", "malloc count arena reserved committed")
+
+
+def memory_target(jdk, *flags, collector="G1"):
+    """Compiling in the foreground leaves the JVM at rest after each command."""
+    library = build("jit/plain_jni.c", "-shared", "-fPIC", name="libplain.so")
+    return java(jdk, f"-XX:+Use{collector}GC", "-XX:-BackgroundCompilation",
+                "--enable-native-access=ALL-UNNAMED", f"-Dplain.library={library}", *flags,
+                main="MemoryTarget")
+
+
+def plant(target, **amounts):
+    for place, amount in amounts.items():
+        assert target.ask(f"{place} {amount}") == "done"
+
+
+def nmt_summary(jdk, pid):
+    """A Row for each category."""
+    def numbers(pattern, text):
+        found = re.search(pattern, text)
+        return map(int, found.groups()) if found else [0] * re.compile(pattern).groups
+
+    parts = re.split(r"^- +(.+) \(reserved=.*$", jcmd(jdk, pid, "VM.native_memory", "scale=1"),
+                     flags=re.M)
+    return {name: Row(*numbers(r"\(malloc=(\d+)[^#)]*#(\d+)\)", text),
+                      *numbers(r"\(arena=(\d+)", text),
+                      *numbers(r"\(mmap: reserved=(\d+), committed=(\d+)", text))
+            for name, text in zip(parts[1::2], parts[2::2])}
+
+
+def figure(report, name, *path):
+    """0 for a category that is not listed."""
+    value = next((entry for entry in report["categories"] if entry["name"] == name), 0)
+    for key in path:
+        value = value and value[key]
+    return value
+
+
+def resident(report, name):
+    return figure(report, name, "resident_bytes")
+
+
+def rollup_rss(pid):
+    return int(re.search(r"Rss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())[1]) * KIB
+
+
+def assert_rss_is_explained(report, pid, what, planted_unknown=0):
+    """The process is at rest."""
+    rss, total = rollup_rss(pid), sum(row["resident_bytes"] for row in report["categories"])
+    unknown = resident(report, "Unknown") - planted_unknown
+    print(f"{what}: Rss {rss / KIB / KIB:.1f} MiB, sum off by {abs(total - rss) / rss:.2%}, "
+          f"Unknown {unknown / rss:.2%}")
+    assert abs(total - rss) <= rss * 0.005
+    assert 0 <= unknown <= (rss - planted_unknown) * 0.05, report.get("unknown_regions")

@@ -1,0 +1,192 @@
+"""HotSpot's memory by its own categories, against jcmd, smaps and planted amounts."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from harness import KIB, MIB, Tracker, attach, category, functions
+from jit_support import JDKS, SYSTEM_JDK, child_of, running, watch
+from jvm_support import (NMT_ON, assert_rss_is_explained, figure, memory_target, nmt_summary, plant,
+                         resident)
+
+every_jdk = pytest.mark.parametrize("jdk", JDKS)
+every_collector = pytest.mark.parametrize("collector", ["G1", "Parallel", "Serial", "Z"])
+# What jcmd's request holds while it is answered, and has freed before nmtbpf looks.
+JCMD_OWN_BYTES = {"Internal": MIB + 4 * KIB, "Serviceability": 200}
+ALWAYS_USED = ["Class", "Thread", "Code", "GC", "Compiler", "Internal", "Symbol", "Arena Chunk",
+               "Module", "Metaspace"]
+
+
+def live(report, name):
+    return figure(report, name, "malloc", "live_bytes")
+
+
+def malloc_differences(report, nmt):
+    """By category: NMT's bytes less nmtbpf's, where the bytes or the counts differ."""
+    wrong = {}
+    for name, row in nmt.items():
+        missing = row.malloc - live(report, name)
+        if name == "Arena Chunk":
+            missing += sum(other.arena for other in nmt.values())
+        elif row.count != figure(report, name, "malloc", "live_count"):
+            wrong[name] = missing
+        if missing:
+            wrong[name] = missing
+    return wrong
+
+
+def assert_malloc_agrees(jdk, pid, tracker):
+    """Returns the report, NMT's rows, and what jcmd held. The JVM's timers free a little now and
+    then, which can fall between the two readings."""
+    for _ in range(6):
+        nmt, report = nmt_summary(jdk, pid), tracker.snapshot()
+        held = malloc_differences(report, nmt)
+        if all(0 < size <= JCMD_OWN_BYTES.get(name, 0) for name, size in held.items()):
+            print(f"{sum(row.malloc > 0 for row in nmt.values())} malloc categories; jcmd: {held}")
+            assert all(nmt[name].malloc for name in ALWAYS_USED if name != "Arena Chunk")
+            return report, nmt, held
+    pytest.fail(f"NMT counts more than nmtbpf: {held}")
+
+
+def assert_regions_agree(report, nmt, names):
+    for name in names:
+        ours, theirs = category(report, name)["mmap"], nmt[name]
+        # A collector may have a stray page that no table mentions.
+        assert (ours["reserved_bytes"], ours["committed_bytes"]) == pytest.approx(
+            (theirs.reserved, theirs.committed), rel=0.01, abs=8 * KIB), name
+
+
+@every_jdk
+def test_a_launched_jvm_agrees_with_its_own_nmt(jdk, tmp_path):
+    with Tracker(tmp_path, "--no-perf-map", "--", *memory_target(jdk, NMT_ON)) as tracker:
+        plant(tracker, heap=1)
+        _, _, held_at_first = assert_malloc_agrees(jdk, child_of(tracker.pid), tracker)
+        plant(tracker, heap=20, direct=5, classes=100, threads=3, work=20, collect=1)
+        report, nmt, held = assert_malloc_agrees(jdk, child_of(tracker.pid), tracker)
+        tracker.popen.stdin.close()
+        last = tracker.final()
+    assert report["complete"] and held == held_at_first
+    assert_regions_agree(report, nmt, ["Java Heap", "Code", "GC", "Class", "Metaspace"])
+    assert nmt["Java Heap"].committed < 128 * MIB, "the collection has shrunk the heap"
+    assert category(last, "Java Heap")["mmap"]["peak_committed_bytes"] == 128 * MIB
+
+
+@every_jdk
+def test_with_nmt_off_the_same_categories_appear(jdk, tmp_path):
+    with Tracker(tmp_path, "--no-perf-map", "--", *memory_target(jdk)) as tracker:
+        plant(tracker, heap=1)
+        before = tracker.snapshot()
+        plant(tracker, direct=7)
+        tracker.popen.stdin.close()
+        report = tracker.final()
+    assert all(live(report, name) > 0 for name in ALWAYS_USED)
+    assert live(report, "Other") - live(before, "Other") == 7 * MIB
+    assert live(report, "libjvm") < live(report, "Symbol")
+    assert category(report, "Java Heap")["mmap"]["reserved_bytes"] == 128 * MIB
+
+
+@every_jdk
+@every_collector
+def test_a_late_attach_finds_the_regions_that_nmt_knows(jdk, collector, tmp_path):
+    with running(*memory_target(jdk, NMT_ON, collector=collector)) as target:
+        plant(target, heap=20, classes=100, threads=3, collect=1)
+        nmt = nmt_summary(jdk, target.pid)
+        with watch(tmp_path, target) as tracker:
+            report = tracker.stop()
+        assert_rss_is_explained(report, target.pid, f"{jdk.name} {collector}")
+    has_views = collector == "Z" and "25" not in jdk.name
+    assert has_views == any("maps its heap 3 times" in text for text in report["warnings"])
+    if has_views:
+        nmt["Java Heap"] = nmt["Java Heap"]._replace(committed=3 * nmt["Java Heap"].committed)
+    assert_regions_agree(report, nmt, [name for name in (
+        "Java Heap", "Code", "GC", "Class", "Metaspace", "Shared class space") if name in nmt])
+
+
+@every_jdk
+def test_each_planted_amount_lands_in_its_own_row(jdk, tmp_path):
+    """With NMT off. The heap is too large for a collection to copy anything."""
+    with running(*memory_target(jdk, "-Xmx1g", "-Xmn512m")) as target:
+        plant(target, work=50)
+        with watch(tmp_path, target) as tracker:
+            before = tracker.stop()
+        plant(target, heap=40, threads=10, classes=2000, map=100)
+        with attach(tmp_path, target) as tracker:
+            report = tracker.stop()
+        assert_rss_is_explained(report, target.pid, jdk.name, planted_unknown=100 * MIB)
+
+    def growth(name, *path):
+        return figure(report, name, *path) - figure(before, name, *path)
+
+    assert 40 * MIB <= growth("Java Heap", "resident_bytes") <= 100 * MIB
+    assert 40 * MIB <= growth("Thread", "mmap", "reserved_bytes") <= 48 * MIB
+    assert growth("Class", "mmap", "resident_bytes") >= 2000 * 512
+    assert growth("Metaspace", "mmap", "resident_bytes") >= 2000 * 512
+    assert growth("Unknown", "resident_bytes") == pytest.approx(100 * MIB, abs=MIB)
+
+
+@every_jdk
+def test_nmt_s_counters_give_what_came_before_the_attach(jdk, tmp_path):
+    with running(*memory_target(jdk, NMT_ON)) as target:
+        plant(target, direct=20, classes=100)
+        with attach(tmp_path, target) as tracker:
+            plant(target, direct=5)
+            report, _, _ = assert_malloc_agrees(jdk, target.pid, tracker)
+        assert_rss_is_explained(report, target.pid, jdk.name)
+    assert live(report, "Other") == 25 * MIB
+    assert resident(report, "Other") >= 15 * MIB > resident(report, "Malloc Before Attach")
+
+
+@every_jdk
+def test_leaked_inflaters_count_under_libz_and_the_rows_add_up(jdk, tmp_path):
+    count, window = 1000, 32 * KIB
+    with running(*memory_target(jdk, NMT_ON)) as target:
+        plant(target, inflaters=1, work=20)
+        nmt_before = nmt_summary(jdk, target.pid)
+        with attach(tmp_path, target, "--depth", "64") as tracker:
+            plant(target, inflaters=count)
+            nmt, report = nmt_summary(jdk, target.pid), tracker.snapshot()
+            assert_rss_is_explained(report, target.pid, jdk.name)
+    assert sum(row.malloc for row in nmt.values()) - \
+        sum(row.malloc for row in nmt_before.values()) < count * window / 4
+    assert category(report, "libz")["malloc"]["live_count"] == 2 * count
+    assert count * window <= resident(report, "libz") <= live(report, "libz") < count * 48 * KIB
+    leading = max(report["sites"], key=lambda site: site["live_bytes"] * (site["kind"] == "malloc"))
+    assert leading["category"] == "libz" and "MemoryTarget.readHeader" in functions(leading)
+
+
+def test_a_rule_comes_before_the_jvm_s_tag(tmp_path):
+    config = tmp_path / "rules.ini"
+    config.write_text("[category Buffers]\nfunction = Unsafe_AllocateMemory0\n")
+    with running(*memory_target(SYSTEM_JDK)) as target:
+        plant(target, direct=1)
+        with attach(tmp_path, target, "--config", config) as tracker:
+            plant(target, direct=3)
+            report = tracker.stop()
+    assert (live(report, "Buffers"), live(report, "Other")) == (3 * MIB, 0)
+
+
+def stripped_copy(jdk, folder):
+    """The launcher finds its libraries by its own real path, so it is copied too."""
+    home = (jdk / "bin/java").resolve().parents[1]
+    shutil.copytree(home, folder, copy_function=lambda old, new: os.symlink(old, new),
+                    ignore_dangling_symlinks=True, ignore=shutil.ignore_patterns("legal", "man"))
+    for name in ("bin/java", "lib/libjli.so", "lib/server/libjvm.so"):
+        (folder / name).unlink()
+        shutil.copy(home / name, folder / name)
+    subprocess.run(["strip", folder / "lib/server/libjvm.so"], check=True)
+    return folder
+
+
+@every_jdk
+def test_a_stripped_libjvm_gets_its_regions_and_a_warning(jdk, tmp_path):
+    with running(*memory_target(stripped_copy(jdk, tmp_path / "jdk"), NMT_ON)) as target:
+        plant(target, heap=10, direct=1)
+        with attach(tmp_path, target) as tracker:
+            plant(target, direct=3)
+            nmt, report = nmt_summary(jdk, target.pid), tracker.snapshot()
+            assert_rss_is_explained(report, target.pid, jdk.name)
+    assert any("libjvm is stripped" in text for text in report["warnings"])
+    assert live(report, "libjvm") >= 3 * MIB and not live(report, "Other")
+    assert_regions_agree(report, nmt, ["Java Heap", "Code", "GC", "Class", "Metaspace"])
