@@ -11,6 +11,7 @@ from pathlib import Path
 
 from harness import Process, build
 from results import Results
+from rigs import thread_ms
 from terminal import Terminal
 
 INTERVAL_MS, MEASURED_SECONDS = 200, 4
@@ -22,14 +23,8 @@ SCREENS = [("categories", "1", "CATEGORY"), ("all sites", "2", "SITES"),
 
 def processor_ms(pid):
     """Of the thread that draws, and of all others."""
-    view = others = 0
-    for task in Path(f"/proc/{pid}/task").iterdir():
-        spent = int((task / "schedstat").read_text().split()[0]) / 1e6
-        if (task / "comm").read_text() == "live view\n":
-            view += spent
-        else:
-            others += spent
-    return view, others
+    spent = thread_ms(pid)
+    return spent["live view"], spent.total() - spent["live view"]
 
 
 def measure(sites):

@@ -8,7 +8,8 @@ import os
 import re
 import shutil
 import tempfile
-from contextlib import ExitStack
+from collections import Counter
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from harness import BUILD, Process, attach, wait_for
@@ -101,4 +102,18 @@ def greet_puppet(target):
 
 def pair_us(target, count, threads=1, frames=4):
     """The time that each thread of tests/targets/pairs.c takes for a malloc/free pair."""
-    return int(target.ask(f"pairs {count} {threads} {frames}")) / count / 1000
+    return each_us(target, "pairs", count, threads, frames)
+
+
+def each_us(target, command, count, *more):
+    return int(target.ask(" ".join(map(str, [command, count, *more])))) / count / 1000
+
+
+def thread_ms(pid):
+    """The processor time of a process's threads, by their name."""
+    spent = Counter()
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+            name = (task / "comm").read_text().strip()
+            spent[name] += int((task / "schedstat").read_text().split()[0]) / 1e6
+    return spent

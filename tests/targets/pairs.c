@@ -2,6 +2,8 @@
 #include "puppet.h"
 
 #include <pthread.h>
+#include <spawn.h>
+#include <sys/wait.h>
 #include <time.h>
 
 struct job {
@@ -56,16 +58,62 @@ COMMAND(pairs)
     return now_ns() - began;
 }
 
+static void *held[1 << 22];
+static long held_count, held_size;
+
+/* hold COUNT SIZE */
 COMMAND(hold)
 {
+    held_size = number[1];
+    REQUIRE(held_count + number[0] <= (long)(sizeof(held) / sizeof(*held)));
     for (long i = 0; i < number[0]; i++)
-        keep(malloc(24));
-    return 0;
+        held[held_count++] = malloc(held_size);
+    return held_count;
+}
+
+/* replace COUNT: frees and allocates again that many held blocks, chosen at random. */
+COMMAND(replace)
+{
+    long began = now_ns();
+
+    for (long i = 0; i < number[0]; i++) {
+        void **block = &held[random() % held_count];
+
+        free(*block);
+        *block = malloc(held_size);
+    }
+    return now_ns() - began;
+}
+
+COMMAND(system_calls)
+{
+    long began = now_ns();
+
+    for (long i = 0; i < number[0]; i++)
+        getppid();
+    return now_ns() - began;
+}
+
+/* spawn COUNT: runs that many short processes, one after another. */
+COMMAND(spawn)
+{
+    char name[] = "true", *arguments[] = {name, NULL};
+    long began = now_ns();
+    pid_t child;
+
+    for (long i = 0; i < number[0]; i++) {
+        REQUIRE(posix_spawnp(&child, name, NULL, NULL, arguments, environ) == 0);
+        REQUIRE(waitpid(child, NULL, 0) == child);
+    }
+    return now_ns() - began;
 }
 
 int main(void)
 {
-    static const struct command commands[] = {{"pairs", pairs}, {"hold", hold}, {NULL, NULL}};
+    static const struct command commands[] = {
+        {"pairs", pairs}, {"hold", hold}, {"replace", replace}, {"system_calls", system_calls},
+        {"spawn", spawn}, {NULL, NULL},
+    };
 
     return serve(commands);
 }
