@@ -16,8 +16,10 @@ struct elf_file;
 int elf_file_open(int fd, struct elf_file **out, struct error *err);
 /* The same for a debug file, which may also have the type of an object. */
 int elf_file_open_debug(int fd, struct elf_file **out, struct error *err);
-/* The same for an image in memory, such as the vDSO. Takes `image`, a malloc block. */
+/* The same for an image in memory. Takes `image`, a malloc block. */
 int elf_file_open_image(void *image, size_t size, struct elf_file **out, struct error *err);
+/* The kernel's vDSO. Every 64-bit process has the same one, so this reads nmtbpf's own. */
+int elf_file_open_vdso(struct elf_file **out);
 /* Accepts NULL. */
 void elf_file_close(struct elf_file *file);
 

@@ -3,6 +3,7 @@
 
 #include "nmtbpf/table.h"
 
+#include <sys/auxv.h>
 #include <sys/stat.h>
 
 #define MAX_SEGMENTS 1024
@@ -190,6 +191,19 @@ int elf_file_open_image(void *image, size_t size, struct elf_file **out, struct 
     file->image = image;
     file->size = size;
     return finish_opening(file, read_headers(file, err), out);
+}
+
+int elf_file_open_vdso(struct elf_file **out)
+{
+    const Elf64_Ehdr *header = (const Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
+
+    if (!header)
+        return -ENOENT;
+
+    /* The section headers come last. */
+    size_t size = header->e_shoff + (size_t)header->e_shnum * header->e_shentsize;
+
+    return elf_file_open_image(memcpy(mem_alloc(1, size), header, size), size, out, NULL);
 }
 
 void elf_file_close(struct elf_file *file)
