@@ -37,9 +37,39 @@ static void read_module(struct module_registry *registry, struct module *module,
     vec_free(&table.rows);
 }
 
+static struct module *add_module(struct module_registry *registry, const struct target *target,
+                                 struct elf_file *file, const char *path)
+{
+    struct module *module = arena_alloc(&registry->arena, 1, sizeof(*module));
+
+    module->id = ++registry->count;
+    module->file = file;
+    module->symbolizer = symbolizer_create(file, path, target);
+    module->name = symbolizer_module(module->symbolizer);
+    module->path = text_clean(arena_strdup(&registry->arena, path));
+    read_module(registry, module, target_runs_file(target, elf_file_fd(file)));
+    registry->by_id[module->id] = module;
+    return module;
+}
+
+/* A signal handler that allocates can have interrupted it. */
+static int load_vdso(struct module_registry *registry, const struct target *target,
+                     struct module **out)
+{
+    struct elf_file *file;
+
+    if (!registry->vdso && registry->count < PROBES_MAX_MODULES && elf_file_open_vdso(&file) == 0)
+        registry->vdso = add_module(registry, target, file, "linux-vdso.so.1");
+    *out = registry->vdso;
+    return *out ? 0 : -ENOEXEC;
+}
+
 int module_registry_load(struct module_registry *registry, const struct target *target,
                          const struct vma *vma, struct module **out)
 {
+    if (strcmp(vma->path, "[vdso]") == 0)
+        return load_vdso(registry, target, out);
+
     int fd = target_open_mapped(target, vma);
     struct elf_file *file;
     struct stat info = {0};
@@ -54,18 +84,8 @@ int module_registry_load(struct module_registry *registry, const struct target *
     }
     if (elf_file_open(fd, &file, NULL))
         return -ENOEXEC;
-
-    struct module *module = arena_alloc(&registry->arena, 1, sizeof(*module));
-
-    module->id = ++registry->count;
-    module->file = file;
-    module->symbolizer = symbolizer_create(file, vma->path, target);
-    module->name = symbolizer_module(module->symbolizer);
-    module->path = text_clean(arena_strdup(&registry->arena, vma->path));
-    read_module(registry, module, target_runs_file(target, elf_file_fd(file)));
-    table_put(&registry->by_identity, identity_of(&info), module);
-    registry->by_id[module->id] = module;
-    *out = module;
+    *out = add_module(registry, target, file, vma->path);
+    table_put(&registry->by_identity, identity_of(&info), *out);
     return 0;
 }
 

@@ -26,6 +26,7 @@ struct module_registry {
     const struct rule_set *rules;
     bool with_malloc, return_probes;
     struct table by_identity;
+    struct module *vdso;
     struct arena arena;
     size_t count;
     /* Never moves, so that other threads can read the modules that they have heard of. */
