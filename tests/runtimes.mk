@@ -3,7 +3,8 @@
 
 RUNTIMES := openjdk-21 openjdk-25 nodejs-20 nodejs-22 nodejs-24 nodejs-26
 PACKAGE_glibc-oldest := sysroot_linux-64=2.28
-NATIVE_IMAGES := 20261109.0.0 20200101.0.0
+NATIVE_IMAGES := 20261109.0.0 20240317.0.0 20200101.0.0
+UPX := $(BUILD)/runtimes/upx/usr/bin/upx-ucl
 MICROMAMBA ?= micromamba
 
 .PHONY: test-runtimes
@@ -16,15 +17,19 @@ $(BUILD)/runtimes/%/installed:
 		-p $(abspath $(@D)) $(or $(PACKAGE_$*),$(subst -,=,$*))
 	@touch $@
 
-$(BUILD)/runtimes/closure-%/compiler:
+$(BUILD)/runtimes/closure-%/compiler: | $(BUILD)/runtimes/upx
 	@command -v npm >/dev/null || { echo "make test-runtimes needs npm" >&2; exit 1; }
 	@mkdir -p $(@D)
 	cd $(@D) && archive=$$(npm pack --silent google-closure-compiler-linux@$*) && \
 		tar -xzmf $$archive --strip-components=1 package/compiler && rm $$archive
 	@chmod +x $@
+	if $(UPX) -qq -l $@ >/dev/null 2>&1; then $(UPX) -qq -d $@; fi
 
 $(BUILD)/runtimes/glibc-newest:
-	tests/runtimes/unpack-newest-glibc $@
+	tests/runtimes/unpack-debian sid libc6 $@
+
+$(BUILD)/runtimes/upx:
+	tests/runtimes/unpack-debian bookworm-backports upx-ucl $@
 
 test-runtimes: $(RUNTIMES:%=$(BUILD)/runtimes/%/installed) $(BUILD)/runtimes/glibc-newest \
 		$(BUILD)/runtimes/glibc-oldest/installed $(NATIVE_IMAGES:%=$(BUILD)/runtimes/closure-%/compiler)

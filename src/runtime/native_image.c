@@ -12,7 +12,6 @@
 #define MIN_SPARE_RESERVATION (1ULL << 30)
 #define CHUNK_ALIGNMENT (512 * 1024)
 #define MAX_CHUNK_READS 65536
-#define MIN_CHUNK_HEADER_BYTES 40
 
 struct native_image {
     const struct runtime_host *host;
@@ -69,10 +68,10 @@ static bool add_isolate(const struct native_image *image, const struct vma_list 
     return last != 0;
 }
 
-/* The first fields of every chunk. Up to GraalVM 20.1 all are addresses; later, `top` and `end` are
- * counted from the chunk, and `space` from the start of the isolate's address space. */
+/* The first fields of every chunk. `space` is counted from the start of the image heap. The others
+ * are addresses in the oldest images, and counted from the chunk in later ones. */
 struct chunk_header {
-    uint64_t top, end, space;
+    uint64_t end, next, previous, space, top;
 };
 
 /* The size of the chunk at `start`, or 0 if there is none. */
@@ -85,17 +84,19 @@ static uint64_t chunk_size(const struct native_image *image, const struct vma *v
         !target_read(image->host->target, start, &header, sizeof(header)))
         return 0;
 
-    bool absolute = header.top > start;
-    uint64_t top = header.top - (absolute ? start : 0), size = header.end - (absolute ? start : 0);
-    /* A Space is an object of the image heap. A chunk that waits to be used again has none. */
-    bool owned = absolute ? header.space - image->address < image->size
-                          : header.space && header.space < image->size + 2 * CHUNK_ALIGNMENT;
-    bool aligned = (size == CHUNK_ALIGNMENT || size == 2 * CHUNK_ALIGNMENT) && start % size == 0;
+    uint64_t base = header.end > start ? start : 0;
+    uint64_t size = header.end - base, top = header.top - base;
 
-    if (top < MIN_CHUNK_HEADER_BYTES || top > size || size > vma->end - start)
+    if (size < sizeof(header) || size > vma->end - start ||
+        (header.next | header.previous) % page_size() ||
+        (header.next && header.next == header.previous) || header.space % sizeof(uint64_t) ||
+        header.space >= image->size + 2 * CHUNK_ALIGNMENT)
         return 0;
+    /* A chunk that waits to be used again has no Space, and in the oldest images no top. */
+    if ((size == CHUNK_ALIGNMENT || size == 2 * CHUNK_ALIGNMENT) && start % size == 0)
+        return (top > sizeof(header) && top <= size) || (base && !header.top) ? size : 0;
     /* A chunk that is not aligned holds one large array, which fills it. */
-    return (aligned ? owned || !header.space : owned && size - top < page_size()) ? size : 0;
+    return header.space && size - top < page_size() ? size : 0;
 }
 
 /* The kernel merges neighbours, so a mapping may hold many chunks and other memory besides. */
