@@ -29,4 +29,5 @@ void heap_growth_observe(struct heap_growth *growth, enum heap_gauge gauge, int6
                          int64_t bytes, int64_t tracked_bytes);
 /* Calls are no longer counted, and this was the last that was known. */
 void heap_growth_leave_exact(struct heap_growth *growth, int64_t tracked_bytes);
-struct growth_figures heap_growth_figures(const struct heap_growth *growth);
+/* Steady growth is taken to have gone on from the last measurement until `at_ms`. */
+struct growth_figures heap_growth_figures(const struct heap_growth *growth, int64_t at_ms);

@@ -19,6 +19,10 @@
 #define MIN_LEAK_SHARE 0.02
 #define DOMINANT_SHARE 0.9
 #define DEVIATIONS 1.96
+/* Of heap_footprint: glibc hands out a larger chunk where the rest would be too small to use, and
+ * other allocators' classes and caches differ. */
+#define GLIBC_FOOTPRINT_ERROR 0.05
+#define SIZE_CLASS_FOOTPRINT_ERROR 0.15
 
 struct weight {
     struct blocks kept; /* of its samples, those that stay for good as far as is known */
@@ -157,6 +161,11 @@ static struct division divide(const struct sampling *sampling, int64_t at_ms,
     return division;
 }
 
+static double footprint_error(enum size_rounding rounding)
+{
+    return rounding == ROUNDING_GLIBC ? GLIBC_FOOTPRINT_ERROR : SIZE_CLASS_FOOTPRINT_ERROR;
+}
+
 /* As a part of the site's share. */
 static double relative_margin(const struct division *division, const struct weight *weight)
 {
@@ -167,7 +176,7 @@ static double relative_margin(const struct division *division, const struct weig
     /* Until churn is ruled out, the site may hold none of the growth, or all of it. */
     if (!division->trusted)
         return MAX(1, (1 - share) / share);
-    return MAX(MIN(margin, 1), 1 - division->explained);
+    return MAX(MIN(hypot(margin, footprint_error(division->rounding)), 1), 1 - division->explained);
 }
 
 /* Totals of what was allocated are read as counters, so they never fall. */
@@ -216,18 +225,19 @@ struct sampling_verdict sampling_estimate(struct sampling *sampling, int64_t at_
 {
     struct division division = divide(sampling, at_ms, rounding, growth);
     bool in_doubt = division.cause == GROWTH_EXPLAINED && !division.trusted;
-    double carried = 0;
+    double doubtful = 0;
 
     vec_for_each (site, &sampling->sites) {
         estimate_site(&division, *site);
-        carried += (*site)->carried.bytes * division.carried_scale;
+        doubtful += (*site)->carried.bytes * division.carried_scale +
+                    (*site)->share.bytes * footprint_error(rounding);
     }
     sampling->unexplained_bytes = division.new_bytes * (1 - division.explained);
     return (struct sampling_verdict){
         .growth = *growth,
         .cause = in_doubt ? GROWTH_TOO_EARLY : division.cause,
         .wants_long_watch = in_doubt || division.cause == GROWTH_AMID_CHURN,
-        .margin_bytes = llround(carried + growth->margin_bytes + sampling->unexplained_bytes +
+        .margin_bytes = llround(doubtful + growth->margin_bytes + sampling->unexplained_bytes +
                                 sampling->settled_unexplained_bytes * division.carried_scale),
     };
 }

@@ -71,15 +71,17 @@ void heap_growth_leave_exact(struct heap_growth *growth, int64_t tracked_bytes)
     growth->exact_bytes = tracked_bytes;
 }
 
-struct growth_figures heap_growth_figures(const struct heap_growth *growth)
+struct growth_figures heap_growth_figures(const struct heap_growth *growth, int64_t at_ms)
 {
     const struct gauge *gauge = best_gauge(growth);
     struct slope recent = gauge ? series_slope(&gauge->recent) : (struct slope){0};
     struct slope slope = recent.growing || !gauge ? recent : series_slope(&gauge->whole_run);
+    int64_t unmeasured_ms = gauge ? MIN(MAX(at_ms - gauge->last.at_ms, 0), MAX_WALK_LAG_MS) : 0;
+    double unmeasured = recent.growing ? recent.bytes_per_second * (double)unmeasured_ms / 1000 : 0;
 
     return (struct growth_figures){
-        .bytes = (double)MAX(grown_bytes(growth), 0),
-        .margin_bytes = recent.noise_bytes,
+        .bytes = MAX((double)grown_bytes(growth) + unmeasured, 0),
+        .margin_bytes = recent.noise_bytes + unmeasured,
         .growing = slope.growing,
         .bytes_per_second = slope.bytes_per_second,
         .margin_bytes_per_second = slope.margin,

@@ -59,7 +59,8 @@ void sampling_destroy(struct sampling *sampling)
 
 /* A target that works flat out would have used the probes' time to allocate more; one that waits
  * for its work would not. The watch slows it far less than the window, so the pace of its frees
- * there says how fast it is at least. */
+ * there says how fast it is at least. If that is far more than the probes' time explains, it was
+ * waiting for a processor too, and may be much faster still. */
 struct speedup sampling_speedup(const struct sampling *sampling)
 {
     double window_ns = MAX(sampling->window_ns, 1);
@@ -67,7 +68,7 @@ struct speedup sampling_speedup(const struct sampling *sampling)
     double seen = sampling->watch_frees / MAX(sampling->watch_ns, 1) /
                   (MAX(sampling->window_allocations, 1) / window_ns);
 
-    return (struct speedup){MIN(MAX(seen, 1), most), most};
+    return (struct speedup){MIN(MAX(seen, 1), most), seen > 1.5 * most ? MAX_SLOWDOWN : most};
 }
 
 static void halve_cohort(struct cohort *cohort)

@@ -30,9 +30,9 @@ int kernel_check_privileges(struct error *err)
 
     if (fd == -EPERM || fd == -EACCES)
         return fail(err, -EPERM, "no permission to load BPF programs; %s",
-                    geteuid() ? "run nmtbpf with sudo"
-                              : "run nmtbpf on the host, or give its container CAP_SYS_ADMIN and "
-                                "CAP_SYS_PTRACE and no seccomp profile");
+                    geteuid() ? "run nmtbpf with sudo, or give it CAP_BPF and CAP_PERFMON"
+                              : "run nmtbpf on the host, or give its container CAP_BPF and "
+                                "CAP_PERFMON, and a seccomp profile that allows bpf()");
     if (fd < 0)
         return fail(err, fd,
                     "this kernel cannot run BPF probes (%s); use one built with "

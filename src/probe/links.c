@@ -92,6 +92,10 @@ int probes_attach(struct probes *probes, const struct probe_plan *plan, int fd, 
             return fail(err, rc,
                         "the kernel refused a probe; another tracer may hold the same "
                         "function (see dmesg), so stop it and try again");
+        if (rc == -EACCES && !multi)
+            return fail(err, rc,
+                        "no permission to set classic uprobes, which are needed here; run nmtbpf "
+                        "with sudo, or give it CAP_SYS_ADMIN");
         if (rc)
             return fail(err, rc, "the kernel refused a probe: %s", strerror(-rc));
     }

@@ -14,8 +14,8 @@
 #define MAX_EMBEDDED_BYTES (128 << 20)
 
 struct search {
-    const struct target *roots[2]; /* the target's and nmtbpf's own; either may be NULL */
-    const char *build_id;          /* or NULL, to go by the checksum */
+    const struct target *target, *self; /* whose roots to look in; either may be NULL */
+    const char *build_id;               /* or NULL, to go by the checksum */
     uint32_t checksum;
     struct elf_file *found;
     char *found_path;
@@ -49,29 +49,37 @@ static bool is_wanted(const struct search *search, const struct elf_file *file)
 }
 
 /* Takes `path`. */
-static void look_at(struct search *search, char *path)
+static void look_in(struct search *search, const struct target *root, char *path)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(search->roots) && !search->found; i++) {
-        int fd = search->roots[i] ? target_open_path(search->roots[i], path) : -1;
-        struct elf_file *file;
+    int fd = root && !search->found ? target_open_path(root, path) : -1;
+    struct elf_file *file = NULL;
 
-        if (fd < 0 || elf_file_open_debug(fd, &file, NULL) != 0)
-            continue;
-        if (is_wanted(search, file)) {
-            search->found = file;
-            search->found_path = path;
-            return;
-        }
-        elf_file_close(file);
+    if (fd >= 0 && elf_file_open_debug(fd, &file, NULL) == 0 && is_wanted(search, file)) {
+        search->found = file;
+        search->found_path = path;
+        return;
     }
+    elf_file_close(file);
     free(path);
 }
 
+/* A path that the target chose stays inside its root. */
+static void look_at(struct search *search, char *path)
+{
+    look_in(search, search->target ? search->target : search->self, path);
+}
+
+/* A container seldom has debug files, so the host's serve too. */
 static void look_by_build_id(struct search *search)
 {
-    if (search->build_id)
-        look_at(search, mem_printf(DEBUG_ROOT "/.build-id/%.2s/%s.debug", search->build_id,
-                                   search->build_id + 2));
+    if (!search->build_id)
+        return;
+
+    char *path =
+        mem_printf(DEBUG_ROOT "/.build-id/%.2s/%s.debug", search->build_id, search->build_id + 2);
+
+    look_in(search, search->target, mem_strdup(path));
+    look_in(search, search->self, path);
 }
 
 static int folder_length(const char *path)
@@ -115,7 +123,7 @@ static struct elf_file *find_shared(const struct search *first, const struct elf
         return NULL;
 
     AUTO_FREE char *build_id = mem_alloc(size, 2);
-    struct search search = {.roots = {first->roots[0], first->roots[1]}, .build_id = build_id};
+    struct search search = {first->target, first->self, .build_id = build_id};
 
     for (size_t start = strlen(name) + 1, i = start; i < size; i++)
         snprintf(build_id + 2 * (i - start), 3, "%02x", (uint8_t)name[i]);
@@ -133,7 +141,7 @@ struct debug_files debug_files_find(const struct elf_file *file, const char *pat
 
     target_open(getpid(), &self, NULL);
 
-    struct search search = {.roots = {target, self}, .build_id = elf_file_build_id(file)};
+    struct search search = {target, self, .build_id = elf_file_build_id(file)};
 
     if (!elf_file_has_section(file, ".debug_info")) {
         look_by_build_id(&search);

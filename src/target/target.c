@@ -121,10 +121,13 @@ bool target_runs_file(const struct target *target, int fd)
 static int check_executable(const struct target *target, struct error *err)
 {
     AUTO_CLOSE int fd = target_open_proc(target, "exe");
+    AUTO_CLOSE int pagemap = target_open_proc(target, "pagemap");
     unsigned char ident[EI_NIDENT];
 
-    if (fd == -EACCES || fd == -EPERM)
-        return fail(err, -EPERM, "no permission to inspect process %d; run nmtbpf with sudo",
+    if (fd == -EACCES || fd == -EPERM || (fd >= 0 && pagemap == -EACCES))
+        return fail(err, -EPERM,
+                    "no permission to inspect process %d; run nmtbpf with sudo, or give it "
+                    "CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH",
                     target->pid);
     if (fd < 0)
         return fail(err, -ESRCH, "process %d has already exited; give the pid of a running one",
@@ -266,10 +269,28 @@ char *target_command(const struct target *target)
     return text_clean(mem_strdup(text));
 }
 
+/* The path that was given to exec, unless that is a script. Unlike argv[0], it is not overwritten
+ * by programs that set their title. */
+static bool read_started_path(const struct target *target, char path[PATH_MAX])
+{
+    size_t size = 0;
+    AUTO_FREE Elf64_auxv_t *vector = (Elf64_auxv_t *)target_read_proc(target, "auxv", &size);
+
+    memset(path, 0, PATH_MAX);
+    for (size_t i = 0; vector && i < size / sizeof(*vector); i++) {
+        if (vector[i].a_type == AT_EXECFN)
+            target_read_some(target, vector[i].a_un.a_val, path, PATH_MAX - 1);
+    }
+
+    AUTO_CLOSE int fd = target_open_path(target, path);
+
+    return fd >= 0 && target_runs_file(target, fd);
+}
+
 char *target_program(const struct target *target)
 {
     AUTO_FREE char *link = live_name(target, "exe");
-    char path[PATH_MAX] = {0};
+    char path[PATH_MAX] = {0}, started[PATH_MAX];
 
     if (readlinkat(target->proc_fd, link, path, sizeof(path) - 1) <= 0)
         return mem_strdup("?");
@@ -278,7 +299,12 @@ char *target_program(const struct target *target)
 
     if (deleted)
         *deleted = '\0';
-    return text_clean(mem_strdup(basename(path)));
+    /* One file may be several programs: Debian's redis-server is a link to redis-check-rdb. A name
+     * that only says more, as python3.11 does for python3, is kept. */
+    bool is_alias =
+        read_started_path(target, started) && !strstr(basename(path), basename(started));
+
+    return text_clean(mem_strdup(basename(is_alias ? started : path)));
 }
 
 int reopen_regular(int path_fd)
@@ -298,12 +324,24 @@ int reopen_regular(int path_fd)
     return opened < 0 ? -errno : opened;
 }
 
+/* For a process in a chroot, /proc gives paths as they look from outside it. */
+static const char *as_seen_inside(const struct target *target, const char *path)
+{
+    AUTO_FREE char *link = mem_printf("/proc/self/fd/%d", target->root_fd);
+    char root[PATH_MAX];
+    ssize_t length = readlink(link, root, sizeof(root));
+
+    return length > 1 && strncmp(path, root, length) == 0 && path[length] == '/' ? path + length
+                                                                                 : path;
+}
+
 int target_open_path(const struct target *target, const char *path)
 {
     struct open_how how = {.flags = O_PATH | O_CLOEXEC,
                            .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
 
-    return reopen_regular((int)syscall(SYS_openat2, target->root_fd, path, &how, sizeof(how)));
+    return reopen_regular((int)syscall(SYS_openat2, target->root_fd, as_seen_inside(target, path),
+                                       &how, sizeof(how)));
 }
 
 time_t target_start_time(const struct target *target)

@@ -11,13 +11,13 @@ static void fill_mode(struct process *process, struct report *report)
     const struct tracker_options *options = &process->tracker->options;
     struct estimates *estimates = process->estimates;
     struct probe_cost cost = probes_cost(&process->bpf, &process->tracker->traps);
-    struct cost_mark minute =
-        cost_log_add(&estimates->minute_costs, (struct cost_mark){now_ms(), cost.ns}, MINUTE_MS);
+    struct rate_mark minute =
+        rate_log_add(&estimates->minute_costs, (struct rate_mark){now_ms(), cost.ns}, MINUTE_MS);
 
     report->estimated = estimates->sampled;
     report->mode = options->mode == TRACKER_MAPS ? "maps" : report->estimated ? "burst" : "exact";
     /* Nanoseconds in a millisecond are parts in a million. */
-    report->overhead_ppm = minute.cost_ns / MAX(minute.at_ms, 1);
+    report->overhead_ppm = minute.amount / MAX(minute.at_ms, 1);
     if (cost.hits)
         report->probe_hit_ns = cost.ns / cost.hits;
     if (options->mode == TRACKER_AUTO || options->mode == TRACKER_BURST)
@@ -149,8 +149,11 @@ void estimates_add_findings(struct process *process, struct report *report)
 {
     struct estimates *estimates = process->estimates;
 
-    if (!report->estimated)
+    if (!report->estimated) {
+        if (!process->from_start)
+            turnover_drop_findings(&estimates->turnover, report);
         return;
+    }
 
     int64_t for_ms = estimates_verdict(process).growth.span_ms;
 

@@ -14,7 +14,7 @@ struct estimates *estimates_create(void)
 
     pthread_mutex_init(&estimates->lock, NULL);
     estimates->growth = heap_growth_create();
-    cost_log_add(&estimates->minute_costs, (struct cost_mark){now_ms(), 0}, MINUTE_MS);
+    rate_log_add(&estimates->minute_costs, (struct rate_mark){now_ms(), 0}, MINUTE_MS);
     return estimates;
 }
 
@@ -93,7 +93,7 @@ static int64_t tracked_footprint(const struct process *process, enum size_roundi
 /* Under the estimates' lock. */
 static void estimate(struct estimates *estimates)
 {
-    struct growth_figures growth = heap_growth_figures(estimates->growth);
+    struct growth_figures growth = heap_growth_figures(estimates->growth, now_ms());
 
     estimates->verdict =
         sampling_estimate(estimates->sampling, now_ms(), estimates->rounding, &growth);
@@ -151,36 +151,45 @@ struct sampling_verdict estimates_verdict(const struct process *process)
     return verdict;
 }
 
-/* Under the estimates' lock. */
-static void observe(const struct process *process, enum heap_gauge gauge, int64_t at_ms,
-                    int64_t bytes)
+/* Under the estimates' lock. `tracked` is what the counted blocks took of it. */
+static void observe(struct estimates *estimates, enum heap_gauge gauge, int64_t at_ms,
+                    int64_t bytes, int64_t tracked)
+{
+    if (at_ms < estimates->slowed_from_ms || at_ms > estimates->slowed_until_ms)
+        heap_growth_observe(estimates->growth, gauge, at_ms, bytes,
+                            estimates->sampled ? FIGURE_UNKNOWN : tracked);
+}
+
+/* Likewise. */
+static void observe_walk(const struct process *process)
 {
     struct estimates *estimates = process->estimates;
-    int64_t tracked =
-        estimates->sampled ? FIGURE_UNKNOWN : tracked_footprint(process, estimates->rounding);
+    const struct heap_set *set = process->heaps;
+    const struct heap_summary *heap = heap_set_find(set, HEAP_GLIBC);
 
-    if (at_ms < estimates->slowed_from_ms || at_ms > estimates->slowed_until_ms)
-        heap_growth_observe(estimates->growth, gauge, at_ms, bytes, tracked);
+    if (!heap || estimates->rounding != ROUNDING_GLIBC ||
+        heap->unwalked_bytes > heap->used_bytes / MOST_UNWALKED)
+        return;
+
+    int64_t at_ms = process->started_ms + heap->walked_at_ms;
+    int64_t tracked =
+        (int64_t)heap_footprint(ROUNDING_GLIBC, (double)set->live_bytes, (double)set->live_count);
+
+    observe(estimates, GAUGE_USED, at_ms, heap->used_bytes, tracked);
+    turnover_observe(&estimates->turnover, at_ms, heap->used_bytes, set->live_bytes);
 }
 
 void estimates_refresh(struct process *process)
 {
-    enum tracker_mode mode = process->tracker->options.mode;
-
-    if (mode != TRACKER_AUTO && mode != TRACKER_BURST)
-        return;
-
     struct estimates *estimates = process->estimates;
-    const struct heap_summary *heap = heap_set_find(process->heaps, HEAP_GLIBC);
     enum size_rounding rounding = rounding_of(process);
 
     pthread_mutex_lock(&estimates->lock);
     estimates->rounding = rounding;
-    if (heap && rounding == ROUNDING_GLIBC &&
-        heap->unwalked_bytes <= heap->used_bytes / MOST_UNWALKED)
-        observe(process, GAUGE_USED, process->started_ms + heap->walked_at_ms, heap->used_bytes);
+    observe_walk(process);
     if (process->residency)
-        observe(process, GAUGE_RESIDENT, process->scanned_ms, process->residency->heap_bytes);
+        observe(estimates, GAUGE_RESIDENT, process->scanned_ms, process->residency->heap_bytes,
+                tracked_footprint(process, rounding));
     if (estimates->sampled)
         estimate(estimates);
     pthread_mutex_unlock(&estimates->lock);

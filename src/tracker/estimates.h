@@ -3,10 +3,13 @@
 
 #include "internal.h"
 
+#include "nmtbpf/turnover.h"
+
 struct estimates {
     _Atomic bool sampled;
-    pthread_mutex_t lock; /* of what follows */
-    struct cost_log minute_costs;
+    struct turnover turnover; /* under `reporting` */
+    pthread_mutex_t lock;     /* of what follows */
+    struct rate_log minute_costs;
     struct heap_growth *growth;
     struct sampling *sampling; /* NULL until the process is sampled */
     struct sampling_verdict verdict;

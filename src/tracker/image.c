@@ -107,7 +107,7 @@ static int update_code(struct process *process, const struct vma_list *vmas, boo
             probes_set_code(tracker->probes, &process->bpf, code->start, code->end, NULL);
     }
     vec_for_each (vma, &vmas->vmas) {
-        if (!(vma->prot & PROT_EXEC) || !vma->inode)
+        if (!(vma->prot & PROT_EXEC) || (!vma->inode && strcmp(vma->path, "[vdso]") != 0))
             continue;
         while (old < process->code.count && process->code.items[old].start < vma->start)
             old++;

@@ -224,7 +224,8 @@ void estimates_read_counters(const struct process *process, struct malloc_counte
 /* Under `reporting`, once the report has its categories and sites: gives the mode and its cost, and
  * in an estimated report replaces what the kernel's counters said of the sites. */
 void estimates_fill_report(struct process *process, struct report *report);
-/* Likewise, after that. */
+/* Likewise, once it has the leak detector's findings: adds the estimated ones, or drops those that
+ * the heap's size contradicts. */
 void estimates_add_findings(struct process *process, struct report *report);
 
 /* code_memory.c */

@@ -54,10 +54,10 @@ static void enter(struct sampler *sampler, enum sampler_phase phase, struct read
 /* The probes' share of the last second. Time before this phase counts as free. */
 static double recent_share(struct sampler *sampler, struct reading now)
 {
-    struct cost_mark recent = cost_log_add(
-        &sampler->second_costs, (struct cost_mark){now.at_ns / MS, now.cost.ns}, SECOND_MS);
+    struct rate_mark recent = rate_log_add(
+        &sampler->second_costs, (struct rate_mark){now.at_ns / MS, now.cost.ns}, SECOND_MS);
 
-    return (double)recent.cost_ns / (double)(MAX(recent.at_ms, SECOND_MS) * MS);
+    return (double)recent.amount / (double)(MAX(recent.at_ms, SECOND_MS) * MS);
 }
 
 /* From now on, no block in the table belongs to the current window. */

@@ -1,8 +1,8 @@
 /* Decides when a process has its allocator probes. All of it runs on the main thread. */
 #pragma once
 
-#include "nmtbpf/cost_log.h"
 #include "nmtbpf/probes.h"
+#include "nmtbpf/rate_log.h"
 #include "nmtbpf/sampling.h"
 
 #define MINUTE_MS 60000
@@ -25,7 +25,7 @@ struct reading {
 struct sampler {
     enum sampler_phase phase;
     struct reading phase_began, burst_began;
-    struct cost_log second_costs; /* of this phase */
+    struct rate_log second_costs; /* of this phase */
     int64_t burst_due_ms, mappings_due_ms, long_watch_due_ms;
     int64_t long_watch_pause_ms, long_watch_allowance_ns;
     double resting_share; /* of a core, that the other probes take */

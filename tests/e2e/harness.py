@@ -124,6 +124,11 @@ class Tracker(Process):
         wait_for(lambda: self.path.exists() or self.popen.poll() is not None, "a report")
         return json.loads(self.path.read_text())
 
+    def latest(self):
+        """The report that was saved last, or None."""
+        assert self.popen.poll() is None
+        return json.loads(self.path.read_text()) if self.path.exists() else None
+
     def final(self, status=0):
         """The report that nmtbpf leaves when it ends."""
         assert self.wait() == status

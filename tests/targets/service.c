@@ -135,6 +135,11 @@ SETTER(work)
 SETTER(leak_every)
 SETTER(map_every)
 
+COMMAND(swell)
+{
+    return memset(keep(malloc(number[0])), 1, number[0]) == NULL;
+}
+
 COMMAND(count_allocations)
 {
     return allocations;
@@ -167,6 +172,7 @@ int main(void)
                                               {"work", set_work},
                                               {"leak_every", set_leak_every},
                                               {"map_every", set_map_every},
+                                              {"swell", swell},
                                               {"allocations", count_allocations},
                                               {"leaked", count_leaked},
                                               {"p99", p99},
