@@ -6,12 +6,16 @@
 #include <sys/stat.h>
 
 /* A file that is rewritten in place keeps its inode, so the time and size count too. */
-static uint64_t identity_of(const struct stat *info)
+static uint64_t identity_of(int fd, const char *program)
 {
-    const uint64_t facts[] = {info->st_dev, info->st_ino, info->st_size, info->st_mtim.tv_sec,
-                              info->st_mtim.tv_nsec};
+    struct stat info = {0};
 
-    return hash_bytes(0, facts, sizeof(facts));
+    fstat(fd, &info);
+
+    const uint64_t facts[] = {info.st_dev, info.st_ino, info.st_size, info.st_mtim.tv_sec,
+                              info.st_mtim.tv_nsec};
+
+    return hash_bytes(program ? hash_bytes(0, program, strlen(program)) : 0, facts, sizeof(facts));
 }
 
 static void read_module(struct module_registry *registry, struct module *module, bool is_program)
@@ -37,17 +41,21 @@ static void read_module(struct module_registry *registry, struct module *module,
     vec_free(&table.rows);
 }
 
+/* `program` is NULL for a library. A program that was started through a link goes by that name. */
 static struct module *add_module(struct module_registry *registry, const struct target *target,
-                                 struct elf_file *file, const char *path)
+                                 struct elf_file *file, const char *path, const char *program)
 {
     struct module *module = arena_alloc(&registry->arena, 1, sizeof(*module));
+    const char *name = basename(path);
+    AUTO_FREE char *named =
+        mem_printf("%.*s%s", (int)(name - path), path, program ? program : name);
 
     module->id = ++registry->count;
     module->file = file;
-    module->symbolizer = symbolizer_create(file, path, target);
+    module->symbolizer = symbolizer_create(file, named, target);
     module->name = symbolizer_module(module->symbolizer);
     module->path = text_clean(arena_strdup(&registry->arena, path));
-    read_module(registry, module, target_runs_file(target, elf_file_fd(file)));
+    read_module(registry, module, program != NULL);
     registry->by_id[module->id] = module;
     return module;
 }
@@ -59,7 +67,7 @@ static int load_vdso(struct module_registry *registry, const struct target *targ
     struct elf_file *file;
 
     if (!registry->vdso && registry->count < PROBES_MAX_MODULES && elf_file_open_vdso(&file) == 0)
-        registry->vdso = add_module(registry, target, file, "linux-vdso.so.1");
+        registry->vdso = add_module(registry, target, file, "linux-vdso.so.1", NULL);
     *out = registry->vdso;
     return *out ? 0 : -ENOEXEC;
 }
@@ -72,20 +80,22 @@ int module_registry_load(struct module_registry *registry, const struct target *
 
     int fd = target_open_mapped(target, vma);
     struct elf_file *file;
-    struct stat info = {0};
 
     if (fd < 0)
         return fd == -EINVAL ? -ENOEXEC : fd;
-    fstat(fd, &info);
-    *out = table_get(&registry->by_identity, identity_of(&info));
+
+    AUTO_FREE char *program = target_runs_file(target, fd) ? target_program(target) : NULL;
+    uint64_t identity = identity_of(fd, program);
+
+    *out = table_get(&registry->by_identity, identity);
     if (*out || registry->count == PROBES_MAX_MODULES) {
         close(fd);
         return *out ? 0 : -ENOSPC;
     }
     if (elf_file_open(fd, &file, NULL))
         return -ENOEXEC;
-    *out = add_module(registry, target, file, vma->path);
-    table_put(&registry->by_identity, identity_of(&info), *out);
+    *out = add_module(registry, target, file, vma->path, program);
+    table_put(&registry->by_identity, identity, *out);
     return 0;
 }
 
