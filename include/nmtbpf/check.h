@@ -27,9 +27,10 @@ struct check_item {
     const char *limit;    /* as in the config file: "+5%, 64 KiB" */
     const char *unit;     /* "bytes" or "count" */
     int64_t line;
-    int64_t actual, allowed, baseline; /* each may be FIGURE_UNKNOWN */
-    int64_t ignored;                   /* left out of `actual` */
-    const char *reason;                /* why `actual` or `allowed` is in doubt, or NULL */
+    int64_t actual, allowed, baseline;  /* each may be FIGURE_UNKNOWN */
+    int64_t ignored;                    /* left out of `actual` */
+    bool estimated, baseline_estimated; /* of `actual`, and of `baseline` */
+    const char *reason;                 /* why `actual` or `allowed` is in doubt, or NULL */
 
     /* Of an exceeded limit, the largest first. Sites have no peaks, so `site_figure` names the
      * field that their amounts come from: "live_bytes", "allocated_count", ... */

@@ -36,6 +36,7 @@ struct judge {
 struct reading {
     const struct report *process;
     int64_t value, ignored;
+    bool estimated;
     const char *doubt; /* why the value may be wrong, or NULL */
 };
 
@@ -149,6 +150,7 @@ static struct reading read_figure(const struct judge *judge, const struct limit 
 
         usage = category ? category->usage : usage_of_absent_category(process);
     }
+    reading.estimated = process->estimated && (limit->key->is_malloc || limit->category);
     reading.value = figure_subtract(limit_figure(limit, &usage), reading.ignored);
     if (reading.value < 0)
         reading.value = FIGURE_UNKNOWN;
@@ -215,6 +217,7 @@ static struct check_item judge_limit(const struct judge *judge, const struct lim
         .actual = now.value,
         .allowed = limit->amount,
         .ignored = now.ignored,
+        .estimated = now.estimated,
     };
 
     if (limit->is_growth) {
@@ -222,6 +225,7 @@ static struct check_item judge_limit(const struct judge *judge, const struct lim
         item.allowed = old.doubt ? FIGURE_UNKNOWN : allowance(limit, old.value);
     }
     item.baseline = old.value;
+    item.baseline_estimated = old.estimated;
     item.reason = now.doubt ? now.doubt : old.doubt;
     /* What was seen of a run is enough to fail it; an estimate is not. */
     if (item.allowed != FIGURE_UNKNOWN && item.actual > item.allowed && !process->estimated) {

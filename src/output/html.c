@@ -17,8 +17,8 @@
 EMBED(page_style, INCLUDE("page.css"));
 EMBED(page_body, INCLUDE("body.html"));
 EMBED(page_script,
-      INCLUDE("common.js") INCLUDE("overview.js") INCLUDE("chart.js") INCLUDE("flame.js")
-          INCLUDE("sites.js") INCLUDE("heap.js") INCLUDE("main.js"));
+      INCLUDE("common.js") INCLUDE("overview.js") INCLUDE("accounts.js") INCLUDE("chart.js")
+          INCLUDE("flame.js") INCLUDE("sites.js") INCLUDE("heap.js") INCLUDE("main.js"));
 extern const char page_style[], page_body[], page_script[];
 
 /* The policy makes the browser itself refuse any request. */
@@ -52,9 +52,16 @@ static void put_site(struct page *page, const struct site *site)
 {
     struct json_writer *json = &page->json;
     const int64_t figures[] = {
-        site->kind,           site->stack,           site->live_bytes,
-        site->live_count,     site->allocated_bytes, site->allocated_count,
-        site->resident_bytes, site->mean_age_ms,     (int64_t)site_responsible_frame(site),
+        site->kind,
+        site->stack,
+        site->live_bytes,
+        site->live_count,
+        site->allocated_bytes,
+        site->allocated_count,
+        site->resident_bytes,
+        site->mean_age_ms,
+        site->live_margin_bytes,
+        (int64_t)site_responsible_frame(site),
     };
 
     json_begin_array(json, NULL);

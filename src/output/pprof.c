@@ -5,6 +5,7 @@
 #include "nmtbpf/processes.h"
 #include "nmtbpf/profiles.h"
 #include "nmtbpf/table.h"
+#include "wording.h"
 
 #include <time.h>
 #include <zlib.h>
@@ -213,6 +214,8 @@ static void put_sample(struct profile *profile, const struct site *site, const c
     put_label(profile, &sample, "category", site->category);
     put_label(profile, &sample, "program", profile->process->target.program);
     put_label(profile, &sample, "pid", pid);
+    if (profile->process->estimated)
+        put_label(profile, &sample, "estimated", "true");
     put_message(&profile->pending, PROFILE_SAMPLE, &sample);
     if (profile->pending.count >= FLUSH_BYTES)
         compress_pending(profile, Z_NO_FLUSH);
@@ -280,6 +283,12 @@ static void put_header(struct profile *profile, const struct report *report)
                string_index(profile, "inuse_space"));
     if (report->started_at && strptime(report->started_at, "%Y-%m-%dT%H:%M:%S", &start))
         put_number(&profile->pending, PROFILE_TIME, (uint64_t)timegm(&start) * 1000000000);
+    if (report->mode && report->overhead_ppm >= 0) {
+        AUTO_FREE char *run = mem_printf("mode %s, overhead %s", report->mode,
+                                         overhead_text(report->overhead_ppm).text);
+
+        put_comment(profile, run);
+    }
     if (report->duration_ms > 0)
         put_number(&profile->pending, PROFILE_DURATION, (uint64_t)report->duration_ms * 1000000);
 }

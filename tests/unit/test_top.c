@@ -2,6 +2,7 @@
 
 #include "../../src/output/top/curses_wide.h"
 #include "../../src/output/top/view.h"
+#include "nmtbpf/cgroup_charge.h"
 #include "nmtbpf/history.h"
 #include "nmtbpf/jit_summary.h"
 
@@ -69,6 +70,8 @@ static void compact_figures_take_five_columns(void **state)
     for (int64_t figure = 1; figure < INT64_MAX / 2; figure += figure / 3000 + 1) {
         assert_in_range(strlen(bytes_figure(figure, true).text), 1, 5);
         assert_in_range(strlen(count_figure(figure, true).text), 1, 5);
+        assert_in_range(strlen(bytes_estimate(figure, false, true).text), 2, 5);
+        assert_in_range(strlen(count_estimate(figure).text), 2, 5);
     }
 }
 
@@ -103,6 +106,18 @@ static void add_sites(struct report *report, uint64_t *seed)
     }
 }
 
+static const struct cgroup_charge *any_cgroup(uint64_t *seed, struct arena *arena)
+{
+    struct cgroup_charge cgroup = {.path = HOSTILE};
+
+    cgroup.charged_bytes = any_figure(seed);
+    cgroup.limit_bytes = any_figure(seed);
+    cgroup.other_bytes = any_figure(seed);
+    cgroup.bytes_per_second = any_figure(seed);
+    cgroup.time_to_limit_ms = any_figure(seed);
+    return arena_copy(arena, &cgroup, sizeof(cgroup));
+}
+
 static struct report *any_report(uint64_t *seed)
 {
     static const uint8_t pages[5000] = {0x80, 0x81, 0xe4, 50, [4000] = 0xa0};
@@ -125,6 +140,13 @@ static struct report *any_report(uint64_t *seed)
     report_add_loss(report, "table_full", (int64_t)random_below(seed, 2));
     report->heaps = heaps;
     report->heap_count = random_below(seed, 3);
+    report->estimated = random_below(seed, 2);
+    report->overhead_ppm = any_figure(seed);
+    report->total.swap_bytes = any_figure(seed);
+    report->cgroup = random_below(seed, 3) ? any_cgroup(seed, &report->arena) : NULL;
+    vec_push(&report->categories, (struct category){.name = CATEGORY_UNKNOWN});
+    for (size_t i = random_below(seed, 30); i > 0; i--)
+        vec_push(&report->unknown_regions, (struct unknown_region){.end = i, .name = HOSTILE});
     report->jit = random_below(seed, 4) ? &jit : NULL;
     return report;
 }
@@ -138,10 +160,10 @@ static int refuse_to_save(void *context, const struct report *report, const char
 
 static void press_at_random(struct view *view, uint64_t *seed)
 {
-    static const int keys[] = {KEY_UP, KEY_DOWN, KEY_DOWN, KEY_NPAGE, KEY_END, KEY_LEFT, KEY_BTAB,
-                               '\n',   '\n',     '\n',     '\t',      27,      127,      '1',
-                               '2',    '3',      '4',      '5',       's',     'S',      'r',
-                               '/',    'b',      'm',      'p',       'w',     '?',      0xe6};
+    static const int keys[] = {
+        KEY_UP, KEY_DOWN, KEY_DOWN, KEY_NPAGE, KEY_END, KEY_LEFT, KEY_BTAB, '\n', '\n', '\n',
+        '\t',   27,       127,      '1',       '2',     '3',      '4',      '5',  '6',  's',
+        'S',    'r',      '/',      'b',       'm',     'p',      'w',      '?',  0xe6};
 
     view_press(view, keys[random_below(seed, ARRAY_SIZE(keys))]);
 }

@@ -29,6 +29,8 @@ static const struct field item_fields[] = {
     FIELD(struct check_item, allowed, figure),
     FIELD(struct check_item, baseline, figure),
     FIELD(struct check_item, ignored, figure),
+    FIELD(struct check_item, estimated, flag),
+    FIELD(struct check_item, baseline_estimated, flag),
     FIELD(struct check_item, reason, text),
     LIST(struct check_item, categories, category_count, culprit_shape),
     FIELD(struct check_item, site_figure, text),

@@ -57,7 +57,11 @@ function bytesText(bytes)
 }
 
 const countText = count => count === null ? "–" : count.toLocaleString("en-US");
-const counted = (count, noun) => `${countText(count)} ${noun}${count === 1 ? "" : "s"}`;
+const marked = (text, figure, estimated) => (estimated && figure ? "~" : "") + text(figure);
+const liveText = (bytes, margin, estimated) =>
+    marked(bytesText, bytes, estimated) + (margin ? ` ± ${bytesText(margin)}` : "");
+const counted = (count, noun, estimated) =>
+    `${marked(countText, count, estimated)} ${noun}${count === 1 ? "" : "s"}`;
 const shareText = (part, whole) => `${(whole ? 100 * part / whole : 0).toFixed(1)}%`;
 
 function durationText(ms)
@@ -151,8 +155,11 @@ function table(columns, items, {sort = null, step = 25, decorate = () => {}} = {
     return holder;
 }
 
-const bytesColumn = (title, value) => ({title, value, show : bytesText});
-const countColumn = (title, value) => ({title, value, show : countText});
+// `estimated(item)` tells whether the item's figure comes from sampling.
+const figureColumn = text => (title, value, estimated = () => false) =>
+    ({title, value, show : (figure, item) => marked(text, figure, estimated(item))});
+const bytesColumn = figureColumn(bytesText), countColumn = figureColumn(countText);
+const meterColumn = share => ({title : "", value : share, show : meter, classes : ".wide"});
 
 // Fills a section, or hides it if there is nothing to show.
 function fillSection(id, ...content)

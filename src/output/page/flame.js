@@ -33,6 +33,11 @@ class Flame
         this.zoomAlong(path);
     }
 
+    amountText(amount, sites)
+    {
+        return marked(this.figureText, amount, sites.some(site => site.estimated));
+    }
+
     plant()
     {
         const sites = this.process.sites.filter(site => site[this.measure] > 0);
@@ -125,11 +130,13 @@ class Flame
         const found = sum(sites, site => site[this.measure]);
         byId("flame-reset").disabled = node === this.root;
         byId("flame-status").textContent =
-            this.wanted ? `Matched: ${this.figureText(found)} (${
+            this.wanted ? `Matched: ${this.amountText(found, sites)} (${
                               shareText(found, node.value)}) in ${counted(sites.length, "site")}.`
-            : node.value
-                ? `${this.figureText(node.value)} in view. Click a frame to zoom in; Esc zooms out.`
-                : "Nothing to show for this measure.";
+            : node.value ? `${
+                               this.amountText(
+                                   node.value,
+                                   node.sites)} in view. Click a frame to zoom in; Esc zooms out.`
+                         : "Nothing to show for this measure.";
         showSites(this.process, sites, this.measure, node !== this.root || Boolean(this.wanted));
     }
 
@@ -192,7 +199,7 @@ class Flame
     {
         const share = shareText(node.value, this.root.value);
         showTip(event, element("b.code", node.name), node.module,
-                `${this.figureText(node.value)} (${share} of all) in ${
+                `${this.amountText(node.value, node.sites)} (${share} of all) in ${
                     counted(node.sites.length, "site")}`);
     }
 }

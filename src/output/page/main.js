@@ -9,6 +9,7 @@ const shown = {
 function prepare(process)
 {
     const sites = process.sites.map(unpackSite);
+    sites.forEach(site => site.estimated = process.report.estimated && !site.mapped);
     for (const {kind, site} of process.report.findings) {
         if (kind === "leak" && sites[site])
             sites[site].leaks = true;
@@ -31,6 +32,8 @@ async function showProcess(chosen)
     showFindings(process);
     showChart(process);
     showCategories(process, openCategory);
+    showUnknownRegions(report);
+    showCgroup(report);
     showJit(report);
     byId("flames").hidden = !report.categories.length && !process.sites.length;
     shown.flame = new Flame(process);

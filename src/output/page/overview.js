@@ -2,6 +2,8 @@
 
 function endingText(target)
 {
+    if (target.oom_killed)
+        return "killed for lack of memory (OOM)";
     if (target.signal !== null)
         return `killed by signal ${target.signal}`;
     if (target.exit_code !== null)
@@ -9,14 +11,16 @@ function endingText(target)
     return target.exited ? "exited" : "";
 }
 
+const overheadText = percent => `overhead ${percent < 0.1 ? "<0.1" : percent.toFixed(1)}%`;
 const programText = target => target.program || target.command || "Heap";
 
-function showTarget({target, categories, mode, started_at, duration_ms, estimated})
+function showTarget(
+    {target, categories, mode, started_at, duration_ms, estimated, overhead_percent})
 {
     const name = programText(target) + (target.pid > 0 ? `, pid ${target.pid}` : "");
     const run =
         categories.length
-            ? [ `${mode} mode`, estimated && "estimated", started_at, durationText(duration_ms) ]
+            ? [ `${mode} mode`, estimated && "estimated", overhead_percent !== null && overheadText(overhead_percent), started_at, durationText(duration_ms) ]
             : [];
     document.title = `${name} – nmtbpf`;
     byId("program").textContent = name;
@@ -26,21 +30,29 @@ function showTarget({target, categories, mode, started_at, duration_ms, estimate
             fact => element("span", fact)));
 }
 
-function showTiles({total, categories, jit})
+function showTiles({total, categories, jit, estimated, hugetlb_bytes, cgroup})
 {
     const {malloc} = total;
     const traced = malloc.live_bytes !== null;
     const tiles = [
         tile("Resident", bytesText(total.resident_bytes),
              `peak ${bytesText(total.peak_resident_bytes)}`),
+        total.swap_bytes > 0 && tile("Swapped", bytesText(total.swap_bytes), "beside resident"),
+        total.huge_page_bytes > 0 &&
+            tile("Huge pages", bytesText(total.huge_page_bytes), "within resident"),
+        hugetlb_bytes > 0 && tile("Hugetlb", bytesText(hugetlb_bytes), "beside resident"),
         tile("Committed", bytesText(total.committed_bytes),
              `${bytesText(total.reserved_bytes)} reserved`),
-        tile("Live malloc", bytesText(malloc.live_bytes),
-             traced ? `in ${counted(malloc.live_count, "block")}` : "calls were not traced"),
-        traced && tile("Peak malloc", bytesText(malloc.peak_bytes),
-                       `in ${counted(malloc.count_at_peak, "block")}`),
-        traced && tile("Allocated", bytesText(malloc.allocated_bytes),
-                       `by ${counted(malloc.allocated_count, "call")}`),
+        tile("Live malloc", marked(bytesText, malloc.live_bytes, estimated),
+             !traced                    ? "calls were not traced"
+             : malloc.live_margin_bytes ? `± ${bytesText(malloc.live_margin_bytes)}`
+                                        : `in ${counted(malloc.live_count, "block", estimated)}`),
+        malloc.peak_bytes !== null && tile("Peak malloc", bytesText(malloc.peak_bytes),
+                                           `in ${counted(malloc.count_at_peak, "block")}`),
+        malloc.allocated_bytes !== null &&
+            tile("Allocated", marked(bytesText, malloc.allocated_bytes, estimated),
+                 `by ${counted(malloc.allocated_count, "call", estimated)}`),
+        cgroup && tile("Cgroup", bytesText(cgroup.charged_bytes), limitText(cgroup)),
         jit && tile("JIT code", bytesText(jit.code_bytes), `${countText(jit.entries)} entries`),
     ];
     byId("tiles").replaceChildren(...categories.length ? tiles.filter(Boolean) : []);
@@ -56,9 +68,20 @@ function limitRow(limit)
     const figure = limit.unit === "count" ? countText : bytesText;
     const failed = limit.status === "fail";
     const subject = `${limit.program}: ${limit.category ?? "total"} ${limit.key}`;
+    const actual = marked(figure, limit.actual, limit.estimated);
     return findingRow(failed ? "alert" : "warning", failed ? "Over limit" : "Not judged",
-                      `${subject} is ${figure(limit.actual)}; the limit is ${limit.limit}. `,
-                      limit.reason);
+                      `${subject} is ${actual}; the limit is ${limit.limit}. `, limit.reason);
+}
+
+function estimateRow({bursts, estimated_since_ms, max_overhead_percent})
+{
+    const cost =
+        max_overhead_percent ? `, as tracing every call cost over ${max_overhead_percent}%` : "";
+    return findingRow(
+        "warning", "Estimated", "Figures marked ~ come from sampling",
+        bursts > 0 && ` in ${counted(bursts, "burst")}`, ", and so do the charts' malloc bytes.",
+        estimated_since_ms > 0 &&
+            ` Tracking changed to bursts after ${durationText(estimated_since_ms)}${cost}.`);
 }
 
 function showFindings({report, sites})
@@ -81,26 +104,36 @@ function showFindings({report, sites})
         !report.complete &&
             findingRow("warning", "Loss",
                        `Events were lost, so figures may be wrong: ${losses.join(", ")}`),
+        report.estimated && estimateRow(report),
         ...report.warnings.map(text => findingRow("warning", "Warning", text)),
     ].filter(Boolean);
     fillSection("findings", ...rows.length ? rows : [ element("p.hint", "Nothing was found.") ]);
 }
 
+// As category_is_estimated has it.
+const categoryIsEstimated = ({estimated}, {name, malloc}) =>
+    estimated &&
+    (malloc.live_bytes > 0 || malloc.live_margin_bytes > 0 || name === "Malloc Untracked");
+
 function showCategories({report, colourOf}, open)
 {
     const name = text => element("span", swatch(colourOf(text)), text);
     const most = largest(report.categories, each => each.resident_bytes);
+    const estimated = each => categoryIsEstimated(report, each);
+    const live = (bytes, {malloc}) => liveText(bytes, malloc.live_margin_bytes, report.estimated);
     const columns = [
         {title : "Category", value : each => each.name, show : name, classes : ".text"},
-        bytesColumn("Resident", each => each.resident_bytes),
-        {title : "", value : each => each.resident_bytes / most, show : meter, classes : ".wide"},
-        bytesColumn("Peak resident", each => each.peak_resident_bytes),
-        bytesColumn("Committed", each => each.committed_bytes),
-        bytesColumn("Reserved", each => each.reserved_bytes),
-        bytesColumn("Live malloc", each => each.malloc.live_bytes),
-        countColumn("Blocks", each => each.malloc.live_count),
+        bytesColumn("Resident", each => each.resident_bytes, estimated),
+        meterColumn(each => each.resident_bytes / most),
+        report.total.swap_bytes > 0 && bytesColumn("Swapped", each => each.swap_bytes),
+        report.total.huge_page_bytes > 0 && bytesColumn("Huge pages", each => each.huge_page_bytes),
+        bytesColumn("Peak resident", each => each.peak_resident_bytes, estimated),
+        bytesColumn("Committed", each => each.committed_bytes, estimated),
+        bytesColumn("Reserved", each => each.reserved_bytes, estimated),
+        {title : "Live malloc", value : each => each.malloc.live_bytes, show : live},
+        countColumn("Blocks", each => each.malloc.live_count, () => report.estimated),
         bytesColumn("Peak malloc", each => each.malloc.peak_bytes),
-    ];
+    ].filter(Boolean);
     const decorate = (row, category) => onActivate(row, () => open(category.name));
     fillSection("categories", report.categories.length &&
                                   table(columns, report.categories, {sort : 1, decorate}));
@@ -111,12 +144,7 @@ function showJit({jit})
     const columns = [
         {title : "Kind", value : kind => kind.name, classes : ".text"},
         bytesColumn("Size", kind => kind.code_bytes),
-        {
-            title : "",
-            value : kind => kind.code_bytes / jit.code_bytes,
-            show : meter,
-            classes : ".wide"
-        },
+        meterColumn(kind => kind.code_bytes / jit.code_bytes),
         countColumn("Entries", kind => kind.entries),
     ];
     const map = jit?.perf_map ? ` The perf map is ${jit.perf_map}.` : "";
@@ -138,7 +166,8 @@ function showProcesses(processes, open)
         },
         bytesColumn("Peak resident", each => each.report.total.peak_resident_bytes),
         bytesColumn("Peak malloc", each => each.report.total.malloc.peak_bytes),
-        bytesColumn("Live malloc", each => each.report.total.malloc.live_bytes),
+        bytesColumn("Live malloc", each => each.report.total.malloc.live_bytes,
+                    each => each.report.estimated),
         countColumn("Findings", each => each.report.findings.length),
         {title : "Ending", value : each => endingText(each.report.target), classes : ".text"},
     ];

@@ -9,9 +9,9 @@ const STACK_ENDINGS = [
 
 // In the order that put_site writes.
 function unpackSite(
-    [ category, kind, stack, live, count, allocated, calls, resident, age, lead, frames ])
+    [ category, kind, stack, live, count, allocated, calls, resident, age, margin, lead, frames ])
 {
-    const figures = {live, count, allocated, calls, resident, age};
+    const figures = {live, count, allocated, calls, resident, age, margin};
     return {
         category,
         mapped : kind === 1,
@@ -70,12 +70,17 @@ function offerStack(row, site)
 function showSites({colourOf}, sites, measure, narrowed)
 {
     const category = name => element("span", swatch(colourOf(name)), name);
+    const estimated = site => site.estimated;
     const columns = [
-        bytesColumn("Resident", site => site.resident),
-        bytesColumn("Live", site => site.live),
-        countColumn("Blocks", site => site.count),
-        bytesColumn("Allocated", site => site.allocated),
-        countColumn("Calls", site => site.calls),
+        bytesColumn("Resident", site => site.resident, estimated),
+        {
+            title : "Live",
+            value : site => site.live,
+            show : (live, site) => liveText(live, site.margin, site.estimated)
+        },
+        countColumn("Blocks", site => site.count, estimated),
+        bytesColumn("Allocated", site => site.allocated, estimated),
+        countColumn("Calls", site => site.calls, estimated),
         {title : "Mean age", value : site => site.count ? site.age : null, show : durationText},
         {title : "Category", value : site => site.category, show : category, classes : ".text"},
         siteColumn(site => site),

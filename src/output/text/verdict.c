@@ -57,21 +57,29 @@ static void print_failure(FILE *out, const struct check_item *item)
     print_culprits(out, item, item->sites, item->site_count);
 }
 
+static const char *mark(bool estimated, int64_t amount)
+{
+    return estimated && amount != FIGURE_UNKNOWN ? ESTIMATE_MARK : "";
+}
+
 static void print_item(FILE *out, const struct check_item *item)
 {
     static const char *const labels[] = {
         [CHECK_PASS] = "ok", [CHECK_INCONCLUSIVE] = "UNSURE", [CHECK_FAIL] = "FAIL"};
 
-    fprintf(out, "%-7s %s (pid %s): [%s%s] %s = %s (line %s): %s", labels[item->status],
+    fprintf(out, "%-7s %s (pid %s): [%s%s] %s = %s (line %s): %s%s", labels[item->status],
             item->program, count_text(item->pid).text, item->category ? "category " : "total",
             item->category ? item->category : "", item->key, item->limit,
-            count_text(item->line).text, amount_text(item, item->actual).text);
+            count_text(item->line).text, mark(item->estimated, item->actual),
+            amount_text(item, item->actual).text);
     if (item->baseline != FIGURE_UNKNOWN) {
-        fprintf(out, ", was %s", amount_text(item, item->baseline).text);
+        fprintf(out, ", was %s%s", mark(item->baseline_estimated, item->baseline),
+                amount_text(item, item->baseline).text);
         print_growth(out, item, item->baseline, item->actual);
     }
     if (item->ignored > 0)
-        fprintf(out, ", not counting %s ignored", amount_text(item, item->ignored).text);
+        fprintf(out, ", not counting %s%s ignored", mark(item->estimated, item->ignored),
+                amount_text(item, item->ignored).text);
     fputc('\n', out);
     if (item->reason)
         fprintf(out, UNDER_ITEM "%s: %s\n",

@@ -4,9 +4,11 @@
 
 enum {
     RESIDENT,
+    SWAP,
     COMMITTED,
     RESERVED,
     MALLOC,
+    MARGIN,
     COUNT,
     PEAK,
     CHANGE,
@@ -17,6 +19,7 @@ static const struct column titles[NAME] = {
     [RESIDENT] = {"RESIDENT", FIGURE_BYTES, 0}, [COMMITTED] = {"COMMIT", FIGURE_BYTES, 72},
     [RESERVED] = {"RESERVE", FIGURE_BYTES, 80}, [MALLOC] = {"MALLOC", FIGURE_BYTES, 50},
     [COUNT] = {"COUNT", FIGURE_COUNT, 58},      [PEAK] = {"PEAK", FIGURE_BYTES, 64},
+    [SWAP] = {"SWAP", FIGURE_BYTES, 94},        [MARGIN] = {"+/-", FIGURE_BYTES, 88},
     [CHANGE] = {"CHANGE", FIGURE_CHANGE, 0},
 };
 
@@ -46,9 +49,11 @@ static void read_figures(const struct view *view, const char *name, const struct
         before = old ? measure(view, &old->usage) : 0;
     }
     figures[RESIDENT] = usage->resident_bytes;
+    figures[SWAP] = usage->swap_bytes;
     figures[COMMITTED] = usage->committed_bytes;
     figures[RESERVED] = usage->reserved_bytes;
     figures[MALLOC] = usage->malloc.live_bytes;
+    figures[MARGIN] = usage->malloc.live_margin_bytes;
     figures[COUNT] = usage->malloc.live_count;
     figures[PEAK] = view->measures_malloc ? usage->malloc.peak_bytes : usage->peak_resident_bytes;
     figures[CHANGE] = figure_subtract(measure(view, usage), before);
@@ -83,10 +88,12 @@ static void fill_rows(struct view *view)
     }
 }
 
-static struct layout lay_out(const struct view *view, int width)
+static struct layout lay_out(struct view *view, int width)
 {
-    const struct sheet *sheet = &view->categories;
-    struct layout layout = {.columns = {titles, NAME, sheet->sort, width, sheet->reversed}};
+    unsigned absent = (view->shown->total.swap_bytes <= 0) << SWAP | !view->shown->estimated
+                                                                         << MARGIN;
+    struct layout layout = {.columns =
+                                sheet_columns(&view->categories, titles, NAME, absent, width)};
     int room = width - columns_width(&layout.columns) - 2, longest = USUAL_NAME_WIDTH;
 
     vec_for_each (category, &view->shown->categories)
@@ -132,6 +139,16 @@ static bool leaks(const struct report *report, const char *name)
     return false;
 }
 
+/* A bit for each column. `name` is NULL for the total, whose other sizes are measured. */
+static unsigned estimates_of(const struct view *view, const char *name, const struct usage *usage)
+{
+    unsigned of_malloc = 1U << MALLOC | 1U << COUNT, chosen = 1U << PEAK | 1U << CHANGE;
+
+    if (name && category_is_estimated(view->shown, &(struct category){name, *usage}))
+        return of_malloc | chosen | 1U << RESIDENT | 1U << COMMITTED | 1U << RESERVED;
+    return view->shown->estimated ? of_malloc | (view->measures_malloc ? chosen : 0) : 0;
+}
+
 static void draw_row(const struct view *view, struct pen *pen, const struct layout *layout,
                      const char *name, const struct usage *usage)
 {
@@ -141,7 +158,7 @@ static void draw_row(const struct view *view, struct pen *pen, const struct layo
     read_figures(view, name, usage, figures);
     pen_left(pen, name && leaks(view->shown, name) ? STYLE_ALERT : STYLE_PLAIN, layout->name_width,
              name ? name : "Total");
-    columns_draw_figures(pen, &layout->columns, figures);
+    columns_draw_figures(pen, &layout->columns, figures, estimates_of(view, name, usage));
     /* In the cursor's colours, a rise would look like a fall. */
     pen->only = 0;
     pen_text(pen, STYLE_PLAIN, " ");

@@ -1,5 +1,7 @@
 #include "figures.h"
 
+#include "../wording.h"
+
 #include <inttypes.h>
 #include <math.h>
 
@@ -53,4 +55,46 @@ struct size_text count_figure(int64_t count, bool compact)
         out.text[to++] = digits.text[from];
     }
     return out;
+}
+
+/* With a digit less, which makes room for the mark. */
+static struct size_text estimate(int64_t figure, const char *sign, double base,
+                                 const char *const *units)
+{
+    struct size_text out;
+    double value = (double)figure;
+    size_t unit = 0;
+
+    if (figure == FIGURE_UNKNOWN || figure == 0)
+        return bytes_figure(figure, true);
+    for (; fabs(value) >= 999.5; unit++)
+        value /= base;
+    snprintf(out.text, sizeof(out.text), ESTIMATE_MARK "%s%.*f%s", sign, unit && fabs(value) < 9.95,
+             value, units[unit]);
+    return out;
+}
+
+struct size_text bytes_estimate(int64_t bytes, bool with_sign, bool compact)
+{
+    static const char *const letters[] = {"", "K", "M", "G", "T", "P", "E"};
+    static const char *const names[] = {" B", " KB", " MB", " GB", " TB", " PB", " EB"};
+
+    return estimate(bytes, with_sign && bytes > 0 ? "+" : "", 1024, compact ? letters : names);
+}
+
+struct size_text count_estimate(int64_t count)
+{
+    static const char *const letters[] = {"", "k", "M", "G", "T", "P", "E"};
+
+    return estimate(count, "", 1000, letters);
+}
+
+struct size_text marked_bytes(int64_t bytes, bool estimated)
+{
+    return estimated ? bytes_estimate(bytes, false, false) : bytes_figure(bytes, false);
+}
+
+struct size_text marked_count(int64_t count, bool estimated, bool compact)
+{
+    return estimated ? count_estimate(count) : count_figure(count, compact);
 }

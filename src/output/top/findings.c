@@ -1,4 +1,5 @@
 /* Findings, exceeded limits, losses and warnings, in full. */
+#include "../wording.h"
 #include "nmtbpf/check.h"
 #include "view.h"
 
@@ -52,14 +53,15 @@ static void add_limits(items *all, const struct check_result *check, struct aren
 {
     for (size_t i = 0; check && i < check->item_count; i++) {
         const struct check_item *limit = &check->items[i];
-        __auto_type figure = strcmp(limit->unit, "count") == 0 ? count_figure : bytes_figure;
+        struct size_text actual = strcmp(limit->unit, "count") == 0
+                                      ? marked_count(limit->actual, limit->estimated, false)
+                                      : marked_bytes(limit->actual, limit->estimated);
 
         if (limit->status == CHECK_PASS)
             continue;
-        const char *text = arena_printf(arena, "%s %s is %s; the limit is %s. %s",
-                                        limit->category ? limit->category : "Total", limit->key,
-                                        figure(limit->actual, false).text, limit->limit,
-                                        limit->reason ? limit->reason : "");
+        const char *text = arena_printf(
+            arena, "%s %s is %s; the limit is %s. %s", limit->category ? limit->category : "Total",
+            limit->key, actual.text, limit->limit, limit->reason ? limit->reason : "");
 
         vec_push(all, (struct item){limit->status == CHECK_FAIL ? "OVER LIMIT" : "NOT JUDGED", text,
                                     STYLE_ALERT, NULL});
@@ -80,6 +82,9 @@ static void collect(items *all, const struct report *report, struct arena *arena
 
         vec_push(all, (struct item){"LOSS", arena_strdup(arena, text), STYLE_WARNING, NULL});
     }
+    if (report->estimated)
+        vec_push(all, (struct item){"ESTIMATED", arena_strdup(arena, estimate_text(report).text),
+                                    STYLE_WARNING, NULL});
     vec_for_each (warning, &report->warnings)
         vec_push(all, (struct item){"WARNING", *warning, STYLE_WARNING, NULL});
 }

@@ -1,4 +1,5 @@
 /* What stands above every pane: the target, its trends, whatever needs attention, and the tabs. */
+#include "../wording.h"
 #include "nmtbpf/check.h"
 #include "nmtbpf/history.h"
 #include "nmtbpf/jit_summary.h"
@@ -9,6 +10,8 @@
 #define TREND_WINDOW_MS 10000
 #define RATE_WINDOW_MS 2000
 #define LONGEST_TREND 60
+#define OVERHEAD_NEEDS_WIDTH 64
+#define NEAR_LIMIT_MS (10 * 60 * 1000)
 #define SPINNER_STEP_MS 125
 
 void draw_progress(const struct view *view, struct area *area)
@@ -50,10 +53,13 @@ static void draw_title(const struct view *view, struct area *area)
     const struct report *report = view->shown;
     const struct report_target *target = &report->target;
     struct pen pen = area_take_top(area);
-    AUTO_FREE char *facts = mem_printf(
-        "  %s%s%s%s%s  %s ", target->runtime ? target->runtime : "", target->runtime ? "  " : "",
-        target->allocator ? target->allocator : "", target->allocator ? "  " : "", report->mode,
-        clock_text(report->duration_ms).text);
+    bool has_overhead = report->overhead_ppm >= 0 && area->width >= OVERHEAD_NEEDS_WIDTH;
+    AUTO_FREE char *facts =
+        mem_printf("  %s%s%s%s%s%s%s  %s ", target->runtime ? target->runtime : "",
+                   target->runtime ? "  " : "", target->allocator ? target->allocator : "",
+                   target->allocator ? "  " : "", report->mode, has_overhead ? "  overhead " : "",
+                   has_overhead ? overhead_text(report->overhead_ppm).text : "",
+                   clock_text(report->duration_ms).text);
 
     pen_printf(&pen, STYLE_TITLE, " nmtbpf  %" PRId64 "  ", target->pid);
     pen_left(&pen, STYLE_TITLE, MAX(pen.end - pen.x - text_columns(pen.look, facts), 0),
@@ -66,51 +72,124 @@ static int64_t rate_of(const struct history *history, const int64_t *figures, in
     return figures ? history_rate(history, figures, window_ms) : FIGURE_UNKNOWN;
 }
 
-/* Leaves the pen where the row's other figures go. */
-static struct pen draw_gauge(const struct view *view, struct area *area, const char *name,
-                             int64_t bytes, const int64_t *trend)
+static int trend_width(const struct area *area)
 {
-    const struct history *history = view->shown->history;
-    int64_t rate = rate_of(history, trend, TREND_WINDOW_MS);
-    int trend_width = MIN(MAX(area->width - 62, 8), LONGEST_TREND);
-    struct pen pen = area_take_top(area);
+    return MIN(MAX(area->width - 62, 8), LONGEST_TREND);
+}
+
+static void draw_rate(struct pen *pen, int64_t rate, bool estimated)
+{
+    struct size_text change =
+        estimated ? bytes_estimate(rate, true, false) : change_figure(rate, false);
     char text[32] = "";
 
+    if (rate != FIGURE_UNKNOWN)
+        snprintf(text, sizeof(text), rate ? "%s/s" : "steady", change.text);
+    pen_right(pen, rate > 0 ? STYLE_GROWTH : rate ? STYLE_GOOD : STYLE_FAINT, 13, text);
+    pen->x += 2;
+}
+
+/* Leaves the pen where the row's other figures go. */
+static struct pen draw_gauge(const struct view *view, struct area *area, const char *name,
+                             int64_t bytes, const int64_t *trend, bool estimated)
+{
+    const struct history *history = view->shown->history;
+    struct pen pen = area_take_top(area);
+
     pen_left(&pen, STYLE_LABEL, 7, name);
-    pen_right(&pen, STYLE_STRONG, 10, bytes_figure(bytes, false).text);
+    pen_right(&pen, STYLE_STRONG, 10, marked_bytes(bytes, estimated).text);
     pen.x++;
-    pen_sparkline(&pen, trend_width, trend, trend && history ? history->point_count : 0);
-    if (rate != FIGURE_UNKNOWN && !view->shown->target.exited)
-        snprintf(text, sizeof(text), rate ? "%s/s" : "steady", change_figure(rate, false).text);
-    pen_right(&pen, rate > 0 ? STYLE_GROWTH : rate ? STYLE_GOOD : STYLE_FAINT, 13, text);
-    pen.x += 2;
+    pen_sparkline(&pen, trend_width(area), trend, trend && history ? history->point_count : 0);
+    draw_rate(&pen,
+              view->shown->target.exited ? FIGURE_UNKNOWN
+                                         : rate_of(history, trend, TREND_WINDOW_MS),
+              estimated);
     return pen;
+}
+
+static void draw_resident(const struct view *view, struct area *area, const struct history *history)
+{
+    const struct usage *total = &view->shown->total;
+    struct pen pen =
+        draw_gauge(view, area, " RSS", total->resident_bytes, history->resident_bytes, false);
+    const struct {
+        const char *label;
+        int64_t bytes;
+    } others[] = {{"swap", total->swap_bytes},
+                  {"hugetlb", view->shown->hugetlb_bytes},
+                  {"huge pages", total->huge_page_bytes}};
+
+    pen_text(&pen, STYLE_LABEL, "peak ");
+    pen_text(&pen, STYLE_PLAIN, bytes_figure(total->peak_resident_bytes, false).text);
+    for (size_t i = 0; i < ARRAY_SIZE(others); i++) {
+        struct size_text size = bytes_figure(others[i].bytes, false);
+
+        if (others[i].bytes > 0 &&
+            pen.x + (int)(strlen(others[i].label) + strlen(size.text)) + 3 <= pen.end) {
+            pen_printf(&pen, STYLE_LABEL, "  %s ", others[i].label);
+            pen_text(&pen, STYLE_PLAIN, size.text);
+        }
+    }
+}
+
+static void draw_malloc(const struct view *view, struct area *area, const struct history *history)
+{
+    const struct report *report = view->shown;
+    const struct malloc_usage *total = &report->total.malloc;
+    int64_t calls = rate_of(history, history->allocated_count, RATE_WINDOW_MS);
+    int64_t bytes = rate_of(history, history->allocated_bytes, RATE_WINDOW_MS);
+    struct pen pen = draw_gauge(view, area, " malloc", total->live_bytes,
+                                history->malloc_live_bytes, report->estimated);
+
+    if (total->live_bytes == FIGURE_UNKNOWN) {
+        pen_text(&pen, STYLE_FAINT, report->estimated ? "no estimate yet" : "calls are not traced");
+        return;
+    }
+    if (total->live_margin_bytes > 0)
+        pen_printf(&pen, STYLE_PLAIN, "+/-%s  ", size_text(total->live_margin_bytes).text);
+    if (calls < 0 || report->target.exited)
+        return;
+    pen_text(&pen, STYLE_PLAIN, marked_count(calls, report->estimated, true).text);
+    pen_text(&pen, STYLE_LABEL, " allocs/s");
+    if (!report->estimated)
+        pen_printf(&pen, STYLE_PLAIN, "  %s/s", bytes > 0 ? size_text(bytes).text : "0 B");
+}
+
+/* A meter of the charge against the limit. */
+static void draw_charge(const struct cgroup_charge *cgroup, struct area *area)
+{
+    bool is_near = cgroup->time_to_limit_ms >= 0 && cgroup->time_to_limit_ms < NEAR_LIMIT_MS;
+    struct pen pen = area_take_top(area);
+
+    pen_left(&pen, STYLE_LABEL, 7, " cgroup");
+    pen_right(&pen, STYLE_STRONG, 10, bytes_figure(cgroup->charged_bytes, false).text);
+    pen.x++;
+    int end = pen.x + trend_width(area);
+
+    pen_bar(&pen, trend_width(area), cgroup->charged_bytes, cgroup->limit_bytes);
+    while (pen.x < MIN(end, pen.end))
+        pen_text(&pen, STYLE_FAINT, pen_glyph(&pen, "·", "."));
+    draw_rate(&pen, cgroup->bytes_per_second, false);
+    pen_text(&pen, STYLE_LABEL, "limit ");
+    pen_text(&pen, STYLE_PLAIN, bytes_figure(cgroup->limit_bytes, false).text);
+    if (cgroup->time_to_limit_ms >= 0)
+        pen_printf(&pen, is_near ? STYLE_ALERT : STYLE_PLAIN, " in %s",
+                   duration_text(cgroup->time_to_limit_ms).text);
 }
 
 static void draw_gauges(const struct view *view, struct area *area)
 {
     static const struct history none;
     const struct report *report = view->shown;
-    const struct history *history = report->history ? report->history : &none;
-    int64_t calls = rate_of(history, history->allocated_count, RATE_WINDOW_MS);
-    int64_t bytes = rate_of(history, history->allocated_bytes, RATE_WINDOW_MS);
-    struct pen pen =
-        draw_gauge(view, area, " RSS", report->total.resident_bytes, history->resident_bytes);
 
-    pen_text(&pen, STYLE_LABEL, "peak ");
-    pen_text(&pen, STYLE_PLAIN, bytes_figure(report->total.peak_resident_bytes, false).text);
-    pen = draw_gauge(view, area, " malloc", report->total.malloc.live_bytes,
-                     history->malloc_live_bytes);
-    if (report->total.malloc.live_bytes == FIGURE_UNKNOWN) {
-        pen_text(&pen, STYLE_FAINT, "calls are not traced");
-    } else if (calls != FIGURE_UNKNOWN && !report->target.exited) {
-        pen_text(&pen, STYLE_PLAIN, count_figure(calls, true).text);
-        pen_text(&pen, STYLE_LABEL, " allocs/s  ");
-        pen_printf(&pen, STYLE_PLAIN, "%s/s", bytes > 0 ? size_text(bytes).text : "0 B");
-    }
+    draw_resident(view, area, report->history ? report->history : &none);
+    draw_malloc(view, area, report->history ? report->history : &none);
+    if (report->cgroup && report->cgroup->limit_bytes > 0)
+        draw_charge(report->cgroup, area);
     if (!report->jit)
         return;
-    pen = area_take_top(area);
+    struct pen pen = area_take_top(area);
+
     pen_left(&pen, STYLE_LABEL, 7, " JIT");
     pen_right(&pen, STYLE_STRONG, 10, bytes_figure(report->jit->code_bytes, false).text);
     pen_printf(&pen, STYLE_PLAIN, " of %s code in %s entries", report->jit->runtime,
@@ -128,20 +207,16 @@ static void draw_alert(struct area *area, enum style style, const char *badge, c
 static void draw_ending(const struct view *view, struct area *area)
 {
     const struct report_target *target = &view->latest->target;
+    struct sentence ending = ending_text(target);
     struct pen pen = area_take_top(area);
 
-    if (!target->exited)
-        pen_text(&pen, STYLE_BADGE, " Detached.");
-    else if (target->signal != FIGURE_UNKNOWN)
-        pen_printf(&pen, STYLE_BADGE, " The target was killed by signal %" PRId64 ".",
-                   target->signal);
-    else if (target->exit_code != FIGURE_UNKNOWN)
-        pen_printf(&pen, STYLE_BADGE, " The target exited with code %" PRId64 ".",
-                   target->exit_code);
+    if (target->exited)
+        pen_printf(&pen, STYLE_BADGE, " The target %s%s.",
+                   starts_with(ending.text, "killed") ? "was " : "", ending.text);
     else
-        pen_text(&pen, STYLE_BADGE, " The target exited.");
+        pen_text(&pen, STYLE_BADGE, " Detached.");
     pen_text(&pen, STYLE_BADGE,
-             view->paused ? " p shows its last moment." : " This was its last moment. q quits.");
+             view->paused ? " p shows its last moment." : " Its last moment is shown.");
     pen_finish(&pen, STYLE_BADGE);
 }
 
@@ -198,9 +273,11 @@ static void draw_state(const struct view *view, struct pen *pen)
 
 static void draw_tabs(const struct view *view, struct area *area)
 {
-    static const char *const names[TAB_COUNT] = {"Categories", "Sites", "Findings", "Heap", "JIT"};
+    static const char *const names[TAB_COUNT] = {"Categories", "Sites",  "Findings",
+                                                 "Heap",       "Cgroup", "JIT"};
     const struct report *report = view->shown;
-    size_t news = report->findings.count + report->warnings.count + !report->complete;
+    size_t news =
+        report->findings.count + report->warnings.count + !report->complete + report->estimated;
     struct pen pen = area_take_top(area);
 
     for (enum tab tab = 0; tab < TAB_COUNT; tab++) {

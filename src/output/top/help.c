@@ -10,7 +10,7 @@ static const struct {
     {"Up Down j k", "move; also PgUp, PgDn, Home and End"},
     {"Enter Right", "open a category's sites, or a site's stack"},
     {"Esc Left", "go back; Esc first clears a filter"},
-    {"Tab 1-5", "switch between categories, sites, findings, heap and JIT"},
+    {"Tab 1-6", "switch tab: categories, sites, findings, heap, cgroup, JIT"},
     {"s S r", "sort by the next or the previous column; reverse the order"},
     {"/", "filter by name; for sites, by any function, module or file"},
     {"m", "PEAK, CHANGE and TREND show resident bytes, or live malloc"},
@@ -27,7 +27,7 @@ static const struct {
     {"TREND", "one mark for each refresh, scaled to the row's own range"},
     {"CALLS", "allocations so far, freed or not; ALLOCATED is their bytes"},
     {"AGE", "the mean age of a site's live blocks"},
-    {"-", "not known"},
+    {"~ +/- -", "an estimate from sampling; its margin; not known"},
 };
 
 void draw_help(struct view *view, struct area *area)

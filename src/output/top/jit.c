@@ -33,10 +33,7 @@ void draw_jit(struct view *view, struct area *area)
 
         pen = row_pen(area, &view->jit, i);
         draw_row(&pen, STYLE_PLAIN, kind->name, kind->code_bytes, kind->entries);
-        double share = (double)kind->code_bytes / (double)MAX(jit->code_bytes, 1);
-
-        for (int bar = (int)(share * MIN(pen.end - pen.x, LONGEST_BAR)); bar > 0; bar--)
-            pen_text(&pen, STYLE_LABEL, pen_glyph(&pen, "■", "#"));
+        pen_bar(&pen, LONGEST_BAR, kind->code_bytes, jit->code_bytes);
     }
     pen = row_pen(area, &view->jit, SIZE_MAX);
     draw_row(&pen, STYLE_STRONG, "Total", jit->code_bytes, jit->entries);

@@ -102,6 +102,7 @@ static struct scroller *scroller_on_screen(struct view *view)
         [TAB_SITES] = &view->sites.list.scroller,
         [TAB_FINDINGS] = &view->findings,
         [TAB_HEAP] = &view->heaps,
+        [TAB_CGROUP] = &view->cgroup,
         [TAB_JIT] = &view->jit,
     };
 
@@ -192,8 +193,11 @@ static void cycle_tabs(struct view *view, int direction)
 
 static void sort(struct sheet *sheet, int direction)
 {
-    if (direction && sheet->sort_count)
+    while (direction && sheet->sort_count) {
         sheet->sort = (sheet->sort + sheet->sort_count + direction) % sheet->sort_count;
+        if (!(sheet->absent >> sheet->sort & 1))
+            break;
+    }
     sheet->reversed = !direction && !sheet->reversed;
     sheet->list.scroller = (struct scroller){0};
 }

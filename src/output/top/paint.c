@@ -220,6 +220,14 @@ void pen_sparkline(struct pen *pen, int width, const int64_t *figures, size_t co
     pad(pen, STYLE_PLAIN, end);
 }
 
+void pen_bar(struct pen *pen, int width, int64_t part, int64_t whole)
+{
+    double share = part > 0 && whole > 0 ? MIN((double)part / (double)whole, 1) : 0;
+
+    for (int cells = (int)(share * MIN(pen->end - pen->x, width) + 0.5); cells > 0; cells--)
+        pen_text(pen, STYLE_LABEL, pen_glyph(pen, "■", "#"));
+}
+
 void area_paragraph(struct area *area, enum style style, const char *text, int most_rows)
 {
     for (int row = 1; *text && row <= most_rows && area_height(area); row++) {

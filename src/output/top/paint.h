@@ -61,6 +61,8 @@ __attribute__((format(printf, 3, 4))) void pen_printf(struct pen *pen, enum styl
 void pen_left(struct pen *pen, enum style style, int width, const char *text);
 void pen_right(struct pen *pen, enum style style, int width, const char *text);
 void pen_sparkline(struct pen *pen, int width, const int64_t *figures, size_t count);
+/* As long a part of `width`, or of the room that is left, as `part` is of `whole`. */
+void pen_bar(struct pen *pen, int width, int64_t part, int64_t whole);
 /* Blanks the rest of the row. */
 void pen_finish(struct pen *pen, enum style style);
 

@@ -4,6 +4,15 @@
 /* From here on there is room to spell figures out. */
 #define ROOMY_WIDTH 116
 
+struct columns sheet_columns(struct sheet *sheet, const struct column *items, int count,
+                             unsigned absent, int width)
+{
+    sheet->absent = absent;
+    if (absent >> sheet->sort & 1)
+        sheet->sort = 0;
+    return (struct columns){items, count, sheet->sort, width, absent, sheet->reversed};
+}
+
 static bool is_compact(const struct columns *columns)
 {
     return columns->screen_width < ROOMY_WIDTH;
@@ -15,7 +24,8 @@ static int column_width(const struct columns *columns, int index)
     const struct column *column = &columns->items[index];
     int figure = is_compact(columns) ? 5 : 9;
 
-    if (columns->screen_width < column->needs_width && index != columns->sort)
+    if (columns->absent >> index & 1 ||
+        (columns->screen_width < column->needs_width && index != columns->sort))
         return 0;
     if (column->kind == FIGURE_AGE)
         figure = 7;
@@ -48,8 +58,12 @@ void columns_draw_titles(struct pen *pen, const struct columns *columns)
     }
 }
 
-static struct size_text figure_text(enum figure_kind kind, int64_t figure, bool compact)
+static struct size_text figure_text(enum figure_kind kind, int64_t figure, bool compact,
+                                    bool estimated)
 {
+    if (estimated && kind != FIGURE_AGE)
+        return kind == FIGURE_COUNT ? count_estimate(figure)
+                                    : bytes_estimate(figure, kind == FIGURE_CHANGE, compact);
     if (kind == FIGURE_COUNT)
         return count_figure(figure, compact);
     if (kind == FIGURE_CHANGE)
@@ -59,7 +73,8 @@ static struct size_text figure_text(enum figure_kind kind, int64_t figure, bool 
     return bytes_figure(figure, compact);
 }
 
-void columns_draw_figures(struct pen *pen, const struct columns *columns, const int64_t *figures)
+void columns_draw_figures(struct pen *pen, const struct columns *columns, const int64_t *figures,
+                          unsigned estimates)
 {
     for (int i = 0; i < columns->count; i++) {
         enum figure_kind kind = columns->items[i].kind;
@@ -70,7 +85,7 @@ void columns_draw_figures(struct pen *pen, const struct columns *columns, const 
         else if (kind == FIGURE_CHANGE)
             style = figures[i] > 0 ? STYLE_GROWTH : STYLE_GOOD;
         pen_right(pen, style, column_width(columns, i),
-                  figure_text(kind, figures[i], is_compact(columns)).text);
+                  figure_text(kind, figures[i], is_compact(columns), estimates >> i & 1).text);
     }
 }
 

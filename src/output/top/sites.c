@@ -5,6 +5,7 @@
 enum {
     RESIDENT,
     LIVE,
+    MARGIN,
     COUNT,
     CHANGE,
     ALLOCATED,
@@ -14,13 +15,10 @@ enum {
 };
 
 static const struct column titles[COLUMN_COUNT] = {
-    [RESIDENT] = {"RESIDENT", FIGURE_BYTES, 0},
-    [LIVE] = {"LIVE", FIGURE_BYTES, 50},
-    [COUNT] = {"COUNT", FIGURE_COUNT, 60},
-    [CHANGE] = {"CHANGE", FIGURE_CHANGE, 70},
-    [ALLOCATED] = {"ALLOCATED", FIGURE_BYTES, 150},
-    [CALLS] = {"CALLS", FIGURE_COUNT, 100},
-    [AGE] = {"AGE", FIGURE_AGE, 135},
+    [RESIDENT] = {"RESIDENT", FIGURE_BYTES, 0}, [LIVE] = {"LIVE", FIGURE_BYTES, 50},
+    [MARGIN] = {"+/-", FIGURE_BYTES, 76},       [COUNT] = {"COUNT", FIGURE_COUNT, 60},
+    [CHANGE] = {"CHANGE", FIGURE_CHANGE, 70},   [ALLOCATED] = {"ALLOCATED", FIGURE_BYTES, 150},
+    [CALLS] = {"CALLS", FIGURE_COUNT, 100},     [AGE] = {"AGE", FIGURE_AGE, 135},
 };
 
 #define CATEGORY_NEEDS_WIDTH 100
@@ -47,6 +45,8 @@ static int64_t figure_of(const struct site *site, const struct site_memo *memo, 
         return site->resident_bytes;
     case LIVE:
         return site->live_bytes;
+    case MARGIN:
+        return site->live_margin_bytes;
     case COUNT:
         return site->live_count;
     case CHANGE:
@@ -153,7 +153,8 @@ static void draw_row(struct view *view, struct pen *pen, const struct columns *c
 
     for (int i = 0; i < COLUMN_COUNT; i++)
         figures[i] = figure_of(site, &view->memos[site - view->shown->sites.items], i);
-    columns_draw_figures(pen, columns, figures);
+    columns_draw_figures(pen, columns, figures,
+                         site_is_estimated(view->shown, site) ? ~(1U << MARGIN) : 0);
     pen_text(pen, STYLE_PLAIN, "  ");
     if (with_category) {
         pen_left(pen, STYLE_LABEL, CATEGORY_WIDTH, site->category);
@@ -193,15 +194,27 @@ static const char *why_empty(const struct view *view)
     return "No allocation has been seen yet.";
 }
 
+static bool lists_regions(const struct view *view)
+{
+    return view->site_category && strcmp(view->site_category, CATEGORY_UNKNOWN) == 0 &&
+           view->shown->unknown_regions.count && !view->sites.list.rows.count &&
+           !view->sites.filter[0];
+}
+
 void draw_sites(struct view *view, struct area *area)
 {
     struct sheet *sheet = &view->sites;
     struct list *list = &sheet->list;
-    struct columns columns = {titles, COLUMN_COUNT, sheet->sort, area->width, sheet->reversed};
+    struct columns columns =
+        sheet_columns(sheet, titles, COLUMN_COUNT, !view->shown->estimated << MARGIN, area->width);
     bool with_category = !view->site_category && area->width >= CATEGORY_NEEDS_WIDTH;
 
     sheet->sort_count = COLUMN_COUNT;
     fill_rows(view);
+    if (lists_regions(view)) {
+        draw_unknown_regions(view, area);
+        return;
+    }
     draw_titles(view, area, &columns, with_category);
     size_t end = list_arrange(list, (size_t)area_height(area));
 

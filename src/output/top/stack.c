@@ -21,20 +21,23 @@ static const struct site *find_site(const struct report *report, uint64_t id)
     return NULL;
 }
 
-static void draw_figures(struct area *area, const struct site *site)
+static void draw_figures(struct area *area, const struct site *site, bool estimated)
 {
     struct pen pen = area_take_top(area);
 
     pen_printf(&pen, STYLE_LABEL, " %s ", site->category);
-    pen_printf(&pen, STYLE_STRONG, "%s live", bytes_figure(site->live_bytes, false).text);
+    pen_text(&pen, STYLE_STRONG, marked_bytes(site->live_bytes, estimated).text);
+    if (site->live_margin_bytes > 0)
+        pen_printf(&pen, STYLE_PLAIN, " +/-%s", size_text(site->live_margin_bytes).text);
+    pen_text(&pen, STYLE_STRONG, " live");
     pen_printf(&pen, STYLE_PLAIN, " in %s %s%s, %s resident",
-               count_figure(site->live_count, false).text,
+               marked_count(site->live_count, estimated, false).text,
                site->kind == SITE_MMAP ? "mapping" : "block", site->live_count == 1 ? "" : "s",
-               bytes_figure(site->resident_bytes, false).text);
+               marked_bytes(site->resident_bytes, estimated).text);
     pen = area_take_top(area);
     pen_printf(&pen, STYLE_PLAIN, " %s allocated by %s call%s",
-               bytes_figure(site->allocated_bytes, false).text,
-               count_figure(site->allocated_count, false).text,
+               marked_bytes(site->allocated_bytes, estimated).text,
+               marked_count(site->allocated_count, estimated, false).text,
                site->allocated_count == 1 ? "" : "s");
     if (site->live_count > 0 && site->mean_age_ms != FIGURE_UNKNOWN)
         pen_printf(&pen, STYLE_PLAIN, "; what is live is %s old on average",
@@ -88,7 +91,7 @@ void draw_stack(struct view *view, struct area *area)
     }
     size_t lead = site_responsible_frame(site);
 
-    draw_figures(area, site);
+    draw_figures(area, site, site_is_estimated(view->shown, site));
     struct pen pen = area_take_top(area);
     struct area detail = *area;
 

@@ -58,7 +58,7 @@ void view_set_baseline(struct view *view)
 
 bool view_has_tab(const struct view *view, enum tab tab)
 {
-    return tab != TAB_JIT || view->shown->jit;
+    return (tab != TAB_JIT || view->shown->jit) && (tab != TAB_CGROUP || view->shown->cgroup);
 }
 
 struct sheet *view_sheet(struct view *view)
@@ -84,11 +84,9 @@ void view_note(struct view *view, bool bad, const char *format, ...)
 void view_draw(struct view *view, int width, int height)
 {
     static void (*const tabs[TAB_COUNT])(struct view *, struct area *) = {
-        [TAB_CATEGORIES] = draw_categories,
-        [TAB_SITES] = draw_sites,
-        [TAB_FINDINGS] = draw_findings,
-        [TAB_HEAP] = draw_heap,
-        [TAB_JIT] = draw_jit,
+        [TAB_CATEGORIES] = draw_categories, [TAB_SITES] = draw_sites,
+        [TAB_FINDINGS] = draw_findings,     [TAB_HEAP] = draw_heap,
+        [TAB_CGROUP] = draw_cgroup,         [TAB_JIT] = draw_jit,
     };
     struct area area = {.look = &view->look, .bottom = height, .width = width};
 

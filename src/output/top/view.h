@@ -12,6 +12,7 @@ enum tab {
     TAB_SITES,
     TAB_FINDINGS,
     TAB_HEAP,
+    TAB_CGROUP,
     TAB_JIT,
     TAB_COUNT,
 };
@@ -29,6 +30,7 @@ enum prompt {
 struct sheet {
     struct list list;
     int sort, sort_count; /* a column of figures; for categories, the last is the name */
+    unsigned absent;      /* a bit for each column that this report has no use for */
     bool reversed;
     char filter[INPUT_SIZE];
 };
@@ -68,7 +70,7 @@ struct view {
     struct site_memo *memos; /* one for each site; a count of 0 has them made afresh */
     size_t memo_count;
     uint64_t stack_site_id;
-    struct scroller stack, findings, help, heaps, jit;
+    struct scroller stack, findings, help, heaps, cgroup, jit;
 
     /* The heat map is built once for each walk and size. `grid_report` keeps its pages alive. */
     struct heat_grid grid;
@@ -119,13 +121,18 @@ struct column {
 struct columns {
     const struct column *items;
     int count, sort, screen_width;
+    unsigned absent;
     bool reversed;
 };
 
+/* The sheet's columns for this report. If the one that it is sorted by is absent, the first is. */
+struct columns sheet_columns(struct sheet *sheet, const struct column *items, int count,
+                             unsigned absent, int width);
 int columns_width(const struct columns *columns);
 void columns_draw_titles(struct pen *pen, const struct columns *columns);
-/* `figures` has one for every column, shown or not. */
-void columns_draw_figures(struct pen *pen, const struct columns *columns, const int64_t *figures);
+/* `figures` has one for every column, shown or not, and `estimates` a bit. */
+void columns_draw_figures(struct pen *pen, const struct columns *columns, const int64_t *figures,
+                          unsigned estimates);
 const char *sort_arrow(const struct pen *pen, bool rising);
 /* Unknown figures go last in either direction. */
 int64_t sheet_key(const struct sheet *sheet, int64_t figure);
@@ -141,6 +148,8 @@ void draw_sites(struct view *view, struct area *area);
 void draw_stack(struct view *view, struct area *area);
 void draw_findings(struct view *view, struct area *area);
 void draw_heap(struct view *view, struct area *area);
+void draw_unknown_regions(struct view *view, struct area *area);
+void draw_cgroup(struct view *view, struct area *area);
 void draw_jit(struct view *view, struct area *area);
 void draw_help(struct view *view, struct area *area);
 
