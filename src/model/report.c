@@ -85,7 +85,8 @@ bool category_is_estimated(const struct report *report, const struct category *c
     const struct malloc_usage *blocks = &category->usage.malloc;
 
     return report->estimated && (blocks->live_bytes > 0 || blocks->live_margin_bytes > 0 ||
-                                 strcmp(category->name, CATEGORY_MALLOC_UNTRACKED) == 0);
+                                 strcmp(category->name, CATEGORY_MALLOC_UNTRACKED) == 0 ||
+                                 strcmp(category->name, CATEGORY_MALLOC_OVERHEAD) == 0);
 }
 
 bool site_is_estimated(const struct report *report, const struct site *site)

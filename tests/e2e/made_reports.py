@@ -49,3 +49,33 @@ def save(folder, name, content):
     path = Path(folder) / name
     path.write_text(content if isinstance(content, str) else json.dumps(content))
     return path
+
+
+def sampled_report():
+    """A report of bursts, with a leak, swap, an unknown region and a cgroup."""
+    mib = 1 << 20
+    made = report(site("app", 40 * mib, "drip", "main", count=1000, live_margin_bytes=2 * mib),
+                  site("libmap", 8 * mib, "map_file", "main", kind="mmap"),
+                  site("Unknown", 4 * mib, kind="mmap"),
+                  target={"exit_code": None}, mode="burst", estimated=True, bursts=12,
+                  estimated_since_ms=300, overhead_percent=2.5, max_overhead_percent=5)
+    made["sites"].pop()
+    for entry in made["total"], *made["categories"]:
+        sampled = entry.get("name", "app") == "app"
+        entry["swap_bytes"] = sampled * mib
+        entry["malloc"] = {"live_bytes": sampled * 40 * mib, "live_margin_bytes": sampled * 2 * mib,
+                           "live_count": sampled * 1000, "peak_bytes": None, "count_at_peak": None,
+                           "allocated_bytes": sampled * 90 * mib, "allocated_count": sampled * 3000}
+    made["findings"] = [{"kind": "leak", "site": 0, "bytes": 40 * mib, "margin_bytes": 2 * mib,
+                         "bytes_per_second": 5000, "margin_bytes_per_second": 400,
+                         "text": "drip keeps growing"}]
+    made["unknown_regions"] = [{"start": "0x7f0000000000", "end": "0x7f0000800000",
+                                "resident_bytes": 4 * mib, "swap_bytes": 0, "permissions": "rw-p",
+                                "name": "[anon:cache]"}]
+    made["cgroup"] = {"path": "/app.slice", "version": 2, "charged_bytes": 80 * mib,
+                      "limit_bytes": 100 * mib, "process_bytes": 44 * mib,
+                      "other_processes_bytes": mib, "page_cache_bytes": 20 * mib,
+                      "tmpfs_bytes": 12 * mib, "kernel_bytes": 3 * mib, "other_bytes": 0,
+                      "swap_bytes": mib, "process_count": 2, "oom_kills": 0,
+                      "bytes_per_second": mib, "time_to_limit_ms": 40000}
+    return made

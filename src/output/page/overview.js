@@ -112,8 +112,8 @@ function showFindings({report, sites})
 
 // As category_is_estimated has it.
 const categoryIsEstimated = ({estimated}, {name, malloc}) =>
-    estimated &&
-    (malloc.live_bytes > 0 || malloc.live_margin_bytes > 0 || name === "Malloc Untracked");
+    estimated && (malloc.live_bytes > 0 || malloc.live_margin_bytes > 0 ||
+                  name === "Malloc Untracked" || name === "Malloc Overhead");
 
 function showCategories({report, colourOf}, open)
 {
