@@ -52,8 +52,11 @@ static enum exit_code check_report(const struct options *options, const struct g
 
     if (verdict == EXIT_USAGE)
         return verdict;
+
+    bool written = write_outputs(options, report);
+
     gate_print_verdict(outputs_text_stream(options), report, options->quiet);
-    return write_outputs(options, report) ? verdict : EXIT_FAILED;
+    return written ? verdict : EXIT_FAILED;
 }
 
 int cmd_check(const struct options *options)

@@ -17,6 +17,7 @@ struct run {
     struct run_as user;
     char *user_name;
     struct tracker *tracker;
+    struct http_server *server;
     struct top *top;  /* the live view, if it is up */
     bool text_broken; /* the summaries' stream takes no more */
     bool failed;
@@ -119,7 +120,12 @@ static void on_report(void *context, struct report *report, enum report_reason r
 {
     struct run *run = context;
     bool launched = run->options->tracker.command;
+    struct error err;
 
+    if (run->server && http_server_publish(run->server, report, &err)) {
+        log_message("%s", err.text);
+        run->failed = true;
+    }
     if (reason != REPORT_REFRESH)
         outputs_write(&run->outputs, report,
                       reason == REPORT_SAVE ? WRITE_PERIODIC : WRITE_REQUESTED);
@@ -133,6 +139,17 @@ static bool wants_live_view(const struct options *options)
 {
     return !options->tracker.command && !options->batch && !options->quiet &&
            !options_take_stdout(options) && top_is_possible();
+}
+
+static int open_server(struct run *run, struct error *err)
+{
+    const union http_address *address = &run->options->listen;
+    int rc = address->any.sa_family ? http_server_create(address, &run->server, err) : 0;
+
+    /* Both families keep their port in the same place. Without one, only this line tells it. */
+    if (run->server && (!run->options->quiet || address->v4.sin_port == 0))
+        log_message("serving %s/metrics", http_server_url(run->server).text);
+    return rc;
 }
 
 static int start(struct run *run, struct tracker_options settings, struct error *err)
@@ -150,12 +167,14 @@ static int start(struct run *run, struct tracker_options settings, struct error 
     settings.run_as = settings.command && run->user.uid != (uid_t)-1 ? &run->user : NULL;
     settings.refresh_names =
         live || (options->summary.detail && !options->quiet && !settings.command);
+    settings.whole_refreshes = options->listen.any.sa_family != AF_UNSPEC;
     settings.rules = run->gate.config.rules.items;
     settings.rule_count = run->gate.config.rules.count;
     settings.listener = (struct tracker_listener){
         .context = run, .progress = on_progress, .ready = on_ready, .report = on_report};
-    rc = tracker_create(&settings, &run->tracker, err);
-    return rc || !live ? rc : live_open(run->tracker, &run->top, err);
+    if ((rc = tracker_create(&settings, &run->tracker, err)) || (rc = open_server(run, err)))
+        return rc;
+    return live ? live_open(run->tracker, &run->top, err) : 0;
 }
 
 /* Returns the verdict on limits, as an exit code. */
@@ -189,6 +208,8 @@ static int track(struct run *run)
 
     if (!rc)
         rc = tracker_run(run->tracker, &result, &err);
+    /* It may be serving the final report, which the verdict is about to change. */
+    http_server_destroy(run->server);
     if (result.report)
         verdict = conclude(run, result.report);
     top_destroy(run->top);

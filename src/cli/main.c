@@ -1,6 +1,7 @@
 #include "commands.h"
 
 #include <fcntl.h>
+#include <signal.h>
 
 /* A closed stdin, stdout or stderr would hand its number to the next file that is opened, and a
  * summary would land in that. The stand-in closes on exec, so a command finds it as it was. */
@@ -51,6 +52,10 @@ int main(int argc, char **argv)
         log_message("%s (see nmtbpf --help)", err.text);
         return EXIT_USAGE;
     }
+    /* At a file size limit the write should fail, so that its temporary file is removed. The
+     * tracker sees to that itself, and hands a launched command what nmtbpf was given. */
+    if (options.command != COMMAND_TRACK)
+        signal(SIGXFSZ, SIG_IGN);
 
     int status = run(&options);
 

@@ -144,6 +144,17 @@ static int set_percent(const struct option_spec *spec, const char *value, void *
     return 0;
 }
 
+static int set_address(const struct option_spec *spec, const char *value, void *member,
+                       struct error *err)
+{
+    if (!http_parse_address(value, member))
+        return fail(err, -EINVAL,
+                    "--%s takes a port, or a numeric address and a port, such as 9000, "
+                    "0.0.0.0:9000 or [::1]:9000, not '%s'",
+                    spec->name, value);
+    return 0;
+}
+
 static int set_command(const struct option_spec *spec, const char *value, void *member,
                        struct error *err)
 {
@@ -194,6 +205,10 @@ static const struct option_spec specs[] = {
      "write live malloc bytes as stacks for flame graphs"},
     {"png", "FILE", 0, REPORT | HEAP, set_text, AT(outputs[OUTPUT_PNG]), 0,
      "draw the heaps' pages (heap, report)"},
+    {"metrics", "FILE", 0, TRACK | REPORT, set_text, AT(outputs[OUTPUT_METRICS]), 0,
+     "write metrics in Prometheus's text format"},
+    {"listen", "[ADDR:]PORT", 0, TRACK, set_address, AT(listen), 0,
+     "serve /metrics and reports, by default on loopback"},
     {"save-every", "TIME", 0, TRACK, set_time, AT(tracker.save_every_ms), 0,
      "rewrite the files this often (default 10s with -p)"},
     {"config", "FILE", 0, TRACK | CHECK, set_text, AT(config), 0,
@@ -334,7 +349,8 @@ static int take_option(struct options *options, int code, const char *word, uint
     if (code == ':' || (spec->argument && starts_with(optarg, "--")))
         return fail(err, -EINVAL, "--%s needs a %s", spec->name, spec->argument);
     /* Keeping the last alone would drop a config's limits, or a file, without a word. */
-    if ((spec->set == set_text || spec->letter == 'p') && *given >> (spec - specs) & 1)
+    if ((spec->set == set_text || spec->set == set_address || spec->letter == 'p') &&
+        *given >> (spec - specs) & 1)
         return fail(err, -EINVAL, "--%s is given twice; it takes one %s", spec->name,
                     spec->argument);
     *given |= 1ULL << (spec - specs);

@@ -1,6 +1,7 @@
 /* The command line, parsed. */
 #pragma once
 
+#include "nmtbpf/http.h"
 #include "nmtbpf/summary.h"
 #include "nmtbpf/tracker.h"
 
@@ -21,6 +22,7 @@ enum output_format {
     OUTPUT_FOLDED,
     OUTPUT_HTML,
     OUTPUT_PNG,
+    OUTPUT_METRICS,
     OUTPUT_FORMATS,
 };
 
@@ -31,6 +33,7 @@ struct options {
     const char *outputs[OUTPUT_FORMATS];
     const char *config, *baseline, *user, *ready_file;
     bool batch, quiet, has_mode;
+    union http_address listen;
     struct summary_options summary;
     /* `pid` is also that of heap and doctor. The rules, user and listener are left to be set. */
     struct tracker_options tracker;

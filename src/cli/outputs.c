@@ -2,13 +2,14 @@
 
 #include "nmtbpf/heatmap.h"
 #include "nmtbpf/html.h"
+#include "nmtbpf/metrics.h"
 #include "nmtbpf/profiles.h"
 #include "nmtbpf/report_json.h"
 
 static const output_writer writers[OUTPUT_FORMATS] = {
     [OUTPUT_JSON] = report_write_json, [OUTPUT_PPROF] = pprof_write,
     [OUTPUT_FOLDED] = folded_write,    [OUTPUT_HTML] = html_write,
-    [OUTPUT_PNG] = heatmap_write_png,
+    [OUTPUT_PNG] = heatmap_write_png,  [OUTPUT_METRICS] = metrics_write,
 };
 
 int outputs_open(struct outputs *outputs, const struct options *options, struct error *err)
@@ -52,8 +53,8 @@ static void warn_of_profiles(const struct outputs *outputs, const struct report 
         log_message("warning: the profile's figures are estimates from sampling");
 }
 
-bool outputs_write(struct outputs *outputs, const struct report *report,
-                   enum write_occasion occasion)
+static bool write_each(struct outputs *outputs, const struct report *report,
+                       enum write_occasion occasion, bool to_streams)
 {
     bool all_written = true;
 
@@ -61,7 +62,7 @@ bool outputs_write(struct outputs *outputs, const struct report *report,
         struct output_file *file = outputs->files[i];
         struct error err;
 
-        if (!file || (occasion == WRITE_PERIODIC && output_file_is_stream(file)))
+        if (!file || output_file_is_stream(file) != to_streams)
             continue;
 
         bool failed = output_file_write(file, writers[i], report, &err);
@@ -71,6 +72,17 @@ bool outputs_write(struct outputs *outputs, const struct report *report,
         outputs->is_failing[i] = failed;
         all_written &= !failed;
     }
+    return all_written;
+}
+
+bool outputs_write(struct outputs *outputs, const struct report *report,
+                   enum write_occasion occasion)
+{
+    /* Files go first, since a pipe's reader may stall, or end nmtbpf by leaving. */
+    bool all_written = write_each(outputs, report, occasion, false);
+
+    if (occasion != WRITE_PERIODIC)
+        all_written &= write_each(outputs, report, occasion, true);
     if (occasion == WRITE_FINAL)
         warn_of_profiles(outputs, report);
     return all_written;

@@ -1,0 +1,292 @@
+/* Which figures of a report become metrics. Their names and labels are a public interface. */
+#include "nmtbpf/metrics.h"
+
+#include "exposition.h"
+#include "nmtbpf/cgroup_charge.h"
+#include "nmtbpf/folding.h"
+#include "nmtbpf/heap_summary.h"
+#include "nmtbpf/jit_summary.h"
+#include "nmtbpf/processes.h"
+#include "nmtbpf/report_json.h"
+
+#include <inttypes.h>
+
+#define OTHERS "(other)"
+#define MS 1000
+#define PPM 1000000
+
+/* clang-format off */
+enum metric {
+    BUILD_INFO, PROCESSES_OMITTED,
+    TARGET_INFO, DURATION, ESTIMATED, COMPLETE, ALLOCATOR_TRACED, LOSSES, WARNINGS, OVERHEAD,
+    MAX_OVERHEAD, BURSTS,
+    RESIDENT, PEAK_RESIDENT, COMMITTED, RESERVED, SWAP, HUGE_PAGES, HUGETLB,
+    LIVE, LIVE_MARGIN, LIVE_BLOCKS, PEAK, ALLOCATED, ALLOCATIONS,
+    CATEGORY_RESIDENT, CATEGORY_COMMITTED, CATEGORY_RESERVED, CATEGORY_SWAP, CATEGORY_LIVE,
+    CATEGORY_LIVE_MARGIN, CATEGORY_LIVE_BLOCKS,
+    FINDINGS, LEAK, LEAK_MARGIN, LEAK_RATE, LEAK_RATE_MARGIN,
+    HEAP_USED, HEAP_FREE, HEAP_RECLAIMABLE, HEAP_PINNED, JIT_CODE, JIT_ENTRIES,
+    CGROUP_CHARGED, CGROUP_LIMIT, CGROUP_PART, CGROUP_SWAP, CGROUP_OOM_KILLS,
+};
+
+static const struct family families[] = {
+    [BUILD_INFO] = {"build_info", "The version of nmtbpf.", 0},
+    [PROCESSES_OMITTED] = {"processes_omitted", "Running child processes that have no series.", 0},
+    [TARGET_INFO] = {"target_info", "The target's allocator and runtime, and the mode.", 0},
+    [DURATION] = {"duration_seconds", "How long the target had been tracked at this report.", MS},
+    [ESTIMATED] = {"estimated", "1 if the malloc figures come from sampling.", 0},
+    [COMPLETE] = {"complete", "0 once an event was lost, so that figures may be wrong.", 0},
+    [ALLOCATOR_TRACED] = {"allocator_traced", "0 if allocations may have gone unseen.", 0},
+    [LOSSES] = {"lost_events_total", "Lost events, by cause.", 0},
+    [WARNINGS] = {"warnings", "Warnings in the report.", 0},
+    [OVERHEAD] = {"overhead_ratio", "Estimated time in probes, as a share of one core.", PPM},
+    [MAX_OVERHEAD] = {"max_overhead_ratio", "The most overhead that the mode allows.", PPM},
+    [BURSTS] = {"bursts_total", "Sampling windows.", 0},
+
+    [RESIDENT] = {"resident_bytes", "Memory in RAM.", 0},
+    [PEAK_RESIDENT] = {"resident_peak_bytes", "The most memory that has been in RAM.", 0},
+    [COMMITTED] = {"committed_bytes", "Memory that is mapped and not PROT_NONE.", 0},
+    [RESERVED] = {"reserved_bytes", "Memory that is mapped, with any protection.", 0},
+    [SWAP] = {"swap_bytes", "Memory that is swapped out.", 0},
+    [HUGE_PAGES] = {"huge_page_bytes", "Resident memory in transparent huge pages.", 0},
+    [HUGETLB] = {"hugetlb_bytes", "Memory in hugetlb pages, beside the resident bytes.", 0},
+    [LIVE] = {"malloc_live_bytes", "Bytes allocated while tracking and not yet freed.", 0},
+    [LIVE_MARGIN] = {"malloc_live_margin_bytes", "Half the 95% interval of the live bytes.", 0},
+    [LIVE_BLOCKS] = {"malloc_live_blocks", "Blocks allocated while tracking and not yet freed.", 0},
+    [PEAK] = {"malloc_peak_bytes", "The most bytes that have been live at once.", 0},
+    [ALLOCATED] = {"malloc_allocated_bytes_total", "Bytes allocated, freed or not.", 0},
+    [ALLOCATIONS] = {"malloc_allocated_blocks_total", "Blocks allocated, freed or not.", 0},
+
+    [CATEGORY_RESIDENT] = {"category_resident_bytes", "Memory in RAM, by category.", 0},
+    [CATEGORY_COMMITTED] = {"category_committed_bytes", "Committed memory, by category.", 0},
+    [CATEGORY_RESERVED] = {"category_reserved_bytes", "Reserved memory, by category.", 0},
+    [CATEGORY_SWAP] = {"category_swap_bytes", "Swapped memory, by category.", 0},
+    [CATEGORY_LIVE] = {"category_malloc_live_bytes", "Live malloc bytes, by category.", 0},
+    [CATEGORY_LIVE_MARGIN] = {"category_malloc_live_margin_bytes",
+                              "Half the 95% interval of a category's live bytes.", 0},
+    [CATEGORY_LIVE_BLOCKS] = {"category_malloc_live_blocks", "Live malloc blocks, by category.", 0},
+
+    [FINDINGS] = {"findings", "Findings, by kind.", 0},
+    [LEAK] = {"leak_bytes", "What the largest leaks hold.", 0},
+    [LEAK_MARGIN] = {"leak_margin_bytes", "Half the 95% interval of what a leak holds.", 0},
+    [LEAK_RATE] = {"leak_bytes_per_second", "How fast the largest leaks grow.", 0},
+    [LEAK_RATE_MARGIN] = {"leak_margin_bytes_per_second",
+                          "Half the 95% interval of a leak's growth.", 0},
+
+    [HEAP_USED] = {"heap_used_bytes", "Used blocks at the last heap walk.", 0},
+    [HEAP_FREE] = {"heap_free_bytes", "Free blocks at the last heap walk.", 0},
+    [HEAP_RECLAIMABLE] = {"heap_reclaimable_bytes", "Free pages that could leave RAM now.", 0},
+    [HEAP_PINNED] = {"heap_pinned_bytes", "Free memory that small blocks keep in RAM.", 0},
+    [JIT_CODE] = {"jit_code_bytes", "Live JIT code, by kind.", 0},
+    [JIT_ENTRIES] = {"jit_entries", "Live JIT functions, stubs or blocks, by kind.", 0},
+
+    [CGROUP_CHARGED] = {"cgroup_charged_bytes", "What the target's cgroup is charged with.", 0},
+    [CGROUP_LIMIT] = {"cgroup_limit_bytes", "The limit on that charge.", 0},
+    [CGROUP_PART] = {"cgroup_part_bytes", "The parts that add up to the charge.", 0},
+    [CGROUP_SWAP] = {"cgroup_swap_bytes", "The cgroup's swapped memory.", 0},
+    [CGROUP_OOM_KILLS] = {"cgroup_oom_kills_total", "OOM kills in the cgroup.", 0},
+};
+/* clang-format on */
+
+/* The arguments after the value are labels: {"name", value}. */
+#define ADD(to, metric, value, ...)                                                                \
+    exposition_add(to, &families[metric], value, (struct labels){.items = {__VA_ARGS__}})
+
+/* On the series itself, so that no graph shows an estimate unmarked or joins it to counts. */
+static struct label estimate_label(bool estimated)
+{
+    return (struct label){"estimated", estimated ? "true" : "false"};
+}
+
+static void add_run(struct exposition *to, const struct report *report)
+{
+    const struct report_target *target = &report->target;
+
+    ADD(to, TARGET_INFO, 1, {"allocator", target->allocator}, {"runtime", target->runtime},
+        {"mode", report->mode});
+    ADD(to, DURATION, report->duration_ms);
+    ADD(to, ESTIMATED, report->estimated);
+    ADD(to, COMPLETE, report->complete);
+    ADD(to, ALLOCATOR_TRACED, target->allocator && target->allocator_traced);
+    for (size_t i = 0; i < report->losses.count; i++)
+        ADD(to, LOSSES, report->losses.items[i].count,
+            {"cause", i < METRICS_MAX_DETAILS ? report->losses.items[i].cause : OTHERS});
+    ADD(to, WARNINGS, (int64_t)report->warnings.count);
+    ADD(to, OVERHEAD, report->overhead_ppm);
+    ADD(to, MAX_OVERHEAD, report->max_overhead_ppm);
+    ADD(to, BURSTS, report->bursts);
+}
+
+static void add_total(struct exposition *to, const struct report *report)
+{
+    const struct usage *total = &report->total;
+    struct label estimated = estimate_label(report->estimated);
+
+    ADD(to, RESIDENT, total->resident_bytes);
+    ADD(to, PEAK_RESIDENT, total->peak_resident_bytes);
+    ADD(to, COMMITTED, total->committed_bytes);
+    ADD(to, RESERVED, total->reserved_bytes);
+    ADD(to, SWAP, total->swap_bytes);
+    ADD(to, HUGE_PAGES, total->huge_page_bytes);
+    ADD(to, HUGETLB, report->hugetlb_bytes);
+    ADD(to, LIVE, total->malloc.live_bytes, estimated);
+    ADD(to, LIVE_BLOCKS, total->malloc.live_count, estimated);
+    ADD(to, PEAK, total->malloc.peak_bytes);
+    ADD(to, ALLOCATED, total->malloc.allocated_bytes, estimated);
+    ADD(to, ALLOCATIONS, total->malloc.allocated_count, estimated);
+    if (report->estimated)
+        ADD(to, LIVE_MARGIN, total->malloc.live_margin_bytes, estimated);
+}
+
+static void add_category(struct exposition *to, const struct report *report,
+                         const struct category *category, const char *shown_as)
+{
+    const struct usage *usage = &category->usage;
+    const struct malloc_usage *blocks = &usage->malloc;
+    struct label name = {"category", shown_as}, of_malloc = estimate_label(report->estimated);
+    struct label of_sizes = estimate_label(category_is_estimated(report, category));
+
+    ADD(to, CATEGORY_RESIDENT, usage->resident_bytes, name, of_sizes);
+    ADD(to, CATEGORY_COMMITTED, usage->committed_bytes, name, of_sizes);
+    ADD(to, CATEGORY_RESERVED, usage->reserved_bytes, name, of_sizes);
+    if (report->total.swap_bytes > 0)
+        ADD(to, CATEGORY_SWAP, usage->swap_bytes, name);
+    if (blocks->live_bytes <= 0 && blocks->allocated_count <= 0)
+        return;
+    ADD(to, CATEGORY_LIVE, blocks->live_bytes, name, of_malloc);
+    ADD(to, CATEGORY_LIVE_BLOCKS, blocks->live_count, name, of_malloc);
+    if (report->estimated)
+        ADD(to, CATEGORY_LIVE_MARGIN, blocks->live_margin_bytes, name, of_malloc);
+}
+
+/* A leak goes by its responsible function, whose name outlasts a restart and a rebuild. */
+static void add_leak(struct exposition *to, const struct report *report, const struct finding *leak,
+                     bool is_named)
+{
+    const struct site *site = leak->site >= 0 ? &report->sites.items[leak->site] : NULL;
+    struct frame_text function = {"[no stack]"};
+
+    if (site && site->frame_count)
+        function = frame_text(site->frames[site_responsible_frame(site)]);
+
+    bool is_estimated = site ? site_is_estimated(report, site) : report->estimated;
+    struct label category = {"category", site ? site->category : CATEGORY_UNKNOWN};
+    struct label name = {"function", function.text}, estimated = estimate_label(is_estimated);
+
+    if (!is_named)
+        category.value = name.value = OTHERS;
+    ADD(to, LEAK, leak->bytes, category, name, estimated);
+    ADD(to, LEAK_RATE, leak->bytes_per_second, category, name, estimated);
+    if (is_estimated) {
+        ADD(to, LEAK_MARGIN, leak->margin_bytes, category, name, estimated);
+        ADD(to, LEAK_RATE_MARGIN, leak->margin_bytes_per_second, category, name, estimated);
+    }
+}
+
+static void add_findings(struct exposition *to, const struct report *report)
+{
+    static const char *const kinds[] = {[FINDING_LEAK] = "leak",
+                                        [FINDING_RETENTION] = "retention",
+                                        [FINDING_FRAGMENTATION] = "fragmentation"};
+    size_t leaks = 0;
+
+    /* A zero says that there is none, where a missing series would say nothing. */
+    for (size_t kind = 0; kind < ARRAY_SIZE(kinds); kind++)
+        ADD(to, FINDINGS, 0, {"kind", kinds[kind]});
+    vec_for_each (finding, &report->findings) {
+        ADD(to, FINDINGS, 1, {"kind", kinds[finding->kind]});
+        if (finding->kind == FINDING_LEAK)
+            add_leak(to, report, finding, leaks++ < METRICS_MAX_LEAKS);
+    }
+}
+
+static void add_heap(struct exposition *to, const struct heap_summary *heap)
+{
+    struct label kind = {"kind", heap_kind_name(heap->kind)};
+    struct label partial = {"partial", heap->partial ? "true" : "false"};
+
+    ADD(to, HEAP_USED, heap->used_bytes, kind, partial);
+    ADD(to, HEAP_FREE, heap->free_bytes, kind, partial);
+    ADD(to, HEAP_RECLAIMABLE, heap->reclaimable_bytes, kind, partial);
+    ADD(to, HEAP_PINNED, heap->pinned_bytes, kind, partial);
+}
+
+static void add_jit(struct exposition *to, const struct jit_summary *jit)
+{
+    for (size_t i = 0; i < jit->kind_count; i++) {
+        struct label kind = {"kind", i < METRICS_MAX_DETAILS ? jit->kinds[i].name : OTHERS};
+
+        ADD(to, JIT_CODE, jit->kinds[i].code_bytes, kind);
+        ADD(to, JIT_ENTRIES, jit->kinds[i].entries, kind);
+    }
+}
+
+static void add_cgroup(struct exposition *to, const struct cgroup_charge *cgroup)
+{
+    struct cgroup_parts parts = cgroup_parts(cgroup);
+
+    ADD(to, CGROUP_CHARGED, cgroup->charged_bytes);
+    ADD(to, CGROUP_LIMIT, cgroup->limit_bytes);
+    for (size_t i = 0; i < CGROUP_PART_COUNT; i++)
+        ADD(to, CGROUP_PART, parts.items[i].bytes, {"part", parts.items[i].key});
+    ADD(to, CGROUP_SWAP, cgroup->swap_bytes);
+    ADD(to, CGROUP_OOM_KILLS, cgroup->oom_kills);
+}
+
+static void add_process(struct exposition *to, const struct report *report)
+{
+    to->subject[0] = (struct label){"program", report->target.program};
+    to->subject[1] =
+        (struct label){"pid", arena_printf(&to->arena, "%" PRId64, report->target.pid)};
+    add_run(to, report);
+    add_total(to, report);
+    for (size_t i = 0; i < report->categories.count; i++) {
+        const struct category *category = &report->categories.items[i];
+
+        add_category(to, report, category, i < METRICS_MAX_CATEGORIES ? category->name : OTHERS);
+    }
+    add_findings(to, report);
+    for (size_t i = 0; i < report->heap_count; i++)
+        add_heap(to, &report->heaps[i]);
+    if (report->jit)
+        add_jit(to, report->jit);
+    if (report->cgroup)
+        add_cgroup(to, report->cgroup);
+}
+
+static int most_resident_first(const void *left, const void *right)
+{
+    const struct report *a = *(const struct report *const *)left;
+    const struct report *b = *(const struct report *const *)right;
+    int order = COMPARE(b->total.resident_bytes, a->total.resident_bytes);
+
+    return order ? order : COMPARE(a->target.pid, b->target.pid);
+}
+
+int metrics_write(FILE *out, const void *report, struct error *err)
+{
+    if (report_is_of_heaps_alone(report))
+        return fail(err, -EINVAL,
+                    "a report from `nmtbpf heap` makes no metrics; save one while tracking");
+
+    struct process_list processes = report_processes(report);
+    struct exposition exposition = {0};
+    size_t running = 1;
+
+    for (size_t i = 1; i < processes.count; i++) {
+        if (!processes.items[i]->target.exited)
+            processes.items[running++] = processes.items[i];
+    }
+    qsort(processes.items + 1, running - 1, sizeof(*processes.items), most_resident_first);
+
+    size_t shown = MIN(running, METRICS_MAX_PROCESSES);
+
+    ADD(&exposition, BUILD_INFO, 1, {"version", NMTBPF_VERSION});
+    ADD(&exposition, PROCESSES_OMITTED, (int64_t)(running - shown));
+    for (size_t i = 0; i < shown; i++)
+        add_process(&exposition, processes.items[i]);
+    exposition_write(&exposition, out);
+    exposition_release(&exposition);
+    vec_free(&processes);
+    return 0;
+}

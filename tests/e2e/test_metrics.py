@@ -1,0 +1,146 @@
+"""The metrics of saved reports, and the alert rules on them."""
+
+import json
+import re
+
+import pytest
+
+import made_reports as made
+from exposition import Metrics, promtool
+from harness import MIB, ROOT, nmtbpf
+from made_reports import save, site
+
+RULES = ROOT / "packaging" / "prometheus" / "alerts.yml"
+
+
+def text_of(folder, report):
+    done = nmtbpf("report", save(folder, "report.json", report), "--metrics", "-")
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+@pytest.fixture
+def metrics_of(tmp_path):
+    return lambda report: Metrics(text_of(tmp_path, report))
+
+
+def report_of_everything():
+    report = made.sampled_report()
+    report["total"]["huge_page_bytes"] = report["total"]["malloc"]["peak_bytes"] = 2 * MIB
+    return {**report, "hugetlb_bytes": 0, "complete": False, "losses": {"free_missed": 3},
+            "jit": {"runtime": "v8", "kinds": [{"name": "regexp", "code_bytes": 9, "entries": 1}]},
+            "heaps": [{"kind": "glibc", "used_bytes": 1, "free_bytes": 2, "reclaimable_bytes": 3,
+                       "pinned_bytes": 4}]}
+
+
+def test_metrics_are_the_reports_figures(metrics_of):
+    metrics = metrics_of(made.report(site("app", 3 * MIB, "a", count=3, allocated=(1 << 53) - 1),
+                                     site("libz", MIB, "b", allocated=1), pid=77))
+    assert metrics.select("malloc_live_bytes") \
+        == [({"program": "app", "pid": "77", "estimated": "false"}, 4 * MIB)]
+    assert metrics.value("malloc_allocated_bytes_total") == 1 << 53
+    assert metrics.value("duration_seconds") == 1.5
+    assert metrics.by("category_resident_bytes", "category") == {"app": 3 * MIB, "libz": MIB}
+    assert metrics.by("category_malloc_live_blocks", "category") == {"app": 3, "libz": 1}
+    assert metrics.by("findings", "kind") == {"leak": 0, "retention": 0, "fragmentation": 0}
+
+
+def test_an_unknown_figure_has_no_series(metrics_of):
+    blind = made.report(site("app", MIB, "main"), target={"allocator": None})
+    for usage in blind["total"], blind["categories"][0]:
+        usage["malloc"] = dict.fromkeys(usage["malloc"])
+    metrics = metrics_of(blind)
+    assert [name for name, _, _ in metrics.samples if "malloc" in name] == []
+    assert (metrics.value("allocator_traced"), metrics.value("resident_bytes")) == (0, MIB)
+
+
+def test_estimates_are_labelled_and_have_margins(metrics_of):
+    metrics = metrics_of(made.sampled_report())
+    assert (metrics.value("estimated"), metrics.value("overhead_ratio")) == (1, 0.025)
+    assert metrics.value("malloc_live_bytes", estimated="true") == 40 * MIB
+    assert metrics.value("malloc_live_margin_bytes") == 2 * MIB
+    assert metrics.value("malloc_peak_bytes") is None
+    assert metrics.by("category_resident_bytes", "category", estimated="true") == {"app": 40 * MIB}
+    assert metrics.by("leak_bytes_per_second", "function", estimated="true") == {"drip": 5000}
+    assert metrics.value("leak_margin_bytes_per_second") == 400
+    assert sum(metrics.by("cgroup_part_bytes", "part").values()) \
+        == metrics.value("cgroup_charged_bytes") == 80 * MIB
+
+
+def test_labels_are_bounded_and_still_add_up(metrics_of):
+    def process(pid, **more):
+        sites = [site(f"lib{i}", 1000 + i + pid, f"leak_{i}") for i in range(300)]
+        leaks = [{"kind": "leak", "bytes": entry["live_bytes"], "site": i, "text": ""}
+                 for i, entry in enumerate(sites)]
+        return made.report(*sites, pid=pid, findings=leaks, **more)
+
+    running = [process(pid, target={"exit_code": None}) for pid in range(2, 42)]
+    metrics = metrics_of(process(1, children=[*running, process(9999)]))
+    resident = metrics.by("resident_bytes", "pid")
+    assert sorted(map(int, resident)) == [1, *range(27, 42)]
+    assert metrics.value("processes_omitted") == 25
+    for name, label, most in ("category_resident_bytes", "category", 48), \
+            ("leak_bytes", "function", 5):
+        parts = metrics.by(name, label, pid="1")
+        assert len(parts) == most + 1 and "(other)" in parts
+        assert sum(parts.values()) == resident["1"]
+
+
+def test_names_stay_label_values(metrics_of):
+    names = ['a"} 1 # b', "back\\slash\\", "line\nfeed", "é" * 400 + "1", "é" * 400 + "2"]
+    metrics = metrics_of(made.report(*(site(name, 10, name) for name in names), program='x"y'))
+    assert metrics.by("category_resident_bytes", "category", program='x"y') == {
+        'a"} 1 # b': 10, "back\\slash\\": 10, "line?feed": 10, "é" * 100 + "...": 20}
+
+
+def test_the_manual_lists_every_metric_and_no_other(metrics_of):
+    manual = (ROOT / "docs" / "prometheus.md").read_text()
+    table = manual.partition("\n## Metrics")[2].partition("\n## ")[0]
+    listed = {name for row in re.findall(r"^\| (`.*?) \|", table, re.M)
+              for name in re.findall(r"`(\w+)`", row)}
+    served = {name for name, _, _ in metrics_of(report_of_everything()).samples}
+    assert listed == served
+    assert set(re.findall(r"nmtbpf_(\w+)", RULES.read_text())) <= served
+    assert all(f"`{alert}`" in manual for alert in re.findall(r"alert: (\w+)", RULES.read_text()))
+
+
+def rule_test(text, changes, firing):
+    """Two hours of a report's own series, which stay as they are but for `changes`."""
+    series = {'up{job="nmtbpf"}': "1+0x120"}
+    for line in text.splitlines():
+        if not line.startswith("#"):
+            name, _, value = line.rpartition(" ")
+            series[name] = f"{value}+{60 if 'duration' in name else 0}x120"
+    for pattern, values in changes.items():
+        [name] = [name for name in series if re.search(pattern, name)]
+        series[name] = values
+    samples = [{"labels": f'{{alertname="{alert}"}}', "value": 1} for alert in firing]
+    return {"interval": "1m",
+            "input_series": [{"series": name, "values": each} for name, each in series.items()],
+            "promql_expr_test": [{"expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
+                                  "eval_time": "2h", "exp_samples": samples}]}
+
+
+def test_each_alert_fires_on_its_own_trouble_alone(tmp_path):
+    healthy = {**report_of_everything(), "complete": True, "losses": {}}
+    text = text_of(tmp_path, healthy)
+    troubles = {
+        "NativeMemoryLeak": {"_leak_bytes{": f"{MIB}+{MIB}x120"},
+        "NativeMemoryNearLimit": {'part="process"': f"0+{0.6 * MIB}x120"},
+        "NativeMemoryOomKill": {"oom_kills": "0+0x115 1+0x4"},
+        "NativeMemoryHeapWaste": {"heap_pinned": f"{300 * MIB}+0x120"},
+        "NmtbpfLosesEvents": {"_complete": "0+0x120"},
+        "NmtbpfIsBlind": {"allocator_traced": "0+0x120"},
+        "NmtbpfCostsTooMuch": {"nmtbpf_overhead": "0.4+0x120"},
+        "NmtbpfIsStale": {"duration": "5+0x120"},
+        "NmtbpfIsDown": {"^up": "1+0x100 0+0x19"},
+    }
+    assert set(troubles) == set(re.findall(r"alert: (\w+)", RULES.read_text()))
+    tests = [rule_test(text, changes, [alert]) for alert, changes in troubles.items()]
+    tests += [
+        rule_test(text, {}, []),
+        rule_test(text, {'part="page_cache"': f"0+{0.6 * MIB}x120"}, []),
+        rule_test(text_of(tmp_path, {**healthy, "mode": "maps"}), troubles["NmtbpfIsBlind"], [])]
+    promtool("check", "rules", RULES)
+    promtool("test", "rules", save(tmp_path, "tests.yml", json.dumps(
+        {"rule_files": [str(RULES)], "evaluation_interval": "1m", "tests": tests})))
