@@ -1,0 +1,251 @@
+nmtbpf(1)
+
+# NAME
+
+nmtbpf - Native Memory Tracking for any Linux process, from outside
+
+# SYNOPSIS
+
+*nmtbpf* *-p* _PID_ [_OPTION_...]++
+*nmtbpf* [_OPTION_...] *--* _CMD_ [_ARG_...]++
+*nmtbpf report* _FILE_ [_OPTION_...]++
+*nmtbpf diff* _OLD_ _NEW_ [_OPTION_...]++
+*nmtbpf check* _FILE_ *--config* _FILE_ [_OPTION_...]++
+*nmtbpf heap* (*-p* _PID_ | _FILE_) [_OPTION_...]++
+*nmtbpf doctor* [*-p* _PID_]
+
+# DESCRIPTION
+
+nmtbpf shows where a process's memory goes: by category, by call site and over
+time. It traces allocator calls and mappings with eBPF, so the target needs no
+flag, no preloaded library and no restart. The categories' resident bytes add up
+to the process's RSS.
+
+With *-p* it attaches to a running process. On a terminal it shows a live view,
+where *?* lists the keys; otherwise it prints a summary each interval. It ends
+when the target exits, after *--duration*, or on SIGINT or SIGTERM.
+
+After *--* it launches a command, tracks it from its first instruction, and
+prints a summary on stderr when it exits. The command keeps its stdin, stdout,
+signals and exit status, and runs as the user who called sudo.
+
+Tracking needs root, or the capabilities that *nmtbpf doctor* names. Sizes are in
+powers of 1024. A figure after a *~* is an estimate from sampling.
+
+# COMMANDS
+
+*report* _FILE_
+	Print a saved report, or convert it to other outputs. *-* reads stdin.
+
+*diff* _OLD_ _NEW_
+	Show what grew and shrank between two reports. Sites are matched by name.
+
+*check* _FILE_
+	Hold a saved report against the limits of *--config*.
+
+*heap* (*-p* _PID_ | _FILE_)
+	Show how full a heap's pages are, and what could be reclaimed, without
+	probes. _FILE_ is a Boost.Interprocess segment.
+
+*doctor* [*-p* _PID_]
+	Say what this kernel, these privileges and this target allow.
+
+*report*, *diff*, *check* and *heap* _FILE_ need no privileges.
+
+# OPTIONS
+
+A _TIME_ reads 500ms, 2, 2s, 5m or 1h. An option that does not apply to the
+command is an error.
+
+## Tracking
+
+*-p*, *--pid* _PID_
+	The running process to look at.
+
+*-i*, *--interval* _TIME_
+	The refresh period. Default 1s.
+
+*-d*, *--duration* _TIME_
+	Detach after this long. A launched command is still waited for.
+
+*--mode* _MODE_
+	*exact* traces every allocator call. *burst* traces them in short windows,
+	and estimates the malloc figures. *auto* is exact until that costs more than
+	*--max-overhead*, and then changes to bursts. *maps* traces mappings alone.
+	Default *auto* with *-p*; *exact* with a launched command or with limits.
+
+*--max-overhead* _PCT_
+	What *auto* and *burst* may cost the target, as a percentage of one core.
+	Default 5.
+
+*--depth* _N_
+	Frames kept for each site. Default 32, at most 256.
+
+*--max-blocks* _N_
+	Live blocks that can be tracked. Default 4194304. Further blocks are counted
+	as lost.
+
+*--follow*
+	Track a launched command's child processes too.
+
+*--user* _NAME_
+	Launch the command as this user, given by name or number.
+
+*--ready-file* _FILE_
+	Create this file once every probe is live and the first scan is done.
+
+## Summaries
+
+*-b*, *--batch*
+	Plain summaries, even on a terminal.
+
+*-q*, *--quiet*
+	No summaries. Errors and a verdict other than a pass are still printed.
+
+*--detail*
+	List call sites under their categories. In a diff, show whole stacks.
+
+*--top* _N_
+	The length of each list, or *all*. Default 10.
+
+*--scale* _UNIT_
+	*B*, *KB*, *MB* or *GB*. Default KB.
+
+## Outputs
+
+A file is replaced atomically at the end, on SIGUSR1 and every *--save-every*; if
+that fails, the previous one stays whole. *-* is stdout, except with a launched
+command.
+
+*--json* _FILE_
+	The whole report, from which every other output can be made later.
+
+*--html* _FILE_
+	One self-contained page, with findings, charts and a flame graph.
+
+*--pprof* _FILE_
+	A heap profile for pprof.
+
+*--folded* _FILE_
+	Live malloc bytes as folded stacks, for flame graph tools.
+
+*--png* _FILE_
+	A heat map of the heaps' pages, from *heap* or *report*.
+
+*--metrics* _FILE_
+	Metrics in Prometheus's text format.
+
+*--listen* [_ADDR_:]_PORT_
+	Serve /metrics, /report.json, /report.html and /debug/pprof/heap over HTTP,
+	on loopback unless _ADDR_ is given. Port 0 takes any that is free. There is no
+	authentication, and reports hold the target's command line and addresses.
+
+*--save-every* _TIME_
+	Rewrite the files this often, so that they outlive nmtbpf. Default 10s with
+	*-p*.
+
+## Rules and limits
+
+*--config* _FILE_
+	Category rules and limits. See *CONFIGURATION*.
+
+*--baseline* _FILE_
+	The report that limits on growth refer to.
+
+## Perf maps
+
+*--perf-map* _FILE_
+	Where the names of JIT code go. Default /tmp/perf-PID.map, once a JIT is
+	recognised.
+
+*--no-perf-map*
+	Write no perf map.
+
+*--perf-map-instructions*
+	For box64: an entry for each guest instruction, instead of each block.
+
+## Information
+
+*-h*, *--help*
+	Show the commands and options.
+
+*-V*, *--version*
+	Show the version.
+
+# CONFIGURATION
+
+```
+[total]
+process = test_*           ; the programs that limits apply to
+malloc_peak = 100 MiB
+malloc_live = 0            ; nothing is left at the end
+
+[category Parser]
+function = parse_*, lex_*  ; or module, or thread
+malloc_peak = +5%, 64 KiB  ; over --baseline: whichever is more
+
+[category libcrypto]
+ignore = true              ; left out of the total's malloc_live
+```
+
+The limits are *malloc_peak*, *malloc_live*, *malloc_live_count*,
+*malloc_allocated*, *malloc_allocated_count*, *committed_peak* and
+*resident_peak*. An unknown key, or a pattern that matches nothing, is an error.
+
+# EXIT STATUS
+
+*0*
+	Done, and every limit was met.
+
+*1*
+	Failed.
+
+*2*
+	Bad usage or config.
+
+*3*
+	A limit was exceeded.
+
+*4*
+	The limits could not be judged: the data is incomplete or estimated.
+
+With a launched command, the first that applies: 2; 125 if nmtbpf itself failed,
+126 if the command cannot be run, 127 if it is not found; the command's own
+failure, with 128+N for signal N; 3; 4.
+
+# ENVIRONMENT
+
+*SUDO_UID*, *SUDO_GID*
+	Who runs a launched command, and owns the output files.
+
+*NO_COLOR*
+	Turns colour off.
+
+*LC_ALL*, *LC_CTYPE*, *LANG*
+	Unless they name UTF-8, only ASCII is drawn.
+
+# EXAMPLES
+
+Watch a service, and keep a page of what was found:
+
+```
+sudo nmtbpf -p 4242 --html service.html
+```
+
+List the call sites of a whole run:
+
+```
+sudo nmtbpf --detail -- sqlite3 :memory: 'select 1'
+```
+
+Fail a build whose tests exceed their limits:
+
+```
+sudo nmtbpf -q --follow --config limits.ini -- make check
+```
+
+# SEE ALSO
+
+*perf*(1), *jcmd*(1), *malloc_trim*(3)
+
+The full manual is in share/doc/nmtbpf under the installation's prefix.
