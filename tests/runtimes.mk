@@ -3,7 +3,7 @@
 
 RUNTIMES := openjdk-21 openjdk-25 nodejs-20 nodejs-22 nodejs-24 nodejs-26
 PACKAGE_glibc-oldest := sysroot_linux-64=2.28
-NATIVE_IMAGES := 20261109.0.0 20240317.0.0 20200101.0.0
+NATIVE_IMAGES := 20261109.0.0 20250415.0.0 20240317.0.0 20200101.0.0
 UPX := $(BUILD)/runtimes/upx/usr/bin/upx-ucl
 MICROMAMBA ?= micromamba
 

@@ -11,6 +11,7 @@
 /* The default is 32 GiB. Nothing else that an image maps has so much address space to spare. */
 #define MIN_SPARE_RESERVATION (1ULL << 30)
 #define CHUNK_ALIGNMENT (512 * 1024)
+#define MIN_LARGE_ARRAY_BYTES (64 * 1024)
 #define MAX_CHUNK_READS 65536
 
 struct native_image {
@@ -68,35 +69,47 @@ static bool add_isolate(const struct native_image *image, const struct vma_list 
     return last != 0;
 }
 
-/* The first fields of every chunk. `space` is counted from the start of the image heap. The others
- * are addresses in the oldest images, and counted from the chunk in later ones. */
-struct chunk_header {
-    uint64_t end, next, previous, space, top;
+/* A chunk starts with its end, then in newer images a salt, and then these. `space` is
+ * counted from the start of the image heap. The others are addresses in the oldest images, and
+ * counted from the chunk in later ones. */
+struct chunk_links {
+    uint64_t next, previous, space, top;
 };
+
+static bool is_chunk(const struct native_image *image, uint64_t start, uint64_t size, uint64_t top,
+                     const struct chunk_links *links)
+{
+    if ((links->next | links->previous) % page_size() ||
+        (links->next && links->next == links->previous) || links->space % sizeof(uint64_t) ||
+        links->space >= image->size + 2 * CHUNK_ALIGNMENT)
+        return false;
+    /* While a thread allocates from a chunk, it keeps the top itself and leaves null here. */
+    if ((size == CHUNK_ALIGNMENT || size == 2 * CHUNK_ALIGNMENT) && start % size == 0)
+        return !top || (top > start + sizeof(*links) && top <= start + size);
+    /* A chunk that is not aligned holds one large array, which fills it. */
+    return size >= MIN_LARGE_ARRAY_BYTES && top == start + size;
+}
 
 /* The size of the chunk at `start`, or 0 if there is none. */
 static uint64_t chunk_size(const struct native_image *image, const struct vma *vma, uint64_t start)
 {
-    struct chunk_header header;
+    uint64_t words[2 + sizeof(struct chunk_links) / sizeof(uint64_t)];
     uint8_t state;
 
     if (target_page_states(image->host->target, start, 1, &state) || state != PAGE_RESIDENT ||
-        !target_read(image->host->target, start, &header, sizeof(header)))
+        !target_read(image->host->target, start, words, sizeof(words)))
         return 0;
 
-    uint64_t base = header.end > start ? start : 0;
-    uint64_t size = header.end - base, top = header.top - base;
+    uint64_t origin = words[0] > start ? 0 : start, size = origin + words[0] - start;
 
-    if (size < sizeof(header) || size > vma->end - start ||
-        (header.next | header.previous) % page_size() ||
-        (header.next && header.next == header.previous) || header.space % sizeof(uint64_t) ||
-        header.space >= image->size + 2 * CHUNK_ALIGNMENT)
-        return 0;
-    /* A chunk that waits to be used again has no Space, and in the oldest images no top. */
-    if ((size == CHUNK_ALIGNMENT || size == 2 * CHUNK_ALIGNMENT) && start % size == 0)
-        return (top > sizeof(header) && top <= size) || (base && !header.top) ? size : 0;
-    /* A chunk that is not aligned holds one large array, which fills it. */
-    return header.space && size - top < page_size() ? size : 0;
+    for (size_t salt = 0; salt <= 1 && size <= vma->end - start; salt++) {
+        struct chunk_links links;
+
+        memcpy(&links, words + 1 + salt, sizeof(links));
+        if (is_chunk(image, start, size, origin + links.top, &links))
+            return size;
+    }
+    return 0;
 }
 
 /* The kernel merges neighbours, so a mapping may hold many chunks and other memory besides. */

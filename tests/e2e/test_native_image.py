@@ -1,0 +1,103 @@
+"""GraalVM native images, against their ELF headers, their collector's log and planted amounts."""
+
+import fcntl
+import re
+import shutil
+import struct
+import subprocess
+import termios
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, KIB, MIB, Process, Tracker, attach, category, launch, wait_for
+from jvm_support import assert_rss_is_explained, figure, resident, rollup_rss
+
+pytestmark = pytest.mark.runtimes
+# GraalVM 25, with one reservation and static musl; then 21, 22.3 and 19, whose chunks all differ.
+VERSIONS = ["20261109.0.0", "20250415.0.0", "20240317.0.0", "20200101.0.0"]
+SOURCE = "".join(f"window.f{n}=function(a){{return a*{n}+'text number {n}'}};\n"
+                 for n in range(4000))
+FLAGS = ["-Xmn16m", "-O", "WHITESPACE_ONLY"]
+
+
+@pytest.fixture(scope="module", params=VERSIONS)
+def image(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("image") / "compiler"
+    shutil.copy(BUILD / "runtimes" / f"closure-{request.param}" / "compiler", path)
+    subprocess.run(["strip", path], check=True)
+    yield path
+    path.unlink()
+
+
+def image_heap_bytes(image):
+    sections = subprocess.check_output(["readelf", "-SW", image], text=True)
+    return int(re.search(r"\.svm_heap +\w+ +\w+ +\w+ +(\w+)", sections)[1], 16)
+
+
+def bytes_in(pipe):
+    return struct.unpack("i", fcntl.ioctl(pipe, termios.FIONREAD, b"    "))[0]
+
+
+def is_at_rest(pid):
+    return all(stat.read_text().rsplit(")")[-1].split()[0] == "S"
+               for stat in Path(f"/proc/{pid}/task").glob("*/stat"))
+
+
+def compile_until_output_blocks(process):
+    process.popen.stdin.write(SOURCE.encode())
+    process.popen.stdin.close()
+    wait_for(lambda: bytes_in(process.popen.stdout) > 48 * KIB, "the output to fill its pipe")
+    wait_for(lambda: is_at_rest(process.pid), "the compiler to block")
+
+
+def test_a_late_attach_explains_the_resident_bytes(image, tmp_path):
+    with Process(image, *FLAGS) as target:
+        compile_until_output_blocks(target)
+        with attach(tmp_path, target) as tracker:
+            report = tracker.stop()
+        assert_rss_is_explained(report, target.pid, "native image")
+    assert report["target"]["runtime"] == "native-image" and report["jit"] is None
+    assert category(report, "Image Heap")["committed_bytes"] == pytest.approx(
+        image_heap_bytes(image), abs=8 * KIB)
+    assert resident(report, "Java Heap") > 8 * MIB
+    assert category(report, "Thread")["reserved_bytes"] >= 64 * MIB  # the compiler's own thread
+
+
+def test_input_that_the_program_holds_is_in_its_java_heap(image, tmp_path):
+    with Process(image, *FLAGS) as target:
+        target.popen.stdin.write(b" " * MIB)
+        with attach(tmp_path, target) as tracker:
+            before, rss = tracker.snapshot(), rollup_rss(target.pid)
+            target.popen.stdin.write(b" " * 64 * MIB)
+            wait_for(lambda: not bytes_in(target.popen.stdin), "the input to be read")
+            wait_for(lambda: is_at_rest(target.pid), "the last array to be filled")
+            report = tracker.snapshot()
+            growth = rollup_rss(target.pid) - rss
+    assert growth >= 60 * MIB
+    assert resident(report, "Java Heap") - resident(before, "Java Heap") == pytest.approx(
+        growth, rel=0.05)
+
+
+def test_a_launched_image_has_the_peak_that_its_collector_logged(image, tmp_path):
+    log = tmp_path / "gc.log"
+    with log.open("w") as errors, Tracker(tmp_path, "-i", "100ms", "--", image, "-XX:+PrintGC",
+                                          *FLAGS, stderr=errors) as tracker:
+        tracker.popen.communicate(SOURCE.encode())
+        report = tracker.final()
+    fullest = max(float(size) * {"K": KIB, "M": MIB}[unit]
+                  for size, unit in re.findall(r"([\d.]+)([KM])->", log.read_text()))
+    heap = category(report, "Java Heap")
+    print(f"peak {heap['peak_committed_bytes'] / MIB:.1f} MiB, logged {fullest / MIB:.1f} MiB")
+    # While it copies, the collector holds the survivors twice.
+    assert 0.9 * fullest <= heap["peak_committed_bytes"] <= 2 * fullest
+    assert heap["resident_bytes"] <= heap["peak_resident_bytes"] <= heap["peak_committed_bytes"]
+    assert figure(report, "Thread", "peak_committed_bytes") >= 64 * MIB
+    assert not [finding for finding in report["findings"] if finding["bytes"] > MIB]
+
+
+def test_malloc_counts_by_module_where_libc_is_dynamic(tmp_path):
+    report = launch(tmp_path, BUILD / "runtimes/closure-20200101.0.0/compiler", *FLAGS, input="f()")
+    assert report["target"]["allocator"] == "glibc"
+    assert category(report, "compiler")["malloc"]["allocated_count"] > 0
+    assert category(report, "libz")["malloc"]["allocated_bytes"] >= 32 * KIB
