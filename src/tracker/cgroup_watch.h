@@ -1,0 +1,15 @@
+/* Follows the charge of one process's memory cgroup from scan to scan. */
+#pragma once
+
+#include "nmtbpf/report.h"
+#include "nmtbpf/target.h"
+
+struct cgroup_watch;
+
+struct cgroup_watch *cgroup_watch_create(void);
+void cgroup_watch_destroy(struct cgroup_watch *watch);
+
+void cgroup_watch_refresh(struct cgroup_watch *watch, const struct target *target,
+                          int64_t anonymous_bytes);
+/* Gives the last reading, which outlasts the process, and a warning if nmtbpf shares a limit. */
+void cgroup_watch_report(const struct cgroup_watch *watch, struct report *report);
