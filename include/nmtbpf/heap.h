@@ -19,6 +19,10 @@ struct heap_walk_options {
     bool (*keep_going)(void *context, const char *step, uint64_t done, uint64_t total);
 };
 
+int64_t thread_cpu_ns(void);
+/* A `keep_going` whose context is an int64_t: the time on that clock at which to stop. */
+bool heap_keep_budget(void *deadline, const char *step, uint64_t done, uint64_t total);
+
 /* Finding no heap is not an error: the set is then empty, or lists refusals. */
 int heap_walk_process(const struct target *target, const struct heap_walk_options *options,
                       struct heap_set **out, struct error *err);

@@ -1,9 +1,13 @@
 #include "internal.h"
 
+#include "cgroup_watch.h"
+
+#include "nmtbpf/survey.h"
 #include "nmtbpf/syscalls.h"
 
 struct books {
-    bool by_syscalls;
+    struct survey *survey;
+    struct cgroup_watch *cgroup;
     struct heap_census census;
     struct heap_set *counted; /* the walk that the census is of */
     VEC(struct earlier_blocks) earlier;
@@ -14,6 +18,8 @@ struct books *books_create(void)
 {
     struct books *books = mem_alloc(1, sizeof(*books));
 
+    books->survey = survey_create();
+    books->cgroup = cgroup_watch_create();
     books->hugetlb_bytes = FIGURE_UNKNOWN;
     return books;
 }
@@ -21,6 +27,8 @@ struct books *books_create(void)
 void books_destroy(struct books *books)
 {
     heap_set_release(books->counted);
+    survey_destroy(books->survey);
+    cgroup_watch_destroy(books->cgroup);
     vec_free(&books->earlier);
     free(books);
 }
@@ -50,7 +58,6 @@ void process_trace_syscalls(struct process *process)
 
     int rc = probes_trace_syscalls(process->tracker->probes, &process->bpf);
 
-    process->books->by_syscalls = !rc;
     if (rc)
         process_warn(
             process,
@@ -74,22 +81,63 @@ enum call_coverage process_call_coverage(const struct process *process)
     return !whole ? CALLS_SOME : process->from_start ? CALLS_ALL : CALLS_ALL_SINCE_ATTACH;
 }
 
-/* Under `lock`. */
-static void add_claims(struct process *process, const struct runtime_memory *memory,
-                       enum claim_reach reach, struct claim_list *claims)
-{
-    const char *name = NULL;
-    uint16_t category = CATEGORY_ID_NONE;
+/* Under `lock`. Claims come in long runs of one category. */
+struct claim_writer {
+    struct process *process;
+    struct claim_list list;
+    const char *name;
+    uint16_t category;
+};
 
-    vec_for_each (region, &memory->regions) {
-        if (region->category != name)
-            category = process_category(process, name = region->category);
-        if (category)
-            vec_push(&claims->claims,
-                     (struct claim){region->start, region->end,
-                                    region->standing ? CLAIM_STANDING : memory->read_ns, category,
-                                    reach});
+static void add_claim(struct claim_writer *writer, const char *name, struct claim claim)
+{
+    if (name && name != writer->name) {
+        writer->name = name;
+        writer->category = process_category(writer->process, name);
     }
+    claim.category = name ? writer->category : CATEGORY_ID_ALLOCATOR;
+    if (claim.category)
+        vec_push(&writer->list.claims, claim);
+}
+
+/* Under `lock`. A runtime knows best, so its regions come last and take files too. */
+static void set_claims(struct process *process, const struct owned_ranges *owned,
+                       const struct runtime_memory *memory)
+{
+    struct claim_writer writer = {
+        .process = process,
+        .list.first_module = CATEGORY_ID_FIRST_RULE + process->tracker->rules.categories.count,
+    };
+
+    vec_for_each (range, &owned->ranges)
+        add_claim(&writer, range->category,
+                  (struct claim){range->start, range->end,
+                                 range->standing ? CLAIM_STANDING : range->read_ns,
+                                 .reach = range->overrides ? CLAIM_ANONYMOUS : CLAIM_UNOWNED});
+    vec_for_each (region, &memory->regions)
+        add_claim(&writer, region->category,
+                  (struct claim){region->start, region->end,
+                                 region->standing ? CLAIM_STANDING : memory->read_ns,
+                                 .reach = CLAIM_ANY});
+    mapping_table_set_claims(process->mappings, &writer.list);
+}
+
+static void survey_owners(struct process *process, const struct vma_list *vmas, bool fresh,
+                          struct owned_ranges *owned)
+{
+    struct survey_modules list = {0};
+
+    pthread_mutex_lock(&process->tracker->lock);
+    vec_for_each (code, &process->code) {
+        const struct module *module = code->module;
+
+        if (module && (!list.modules.count || vec_last(&list.modules)->file != module->file))
+            vec_push(&list.modules, (struct survey_module){module->file, code->bias, module->name,
+                                                           module->allocators.name});
+    }
+    pthread_mutex_unlock(&process->tracker->lock);
+    survey_run(process->books->survey, process->target, vmas, &list, fresh, owned);
+    vec_free(&list.modules);
 }
 
 /* Under `lock`. What the runtime counts beyond the probes is older than they are. */
@@ -109,23 +157,23 @@ static void note_earlier_blocks(struct process *process, const struct runtime_me
     }
 }
 
-void books_claim_regions(struct process *process, const struct vma_list *vmas)
+void books_claim_regions(struct process *process, const struct vma_list *vmas, bool fresh)
 {
     struct tracker *tracker = process->tracker;
     AUTO_FREE struct malloc_counters *counters = mem_alloc(CATEGORY_ID_LIMIT, sizeof(*counters));
     struct malloc_counters total;
     struct runtime_memory memory = {0};
-    struct claim_list claims = {.first_module =
-                                    CATEGORY_ID_FIRST_RULE + tracker->rules.categories.count};
+    struct owned_ranges owned = {0};
 
+    survey_owners(process, vmas, fresh, &owned);
     jit_watch_memory(process->jit, vmas, &memory);
     process_read_counters(process, &total, counters);
     pthread_mutex_lock(&tracker->lock);
-    add_claims(process, &memory, CLAIM_ANY, &claims);
+    set_claims(process, &owned, &memory);
     note_earlier_blocks(process, &memory, counters);
-    mapping_table_set_claims(process->mappings, &claims);
     pthread_mutex_unlock(&tracker->lock);
     runtime_memory_release(&memory);
+    vec_free(&owned.ranges);
 }
 
 static void take_census(struct process *process)
@@ -159,6 +207,7 @@ void books_note_scan(struct process *process)
 {
     take_census(process);
     process->books->hugetlb_bytes = read_hugetlb_bytes(process->target);
+    cgroup_watch_refresh(process->books->cgroup, process->target, process->residency->anonymous);
 }
 
 void books_add_to_input(struct process *process, struct usage_input *input)
@@ -182,4 +231,5 @@ void books_add_to_input(struct process *process, struct usage_input *input)
 void books_fill_report(struct process *process, struct report *report)
 {
     report->hugetlb_bytes = process->books->hugetlb_bytes;
+    cgroup_watch_report(process->books->cgroup, report);
 }

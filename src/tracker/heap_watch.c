@@ -39,14 +39,6 @@ struct pace {
     int64_t wall_per_cpu;
 };
 
-static int64_t thread_cpu_ns(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
 static void update_savings(struct pace *pace)
 {
     int64_t wall = now_ns(), cpu = thread_cpu_ns();
@@ -83,12 +75,6 @@ static bool keep_pace(void *context, const char *step, uint64_t done, uint64_t t
     return sleep_for(
         pace->watch,
         pace->savings_ns < 0 ? (MIN_SLICE_NS - pace->savings_ns) * pace->wall_per_cpu : 0, true);
-}
-
-static bool keep_budget(void *deadline, const char *step, uint64_t done, uint64_t total)
-{
-    (void)step, (void)done, (void)total;
-    return thread_cpu_ns() < *(const int64_t *)deadline;
 }
 
 /* A listing reads the kernel's whole table, so padding alone is worth one only now and then, or
@@ -277,8 +263,8 @@ bool heap_watch_walk_now(struct heap_watch *watch, int64_t budget_ms)
 
     add_hurried(watch, 1);
 
-    bool fresh =
-        walk(watch, (struct heap_walk_options){.context = &deadline, .keep_going = keep_budget});
+    bool fresh = walk(
+        watch, (struct heap_walk_options){.context = &deadline, .keep_going = heap_keep_budget});
 
     watch->outgrown = !fresh && thread_cpu_ns() >= deadline;
     add_hurried(watch, -1);

@@ -61,7 +61,7 @@ static void measure(struct process *process, const struct vma_list *vmas,
 }
 
 /* Reads smaps, and brings the mapping table in line with it. */
-static bool read_mappings(struct process *process, struct vma_list *vmas,
+static bool read_mappings(struct process *process, enum scan_effort effort, struct vma_list *vmas,
                           struct mapping_list *mappings)
 {
     struct tracker *tracker = process->tracker;
@@ -77,7 +77,7 @@ static bool read_mappings(struct process *process, struct vma_list *vmas,
     bool alive = target_read_smaps(process->target, vmas, NULL) == 0;
 
     if (alive)
-        books_claim_regions(process, vmas);
+        books_claim_regions(process, vmas, effort == SCAN_FRESH);
     pthread_mutex_lock(&tracker->lock);
     events_drain(tracker);
     heaps_add_labels(process, &labels);
@@ -97,13 +97,13 @@ void process_read_perf_map(struct process *process)
         perf_names_refresh(process->perf_names, process->target);
 }
 
-static void scan_memory(struct process *process)
+static void scan_memory(struct process *process, enum scan_effort effort)
 {
     struct vma_list vmas = {0};
     struct mapping_list mappings = {0};
     int64_t began = now_ms();
 
-    if (read_mappings(process, &vmas, &mappings))
+    if (read_mappings(process, effort, &vmas, &mappings))
         measure(process, &vmas, &mappings);
     vec_free(&mappings.mappings);
     vma_list_release(&vmas);
@@ -116,7 +116,7 @@ void process_scan(struct process *process, enum scan_effort effort)
         return;
     if (effort == SCAN_FRESH || now_ms() >= process->next_scan_ms) {
         heaps_refresh(process, effort);
-        scan_memory(process);
+        scan_memory(process, effort);
         estimates_refresh(process);
     }
     jit_watch_refresh(process->jit, process->jit_mappings.items, process->jit_mappings.count,

@@ -1,0 +1,78 @@
+/* glibc and musl keep a thread's descriptor at the top of its stack. Wherever the version puts
+ * them, it has a pointer to itself and then, side by side, the stack's address and size. */
+#include "owner.h"
+
+#include "nmtbpf/text.h"
+
+#include <dirent.h>
+#include <limits.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#define DESCRIPTOR_BYTES 4096
+#define DESCRIPTOR_WORDS (DESCRIPTOR_BYTES / 8)
+/* A stack is rounded to pages, and its descriptor to the alignment of the thread's variables. */
+#define MAX_DESCRIPTOR_DEPTH (2 * DESCRIPTOR_BYTES)
+#define MIN_STACK_BYTES (16 << 10)
+#define MAX_STACK_BYTES (1ULL << 36)
+
+/* Looks for a descriptor in the page's worth of memory that ends at `end`. Returns the start of its
+ * stack, or 0. */
+static uint64_t add_stack(struct inquiry *inquiry, uint64_t end)
+{
+    uint64_t words[DESCRIPTOR_WORDS], start = end - DESCRIPTOR_BYTES;
+    bool knows_itself = false;
+
+    if (!inquiry_read(inquiry, start, words, DESCRIPTOR_WORDS))
+        return 0;
+    for (size_t i = 0; i + 1 < DESCRIPTOR_WORDS; i++) {
+        uint64_t at = start + i * sizeof(*words), base = words[i], size = words[i + 1];
+
+        if (knows_itself && base < at && size - MIN_STACK_BYTES < MAX_STACK_BYTES &&
+            base + size - at < MAX_DESCRIPTOR_DEPTH && (base | size) % HEAP_PAGE_BYTES == 0 &&
+            vma_list_find(inquiry->vmas, base)) {
+            inquiry_add(inquiry, (struct owned_range){base, base + size, CATEGORY_THREAD,
+                                                      .overrides = true});
+            return base;
+        }
+        knows_itself |= base == at;
+    }
+    return 0;
+}
+
+/* The kernel may have merged a stack with what lies above it. It also knows where glibc keeps each
+ * thread's list of robust mutexes, which is in the descriptor. */
+static void add_live_threads(struct inquiry *inquiry)
+{
+    int fd = target_open_proc(inquiry->target, "task");
+    DIR *tasks = fd < 0 ? NULL : fdopendir(fd);
+
+    if (!tasks) {
+        cleanup_close(&fd);
+        return;
+    }
+    for (struct dirent *task; !inquiry->reader.failure && (task = readdir(tasks));) {
+        uint64_t head, size;
+        int64_t tid;
+
+        if (parse_integer(task->d_name, 1, INT_MAX, &tid) &&
+            syscall(SYS_get_robust_list, (int)tid, &head, &size) == 0 && head)
+            add_stack(inquiry, align_up(head, HEAP_PAGE_BYTES));
+    }
+    closedir(tasks);
+}
+
+/* This also finds the stacks that glibc keeps for later threads. Those without a guard mapping lie
+ * end to end. */
+static void find_stacks(struct inquiry *inquiry)
+{
+    vec_for_each (vma, &inquiry->vmas->vmas) {
+        if (!vma->resident || !(vma->prot & PROT_WRITE))
+            continue;
+        for (uint64_t end = vma->end; end >= vma->start + MIN_STACK_BYTES;)
+            end = add_stack(inquiry, end);
+    }
+    add_live_threads(inquiry);
+}
+
+const struct memory_owner stack_owner = {.find = find_stacks};
