@@ -113,6 +113,8 @@ int on_exit(__u64 *arguments)
         event.value = whole_group ? signal->group_exit_code : task->exit_code;
         event.length = signal->maxrss > process->earlier_peak_pages ? signal->maxrss : 0;
         event.flags = BPF_CORE_READ(signal, oom_mm) ? EVENT_OOM : 0;
+        /* The next process to have this pid is a stranger. */
+        process->epoch = 0;
         send_event(process, &event);
     } else if (event.tid == process->anchor_tid && !whole_group &&
                !BPF_CORE_READ(signal, group_exec_task)) {

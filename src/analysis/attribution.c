@@ -13,6 +13,7 @@
 #define LATE_FREES_SEEN 0.01
 /* How far the survivors' rate may be off, beyond what the probes' slowing explains. */
 #define RATE_TOLERANCE 2.0
+#define MAX_UNEVENNESS 1.5
 #define MIN_LONG_WATCH_SAMPLES 4
 #define MIN_BURSTS 3
 #define MIN_LEAK_SURVIVORS 8
@@ -36,6 +37,7 @@ struct division {
     enum size_rounding rounding;
     double carried_scale; /* below 1 if the heap has since shrunk */
     double new_bytes;     /* of the growth, beyond what is carried */
+    double sudden_bytes;  /* likewise, but in steps that the steady rate does not account for */
     bool all_sites;       /* those that turn over share in it too */
     double weight_bytes, largest_weight_bytes, evidence;
     /* What the survivors would have added up to, had every call been seen. */
@@ -118,6 +120,23 @@ static void take_out_carried(const struct sampling *sampling, struct division *d
     division->new_bytes = MAX(grown - carried, 0);
 }
 
+/* The survivors speak for steady growth. They should neither be blamed for a sudden step, nor be
+ * cleared by one, such as the last before an OOM kill. */
+static void take_out_steps(const struct sampling *sampling, int64_t at_ms,
+                           struct division *division)
+{
+    const struct growth_figures *growth = division->growth;
+    double seconds = (double)(at_ms - sampling->period_began_ms) / 1000;
+    double steady = growth->bytes_per_second * seconds;
+    double most = MAX_UNEVENNESS * (steady + growth->margin_bytes_per_second * seconds) +
+                  growth->margin_bytes;
+
+    if (growth->growing && division->new_bytes > most) {
+        division->sudden_bytes = division->new_bytes - steady;
+        division->new_bytes = steady;
+    }
+}
+
 static enum growth_cause judge(const struct sampling *sampling, const struct division *division)
 {
     if (!division->growth->growing)
@@ -149,6 +168,7 @@ static struct division divide(const struct sampling *sampling, int64_t at_ms,
     struct division division = {.growth = growth, .rounding = rounding};
 
     take_out_carried(sampling, &division);
+    take_out_steps(sampling, at_ms, &division);
     sum_weights(sampling, at_ms, &division);
     if (division.most_bytes < division.new_bytes) {
         division.all_sites = true;
@@ -232,10 +252,12 @@ struct sampling_verdict sampling_estimate(struct sampling *sampling, int64_t at_
         doubtful += (*site)->carried.bytes * division.carried_scale +
                     (*site)->share.bytes * footprint_error(rounding);
     }
-    sampling->unexplained_bytes = division.new_bytes * (1 - division.explained);
+    sampling->unexplained_bytes =
+        division.sudden_bytes + division.new_bytes * (1 - division.explained);
     return (struct sampling_verdict){
         .growth = *growth,
         .cause = in_doubt ? GROWTH_TOO_EARLY : division.cause,
+        .sudden_bytes = llround(division.sudden_bytes),
         .wants_long_watch = in_doubt || division.cause == GROWTH_AMID_CHURN,
         .margin_bytes = llround(doubtful + growth->margin_bytes + sampling->unexplained_bytes +
                                 sampling->settled_unexplained_bytes * division.carried_scale),

@@ -92,6 +92,11 @@ static void warn_of_growth(const struct sampling_verdict *verdict, struct report
 {
     struct size_text rate = size_text((int64_t)verdict->growth.bytes_per_second);
 
+    if (verdict->sudden_bytes)
+        report_warn(report,
+                    "beside its steady growth, the heap has grown by %s in steps, which count "
+                    "as " CATEGORY_MALLOC_UNTRACKED "; --mode exact names their sites",
+                    size_text(verdict->sudden_bytes).text);
     if (verdict->cause == GROWTH_AMID_CHURN)
         report_warn(report,
                     "the heap grows by %s/s, and long-lived blocks hide the cause so far; wait, "

@@ -1,7 +1,7 @@
 """Drives the targets that are built on tests/targets/puppet.h, and reads their reports."""
 
 import re
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -66,6 +66,16 @@ def proc_bytes(pid, file, field):
     return int(re.search(rf"^{field}:\s+(\d+) kB", text, re.M).group(1)) * 1024
 
 
+def footprint(pid):
+    """The bytes of a process's anonymous memory and of its BPF maps."""
+    total = proc_bytes(pid, "status", "RssAnon")
+    for info in Path(f"/proc/{pid}/fdinfo").iterdir():
+        with suppress(OSError):
+            found = re.search(r"map_type:.*memlock:\s+(\d+)", info.read_text(), re.S)
+            total += int(found[1]) if found else 0
+    return total
+
+
 def breakpoints_in(pid):
     """How many bytes of the process's libc code differ from the file."""
     for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
@@ -76,5 +86,6 @@ def breakpoints_in(pid):
                 memory.seek(start)
                 code = memory.read(end - start)
             original = Path(path).read_bytes()[int(offset, 16):][:len(code)]
-            return 0 if code == original else sum(a != b for a, b in zip(code, original))
+            pages = [(code[at:at + 4096], original[at:at + 4096]) for at in range(0, len(code), 4096)]
+            return sum(a != b for now, was in pages if now != was for a, b in zip(now, was))
     raise AssertionError(f"{pid} has no libc")

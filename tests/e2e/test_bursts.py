@@ -2,9 +2,9 @@
 
 import pytest
 
+from busy import LEAK_BYTES, leaks, service
 from harness import MIB, TIMEOUT, Tracker, attach, build, category, wait_for
 from puppets import breakpoints_in, each_probe_path, live, sites_under, started, sum_of
-from services import LEAK_BYTES, leaks, service
 
 # Tests share the machine, so they allow more than the default and ask less of the target.
 QUICKLY = ["--max-overhead", 25, "-i", "250ms"]

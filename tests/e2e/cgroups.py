@@ -1,0 +1,38 @@
+"""A memory cgroup for one test: a child of the test's own under v1, and of the root under v2."""
+
+import os
+import re
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness import wait_for
+
+MOUNT = Path("/sys/fs/cgroup")
+
+
+def is_removed(folder):
+    try:
+        folder.rmdir()
+    except OSError:
+        return False
+    return True
+
+
+@contextmanager
+def limited_cgroup(limit_bytes):
+    """Yields its folder. Its processes must have ended when the block is left."""
+    v1 = re.search(r":memory:/(.*)", Path("/proc/self/cgroup").read_text())
+    folder = (MOUNT / "memory" / v1[1] if v1 else MOUNT) / f"nmtbpf-test-{os.getpid()}"
+    folder.mkdir()
+    try:
+        (folder / ("memory.limit_in_bytes" if v1 else "memory.max")).write_text(str(limit_bytes))
+        no_swap = folder / ("memory.swappiness" if v1 else "memory.swap.max")
+        if no_swap.exists():
+            no_swap.write_text("0")
+        yield folder
+    finally:
+        wait_for(lambda: is_removed(folder), "the cgroup to empty")
+
+
+def move_to(folder, pid):
+    (folder / "cgroup.procs").write_text(str(pid))

@@ -1,0 +1,232 @@
+/* The estimators, on a simulated heap whose true figures are known. */
+#include "nmtbpf/rate_log.h"
+#include "nmtbpf/sampling.h"
+#include "nmtbpf/turnover.h"
+#include "unit.h"
+
+#include <math.h>
+
+#define BLOCK_BYTES 72
+#define BLOCK_FOOTPRINT 80
+#define SITES 3
+#define MS 1000000
+
+struct source {
+    double per_ms;  /* allocations */
+    double life_ms; /* of each; INFINITY for a leak */
+};
+
+struct simulation {
+    struct source sources[SITES];
+    uint64_t seed;
+    int64_t now_ms, step_bytes;
+    struct site_totals totals[SITES];
+    struct heap_growth *growth;
+    struct sampling *sampling;
+    struct sampling_verdict verdict;
+    int long_watches;
+};
+
+static int64_t draw_count(uint64_t *seed, double mean)
+{
+    int64_t count = 0;
+
+    for (int64_t trial = 0; trial < llround(mean * 16); trial++)
+        count += random_below(seed, 16) == 0;
+    return count;
+}
+
+static void run_burst(struct simulation *run)
+{
+    bool is_long = run->verdict.wants_long_watch && !run->long_watches++;
+    int64_t window_ms = is_long ? 40 : 5, watch_ms = is_long ? 3000 : 20;
+    struct burst burst = {run->now_ms, window_ms * MS, .watch_ns = watch_ms * MS,
+                          .long_watch = is_long};
+
+    for (size_t i = 0; i < SITES; i++) {
+        struct site_totals *site = &run->totals[i];
+        int64_t count = draw_count(&run->seed, run->sources[i].per_ms * (double)window_ms);
+
+        site->id = i + 1;
+        site->allocated_count += count;
+        site->freed_count += run->sources[i].life_ms < (double)watch_ms ? count : 0;
+        site->allocated_bytes = site->allocated_count * BLOCK_BYTES;
+        site->freed_bytes = site->freed_count * BLOCK_BYTES;
+        burst.window_allocations += count;
+    }
+    burst.watch_frees = burst.window_allocations * watch_ms / window_ms;
+    sampling_add_burst(run->sampling, &burst, run->totals, SITES);
+}
+
+static void run_for(struct simulation *run, int seconds)
+{
+    if (!run->growth) {
+        run->growth = heap_growth_create();
+        run->sampling = sampling_create(0, NULL, 0);
+        heap_growth_observe(run->growth, GAUGE_USED, 0, 100 << 20, FIGURE_UNKNOWN);
+    }
+    for (int second = 0; second < seconds; second++) {
+        int64_t used = (100 << 20) + run->step_bytes + (int64_t)random_below(&run->seed, 100000);
+
+        run->now_ms += 1000;
+        for (size_t i = 0; i < SITES; i++) {
+            if (isinf(run->sources[i].life_ms))
+                used += llround(run->sources[i].per_ms * BLOCK_FOOTPRINT) * run->now_ms;
+        }
+        heap_growth_observe(run->growth, GAUGE_USED, run->now_ms, used, FIGURE_UNKNOWN);
+        run_burst(run);
+
+        struct growth_figures figures = heap_growth_figures(run->growth, run->now_ms);
+
+        run->verdict = sampling_estimate(run->sampling, run->now_ms, ROUNDING_GLIBC, &figures);
+    }
+}
+
+static void end(struct simulation *run)
+{
+    heap_growth_destroy(run->growth);
+    sampling_destroy(run->sampling);
+}
+
+static bool leaks(const struct simulation *run, size_t source)
+{
+    const struct site_estimate *site = sampling_find_site(run->sampling, source + 1);
+
+    return site && site->leaks;
+}
+
+static bool is_within_margin(const struct simulation *run, size_t source)
+{
+    const struct site_estimate *site = sampling_find_site(run->sampling, source + 1);
+    double truth = run->sources[source].per_ms * (double)run->now_ms * BLOCK_BYTES;
+
+    return fabs((double)site->live_bytes - truth) <= (double)site->margin_bytes;
+}
+
+static void margins_hold_the_truth_for_two_leaks_amid_any_churn(void **state)
+{
+    (void)state;
+    int within = 0;
+
+    for (uint64_t seed = 1; seed <= 50; seed++) {
+        struct simulation run = {{{6, INFINITY}, {2, INFINITY}, {300, seed % 2 ? 1 : 1000}},
+                                 .seed = seed};
+
+        run_for(&run, 30);
+        assert_true(leaks(&run, 0) && leaks(&run, 1) && !leaks(&run, 2));
+        assert_true(sampling_find_site(run.sampling, 1)->margin_bytes <
+                    sampling_find_site(run.sampling, 1)->live_bytes / 4);
+        within += is_within_margin(&run, 0) + is_within_margin(&run, 1);
+        end(&run);
+    }
+    assert_in_range(within, 92, 100);
+}
+
+static void a_flat_heap_never_has_a_leak(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 1; seed <= 20; seed++) {
+        struct simulation run = {{{50, 60000}, {5, 1000}, {100, 1}}, .seed = seed};
+
+        for (int second = 0; second < 60; second++) {
+            run_for(&run, 1);
+            assert_false(leaks(&run, 0) || leaks(&run, 1) || leaks(&run, 2));
+        }
+        end(&run);
+    }
+}
+
+static void churn_that_outlives_every_watch_is_not_blamed(void **state)
+{
+    (void)state;
+    struct simulation run = {{{2, INFINITY}, {200, 60000}}, .seed = 1};
+
+    run_for(&run, 30);
+    assert_int_equal(run.verdict.cause, GROWTH_AMID_CHURN);
+    assert_false(leaks(&run, 1));
+    assert_true(is_within_margin(&run, 0));
+    end(&run);
+}
+
+static void a_sudden_step_goes_to_no_site_and_hides_no_leak(void **state)
+{
+    (void)state;
+    struct simulation run = {{{5, INFINITY}, {100, 1}}, .seed = 1};
+
+    run_for(&run, 30);
+    run.step_bytes = 500 << 20;
+    run_for(&run, 1);
+    assert_true(leaks(&run, 0) && is_within_margin(&run, 0));
+    assert_in_range(run.verdict.sudden_bytes, 499 << 20, 501 << 20);
+    end(&run);
+}
+
+static void an_hours_leak_keeps_its_size_as_samples_fade(void **state)
+{
+    (void)state;
+    struct simulation run = {{{5, INFINITY}, {10, 1}}, .seed = 1};
+
+    run_for(&run, 3600);
+    assert_true(leaks(&run, 0));
+    assert_in_range(sampling_find_site(run.sampling, 1)->live_count, 17500000, 18500000);
+    end(&run);
+}
+
+static void the_rate_log_reaches_back_one_span(void **state)
+{
+    (void)state;
+    struct rate_log log = {0};
+    uint64_t seed = 3;
+    int64_t at_ms = 0;
+
+    rate_log_add(&log, (struct rate_mark){0, 0}, 1000);
+    for (int step = 0; step < 5000; step++) {
+        at_ms += (int64_t)random_below(&seed, 30);
+
+        struct rate_mark recent = rate_log_add(&log, (struct rate_mark){at_ms, 7 * at_ms}, 1000);
+
+        assert_int_equal(recent.amount, 7 * recent.at_ms);
+        assert_in_range(recent.at_ms, MIN(at_ms, 1000), 1050);
+    }
+}
+
+static size_t findings_left(int64_t heap_growth, int64_t tracked_growth)
+{
+    struct report *report = report_create();
+    struct turnover turnover = {0};
+
+    vec_push(&report->sites, (struct site){.kind = SITE_MALLOC});
+    vec_push(&report->findings, (struct finding){FINDING_LEAK, .bytes_per_second = 1000});
+    turnover_observe(&turnover, 1000, 50000, 0);
+    turnover_observe(&turnover, 2000, 50000 + heap_growth, tracked_growth);
+    turnover_drop_findings(&turnover, report);
+
+    size_t left = report->findings.count;
+
+    report_release(report);
+    return left;
+}
+
+static void only_growth_that_replaces_older_blocks_is_dropped(void **state)
+{
+    (void)state;
+    assert_int_equal(findings_left(0, 1000), 0);
+    assert_int_equal(findings_left(1000, 1000), 1);
+    assert_int_equal(findings_left(1000, 9000), 1);
+    assert_int_equal(findings_left(0, 0), 1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(margins_hold_the_truth_for_two_leaks_amid_any_churn),
+        cmocka_unit_test(a_flat_heap_never_has_a_leak),
+        cmocka_unit_test(churn_that_outlives_every_watch_is_not_blamed),
+        cmocka_unit_test(a_sudden_step_goes_to_no_site_and_hides_no_leak),
+        cmocka_unit_test(an_hours_leak_keeps_its_size_as_samples_fade),
+        cmocka_unit_test(the_rate_log_reaches_back_one_span),
+        cmocka_unit_test(only_growth_that_replaces_older_blocks_is_dropped),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
