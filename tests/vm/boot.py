@@ -67,7 +67,8 @@ def qemu_command(guest, run, options, ports):
     kernel = guests.kernel(guest)
     command = [
         f"qemu-system-{guest.machine}", "-nodefaults", "-nic", "none", "-display", "none",
-        "-no-reboot", "-accel", "tcg,thread=single", *guest.hardware, "-smp", options.cpus, "-m", options.memory,
+        "-no-reboot", "-accel", "tcg,thread=single", *guest.hardware,
+        "-smp", options.cpus, "-m", options.memory,
         "-kernel", kernel / "vmlinuz", "-initrd", kernel / "initrd",
         "-append", f"console={guest.console} loglevel=5 panic=-1 {FAST_BOOT}",
         "-serial", f"file:{run}/console", "-device", "virtio-serial-pci"]
