@@ -24,7 +24,8 @@ def output(*command, **options):
     try:
         done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     except FileNotFoundError:
-        sys.exit(f"{command[0]} is missing. On Debian: sudo packaging/install-packages cross vm")
+        sys.exit(f"{command[0]} is missing. On Debian: sudo packaging/install-packages cross vm"
+                 " vm-arm64")
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
     return done.stdout

@@ -106,7 +106,9 @@ def compile_python(guest, root):
     """Leaves bytecode for what pytest imports, which would otherwise be made on every boot."""
     environment = {"PATH": os.environ["PATH"], "LD_LIBRARY_PATH": f"{root}/lib/{guest.machine}"
                    f"-linux-gnu:{root}/usr/lib/{guest.machine}-linux-gnu"}
-    output(f"qemu-{guest.machine}", "-L", root, root / "usr/bin/python3", "-c",
+    loader = ([root / "lib64/ld-linux-x86-64.so.2"] if guest.architecture == "amd64" else
+              [f"qemu-{guest.machine}", "-L", root])
+    output(*loader, root / "usr/bin/python3", "-c",
            "import hashlib, json, jsonschema, random, select, subprocess, pdb, pytest;"
            "pytest.main(['-p', 'no:cacheprovider', '--rootdir=.', '.'])",
            cwd=root / "tmp", env=environment)

@@ -1,0 +1,33 @@
+# The end-to-end tests in guests, under QEMU's software emulation: see docs/kernels.md.
+
+GUESTS := 6.1 6.12 arm64
+
+.PHONY: test-vm test-vm-short $(GUESTS:%=test-vm-%)
+
+# $(call guest_tests,GUEST,SUITES): tests/vm/suites.py defines the suites.
+guest_tests = tests/vm/run --timeout 7200 $(1) env NMTBPF_TEST_TIMEOUT=600 PYTHONPATH=tests/vm \
+	python3 -m pytest -p suites -v $(addprefix --suite=,$(2)) $(PYTEST_ARGS)
+
+# Every guest runs, even after one has failed.
+test-vm:
+	@status=0; for guest in $(GUESTS); do $(MAKE) test-vm-$$guest || status=1; done; exit $$status
+
+test-vm-6.1 test-vm-6.12: test-vm-%:
+	packaging/install-packages build cross vm
+	$(MAKE) -j$$(nproc) static
+	$(call guest_tests,$*,core x86)
+
+test-vm-arm64:
+	packaging/install-packages build cross vm vm-arm64
+	$(MAKE) -j$$(nproc) static-arm64
+	$(call guest_tests,arm64,core arm64)
+
+# For CI. A guest keeps one core busy, so the cross-build runs beside it.
+test-vm-short:
+	packaging/install-packages build cross vm
+	$(MAKE) -j$$(nproc) static
+	$(MAKE) -j2 short-guest-run static-arm64
+
+.PHONY: short-guest-run
+short-guest-run:
+	$(call guest_tests,6.1,short)
