@@ -20,13 +20,26 @@ static __always_inline void put_back(const struct tracked *who, const struct all
         count_free(who, &call->old);
 }
 
+/* Reading the clock is slow, so once a tick will do, except against the edge of a burst's window. */
+static __always_inline __u32 clock_ms(const struct tracked *who)
+{
+    struct thread *thread = who->thread;
+    __u64 tick = bpf_jiffies64();
+
+    if (tick != thread->clock_tick || who->process->window_ms) {
+        thread->clock_tick = tick;
+        thread->clock_ms = (bpf_ktime_get_ns() - settings.start_ns) / 1000000;
+    }
+    return thread->clock_ms;
+}
+
 static __always_inline void record(const struct tracked *who, const struct alloc_call *call,
                                    __u64 address)
 {
     struct block block = {
         .size = call->size,
         .site = call->site,
-        .born_ms = (bpf_ktime_get_ns() - settings.start_ns) / 1000000,
+        .born_ms = clock_ms(who),
         .category = call->category,
     };
 
@@ -158,10 +171,14 @@ static __always_inline void begin(const struct tracked *who, struct pt_regs *reg
         return;
 
     __u64 old = op == ALLOC_STRING ? 0 : operand(in, ALLOC_OLD);
+    struct thread *thread = who->thread;
 
-    call->open = open_call_at(regs, in->cookie);
     call->op = op;
     call->size = requested_size(who, in);
+    call->open = (struct open_call){stack_pointer(regs), read_ahead(&thread->walk, regs),
+                                    in->cookie & COOKIE_HIJACKED};
+    if (thread->tag.category && thread->tag.is_string)
+        thread->walk.window_words = 0; /* take_tag will read the string there */
     call->out = op == ALLOC_XALLOCX ? old : operand(in, ALLOC_OUT);
     /* Take the old block out now: another thread may be given its address before this returns. */
     call->old_address = old && take_block(who, old, &call->old) ? old : 0;

@@ -132,6 +132,10 @@ static __always_inline __u64 operand_or(const struct operands *operands, int i, 
 
     if (word == COOKIE_NO_OPERAND)
         return absent;
+#ifdef FIRST_ARGUMENT_WORD
+    if (word == FIRST_ARGUMENT_WORD)
+        return READ_ONCE(operands->registers[FIRST_ARGUMENT_WORD]);
+#endif
     /* The verifier allows no variable index into the context, and a copy of it would take a quarter
      * of the 512 bytes of stack that a program and all that it calls have on older kernels. */
     bpf_probe_read_kernel(&value, sizeof(value),

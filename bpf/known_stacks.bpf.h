@@ -15,6 +15,8 @@
 #define KNOWN_STACK_ENTRIES 16384
 /* In place of an offset: the frame pointer's register, as it was at the start. */
 #define SHAPE_START_FP 0xffff
+/* Further below the last stack's end, this is probably another stack. */
+#define MAX_READ_AHEAD_DEPTH 8192
 
 struct known_stack {
     __u64 check;
@@ -76,6 +78,49 @@ static __always_inline struct known_stack *known_slot(__u64 key)
     return bpf_map_lookup_elem(&known_stacks, &index);
 }
 
+/* Gives the return address at a function's entry. Each read of the target has a high fixed cost, so
+ * the same one brings in the words above it, for hash_shape. */
+static __always_inline __u64 read_ahead(struct walk *walk, const struct pt_regs *regs)
+{
+    walk->window_words = 0;
+#ifdef RETURN_ADDRESS_ON_STACK
+    __u64 words = (walk->stack_top - stack_pointer(regs)) / 8;
+
+    walk->stack_top = 0;
+    if (words && words < MAX_READ_AHEAD_DEPTH) {
+        barrier_var(words);
+        if (words > WIDE_WINDOW_WORDS)
+            words = WIDE_WINDOW_WORDS;
+        if (!bpf_probe_read_user(walk->wide_window, words * 8, (void *)stack_pointer(regs))) {
+            walk->window_start = -1;
+            walk->window_words = words;
+            return walk->wide_window[0];
+        }
+    }
+#endif
+    return return_address_at_entry(regs);
+}
+
+/* How many words to read at the shape's word number `first`: up to the last one that will fit. */
+__weak __u64 words_to_read(const struct stack_shape *shape, __u64 first)
+{
+    __u64 words = 1;
+
+    if (!shape || first >= SHAPE_WORDS)
+        return words;
+
+    __u64 start = shape->offsets[first], count = shape->count;
+
+#pragma clang loop unroll(disable)
+    for (__u64 i = 0; i < SHAPE_WORDS && i < count; i++) {
+        __u64 reach = shape->offsets[i] - start;
+
+        if (reach < WIDE_WINDOW_WORDS)
+            words = reach + 1;
+    }
+    return words;
+}
+
 /* The hash of the words that the shape points to, or 0. Global, so that the verifier follows its
  * loop once. */
 __weak __u64 hash_shape(struct walk *walk, const struct stack_shape *shape)
@@ -85,7 +130,6 @@ __weak __u64 hash_shape(struct walk *walk, const struct stack_shape *shape)
 
     __u64 hash = walk->start_hash, count = shape->count;
 
-    walk->window_words = 0;
 #pragma clang loop unroll(disable)
     for (__u64 i = 0; i < SHAPE_WORDS && i < count; i++) {
         __u64 offset = shape->offsets[i], index = offset - walk->window_start;
@@ -95,7 +139,7 @@ __weak __u64 hash_shape(struct walk *walk, const struct stack_shape *shape)
             continue;
         }
         if (index >= walk->window_words) {
-            __u64 words = shape->span - offset;
+            __u64 words = words_to_read(shape, i);
 
             barrier_var(words);
             if (words > WIDE_WINDOW_WORDS)
@@ -113,7 +157,7 @@ __weak __u64 hash_shape(struct walk *walk, const struct stack_shape *shape)
     return hash;
 }
 
-/* After begin_shape. `context` is whatever else decides the category. */
+/* After read_ahead and begin_shape. `context` is whatever else decides the category. */
 static __always_inline bool recall_stack(const struct tracked *who, __u64 context,
                                          struct alloc_call *call)
 {
@@ -131,6 +175,7 @@ static __always_inline bool recall_stack(const struct tracked *who, __u64 contex
 
     __u64 result = READ_ONCE(known->result);
 
+    walk->stack_top = walk->start_sp + shape->span * 8;
     call->category = result >> 32;
     call->site = (__u64)who->epoch << 32 | (__u32)result;
     return known->check == mix_hash(key, result);

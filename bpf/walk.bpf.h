@@ -31,6 +31,7 @@ struct walk {
     __u32 by_frame_pointer, met_unknown_file;
     __u64 last_address, fp_address; /* of the last word that was read, and of the one in at.fp */
     __u64 start_sp, start_hash, words_hash;
+    __u64 stack_top; /* where the last stack that had a shape ended, or 0 */
     struct stack_shape shape;
     union {
         struct {

@@ -3,6 +3,10 @@
 
 /* The words of pt_regs that an operand can name: r15 to di, and one more for a power of two. */
 #define REGISTER_WORDS 16
+#define FIRST_ARGUMENT_WORD 14
+
+/* At a function's entry, the stack pointer points to it. */
+#define RETURN_ADDRESS_ON_STACK
 
 /* Where a signal frame's ucontext_t keeps the interrupted registers. */
 #define UCONTEXT_FP 120
