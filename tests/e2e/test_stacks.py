@@ -40,6 +40,14 @@ def test_every_kind_of_frame_is_unwound(tmp_path, compiler, flags):
         assert site["stack"] == "complete", functions(site)
 
 
+def test_a_signal_that_interrupts_the_vdso(tmp_path):
+    sites = malloc_sites(launch(tmp_path, build("clock_ticks.c")))
+    assert sum(site["allocated_count"] for site in sites) >= 500
+    assert any(frame["module"] == "linux-vdso" for site in sites for frame in site["frames"])
+    for site in sites:
+        assert site["stack"] == "complete" and "main" in functions(site), site
+
+
 def heaptrack_sites(folder, command):
     """Bytes and calls for each stack, which is given as its addresses within their pages."""
     run("heaptrack", "-o", folder / "trace", *command, env=environment())
@@ -150,3 +158,5 @@ def test_redis_grows_by_what_it_says_itself(tmp_path):
     assert 0.95 * grown < report["total"]["malloc"]["live_bytes"] <= grown
     top = max(malloc_sites(report), key=lambda site: site["live_bytes"])
     assert top["stack"] == "complete" and "readQueryFromClient" in functions(top)
+    # The file is redis-check-rdb.
+    assert top["category"] == report["target"]["program"] == "redis-server"
