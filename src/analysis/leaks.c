@@ -1,6 +1,7 @@
 #include "nmtbpf/leaks.h"
 
 #include "nmtbpf/folding.h"
+#include "nmtbpf/runtime_memory.h"
 #include "nmtbpf/table.h"
 #include "nmtbpf/text.h"
 #include "trend.h"
@@ -205,12 +206,20 @@ static void add_remainder(struct report *report, const struct leak *leaks, size_
              });
 }
 
+/* A native image maps these from the program's own file, so its frames do not give it away. */
+static bool is_runtime_region(const struct site *site)
+{
+    return site->category && (strcmp(site->category, CATEGORY_JAVA_HEAP) == 0 ||
+                              strcmp(site->category, CATEGORY_IMAGE_HEAP) == 0 ||
+                              strcmp(site->category, CATEGORY_THREAD) == 0);
+}
+
 static bool is_left_behind(struct site *site, site_namer name_site, void *context)
 {
     if (name_site)
         name_site(site, context);
     /* What the runtime maps, such as heaps and stacks, is not the program's to unmap. */
-    if (site->kind == SITE_MMAP && !site_maps_for_itself(site))
+    if (site->kind == SITE_MMAP && (is_runtime_region(site) || !site_maps_for_itself(site)))
         return false;
     return !site_is_runtime_owned(site);
 }
