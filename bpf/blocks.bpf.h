@@ -117,7 +117,8 @@ static __noinline bool put_block(const struct tracked *who, __u64 address,
                                  const struct block *block)
 {
     struct block_key key = {address, who->epoch};
-    long rc = bpf_map_update_elem(&blocks, &key, block, BPF_NOEXIST);
+    /* Not long: before Linux 6.4, the upper half of a map call's error is not set. */
+    int rc = bpf_map_update_elem(&blocks, &key, block, BPF_NOEXIST);
     struct block stale;
 
     if (rc == -EEXIST && take_block(who, address, &stale)) {

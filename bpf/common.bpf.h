@@ -64,6 +64,12 @@ static __noinline bool bind_thread(struct task_struct *task, struct tracked *who
         count_loss(who->process, LOSS_NO_KERNEL_MEMORY);
         return false;
     }
+    /* On Linux 6.1 a lookup fails while a preempted task is inside one. Its open calls must stay.
+     */
+    who->thread = thread;
+    who->epoch = thread->epoch;
+    if (who->epoch && who->epoch == READ_ONCE(who->process->epoch))
+        return true;
     thread->slot = slot;
     thread->hits = bpf_get_prandom_u32();
     thread->epoch = READ_ONCE(who->process->epoch);
@@ -72,7 +78,6 @@ static __noinline bool bind_thread(struct task_struct *task, struct tracked *who
     for (int i = 0; i < OPERATOR_CALLS; i++)
         thread->operators[i].open.sp = 0;
     who->process->earlier_peak_pages = BPF_CORE_READ(task, signal, maxrss);
-    who->thread = thread;
     who->epoch = thread->epoch;
     return who->epoch != 0;
 }
