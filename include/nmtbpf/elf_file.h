@@ -82,6 +82,8 @@ typedef bool (*elf_symbol_visitor)(const struct elf_symbol *symbol, void *contex
  * the default version over an old one. Thread-local data and indirect functions are left out, here
  * and below, since their values are not their addresses. */
 bool elf_file_find_symbol(struct elf_file *file, const char *name, struct elf_symbol *symbol);
+/* An exported address in code that has no type, as hand-written assembly leaves it; or 0. */
+uint64_t elf_file_find_label(struct elf_file *file, const char *name);
 /* Every defined function and object, until `visit` returns false. */
 void elf_file_for_each_symbol(struct elf_file *file, elf_symbol_visitor visit, void *context);
 /* The name of the symbol whose address the loader stores in the GOT slot at `vaddr`, or NULL. */

@@ -158,6 +158,21 @@ bool elf_file_find_symbol(struct elf_file *file, const char *name, struct elf_sy
     return find_in(file, &file->dynamic, name, symbol) || find_in(file, &file->full, name, symbol);
 }
 
+uint64_t elf_file_find_label(struct elf_file *file, const char *name)
+{
+    const struct symbol_table *table = &file->dynamic;
+
+    load_symbols(file);
+    for (size_t i = 1; i < table->count; i++) {
+        const Elf64_Sym *symbol = &table->symbols[i];
+
+        if (ELF64_ST_TYPE(symbol->st_info) == STT_NOTYPE && symbol->st_shndx != SHN_UNDEF &&
+            symbol->st_name < table->names_size && !strcmp(table->names + symbol->st_name, name))
+            return elf_file_is_code(file, symbol->st_value) ? symbol->st_value : 0;
+    }
+    return 0;
+}
+
 void elf_file_for_each_symbol(struct elf_file *file, elf_symbol_visitor visit, void *context)
 {
     const struct symbol_table *tables[] = {&file->dynamic, &file->full};

@@ -233,6 +233,9 @@ static const char *find_untraced(struct elf_file *file, bool is_program,
 
     if (found->name && !found->is_c_library)
         return NULL;
+    /* box64's malloc passes its calls on to the C library's. */
+    if (is_program && defines(file, "my___libc_start_main"))
+        return NULL;
     /* A loader has a small malloc of its own, for the time before the C library is ready. */
     if (!found->name && !found->is_loader && elf_file_find_symbol(file, "malloc", &symbol) &&
         symbol.function && (symbol.exported || is_program))

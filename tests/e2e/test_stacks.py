@@ -19,7 +19,7 @@ SHAPES = {
     1004: ["allocate", "handler", "interrupted", "main"],
     1005: ["allocate", "compare", "through_library", "main"],
     1006: ["through_library", "main"],
-    1007: ["allocate", "thread_start"],
+    1007: ["allocate", "thread_body"],
     1008: ["allocate", "fibre_start"],
     1009: ["allocate", "finish", "ends_in_a_call", "main"],
 }

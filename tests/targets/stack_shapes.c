@@ -76,7 +76,7 @@ FRAME void through_library(void)
     stay();
 }
 
-FRAME void *thread_start(void *argument)
+FRAME void *thread_body(void *argument)
 {
     allocate(1007);
     return argument;
@@ -121,7 +121,7 @@ int main(void)
     large_frame();
     interrupted();
     through_library();
-    pthread_create(&thread, NULL, thread_start, NULL);
+    pthread_create(&thread, NULL, thread_body, NULL);
     pthread_join(thread, NULL);
 #ifdef __GLIBC__
     run_fibre();
