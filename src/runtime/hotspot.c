@@ -2,7 +2,6 @@
  * Probes announce compiled methods and adapters. Other stubs are only found by walking. */
 #include "hotspot.h"
 
-#define MAX_BLOB_NAME 128
 #define MAX_BLOCKS CODE_MAP_MAX_ENTRIES
 #define FREE_SEGMENT 0xff
 #define HIGHEST_C1_LEVEL 3
@@ -98,7 +97,7 @@ static uint64_t code_end(const struct hotspot *vm, uint64_t blob)
     return blob + hotspot_get(vm, blob, vm->layout.data_offset);
 }
 
-static bool read_blob_name(const struct hotspot *vm, uint64_t blob, char name[MAX_BLOB_NAME])
+bool hotspot_blob_name(const struct hotspot *vm, uint64_t blob, char name[MAX_BLOB_NAME])
 {
     return remote_string(vm->host->remote, hotspot_get(vm, blob, vm->layout.blob_name), name,
                          MAX_BLOB_NAME);
@@ -108,7 +107,7 @@ bool hotspot_is_nmethod(const struct hotspot *vm, uint64_t blob)
 {
     char name[MAX_BLOB_NAME];
 
-    return read_blob_name(vm, blob, name) &&
+    return hotspot_blob_name(vm, blob, name) &&
            (strcmp(name, "nmethod") == 0 || strcmp(name, "native nmethod") == 0);
 }
 
@@ -143,7 +142,7 @@ static bool add_named(const struct hotspot *vm, struct code code, int64_t time_n
     uint64_t blob = code.object;
 
     if (code.kind == CODE_STUB || code.kind == CODE_INTERPRETER
-            ? !read_blob_name(vm, blob, name.text)
+            ? !hotspot_blob_name(vm, blob, name.text)
             : !hotspot_method_signature(vm, hotspot_get(vm, blob, vm->layout.nmethod_method),
                                         &name))
         return false;

@@ -5,6 +5,8 @@
 #include "hotspot_tags.h"
 
 /* Where two fields stand side by side, a version has one or the other. */
+#define MAX_BLOB_NAME 128
+
 struct hotspot_layout {
     int version;
     struct vm_field heaps, array_length, array_data;
@@ -51,6 +53,7 @@ static inline uint64_t hotspot_get(const struct hotspot *vm, uint64_t object, st
 int hotspot_read_layout(struct hotspot *vm, struct error *err);
 
 uint64_t hotspot_code_begin(const struct hotspot *vm, uint64_t blob);
+bool hotspot_blob_name(const struct hotspot *vm, uint64_t blob, char name[MAX_BLOB_NAME]);
 bool hotspot_is_nmethod(const struct hotspot *vm, uint64_t blob);
 
 /* "java.lang.String.charAt". Each returns false if the Method cannot be read. */

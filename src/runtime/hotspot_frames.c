@@ -157,10 +157,15 @@ void hotspot_name_frame(void *self, const struct jit_event *event, struct runtim
         return;
     }
     /* Another compile id means that the blob has been replaced since. */
-    if (!hotspot_is_nmethod(vm, blob) ||
-        hotspot_get(vm, blob, vm->layout.nmethod_compile_id) != position)
+    if (hotspot_get(vm, blob, vm->layout.nmethod_compile_id) != position)
         return;
-    if (!add_scopes(vm, blob, event->copy[JIT_FRAME_PC], out)) {
+    if (!hotspot_is_nmethod(vm, blob)) {
+        char name[MAX_BLOB_NAME];
+
+        /* The code map may not have it yet: no probe announces stubs. */
+        if (hotspot_blob_name(vm, blob, name))
+            adapter_add_frame(out, name, NULL, 0);
+    } else if (!add_scopes(vm, blob, event->copy[JIT_FRAME_PC], out)) {
         out->frames.count = 0;
         add_method(vm, hotspot_get(vm, blob, vm->layout.nmethod_method), UINT64_MAX, out);
     }

@@ -96,7 +96,7 @@ def leak_sites(report, method, comment):
         frame = site["frames"][names.index(method)]
         assert (frame["file"], frame["line"]) == ("JitTarget.java", line_of(comment))
         assert names[names.index(method) - 1] == "java.util.zip.Inflater.<init>"
-        assert "JitTarget.main" in names
+        assert names[names.index("JitTarget.main") + 1].startswith("StubRoutines")
     return sites
 
 
