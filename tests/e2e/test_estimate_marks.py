@@ -11,7 +11,7 @@ from browser import Browser
 from harness import MIB, nmtbpf
 from made_reports import save, site
 from report_schema import validate
-from services import service
+from busy import service
 from terminal import Terminal
 
 
