@@ -67,6 +67,9 @@ static __always_inline void count_free(const struct tracked *who, const struct b
     if (window_ms && (__s32)(block->born_ms - window_ms) < 0) {
         if (site)
             __sync_fetch_and_add(&site->late_frees, 1);
+        if (site &&
+            block->born_ms - who->process->long_window_ms < who->process->long_window_length_ms)
+            __sync_fetch_and_add(&site->later_frees, 1);
         return;
     }
     remove_live(&who->process->total, block->size);

@@ -122,6 +122,8 @@ struct process_state {
     __u32 frees_only;   /* the window has closed */
     __u64 site_numbers; /* that have been given out */
     __s64 losses[8];
+    __u32 long_window_ms, long_window_length_ms; /* of the last burst with a long watch */
+    __u64 unused[7];
     struct cost_meter meter;
     struct malloc_counters total; /* what was allocated is the sum over categories */
     struct malloc_counters categories[CATEGORY_ID_LIMIT];
@@ -229,7 +231,7 @@ struct probe_settings {
 };
 
 _Static_assert(sizeof(struct malloc_counters) == 64, "BPF ABI");
-_Static_assert(__builtin_offsetof(struct process_state, total) == 192, "BPF ABI");
+_Static_assert(__builtin_offsetof(struct process_state, total) == 256, "BPF ABI");
 _Static_assert(LOSS_CAUSES <= 8, "room in process_state");
 _Static_assert(sizeof(struct block) == 24, "with its key, an entry takes 96 bytes");
 _Static_assert(sizeof(struct code_range) == 24, "BPF ABI");

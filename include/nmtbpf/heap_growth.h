@@ -12,8 +12,9 @@ enum heap_gauge {
 };
 
 struct growth_figures {
-    double bytes, margin_bytes;
-    bool growing; /* steadily, and still; the rest is of use only then */
+    double bytes, margin_bytes; /* by the trend, where there is one, and not by the heap's swings */
+    double spike_bytes;         /* how far the heap is above that now, if that is no mere swing */
+    bool growing;               /* steadily, and still; the rest is of use only then */
     double bytes_per_second, margin_bytes_per_second;
     int64_t span_ms;
 };

@@ -17,7 +17,8 @@ struct site_totals {
     uint64_t id;
     uint16_t category;
     int64_t allocated_bytes, allocated_count, freed_bytes, freed_count;
-    int64_t late_frees; /* of blocks that outlived an earlier burst */
+    /* Of blocks that outlived an earlier burst, and of those that outlived a long one. */
+    uint32_t late_frees, later_frees;
 };
 
 struct site_estimate {

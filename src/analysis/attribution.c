@@ -17,6 +17,7 @@
 #define MIN_LONG_WATCH_SAMPLES 4
 #define MIN_BURSTS 3
 #define MIN_LEAK_SURVIVORS 8
+#define MAX_GAPS 4
 #define MIN_LEAK_SHARE 0.02
 #define DOMINANT_SHARE 0.9
 #define DEVIATIONS 1.96
@@ -29,7 +30,8 @@ struct weight {
     struct blocks kept; /* of its samples, those that stay for good as far as is known */
     double heap_bytes;  /* that those take */
     double evidence;    /* the survivors that this rests on */
-    bool turns_over;
+    bool turns_over;    /* some of its survivors have been seen to go */
+    bool is_churn;      /* so many that the rest probably will */
 };
 
 struct division {
@@ -39,7 +41,7 @@ struct division {
     double new_bytes;     /* of the growth, beyond what is carried */
     double sudden_bytes;  /* likewise, but in steps that the steady rate does not account for */
     bool all_sites;       /* those that turn over share in it too */
-    double weight_bytes, largest_weight_bytes, evidence;
+    double weight_bytes, largest_weight_bytes, churn_bytes, evidence;
     /* What the survivors would have added up to, had every call been seen. */
     double least_bytes, most_bytes;
     double explained; /* the part of new_bytes that goes to sites */
@@ -52,36 +54,71 @@ double heap_footprint(enum size_rounding rounding, double bytes, double count)
     if (count <= 0)
         return 0;
 
-    double size = bytes / count;
+    double size = bytes / count, whole = round(size);
+    bool is_glibc = rounding == ROUNDING_GLIBC;
+    /* Other allocators have four classes for each doubling. */
+    double step = is_glibc ? 16 : whole <= 8 ? 8 : MAX(exp2(ceil(log2(whole)) - 3), 16);
+    double header = is_glibc ? 8 : 0;
+    /* Blocks of several sizes, whose mean is seldom whole, are rounded up by half a step. */
+    double rounded =
+        fabs(size - whole) < 1e-6 ? step * ceil((whole + header) / step) : size + header + step / 2;
 
-    if (rounding == ROUNDING_GLIBC)
-        return count * MAX(16 * ceil((size + 8) / 16), 32);
-
-    /* Four classes for each doubling. */
-    double step = size <= 8 ? 8 : MAX(exp2(ceil(log2(size)) - 3), 16);
-
-    return count * step * MAX(ceil(size / step), 1);
+    return count * MAX(rounded, is_glibc ? 32 : step);
 }
 
-static struct weight weigh(const struct sampled_site *site, enum size_rounding rounding)
+/* A block's free is seen if it comes while frees are watched, or if a later block at its address is
+ * freed then. So the part that is seen lies between the watched part of the time and all. */
+static bool outlives_long_watches(const struct sampling *sampling, const struct sampled_site *site)
+{
+    double watched =
+        sampling->watched_ms / (double)MAX(sampling->last_burst_ms - sampling->period_began_ms, 1);
+
+    return site->later_frees >= 2 &&
+           site->later_frees > sqrt(watched) * site->by_long_watch.surviving_samples / 4;
+}
+
+/* Whether a long watch has seen blocks go that the short ones take for survivors. */
+static bool long_watch_knows_better(const struct sampled_site *site, bool turns_over)
 {
     const struct cohort *brief = &site->by_short_watch, *lasting = &site->by_long_watch;
-    double survivors = brief->survivors.count + lasting->survivors.count;
+
+    return lasting->samples >= MIN_LONG_WATCH_SAMPLES &&
+           (turns_over || 2 * lasting->survivors.count * brief->sampled.count <
+                              brief->survivors.count * lasting->sampled.count);
+}
+
+static struct weight weigh(const struct sampling *sampling, const struct sampled_site *site,
+                           enum size_rounding rounding)
+{
+    const struct cohort *brief = &site->by_short_watch, *lasting = &site->by_long_watch;
+    double survivors = brief->surviving_samples + lasting->surviving_samples;
     struct weight weight = {.turns_over = site->late_frees > LATE_FREES_SEEN * survivors};
 
-    if (lasting->sampled.count >= MIN_LONG_WATCH_SAMPLES) {
-        weight.kept =
-            blocks_times(lasting->survivors, 1 + brief->sampled.count / lasting->sampled.count);
-        weight.evidence = lasting->survivors.count > lasting->sampled.count / 2
-                              ? weight.kept.count
-                              : lasting->survivors.count;
+    if (long_watch_knows_better(site, weight.turns_over)) {
+        double left = MAX(lasting->surviving_samples - site->later_frees, 0);
+        double staying = left / MAX(lasting->surviving_samples, 1);
+        double times = MIN(brief->sampled.count / lasting->sampled.count,
+                           brief->survivors.count / MAX(lasting->survivors.count, 1));
+
+        weight.kept = blocks_times(lasting->survivors, staying * (1 + times));
+        weight.evidence = left;
+        weight.is_churn = outlives_long_watches(sampling, site);
     } else if (survivors > site->late_frees) {
         blocks_add(&weight.kept, brief->survivors, 1 - site->late_frees / survivors);
         blocks_add(&weight.kept, lasting->survivors, 1 - site->late_frees / survivors);
-        weight.evidence = weight.kept.count;
+        weight.evidence = survivors - site->late_frees;
+        weight.is_churn = site->late_frees > survivors / 4;
     }
     weight.heap_bytes = heap_footprint(rounding, weight.kept.bytes, weight.kept.count);
     return weight;
+}
+
+/* A cache that has filled leaves no more survivors, for far longer than it ever paused before. */
+static bool has_levelled_off(const struct sampling *sampling, const struct sampled_site *site)
+{
+    double usual_gap = (sampling->bursts - site->bursts_without) / MAX(site->bursts_survived, 1);
+
+    return site->bursts_without > MAX_GAPS * MAX(usual_gap, 1);
 }
 
 static bool has_share(const struct division *division, const struct weight *weight)
@@ -91,22 +128,25 @@ static bool has_share(const struct division *division, const struct weight *weig
 
 static void sum_weights(const struct sampling *sampling, int64_t at_ms, struct division *division)
 {
-    struct speedup speedup = sampling_speedup(sampling);
-    double windows =
-        1e6 * (double)(at_ms - sampling->period_began_ms) / MAX(sampling->window_ns, 1);
+    /* The samples stand for the time up to the last burst. */
+    double stretch = (double)(at_ms - sampling->period_began_ms) /
+                     (double)MAX(sampling->last_burst_ms - sampling->period_began_ms, 1);
+    double headroom = MAX(sampling->most_calls / MAX(sampling->least_calls, 1), 1);
 
+    division->churn_bytes = 0;
     division->weight_bytes = division->largest_weight_bytes = division->evidence = 0;
     vec_for_each (site, &sampling->sites) {
-        struct weight weight = weigh(*site, division->rounding);
+        struct weight weight = weigh(sampling, *site, division->rounding);
 
         if (has_share(division, &weight)) {
             division->weight_bytes += weight.heap_bytes;
             division->largest_weight_bytes = MAX(division->largest_weight_bytes, weight.heap_bytes);
             division->evidence += weight.evidence;
+            division->churn_bytes += weight.is_churn ? weight.heap_bytes : 0;
         }
     }
-    division->least_bytes = division->weight_bytes * windows * speedup.least / RATE_TOLERANCE;
-    division->most_bytes = division->weight_bytes * windows * speedup.most * RATE_TOLERANCE;
+    division->least_bytes = division->weight_bytes * stretch / RATE_TOLERANCE;
+    division->most_bytes = division->weight_bytes * stretch * headroom * RATE_TOLERANCE;
 }
 
 static void take_out_carried(const struct sampling *sampling, struct division *division)
@@ -132,7 +172,7 @@ static void take_out_steps(const struct sampling *sampling, int64_t at_ms,
                   growth->margin_bytes;
 
     if (growth->growing && division->new_bytes > most) {
-        division->sudden_bytes = division->new_bytes - steady;
+        division->sudden_bytes += division->new_bytes - steady;
         division->new_bytes = steady;
     }
 }
@@ -145,7 +185,8 @@ static enum growth_cause judge(const struct sampling *sampling, const struct div
         return GROWTH_TOO_EARLY;
     if (division->explained < 0.5)
         return GROWTH_UNSAMPLED;
-    if (division->least_bytes > division->new_bytes + division->growth->margin_bytes)
+    if (division->least_bytes > division->new_bytes + division->growth->margin_bytes ||
+        division->churn_bytes > division->weight_bytes / 2)
         return GROWTH_AMID_CHURN;
     return GROWTH_EXPLAINED;
 }
@@ -165,7 +206,8 @@ static bool is_trusted(const struct sampling *sampling, const struct division *d
 static struct division divide(const struct sampling *sampling, int64_t at_ms,
                               enum size_rounding rounding, const struct growth_figures *growth)
 {
-    struct division division = {.growth = growth, .rounding = rounding};
+    struct division division = {
+        .growth = growth, .rounding = rounding, .sudden_bytes = growth->spike_bytes};
 
     take_out_carried(sampling, &division);
     take_out_steps(sampling, at_ms, &division);
@@ -205,14 +247,21 @@ static void raise_to(int64_t *total, int64_t value)
     *total = MAX(*total, value);
 }
 
-static void estimate_site(const struct division *division, struct sampled_site *site)
+static void estimate_site(const struct sampling *sampling, const struct division *division,
+                          struct sampled_site *site)
 {
     const struct growth_figures *growth = division->growth;
-    struct weight weight = weigh(site, division->rounding);
+    struct weight weight = weigh(sampling, site, division->rounding);
     struct blocks carried = blocks_times(site->carried, division->carried_scale);
     /* The site's blocks in each byte that the heap grows by. */
     struct blocks part = {0};
     double margin = 0;
+    /* A site without a share may yet have filled a cache, or swing with the heap. */
+    double passed_over =
+        has_share(division, &weight)
+            ? 0
+            : MIN(site->by_short_watch.survivors.bytes + site->by_long_watch.survivors.bytes,
+                  division->new_bytes + growth->margin_bytes);
 
     if (has_share(division, &weight)) {
         part = blocks_times(weight.kept, division->explained / division->weight_bytes);
@@ -226,16 +275,18 @@ static void estimate_site(const struct division *division, struct sampled_site *
     estimate->live_bytes = llround(carried.bytes + site->share.bytes);
     estimate->live_count = llround(carried.count + site->share.count);
     /* Frees have gone unseen, so what was carried over may all be gone. */
-    estimate->margin_bytes = llround(
-        carried.bytes + hypot(site->share.bytes * margin, part.bytes * growth->margin_bytes));
+    estimate->margin_bytes =
+        llround(carried.bytes + passed_over +
+                hypot(site->share.bytes * margin, part.bytes * growth->margin_bytes));
     raise_to(&estimate->allocated_bytes, MAX(llround(site->allocated.bytes), estimate->live_bytes));
     raise_to(&estimate->allocated_count, MAX(llround(site->allocated.count), estimate->live_count));
     estimate->survivors = llround(weight.evidence);
     estimate->bytes_per_second = llround(rate);
     estimate->margin_bytes_per_second =
         llround(hypot(rate * margin, part.bytes * growth->margin_bytes_per_second));
-    estimate->leaks = division->trusted && has_share(division, &weight) &&
-                      weight.evidence >= MIN_LEAK_SURVIVORS && site->bursts_survived >= 2 &&
+    estimate->leaks = division->trusted && has_share(division, &weight) && !weight.is_churn &&
+                      !has_levelled_off(sampling, site) && weight.evidence >= MIN_LEAK_SURVIVORS &&
+                      site->bursts_survived >= 2 &&
                       weight.heap_bytes >= MIN_LEAK_SHARE * division->weight_bytes;
 }
 
@@ -248,7 +299,7 @@ struct sampling_verdict sampling_estimate(struct sampling *sampling, int64_t at_
     double doubtful = 0;
 
     vec_for_each (site, &sampling->sites) {
-        estimate_site(&division, *site);
+        estimate_site(sampling, &division, *site);
         doubtful += (*site)->carried.bytes * division.carried_scale +
                     (*site)->share.bytes * footprint_error(rounding);
     }

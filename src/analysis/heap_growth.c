@@ -2,10 +2,14 @@
 
 #include "slope.h"
 
+#include <math.h>
+
 /* With this spacing a series spans about five minutes, so a leak that starts late shows soon. */
 #define RECENT_SPACING_MS 4000
 /* Walks of a huge heap are too far apart to follow it. */
 #define MAX_WALK_LAG_MS 15000
+/* Of the growth so far. */
+#define SMALL_SWING 0.1
 
 struct gauge {
     struct series recent, whole_run;
@@ -71,20 +75,36 @@ void heap_growth_leave_exact(struct heap_growth *growth, int64_t tracked_bytes)
     growth->exact_bytes = tracked_bytes;
 }
 
+static void follow_trend(const struct gauge *gauge, const struct slope *slope, int64_t at_ms,
+                         struct growth_figures *figures)
+{
+    int64_t unmeasured_ms = MIN(MAX(at_ms - gauge->last.at_ms, 0), MAX_WALK_LAG_MS);
+    double unmeasured = slope->bytes_per_second * (double)unmeasured_ms / 1000;
+    double above = (double)gauge->last.bytes - slope->origin_bytes -
+                   slope->bytes_per_second * (double)gauge->last.at_ms / 1000;
+    bool is_swing = fabs(above) <= 2 * slope->noise_bytes + SMALL_SWING * figures->bytes;
+
+    figures->spike_bytes = is_swing ? 0 : MAX(above, 0);
+    figures->bytes =
+        MAX(figures->bytes + unmeasured - (is_swing ? above : figures->spike_bytes), 0);
+    figures->margin_bytes += unmeasured;
+}
+
 struct growth_figures heap_growth_figures(const struct heap_growth *growth, int64_t at_ms)
 {
     const struct gauge *gauge = best_gauge(growth);
     struct slope recent = gauge ? series_slope(&gauge->recent) : (struct slope){0};
     struct slope slope = recent.growing || !gauge ? recent : series_slope(&gauge->whole_run);
-    int64_t unmeasured_ms = gauge ? MIN(MAX(at_ms - gauge->last.at_ms, 0), MAX_WALK_LAG_MS) : 0;
-    double unmeasured = recent.growing ? recent.bytes_per_second * (double)unmeasured_ms / 1000 : 0;
-
-    return (struct growth_figures){
-        .bytes = MAX((double)grown_bytes(growth) + unmeasured, 0),
-        .margin_bytes = recent.noise_bytes + unmeasured,
+    struct growth_figures figures = {
+        .bytes = (double)MAX(grown_bytes(growth), 0),
+        .margin_bytes = recent.noise_bytes,
         .growing = slope.growing,
         .bytes_per_second = slope.bytes_per_second,
         .margin_bytes_per_second = slope.margin,
         .span_ms = slope.span_ms,
     };
+
+    if (gauge && recent.growing)
+        follow_trend(gauge, &recent, at_ms, &figures);
+    return figures;
 }

@@ -10,13 +10,17 @@ struct blocks {
 };
 
 struct cohort {
+    /* Each sample counts for all the calls that it stands for, since a window is short where the
+     * target is busy and long where it is not. */
     struct blocks sampled, survivors;
+    double samples, surviving_samples;
 };
 
 struct sampled_site {
     struct site_totals seen; /* at the end of the last burst */
     struct cohort by_short_watch, by_long_watch;
-    double late_frees, bursts_survived;
+    double late_frees, later_frees, bursts_survived;
+    double bursts_without;   /* survivors, since the last that had some */
     struct blocks allocated; /* in the whole run: exact, then extrapolated */
     /* Live bytes that the samples no longer decide: counted exactly, or estimated long ago. */
     struct blocks carried;
@@ -30,16 +34,10 @@ struct sampling {
     struct arena arena;
     int64_t period_began_ms, last_burst_ms;
     double bursts, long_watches;
-    double window_ns, window_cost_ns, window_allocations, watch_ns, watch_frees;
+    double watched_ms;              /* with probes on frees */
+    double least_calls, most_calls; /* that the samples stand for; cohorts go by the least */
     double unexplained_bytes, settled_unexplained_bytes; /* of the heap's growth */
 };
-
-/* How much faster the target allocates when it is left alone than in a window. */
-struct speedup {
-    double least, most;
-};
-
-struct speedup sampling_speedup(const struct sampling *sampling);
 
 static inline void blocks_add(struct blocks *sum, struct blocks part, double times)
 {

@@ -6,6 +6,13 @@
 /* When the samples span this long, the older half of their weight is settled. */
 #define PERIOD_MS (20 * 60 * 1000)
 #define MAX_SLOWDOWN 20
+/* Of a window's time. Probes that take less cannot have held the target back. */
+#define NOTABLE_COST 0.02
+
+/* How much faster the target allocates when it is left alone than in a window. */
+struct speedup {
+    double least, most;
+};
 
 static struct sampled_site *site_for(struct sampling *sampling, const struct site_totals *totals)
 {
@@ -28,7 +35,9 @@ static struct cohort cohort_between(const struct site_totals *before, const stru
     struct blocks left = {sampled.bytes - (double)(now->freed_bytes - before->freed_bytes),
                           sampled.count - (double)(now->freed_count - before->freed_count)};
 
-    return (struct cohort){sampled, left.bytes >= 0 && left.count > 0 ? left : (struct blocks){0}};
+    if (left.bytes < 0 || left.count <= 0)
+        left = (struct blocks){0};
+    return (struct cohort){sampled, left, sampled.count, left.count};
 }
 
 struct sampling *sampling_create(int64_t at_ms, const struct site_totals *sites, size_t count)
@@ -61,28 +70,30 @@ void sampling_destroy(struct sampling *sampling)
  * for its work would not. The watch slows it far less than the window, so the pace of its frees
  * there says how fast it is at least. If that is far more than the probes' time explains, it was
  * waiting for a processor too, and may be much faster still. */
-struct speedup sampling_speedup(const struct sampling *sampling)
+static struct speedup speedup_of(const struct burst *burst)
 {
-    double window_ns = MAX(sampling->window_ns, 1);
-    double most = 1 / MAX(1 - sampling->window_cost_ns / window_ns, 1.0 / MAX_SLOWDOWN);
-    double seen = sampling->watch_frees / MAX(sampling->watch_ns, 1) /
-                  (MAX(sampling->window_allocations, 1) / window_ns);
+    double window_ns = (double)MAX(burst->window_ns, 1);
+    double cost = (double)burst->window_cost_ns / window_ns;
+    double most = 1 / MAX(1 - cost, 1.0 / MAX_SLOWDOWN);
+    double seen = (double)burst->watch_frees / (double)MAX(burst->watch_ns, 1) /
+                  ((double)MAX(burst->window_allocations, 1) / window_ns);
 
-    return (struct speedup){MIN(MAX(seen, 1), most), seen > 1.5 * most ? MAX_SLOWDOWN : most};
+    return (struct speedup){MIN(MAX(seen, 1), most),
+                            seen > 1.5 * most && cost > NOTABLE_COST ? MAX_SLOWDOWN : most};
 }
 
 static void halve_cohort(struct cohort *cohort)
 {
-    cohort->sampled = blocks_times(cohort->sampled, 0.5);
-    cohort->survivors = blocks_times(cohort->survivors, 0.5);
+    *cohort =
+        (struct cohort){blocks_times(cohort->sampled, 0.5), blocks_times(cohort->survivors, 0.5),
+                        cohort->samples / 2, cohort->surviving_samples / 2};
 }
 
 static void settle_older_half(struct sampling *sampling, int64_t at_ms)
 {
-    double *sums[] = {&sampling->bursts,      &sampling->long_watches,
-                      &sampling->window_ns,   &sampling->window_cost_ns,
-                      &sampling->watch_ns,    &sampling->window_allocations,
-                      &sampling->watch_frees, &sampling->unexplained_bytes};
+    double *sums[] = {&sampling->bursts,     &sampling->long_watches,
+                      &sampling->watched_ms, &sampling->least_calls,
+                      &sampling->most_calls, &sampling->unexplained_bytes};
 
     for (size_t i = 0; i < ARRAY_SIZE(sums); i++)
         *sums[i] /= 2;
@@ -96,6 +107,7 @@ static void settle_older_half(struct sampling *sampling, int64_t at_ms)
         halve_cohort(&site->by_short_watch);
         halve_cohort(&site->by_long_watch);
         site->late_frees /= 2;
+        site->later_frees /= 2;
         site->bursts_survived /= 2;
     }
 }
@@ -106,11 +118,15 @@ static void add_samples(struct sampled_site *site, const struct site_totals *tot
     struct cohort fresh = cohort_between(&site->seen, totals);
     struct cohort *sum = long_watch ? &site->by_long_watch : &site->by_short_watch;
 
-    blocks_add(&sum->sampled, fresh.sampled, 1);
-    blocks_add(&sum->survivors, fresh.survivors, 1);
+    blocks_add(&sum->sampled, fresh.sampled, calls_per_sample);
+    blocks_add(&sum->survivors, fresh.survivors, calls_per_sample);
+    sum->samples += fresh.samples;
+    sum->surviving_samples += fresh.surviving_samples;
     blocks_add(&site->allocated, fresh.sampled, calls_per_sample);
-    site->late_frees += (double)(totals->late_frees - site->seen.late_frees);
+    site->late_frees += totals->late_frees - site->seen.late_frees;
+    site->later_frees += totals->later_frees - site->seen.later_frees;
     site->bursts_survived += fresh.survivors.count > 0;
+    site->bursts_without = fresh.survivors.count > 0 ? 0 : site->bursts_without + 1;
     site->seen = *totals;
 }
 
@@ -121,17 +137,17 @@ void sampling_add_burst(struct sampling *sampling, const struct burst *burst,
         settle_older_half(sampling, burst->ended_ms);
     sampling->bursts++;
     sampling->long_watches += burst->long_watch;
-    sampling->window_ns += (double)burst->window_ns;
-    sampling->window_cost_ns += (double)burst->window_cost_ns;
-    sampling->window_allocations += (double)burst->window_allocations;
-    sampling->watch_ns += (double)burst->watch_ns;
-    sampling->watch_frees += (double)burst->watch_frees;
+    sampling->watched_ms += (double)(burst->window_ns + burst->watch_ns) / 1e6;
 
-    struct speedup speedup = sampling_speedup(sampling);
-    double windows = 1e6 * (double)(burst->ended_ms - sampling->last_burst_ms) /
-                     (double)MAX(burst->window_ns, 1);
-    double calls_per_sample = 1 + MAX(windows - 1, 0) * speedup.least;
+    struct speedup speedup = speedup_of(burst);
+    double unseen_windows = MAX(1e6 * (double)(burst->ended_ms - sampling->last_burst_ms) /
+                                        (double)MAX(burst->window_ns, 1) -
+                                    1,
+                                0);
+    double calls_per_sample = 1 + unseen_windows * speedup.least;
 
+    sampling->least_calls += (double)burst->window_allocations * calls_per_sample;
+    sampling->most_calls += (double)burst->window_allocations * (1 + unseen_windows * speedup.most);
     for (size_t i = 0; i < count; i++) {
         if (sites[i].allocated_count)
             add_samples(site_for(sampling, &sites[i]), &sites[i], burst->long_watch,

@@ -66,19 +66,17 @@ static struct fit fit_line(const struct series_point *points, size_t count)
     return (struct fit){slopes[outside], median, slopes[pairs - 1 - outside]};
 }
 
-static double noise_around(const struct series *series, double bytes_per_second)
+static void place_line(const struct series *series, struct slope *slope)
 {
     double off[SERIES_POINTS];
 
     for (size_t i = 0; i < series->count; i++)
         off[i] = (double)series->points[i].bytes -
-                 bytes_per_second * (double)series->points[i].at_ms / 1000;
-
-    double middle = median_of(off, series->count);
-
+                 slope->bytes_per_second * (double)series->points[i].at_ms / 1000;
+    slope->origin_bytes = median_of(off, series->count);
     for (size_t i = 0; i < series->count; i++)
-        off[i] = fabs(off[i] - middle);
-    return MEDIANS_OF_NOISE * median_of(off, series->count);
+        off[i] = fabs(off[i] - slope->origin_bytes);
+    slope->noise_bytes = MEDIANS_OF_NOISE * median_of(off, series->count);
 }
 
 struct slope series_slope(const struct series *series)
@@ -91,13 +89,14 @@ struct slope series_slope(const struct series *series)
     struct fit whole = fit_line(series->points, count);
     struct fit recent = fit_line(series->points + count - tail, tail);
     int64_t span_ms = series->points[count - 1].at_ms - series->points[0].at_ms;
-
-    return (struct slope){
+    struct slope slope = {
         .growing = span_ms >= MIN_SPAN_MS && whole.low > 0 && recent.high >= whole.median / 2 &&
                    whole.median * (double)span_ms / 1000 >= MIN_GROWTH_BYTES,
         .bytes_per_second = whole.median,
         .margin = MAX(whole.high - whole.median, whole.median - whole.low),
-        .noise_bytes = noise_around(series, whole.median),
         .span_ms = span_ms,
     };
+
+    place_line(series, &slope);
+    return slope;
 }

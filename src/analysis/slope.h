@@ -23,7 +23,8 @@ struct series {
 struct slope {
     bool growing; /* beyond doubt, and with no sign of levelling off */
     double bytes_per_second, margin;
-    double noise_bytes; /* how far a point may lie from the line */
+    double origin_bytes; /* of the line, at time 0 */
+    double noise_bytes;  /* how far a point may lie from the line */
     int64_t span_ms;
 };
 

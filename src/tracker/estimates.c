@@ -53,7 +53,8 @@ static void add_totals(void *context, uint64_t key, const struct site_counters *
                        .allocated_count = (int64_t)site->allocated_count,
                        .freed_bytes = (int64_t)site->freed_bytes,
                        .freed_count = (int64_t)site->freed_count,
-                       .late_frees = (int64_t)site->late_frees,
+                       .late_frees = site->late_frees,
+                       .later_frees = site->later_frees,
                    });
 }
 
@@ -116,7 +117,7 @@ void estimates_begin(struct process *process)
     vec_free(&sites);
 }
 
-void estimates_note_long_watch(struct process *process)
+void estimates_note_slowing(struct process *process)
 {
     struct estimates *estimates = process->estimates;
 
@@ -132,7 +133,7 @@ void estimates_add_burst(struct process *process, const struct burst *burst)
     site_totals_list sites = read_sites(process);
 
     pthread_mutex_lock(&estimates->lock);
-    if (burst->long_watch)
+    if (estimates->slowed_until_ms == INT64_MAX)
         estimates->slowed_until_ms = burst->ended_ms + RECOVERY_MS;
     estimates->bursts++;
     sampling_add_burst(estimates->sampling, burst, sites.items, sites.count);

@@ -210,8 +210,8 @@ bool process_is_sampled(const struct process *process);
 void estimates_begin(struct process *process);
 /* The kernel's live totals, and its count of allocations. */
 struct malloc_counters process_sum_counters(const struct process *process);
-/* On main, as a burst with a long watch begins. */
-void estimates_note_long_watch(struct process *process);
+/* On main: the target will be slowed until the burst under way ends. */
+void estimates_note_slowing(struct process *process);
 /* On main, once the burst's probes count no more. */
 void estimates_add_burst(struct process *process, const struct burst *burst);
 /* What the samples say of the heap's growth so far. */

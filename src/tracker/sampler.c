@@ -12,9 +12,11 @@
 #define WINDOW_COST_NS (5 * MS)
 #define WATCH_COST_NS (10 * MS)
 #define LONG_WINDOW_COST_NS (40 * MS)
-#define MAX_WINDOW_NS (250 * MS)
+#define MAX_WINDOW_NS (1000 * MS)
+#define MAX_LONG_WINDOW_NS (2000 * MS)
 #define MAX_WATCH_NS (1000 * MS)
 #define MIN_LONG_WATCH_NS (1500 * MS)
+#define CHEAP_LONG_WATCH_NS (8000 * MS)
 #define MAX_LONG_WATCH_NS (20000 * MS)
 /* A long watch goes on while survivors are still being freed. */
 #define SURVIVORS_LEVEL_NS (200 * MS)
@@ -154,8 +156,6 @@ static void open_window(struct process *process, struct reading now)
     sampler->burst_began = now;
     sampler->long_watch_allowance_ns = long_watch_allowance(process, now);
     sampler->burst = (struct burst){.long_watch = sampler->long_watch_allowance_ns > 0};
-    if (sampler->burst.long_watch)
-        estimates_note_long_watch(process);
     /* Nothing is recorded until all of them are in place. */
     attachment_turn_on(process, PART_FREES, &err);
     attachment_turn_on(process, PART_ALLOCATIONS, &err);
@@ -163,6 +163,24 @@ static void open_window(struct process *process, struct reading now)
     sampler->before_window = process_sum_counters(process);
     enter(sampler, SAMPLER_WINDOW, read_meter(process));
     process->bpf.state->frees_only = false;
+}
+
+/* Whether the long burst under way takes so little of the target's time that it may as well last.
+ */
+static bool is_cheap(const struct sampler *sampler)
+{
+    return sampler->burst.window_ns >= MAX_LONG_WINDOW_NS / 2;
+}
+
+static void begin_long_watch(struct process *process)
+{
+    volatile struct process_state *state = process->bpf.state;
+
+    state->long_window_ms = state->window_ms;
+    state->long_window_length_ms =
+        (uint32_t)probes_now_ms(process->tracker->probes) + 1 - state->window_ms;
+    if (!is_cheap(&process->sampler))
+        estimates_note_slowing(process);
 }
 
 static void close_window(struct process *process, struct reading now)
@@ -176,15 +194,18 @@ static void close_window(struct process *process, struct reading now)
     sampler->burst.window_allocations = (int64_t)(process_sum_counters(process).allocated_count -
                                                   sampler->before_window.allocated_count);
     sampler->survivor_bytes = INT64_MAX;
+    if (sampler->burst.long_watch)
+        begin_long_watch(process);
     enter(sampler, SAMPLER_WATCH, now);
 }
 
 static bool window_is_over(const struct sampler *sampler, struct reading now)
 {
-    int64_t scale = sampler->burst.long_watch ? LONG_WINDOW_COST_NS / WINDOW_COST_NS : 1;
+    bool is_long = sampler->burst.long_watch;
 
-    return now.cost.ns - sampler->phase_began.cost.ns >= scale * WINDOW_COST_NS ||
-           now.at_ns - sampler->phase_began.at_ns >= scale * MAX_WINDOW_NS;
+    return now.cost.ns - sampler->phase_began.cost.ns >=
+               (is_long ? LONG_WINDOW_COST_NS : WINDOW_COST_NS) ||
+           now.at_ns - sampler->phase_began.at_ns >= (is_long ? MAX_LONG_WINDOW_NS : MAX_WINDOW_NS);
 }
 
 /* Whether the survivors have stopped going, and are no more than the heap's growth accounts for. */
@@ -198,7 +219,8 @@ static bool survivors_have_settled(struct process *process, struct reading now)
         sampler->survivor_bytes = left;
         sampler->survivors_fell_ns = now.at_ns;
     }
-    return now.at_ns - sampler->phase_began.at_ns >= MIN_LONG_WATCH_NS &&
+    return now.at_ns - sampler->phase_began.at_ns >=
+               (is_cheap(sampler) ? CHEAP_LONG_WATCH_NS : MIN_LONG_WATCH_NS) &&
            now.at_ns - sampler->survivors_fell_ns >= SURVIVORS_LEVEL_NS &&
            (double)left <= 1.5 * estimates_verdict(process).growth.bytes_per_second *
                                (double)sampler->burst.window_ns / 1e9;

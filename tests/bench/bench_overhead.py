@@ -88,7 +88,8 @@ class Redis:
         with socket.create_server(("127.0.0.1", 0)) as listener:
             port = listener.getsockname()[1]
         self.address = ["-h", "127.0.0.1", "-p", port]
-        self.command = ["/usr/bin/redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
+        self.command = ["/usr/bin/redis-server", "--bind", "127.0.0.1", "--port", port,
+                        "--save", ""]
 
     @staticmethod
     def greet(server):

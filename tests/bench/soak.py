@@ -24,7 +24,8 @@ def main():
         samples = []
         for _ in range(SAMPLES):
             time.sleep(60 * minutes / SAMPLES)
-            samples.append((footprint(tracker.pid) / MIB, len(os.listdir(f"/proc/{tracker.pid}/fd"))))
+            samples.append((footprint(tracker.pid) / MIB,
+                            len(os.listdir(f"/proc/{tracker.pid}/fd"))))
         report = tracker.stop()
     early, late = ([statistics.median(column) for column in zip(*part)]
                    for part in (samples[SAMPLES // 5:2 * SAMPLES // 5], samples[-SAMPLES // 5:]))

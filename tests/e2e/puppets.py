@@ -86,6 +86,7 @@ def breakpoints_in(pid):
                 memory.seek(start)
                 code = memory.read(end - start)
             original = Path(path).read_bytes()[int(offset, 16):][:len(code)]
-            pages = [(code[at:at + 4096], original[at:at + 4096]) for at in range(0, len(code), 4096)]
+            pages = [(code[at:at + 4096], original[at:at + 4096])
+                     for at in range(0, len(code), 4096)]
             return sum(a != b for now, was in pages if now != was for a, b in zip(now, was))
     raise AssertionError(f"{pid} has no libc")

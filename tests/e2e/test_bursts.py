@@ -39,7 +39,8 @@ def test_auto_leaves_exact_when_the_target_gets_busy_and_then_finds_the_leak(tmp
         before = tracker.snapshot()
         target.ask("leak_every 50")
         target.ask(f"pace {PACE}")
-        report = report_when(tracker, lambda report: report["estimated"] and leaks(report), "a leak")
+        report = report_when(tracker, lambda report: report["estimated"] and leaks(report),
+                             "a leak")
         tracker.stop()
         assert breakpoints_in(target.pid) == 0
     assert before["mode"] == "exact" and category(before, "Malloc Before Attach")

@@ -27,7 +27,8 @@ def only_child(pid):
 def root_with_musl(tmp_path):
     """A container's files: a stripped program, and a libc that the host has under no such name."""
     root = tmp_path / "root"
-    program = build("pairs.c", "-Wl,--build-id,--dynamic-linker=/loader/libc.so", compiler="musl-gcc")
+    program = build("pairs.c", "-Wl,--build-id,--dynamic-linker=/loader/libc.so",
+                    compiler="musl-gcc")
     (root / "loader").mkdir(parents=True)
     shutil.copy(next(Path("/lib").glob("ld-musl-*.so.1")), root / "loader" / "libc.so")
     shutil.copy(program, root / "server")
@@ -126,7 +127,8 @@ def without_root(capabilities, target, env=None):
     with tempfile.TemporaryDirectory() as folder:
         os.chown(folder, NOBODY, NOBODY)
         with Process("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups",
-                     f"--inh-caps={names}", f"--ambient-caps={names}", f"--bounding-set=-all,{names}",
+                     f"--inh-caps={names}", f"--ambient-caps={names}",
+                     f"--bounding-set=-all,{names}",
                      shutil.copy(NMTBPF, folder), "-q", "--mode", "exact", "--json", "report.json",
                      "--ready-file", "ready", "-p", target.pid, cwd=folder, env=env,
                      stderr=subprocess.PIPE) as tracker:
@@ -145,7 +147,8 @@ def test_the_documented_capabilities_suffice(env):
         assert tracker.wait() == 0
         report = json.loads((folder / "report.json").read_text())
     assert sites_under(report, "hold")[0]["live_bytes"] == 10000
-    assert report["complete"] and not report["warnings"] and report["heaps"][0]["used_bytes"] > 10000
+    assert report["complete"] and not report["warnings"]
+    assert report["heaps"][0]["used_bytes"] > 10000
 
 
 @pytest.mark.parametrize("missing", [*sorted(LEAST_CAPABILITIES), "sys_admin"])

@@ -25,6 +25,7 @@ struct simulation {
     struct sampling *sampling;
     struct sampling_verdict verdict;
     int long_watches;
+    int64_t long_watch_ms, long_survivors[SITES];
 };
 
 static int64_t draw_count(uint64_t *seed, double mean)
@@ -53,6 +54,16 @@ static void run_burst(struct simulation *run)
         site->allocated_bytes = site->allocated_count * BLOCK_BYTES;
         site->freed_bytes = site->freed_count * BLOCK_BYTES;
         burst.window_allocations += count;
+        if (is_long) {
+            run->long_watch_ms = run->now_ms;
+            run->long_survivors[i] = run->sources[i].life_ms < (double)watch_ms ? 0 : count;
+        } else if ((double)(run->now_ms - run->long_watch_ms) > run->sources[i].life_ms) {
+            int64_t seen = draw_count(&run->seed, (double)run->long_survivors[i] / 50);
+
+            run->long_survivors[i] -= seen;
+            site->late_frees += seen;
+            site->later_frees += seen;
+        }
     }
     burst.watch_frees = burst.window_allocations * watch_ms / window_ms;
     sampling_add_burst(run->sampling, &burst, run->totals, SITES);
@@ -148,6 +159,32 @@ static void churn_that_outlives_every_watch_is_not_blamed(void **state)
     end(&run);
 }
 
+static void a_full_cache_as_busy_as_the_leak_is_cleared_when_its_blocks_go(void **state)
+{
+    (void)state;
+    struct simulation run = {{{5, INFINITY}, {4, 7000}}, .seed = 1};
+
+    run_for(&run, 30);
+    assert_true(leaks(&run, 0) && is_within_margin(&run, 0));
+    assert_false(leaks(&run, 1));
+    end(&run);
+}
+
+static void a_site_that_has_stopped_growing_is_no_leak_beside_one_that_goes_on(void **state)
+{
+    (void)state;
+    struct simulation run = {{{5, INFINITY}, {5, INFINITY}}, .seed = 1};
+
+    run_for(&run, 15);
+    assert_true(leaks(&run, 1));
+    run.sources[1].life_ms = 1;
+    run.step_bytes = 5 * BLOCK_FOOTPRINT * run.now_ms;
+    run_for(&run, 25);
+    assert_true(leaks(&run, 0));
+    assert_false(leaks(&run, 1));
+    end(&run);
+}
+
 static void a_sudden_step_goes_to_no_site_and_hides_no_leak(void **state)
 {
     (void)state;
@@ -222,6 +259,8 @@ int main(void)
         cmocka_unit_test(margins_hold_the_truth_for_two_leaks_amid_any_churn),
         cmocka_unit_test(a_flat_heap_never_has_a_leak),
         cmocka_unit_test(churn_that_outlives_every_watch_is_not_blamed),
+        cmocka_unit_test(a_full_cache_as_busy_as_the_leak_is_cleared_when_its_blocks_go),
+        cmocka_unit_test(a_site_that_has_stopped_growing_is_no_leak_beside_one_that_goes_on),
         cmocka_unit_test(a_sudden_step_goes_to_no_site_and_hides_no_leak),
         cmocka_unit_test(an_hours_leak_keeps_its_size_as_samples_fade),
         cmocka_unit_test(the_rate_log_reaches_back_one_span),
