@@ -62,7 +62,15 @@ def test_profiles(tmp_path, sampled):
     assert "40MB, 100% of 40MB total" in top
 
 
-def test_the_page(tmp_path, sampled):
+def test_the_page(tmp_path):
+    def series(resident, live):
+        return {"resident_bytes": [resident * MIB] * 3, "malloc_live_bytes": [live * MIB] * 3}
+
+    history = {
+        "time_ms": [0, 750, 1500], **series(52, 40),
+        **dict.fromkeys(["malloc_live_count", "allocated_bytes", "allocated_count"], [0] * 3),
+        "categories": [{"name": "app", **series(40, 40)}, {"name": "libmap", **series(8, 0)}]}
+    sampled = save(tmp_path, "sampled.json", {**made.sampled_report(), "history": history})
     assert nmtbpf("report", sampled, "--html", tmp_path / "page.html").returncode == 0
     with Browser(tmp_path / "chromium") as page:
         page.open(tmp_path / "page.html")
@@ -72,6 +80,10 @@ def test_the_page(tmp_path, sampled):
         for table in "#categories", "#sites":
             rows = page.texts(f"{table} tbody tr")
             assert "~40.0 MB ± 2.0 MB" in rows[0] and "8.0 MB" in rows[1] and "~" not in rows[1]
+        page.hover("#chart")
+        assert re.search(r"750ms\n52.0 MB\n.*app\n~40.0 MB", page.text("#tip"), re.S)
+        assert "libmap\n8.0 MB" in page.text("#tip")
+        assert page.text("#flame-status").startswith("52.0 MB in view")
         page.hover(".frame", "drip")
         assert "~40.0 MB" in page.text("#tip")
         assert re.search(r"0x7f0000000000\s+4.0 MB\s+8.0 MB.*anon:cache", page.text("#regions"))

@@ -196,10 +196,20 @@ def test_jit_code_has_a_row_and_a_tab(terminal):
     with Process("node", "-e", script) as node:
         node.read_line()
         watch(terminal, node, "--perf-map", "code.map")
-        terminal.wait_for("of v8 code in", "5 JIT")
-        terminal.press("5")
+        terminal.press(re.search(r"(\d) JIT", terminal.wait_for("of v8 code in"))[1])
         screen = terminal.wait_for("KIND OF CODE", "optimized", "code.map")
         assert row(screen, "Total")[1:3] == row(screen, "of v8 code")[1:3]
+
+
+def test_unknown_opens_to_its_regions(terminal):
+    script = "import mmap; m = mmap.mmap(-1, 50 << 20, 2); m.write(b'x' * len(m)); print(); input()"
+    with Process("/usr/bin/python3", "-uc", script) as python:
+        python.read_line()
+        watch(terminal, python)
+        wait_for_selected(terminal, "Unknown")
+        terminal.press("Enter")
+        assert re.match(r"> +5\d\.\d MB +5\d\.\d MB +0  0x\w+ rw-p",
+                        selected(terminal.wait_for("NO KNOWN OWNER")))
 
 
 def test_lost_events_are_in_plain_sight(terminal, target):

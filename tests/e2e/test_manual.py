@@ -97,7 +97,8 @@ def test_commands_and_values_are_completed(shell):
     assert {"auto", "exact", "burst", "maps"} <= set(shell.complete("--mode ").split())
     for line, completed in [("--mode=bu", "--mode=burst"), ("--user nobod", "--user nobody"),
                             ("diff saved-run.json sa", "json saved-run.json"),
-                            ("-q -- sha256su", "-- sha256sum"), ("-- cat sa", "cat saved-run.json")]:
+                            ("-q -- sha256su", "-- sha256sum"),
+                            ("-- cat sa", "cat saved-run.json")]:
         assert f"{completed} @" in shell.complete(line)
 
 

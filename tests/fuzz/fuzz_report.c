@@ -1,5 +1,6 @@
 /* Whatever the reader accepts, the textual outputs must take, and the reader must accept again. */
 #include "nmtbpf/config.h"
+#include "nmtbpf/metrics.h"
 #include "nmtbpf/profiles.h"
 #include "nmtbpf/report_json.h"
 #include "nmtbpf/summary.h"
@@ -53,6 +54,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         summary_print_check(out, report->check);
     folded_write(out, report, NULL);
     pprof_write(out, report, NULL);
+    metrics_write(out, report, NULL);
     if (!report_is_of_heaps_alone(report))
         compare_with_itself(out, report, &options);
     report_release(report);

@@ -76,7 +76,8 @@ function chartAxes(x, y, [ first, last ], top, width)
     return marks;
 }
 
-function drawChart({times, totals, bands}, width)
+// `estimated(time, name)` tells whether a band's figure, or with no name the total, is an estimate.
+function drawChart({times, totals, bands}, width, estimated)
 {
     const [first, last] = [ times[0], times.at(-1) ];
     const top =
@@ -102,17 +103,19 @@ function drawChart({times, totals, bands}, width)
     const picture =
         svg("svg", {width, height : CHART.height, role : "img", "aria-label" : "Memory over time"},
             ...chartAxes(x, y, [ first, last ], top, width), ...areas, ...dots, cursor);
-    const row = (name, bytes) => element("div.row", name, element("span", bytesText(bytes)));
 
     picture.onmousemove = event => {
         const at = event.clientX - picture.getBoundingClientRect().left;
         const point = rank([...times.keys() ], i => -Math.abs(x(times[i]) - at))[0];
+        const text = (bytes, name) => marked(bytesText, bytes, estimated(times[point], name));
+        const row = (title, bytes, name) =>
+            element("div.row", title, element("span", text(bytes, name)));
         cursor.setAttribute("transform", `translate(${x(times[point])})`);
         cursor.setAttribute("visibility", "visible");
         showTip(event, row(element("b", `At ${durationText(times[point])}`), totals[point]),
                 ...bands
                     .map(band => row(element("span", swatch(band.colour), band.name),
-                                     band.figures[point]))
+                                     band.figures[point], band.name))
                     .reverse());
     };
     picture.onmouseleave = () => {
@@ -127,12 +130,19 @@ function showChart({report, colourOf})
     byId("history").hidden = !report.history;
     if (!report.history)
         return;
-    const chart = chartBands(report.history, byId("chart-measure").value, colourOf);
+    const measure = byId("chart-measure").value;
+    const chart = chartBands(report.history, measure, colourOf);
+    const unsampled = report.history.categories.filter(
+        each => !each.malloc_live_bytes.some(Boolean) && !restsOnBlocks(each.name));
+    const measured = name => measure === "resident_bytes" &&
+                             (name === undefined || unsampled.some(each => each.name === name));
+    const estimated = (time, name) =>
+        report.estimated && time >= report.estimated_since_ms && !measured(name);
     const drawable = chart.times.at(-1) > chart.times[0];
     const excuse = chart.times.length
                        ? "The run was too short for a chart; a shorter --interval records more."
                        : "This figure was not measured.";
-    byId("chart").replaceChildren(drawable ? drawChart(chart, byId("chart").clientWidth)
+    byId("chart").replaceChildren(drawable ? drawChart(chart, byId("chart").clientWidth, estimated)
                                            : element("p.hint", excuse));
     byId("chart-legend")
         .replaceChildren(...(drawable ? chart.bands : [])

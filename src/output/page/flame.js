@@ -38,23 +38,33 @@ class Flame
         return marked(this.figureText, amount, sites.some(site => site.estimated));
     }
 
+    // A node that stands for a whole category or process says itself whether it is an estimate.
+    nodeText({value, sites, estimated})
+    {
+        return estimated === undefined ? this.amountText(value, sites)
+                                       : marked(this.figureText, value, estimated);
+    }
+
     plant()
     {
         const sites = this.process.sites.filter(site => site[this.measure] > 0);
         const root = {name : "All", depth : 0, sites, colour : "#cfd4de"};
         const groups = this.group(root, site => site.category);
+        const {report} = this.process;
         // Resident memory that no site made is still part of its category.
-        for (const {name, resident_bytes} of this.measure === "resident"
-                 ? this.process.report.categories
-                 : []) {
+        for (const category of this.measure === "resident" ? report.categories : []) {
+            const {name, resident_bytes} = category;
             const node =
                 groups.get(name) ?? {name, parent : root, depth : 1, sites : [], value : 0};
             node.value = Math.max(node.value, resident_bytes);
+            node.estimated = categoryIsEstimated(report, category);
             groups.set(name, node);
         }
         root.children = rank([...groups.values() ], node => node.value);
         root.children.forEach(node => node.colour = this.process.colourOf(node.name));
         root.value = sum(root.children, node => node.value);
+        if (this.measure === "resident" && root.value === report.total.resident_bytes)
+            root.estimated = false;
         return root;
     }
 
@@ -132,11 +142,9 @@ class Flame
         byId("flame-status").textContent =
             this.wanted ? `Matched: ${this.amountText(found, sites)} (${
                               shareText(found, node.value)}) in ${counted(sites.length, "site")}.`
-            : node.value ? `${
-                               this.amountText(
-                                   node.value,
-                                   node.sites)} in view. Click a frame to zoom in; Esc zooms out.`
-                         : "Nothing to show for this measure.";
+            : node.value
+                ? `${this.nodeText(node)} in view. Click a frame to zoom in; Esc zooms out.`
+                : "Nothing to show for this measure.";
         showSites(this.process, sites, this.measure, node !== this.root || Boolean(this.wanted));
     }
 
@@ -198,8 +206,8 @@ class Flame
     describe(event, node)
     {
         const share = shareText(node.value, this.root.value);
-        showTip(event, element("b.code", node.name), node.module,
-                `${this.amountText(node.value, node.sites)} (${share} of all) in ${
-                    counted(node.sites.length, "site")}`);
+        showTip(
+            event, element("b.code", node.name), node.module,
+            `${this.nodeText(node)} (${share} of all) in ${counted(node.sites.length, "site")}`);
     }
 }

@@ -79,7 +79,7 @@ function estimateRow({bursts, estimated_since_ms, max_overhead_percent})
         max_overhead_percent ? `, as tracing every call cost over ${max_overhead_percent}%` : "";
     return findingRow(
         "warning", "Estimated", "Figures marked ~ come from sampling",
-        bursts > 0 && ` in ${counted(bursts, "burst")}`, ", and so do the charts' malloc bytes.",
+        bursts > 0 && ` in ${counted(bursts, "burst")}`, ".",
         estimated_since_ms > 0 &&
             ` Tracking changed to bursts after ${durationText(estimated_since_ms)}${cost}.`);
 }
@@ -111,9 +111,9 @@ function showFindings({report, sites})
 }
 
 // As category_is_estimated has it.
+const restsOnBlocks = name => name === "Malloc Untracked" || name === "Malloc Overhead";
 const categoryIsEstimated = ({estimated}, {name, malloc}) =>
-    estimated && (malloc.live_bytes > 0 || malloc.live_margin_bytes > 0 ||
-                  name === "Malloc Untracked" || name === "Malloc Overhead");
+    estimated && (malloc.live_bytes > 0 || malloc.live_margin_bytes > 0 || restsOnBlocks(name));
 
 function showCategories({report, colourOf}, open)
 {
@@ -132,7 +132,8 @@ function showCategories({report, colourOf}, open)
         bytesColumn("Reserved", each => each.reserved_bytes, estimated),
         {title : "Live malloc", value : each => each.malloc.live_bytes, show : live},
         countColumn("Blocks", each => each.malloc.live_count, () => report.estimated),
-        bytesColumn("Peak malloc", each => each.malloc.peak_bytes),
+        report.total.malloc.peak_bytes !== null &&
+            bytesColumn("Peak malloc", each => each.malloc.peak_bytes),
     ].filter(Boolean);
     const decorate = (row, category) => onActivate(row, () => open(category.name));
     fillSection("categories", report.categories.length &&

@@ -279,6 +279,7 @@ static void draw_tabs(const struct view *view, struct area *area)
     size_t news =
         report->findings.count + report->warnings.count + !report->complete + report->estimated;
     struct pen pen = area_take_top(area);
+    int number = 0;
 
     for (enum tab tab = 0; tab < TAB_COUNT; tab++) {
         bool noisy = tab == TAB_FINDINGS && news;
@@ -286,7 +287,7 @@ static void draw_tabs(const struct view *view, struct area *area)
 
         if (!view_has_tab(view, tab))
             continue;
-        pen_printf(&pen, tab == view->tab ? style : STYLE_FAINT, " %d ", tab + 1);
+        pen_printf(&pen, tab == view->tab ? style : STYLE_FAINT, " %d ", ++number);
         pen_printf(&pen, style, noisy ? "%s (%zu) " : "%s ", names[tab], news);
     }
     draw_state(view, &pen);

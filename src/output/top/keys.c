@@ -173,12 +173,19 @@ static void go_back(struct view *view, int key)
 
 static void switch_tab(struct view *view, enum tab tab)
 {
-    if (!view_has_tab(view, tab))
-        return;
     view->in_stack = false;
     view->tab = tab;
     if (tab == TAB_SITES)
         list_sites(view, NULL);
+}
+
+/* The tabs that there are count from 1. */
+static void choose_tab(struct view *view, int number)
+{
+    for (enum tab tab = 0; tab < TAB_COUNT; tab++) {
+        if (view_has_tab(view, tab) && --number == 0)
+            switch_tab(view, tab);
+    }
 }
 
 static void cycle_tabs(struct view *view, int direction)
@@ -225,7 +232,7 @@ static void press_in_pane(struct view *view, int key)
     } else if (key == '\t' || key == KEY_BTAB) {
         cycle_tabs(view, key == '\t' ? 1 : -1);
     } else if (key >= '1' && key < '1' + TAB_COUNT) {
-        switch_tab(view, (enum tab)(key - '1'));
+        choose_tab(view, key - '0');
     } else if (key == '?' || key == 'h' || key == KEY_F(1)) {
         view->helping = true;
     } else if (key == 'p' || key == ' ') {
