@@ -105,6 +105,7 @@ def test_detail_leads_with_the_responsible_frame(tmp_path):
     ({"format": "nmtbpf", "version": 1}, '"target" is missing'),
     ({**APP, "complete": None}, "complete: null is not allowed"),
     ({**APP, "sites": [{**APP["sites"][0], "live_bytes": "3"}]}, "sites: live_bytes: expected"),
+    ({**APP, "duration_ms": 1.5}, "1.5 is not a whole number"),
     ({**APP, "duration_ms": 1 << 64}, "at most 63 bits"),
     ({**APP, "findings": [{"kind": "leak", "site": 3, "text": ""}]}, "site 3 of 3"),
 ], ids=lambda value: value[:24] if isinstance(value, str) else "")
@@ -128,6 +129,11 @@ def test_endless_and_huge_files_are_refused(tmp_path):
 def test_a_reformatted_report_with_unknown_fields_reads_the_same(tmp_path):
     text = json.dumps({**APP, "later": {"a": [1.5e3, None, "x"]}}, indent="\t", sort_keys=True)
     assert output("report", "-", input="\ufeff" + text.replace("\n", "\r\n")) == show(tmp_path, APP)
+
+
+def test_whole_numbers_may_be_written_as_doubles(tmp_path):
+    doubles = json.loads(json.dumps(APP), parse_int=float)
+    assert show(tmp_path, json.dumps(doubles).replace("1500.0", "1.5e+3")) == show(tmp_path, APP)
 
 
 def assert_contains(whole, part, where="report"):

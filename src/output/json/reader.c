@@ -206,30 +206,45 @@ bool json_take_bool(struct json_reader *json)
     return c == 't';
 }
 
-static const char *take_number(struct json_reader *json)
+static const char *take_number(struct json_reader *json, const char *kind)
 {
     char c = json_peek(json);
 
     if (c != '-' && !isdigit((unsigned char)c)) {
-        wanted(json, "a whole number");
+        wanted(json, kind);
         return NULL;
     }
     return take_word(json);
 }
 
+/* Tools that hold every number as a double write "12.0" or "1.2e+10", which JSON Schema counts as
+ * integers too. Past 2^53 such a number may have been rounded. */
+static bool parse_whole_double(const char *word, int64_t *value)
+{
+    char *end;
+    double number = strtod(word, &end);
+
+    if (*end || word[strspn(word, "0123456789.eE+-")] || fabs(number) >= 0x1p53 ||
+        number != trunc(number))
+        return false;
+    *value = (int64_t)number;
+    return true;
+}
+
 int64_t json_take_integer(struct json_reader *json)
 {
-    const char *word = take_number(json);
+    const char *word = take_number(json, "a whole number");
     int64_t value = 0;
 
-    if (word && !parse_integer(word, -INT64_MAX, INT64_MAX, &value))
+    if (word && !parse_integer(word, -INT64_MAX, INT64_MAX, &value) &&
+        !parse_whole_double(word, &value))
         json_reject(json, "%.40s is not a whole number of at most 63 bits", word);
     return json->error ? 0 : value;
 }
 
 int64_t json_take_percent(struct json_reader *json)
 {
-    const char *word = take_number(json);
+    const char *word = take_number(json, "a number");
     char *end = NULL;
     double percent = word ? strtod(word, &end) : 0;
 
@@ -353,7 +368,7 @@ void json_skip(struct json_reader *json)
     } else if (c == 't' || c == 'f') {
         json_take_bool(json);
     } else if (!json_take_null(json)) {
-        take_number(json);
+        take_number(json, "a number");
     }
 }
 
