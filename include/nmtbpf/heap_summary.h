@@ -110,6 +110,7 @@ struct heap_set {
     /* What glibc adds to the tracked blocks' sizes beyond their headers, and how many blocks that
      * is over. They may come from an earlier walk, so use their ratio. Or FIGURE_UNKNOWN. */
     int64_t tracked_padding_bytes, tracked_count;
+    int64_t began_ns;
     int64_t live_bytes, live_count; /* what the probes counted, half-way through the walk */
     int64_t spare_bytes; /* of malloc_ranges: given back by a thread arena, and still writable */
 

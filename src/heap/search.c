@@ -6,8 +6,6 @@
 
 /* Asking whether a page is resident is this much cheaper than reading it. */
 #define STATES_PER_READ 64
-/* Larger mappings are reservations, such as a sanitizer's shadow memory. */
-#define MAX_SEARCHED_BYTES (256ULL << 30)
 
 bool vma_is_private_anonymous(const struct vma *vma)
 {

@@ -100,6 +100,20 @@ static void add_claim(struct claim_writer *writer, const char *name, struct clai
         vec_push(&writer->list.claims, claim);
 }
 
+/* A malloc that is linked in and not traced maps memory like any other code of its program. A
+ * partial heap may have the program's own sbrk memory in it. */
+static void claim_walked_heap(struct claim_writer *writer, const struct heap_set *set)
+{
+    const struct heap_summary *heap = heap_set_find(set, HEAP_GLIBC);
+
+    if (!heap || heap->partial)
+        return;
+    vec_for_each (range, &set->malloc_ranges)
+        add_claim(
+            writer, NULL,
+            (struct claim){range->start, range->end, set->began_ns, .reach = CLAIM_ANONYMOUS});
+}
+
 /* Under `lock`. A runtime knows best, so its regions come last and take files too. */
 static void set_claims(struct process *process, const struct owned_ranges *owned,
                        const struct runtime_memory *memory)
@@ -109,6 +123,7 @@ static void set_claims(struct process *process, const struct owned_ranges *owned
         .list.first_module = CATEGORY_ID_FIRST_RULE + process->tracker->rules.categories.count,
     };
 
+    claim_walked_heap(&writer, process->heaps);
     vec_for_each (range, &owned->ranges)
         add_claim(&writer, range->category,
                   (struct claim){range->start, range->end,

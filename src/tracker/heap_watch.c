@@ -139,12 +139,14 @@ static bool walk_and_count(struct heap_watch *watch, const struct heap_walk_opti
                            struct heap_set **set)
 {
     struct live_blocks before = count_blocks(watch);
+    int64_t began_ns = now_ns();
 
     if (heap_walk_process(watch->options.target, options, set, NULL))
         return false;
 
     struct live_blocks after = count_blocks(watch);
 
+    (*set)->began_ns = began_ns;
     (*set)->live_bytes = (before.bytes + after.bytes) / 2;
     (*set)->live_count = (before.count + after.count) / 2;
     return true;

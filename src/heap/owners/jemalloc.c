@@ -40,26 +40,6 @@ static uint64_t block_size_at(struct inquiry *inquiry, uint64_t at)
                : 0;
 }
 
-static range_list find_blocks(struct inquiry *inquiry)
-{
-    range_list blocks = {0};
-    uint64_t at = 0;
-
-    vec_for_each (vma, &inquiry->vmas->vmas) {
-        if (!vma->resident || !vma_is_private_anonymous(vma))
-            continue;
-        for (at = MAX(at, align_up(vma->start, BLOCK_ALIGNMENT));
-             at < vma->end && !inquiry->reader.failure;) {
-            uint64_t size = block_size_at(inquiry, at);
-
-            if (size)
-                vec_push(&blocks, (struct heap_range){at, at + size});
-            at += size ? size : BLOCK_ALIGNMENT;
-        }
-    }
-    return blocks;
-}
-
 static bool is_in_block(const range_list *blocks, uint64_t start, uint64_t size)
 {
     vec_for_each (block, blocks) {
@@ -117,7 +97,7 @@ static void add_extents(struct inquiry *inquiry, uint64_t leaf)
 
 static void find_jemalloc(struct inquiry *inquiry)
 {
-    range_list blocks = find_blocks(inquiry);
+    range_list blocks = inquiry_find_aligned(inquiry, BLOCK_ALIGNMENT, block_size_at);
     struct slots roots = inquiry_roots(inquiry);
 
     vec_for_each (block, &blocks)

@@ -31,6 +31,11 @@ bool inquiry_is_anonymous(const struct inquiry *inquiry, uint64_t start, uint64_
 /* Copies `count` words of such memory. */
 bool inquiry_read(struct inquiry *inquiry, uint64_t address, uint64_t *words, size_t count);
 
+/* Calls `size_at` for each multiple of `alignment` in anonymous memory that is in use. It returns
+ * the size of what starts there, which is then skipped, or 0. */
+range_list inquiry_find_aligned(struct inquiry *inquiry, uint64_t alignment,
+                                uint64_t (*size_at)(struct inquiry *inquiry, uint64_t address));
+
 /* A word that is not 0, and where it is. */
 struct slot {
     uint64_t address, value;

@@ -77,6 +77,28 @@ bool inquiry_read(struct inquiry *inquiry, uint64_t address, uint64_t *words, si
     return bytes;
 }
 
+range_list inquiry_find_aligned(struct inquiry *inquiry, uint64_t alignment,
+                                uint64_t (*size_at)(struct inquiry *inquiry, uint64_t address))
+{
+    range_list found = {0};
+    uint64_t at = 0;
+
+    vec_for_each (vma, &inquiry->vmas->vmas) {
+        if (!vma->resident || !vma_is_private_anonymous(vma) ||
+            vma->end - vma->start > MAX_SEARCHED_BYTES)
+            continue;
+        for (at = MAX(at, align_up(vma->start, alignment));
+             at < vma->end && !inquiry->reader.failure;) {
+            uint64_t size = size_at(inquiry, at);
+
+            if (size)
+                vec_push(&found, (struct heap_range){at, at + size});
+            at = align_up(at + MAX(size, 1), alignment);
+        }
+    }
+    return found;
+}
+
 static void add_slots(struct inquiry *inquiry, uint64_t start, uint64_t end, size_t most,
                       struct slots *out)
 {

@@ -45,21 +45,12 @@ static uint64_t chunk_size_at(struct inquiry *inquiry, uint64_t chunk)
 /* Chunks of code are executable, and count as Code. */
 static void find_chunks(struct inquiry *inquiry)
 {
-    uint64_t at = 0;
+    range_list chunks = inquiry_find_aligned(inquiry, CHUNK_ALIGNMENT, chunk_size_at);
 
-    vec_for_each (vma, &inquiry->vmas->vmas) {
-        if (!vma->resident || !vma_is_private_anonymous(vma))
-            continue;
-        for (at = MAX(at, align_up(vma->start, CHUNK_ALIGNMENT));
-             at < vma->end && !inquiry->reader.failure;) {
-            uint64_t size = chunk_size_at(inquiry, at);
-
-            if (size)
-                inquiry_add(inquiry, (struct owned_range){at, at + size, CATEGORY_V8_HEAP,
-                                                          .overrides = true});
-            at = align_up(at + MAX(size, 1), CHUNK_ALIGNMENT);
-        }
-    }
+    vec_for_each (chunk, &chunks)
+        inquiry_add(inquiry, (struct owned_range){chunk->start, chunk->end, CATEGORY_V8_HEAP,
+                                                  .overrides = true});
+    vec_free(&chunks);
 }
 
 static bool holds_v8(const struct survey_module *module)
