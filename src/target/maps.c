@@ -42,18 +42,24 @@ static bool parse_header(char *line, struct vma *vma)
     return vma->start < vma->end;
 }
 
+/* A mapping has some 25 fields, and two letters rule out nearly all of them. */
+static inline bool is_field(const char *line, const char *name)
+{
+    return line[0] == name[0] && line[1] == name[1] && starts_with(line, name);
+}
+
 static void parse_field(const char *line, struct vma *vma)
 {
     uint64_t *field = NULL;
 
-    if (starts_with(line, "Rss:"))
+    if (is_field(line, "Rss:"))
         field = &vma->resident;
-    else if (starts_with(line, "Anonymous:"))
+    else if (is_field(line, "Anonymous:"))
         field = &vma->anonymous;
-    else if (starts_with(line, "Swap:"))
+    else if (is_field(line, "Swap:"))
         field = &vma->swapped;
-    else if (starts_with(line, "AnonHugePages:") || starts_with(line, "ShmemPmdMapped:") ||
-             starts_with(line, "FilePmdMapped:"))
+    else if (is_field(line, "AnonHugePages:") || is_field(line, "ShmemPmdMapped:") ||
+             is_field(line, "FilePmdMapped:"))
         field = &vma->huge;
     if (field)
         *field += strtoull(strchr(line, ':') + 1, NULL, 10) * 1024;

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import NMTBPF, Process, attach, build, category, launch, wait_for
+from harness import NMTBPF, Process, attach, build, category, launch, nmtbpf, wait_for
 from puppets import (PROBE_PATHS, allocated, attached, breakpoints_in, each_probe_path, launched,
                      live, sites_under, started, sum_of)
 
@@ -29,7 +29,8 @@ def test_a_forked_child_neither_counts_nor_keeps_its_probes(tmp_path, program, p
     with attached(tmp_path, program, env=path) as (target, tracker):
         child = int(target.ask("fork"))
         # A classic probe leaves the child at its first hit, so only unused ones stay.
-        most = breakpoints_in(target.pid) - 1 if path == PROBE_PATHS["classic"] else 0
+        classic = "multi-links" not in nmtbpf("doctor", env=path).stdout
+        most = breakpoints_in(target.pid) - 1 if classic else 0
         wait_for(lambda: breakpoints_in(child) <= most, "the child to lose its breakpoints")
         assert breakpoints_in(target.pid) > 0
         target.ask("hold 1 20")
