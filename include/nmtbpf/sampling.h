@@ -42,6 +42,7 @@ struct sampling_verdict {
     struct growth_figures growth;
     enum growth_cause cause;
     bool wants_long_watch;
+    bool calls_understated; /* the windows may have slowed the target far more than was seen */
     int64_t sudden_bytes; /* of the growth, beside its steady part: given to no site */
     int64_t margin_bytes; /* of the sum over all sites */
 };

@@ -13,6 +13,7 @@
 #define LATE_FREES_SEEN 0.01
 /* How far the survivors' rate may be off, beyond what the probes' slowing explains. */
 #define RATE_TOLERANCE 2.0
+#define MAX_HEADROOM 4
 #define MAX_UNEVENNESS 1.5
 #define MIN_LONG_WATCH_SAMPLES 4
 #define MIN_BURSTS 3
@@ -309,6 +310,7 @@ struct sampling_verdict sampling_estimate(struct sampling *sampling, int64_t at_
         .growth = *growth,
         .cause = in_doubt ? GROWTH_TOO_EARLY : division.cause,
         .sudden_bytes = llround(division.sudden_bytes),
+        .calls_understated = sampling->most_calls > MAX_HEADROOM * sampling->least_calls,
         .wants_long_watch = in_doubt || division.cause == GROWTH_AMID_CHURN,
         .margin_bytes = llround(doubtful + growth->margin_bytes + sampling->unexplained_bytes +
                                 sampling->settled_unexplained_bytes * division.carried_scale),

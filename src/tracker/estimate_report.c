@@ -88,10 +88,14 @@ static void fill_categories(const struct process *process, struct report *report
     }
 }
 
-static void warn_of_growth(const struct sampling_verdict *verdict, struct report *report)
+static void warn_of_doubts(const struct sampling_verdict *verdict, struct report *report)
 {
     struct size_text rate = size_text((int64_t)verdict->growth.bytes_per_second);
 
+    if (verdict->calls_understated)
+        report_warn(report,
+                    "the target was short of processor time during the bursts, so what it "
+                    "has allocated may be far more than is shown; live bytes are not affected");
     if (verdict->sudden_bytes)
         report_warn(report,
                     "beside its steady growth, the heap has grown by %s in steps, which count "
@@ -119,7 +123,7 @@ void estimates_fill_report(struct process *process, struct report *report)
                 fill_site(process, site);
         }
         fill_categories(process, report);
-        warn_of_growth(&process->estimates->verdict, report);
+        warn_of_doubts(&process->estimates->verdict, report);
     }
     pthread_mutex_unlock(&process->estimates->lock);
 }
