@@ -172,6 +172,7 @@ static void watch_jit(struct process *process, bool is_root)
         .epoch = process->bpf.epoch,
         .perf_map_path = is_root ? options->perf_map_path : NULL,
         .no_perf_map = options->no_perf_map,
+        .by_instruction = options->perf_map_instructions,
         .find_category = find_category,
         .context = process,
     };
