@@ -24,6 +24,18 @@ struct box64 {
     int64_t opened_ns, next_try_ns;
 };
 
+/* Each takes the slot and then what to store in it. */
+static const char *const storing_routines[] = {"arm64_lock_storeifref", "arm64_lock_store_dd",
+                                               "arm64_lock_storeifref2"};
+
+/* Written in assembly, they have no type in releases so far. */
+static uint64_t find_routine(const struct runtime_module *module, const char *name)
+{
+    uint64_t address = adapter_symbol(module, name);
+
+    return address ? address - module->bias : elf_file_find_label(module->file, name);
+}
+
 static void add_probes(struct runtime_module *module)
 {
     if (adapter_symbol(module, "addJumpTableIfDefault64") &&
@@ -32,17 +44,25 @@ static void add_probes(struct runtime_module *module)
         adapter_probe(module, "FreeDynarecMap", JIT_OP_FREE, 1, 0);
         return;
     }
-    adapter_probe(module, "arm64_lock_storeifref", JIT_OP_BOX64_LINK, 2, 1);
-    adapter_probe(module, "arm64_lock_store_dd", JIT_OP_BOX64_LINK, 2, 1);
-    if (adapter_symbol(module, "arm64_lock_storeifref2"))
-        adapter_probe(module, "arm64_lock_storeifref2", JIT_OP_BOX64_LINK, 2, 1);
+    for (size_t i = 0; i < ARRAY_SIZE(storing_routines); i++) {
+        struct probe_request probe = {.family = RUNTIME_PROBE_FAMILY,
+                                      .name = storing_routines[i],
+                                      .vaddr = find_routine(module, storing_routines[i]),
+                                      .op = JIT_OP_BOX64_LINK,
+                                      .arguments = {2, 1}};
+
+        if (probe.vaddr)
+            module->probes[module->probe_count++] = probe;
+    }
+    /* Only the last is missing from some versions. */
+    module->probes_missing = module->probe_count < ARRAY_SIZE(storing_routines) - 1;
 }
 
 static int box64_open(const struct runtime_host *host, struct runtime_module *module, void **self,
                       struct error *err)
 {
     (void)err;
-    if (!adapter_symbol(module, "arm64_lock_storeifref"))
+    if (!adapter_symbol(module, "my___libc_start_main") || !find_routine(module, *storing_routines))
         return -ENOENT;
 
     struct box64 *box = mem_alloc(1, sizeof(*box));
