@@ -1,0 +1,102 @@
+/* Publishes blocks as box64 does, on any machine, and runs none of them. Its arguments are the
+ * offsets of a record's fields, so it can pass for any version, or for one that never was. */
+#include "../puppet.h"
+
+#include <stdint.h>
+#include <sys/mman.h>
+
+#define HOOK __attribute__((noipa))
+#define BLOCKS 64
+#define BLOCK_BYTES 512
+#define CODE_BYTES 96
+#define RECORD_AT 256
+
+enum field {
+    GUEST_START,
+    GUEST_SIZE,
+    SIZE,
+    DONE,
+    GONE,
+    INSTRUCTIONS,
+    SIZES,
+    STUB,
+    FIELDS
+};
+
+static long offsets[FIELDS];
+static uint8_t *chunk;
+static void *jump_table[BLOCKS];
+
+HOOK void my___libc_start_main(void)
+{
+}
+
+HOOK void arm64_lock_storeifref(void **slot, void *value, const void *expected)
+{
+    if (*slot == expected)
+        *slot = value;
+}
+
+HOOK void arm64_lock_store_dd(void **slot, void *value)
+{
+    *slot = value;
+}
+
+/* What the blocks claim to be translations of. */
+HOOK void guest_function(void)
+{
+    __asm__ volatile(".fill 256, 1, 0");
+}
+
+static void put(uint8_t *at, uintptr_t value, size_t size)
+{
+    memcpy(at, &value, size);
+}
+
+/* Block N has two instructions, from guest_function + N. Answers with the address of its code. */
+COMMAND(publish)
+{
+    uint8_t *allocation = chunk + number[0] * BLOCK_BYTES, *code = allocation + 8;
+    uint8_t *stub = code + CODE_BYTES + 8, *sizes = stub + 24, *record = allocation + RECORD_AT;
+
+    put(allocation, (uintptr_t)record, 8);
+    put(stub - 8, (uintptr_t)record, 8);
+    put(stub, 0xd61f004058000082, 8);
+    /* 3 bytes became 4 words, and 5 bytes became 15 + 5. */
+    put(sizes, 0x50f543, 4);
+    put(record, (uintptr_t)code, 8);
+    put(record + 8, (uintptr_t)allocation, 8);
+    put(record + offsets[GUEST_START], (uintptr_t)guest_function + number[0], 8);
+    put(record + offsets[GUEST_SIZE], 8, 8);
+    put(record + offsets[SIZE], RECORD_AT, 4);
+    put(record + offsets[INSTRUCTIONS], 2, 4);
+    put(record + offsets[SIZES], (uintptr_t)sizes, 8);
+    put(record + offsets[STUB], (uintptr_t)stub, 8);
+    arm64_lock_storeifref(&jump_table[number[0]], code, NULL);
+    record[offsets[DONE]] = 1;
+    return (long)code;
+}
+
+COMMAND(invalidate)
+{
+    uint8_t *record = chunk + number[0] * BLOCK_BYTES + RECORD_AT;
+
+    arm64_lock_store_dd(&jump_table[number[0]], NULL);
+    record[offsets[DONE]] = 0;
+    record[offsets[GONE]] = 1;
+    return 0;
+}
+
+int main(int argc, char **argv)
+{
+    static const struct command commands[] = {
+        {"publish", publish}, {"invalidate", invalidate}, {0}};
+
+    REQUIRE(argc == 1 + FIELDS);
+    for (int i = 0; i < FIELDS; i++)
+        offsets[i] = strtol(argv[1 + i], NULL, 10);
+    chunk = mmap(NULL, (size_t)BLOCKS * BLOCK_BYTES, PROT_READ | PROT_WRITE | PROT_EXEC,
+                 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    REQUIRE(chunk != MAP_FAILED);
+    return serve(commands);
+}
