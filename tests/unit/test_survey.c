@@ -1,0 +1,137 @@
+/* This program is its own target, and has the marks by which every owner is recognised. */
+#include "unit.h"
+
+#include "nmtbpf/report.h"
+#include "nmtbpf/survey.h"
+
+#include <fcntl.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+
+#define PAGE 4096ULL
+#define AREA_BYTES (48ULL << 20)
+#define USED_BYTES (4ULL << 20)
+#define CHUNK_BYTES (256ULL << 10)
+
+__attribute__((used, section(".go.buildinfo"))) static const char go_mark = 1;
+const char python_mark __asm__("PyObject_Malloc") = 1;
+const char v8_mark __asm__("_ZN2v82V810GetVersionEv") = 1;
+
+static volatile uint64_t roots[512];
+
+struct subject {
+    struct target *target;
+    struct vma_list vmas;
+    struct survey_modules modules;
+    uint64_t *area;
+};
+
+static int set_up(void **state)
+{
+    struct subject *subject = *state = mem_alloc(1, sizeof(*subject));
+    struct survey_module module = {.name = "self", .allocator = "jemalloc"};
+    uint64_t start = (uintptr_t)mmap(NULL, AREA_BYTES + (2 << 20), PROT_READ | PROT_WRITE,
+                                     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    struct vma area = {align_up(start, 2 << 20), .prot = PROT_READ | PROT_WRITE, .path = "",
+                       .resident = USED_BYTES};
+    struct vma data = {(uintptr_t)roots, (uintptr_t)roots + sizeof(roots), .prot = area.prot,
+                       .path = "/self"};
+
+    assert_int_equal(target_open(getpid(), &subject->target, NULL), 0);
+    assert_int_equal(elf_file_open(open("/proc/self/exe", O_RDONLY), &module.file, NULL), 0);
+    module.bias = getauxval(AT_ENTRY) - elf_file_entry(module.file);
+    vec_push(&subject->modules.modules, module);
+    area.end = area.start + AREA_BYTES;
+    subject->area = (uint64_t *)area.start;
+    vec_push(&subject->vmas.vmas, data.start < area.start ? data : area);
+    vec_push(&subject->vmas.vmas, data.start < area.start ? area : data);
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    struct subject *subject = *state;
+
+    elf_file_close(subject->modules.modules.items[0].file);
+    vec_free(&subject->modules.modules);
+    vma_list_release(&subject->vmas);
+    target_close(subject->target);
+    free(subject);
+    return 0;
+}
+
+static struct owned_ranges run_survey(const struct subject *subject)
+{
+    struct survey *survey = survey_create();
+    struct owned_ranges found = {0};
+
+    survey_run(survey, subject->target, &subject->vmas, &subject->modules, true, &found);
+    survey_destroy(survey);
+    return found;
+}
+
+/* What programs keep in memory: zeros, counts, sizes, and pointers of any alignment. */
+static uint64_t random_word(const struct subject *subject, uint64_t *seed)
+{
+    uint64_t pointer = (uintptr_t)subject->area + random_below(seed, USED_BYTES);
+    const uint64_t kinds[] = {0,
+                              random_below(seed, 256),
+                              random_below(seed, 1024) * PAGE,
+                              align_down(pointer, 8),
+                              align_down(pointer, PAGE),
+                              random_below(seed, UINT64_MAX)};
+
+    return kinds[random_below(seed, ARRAY_SIZE(kinds))];
+}
+
+static void memory_full_of_pointers_and_sizes_has_no_owner(void **state)
+{
+    struct subject *subject = *state;
+    uint64_t seed = 11;
+    unsigned char in_memory[(AREA_BYTES - USED_BYTES) / PAGE];
+
+    for (int round = 0; round < 4; round++) {
+        for (size_t i = 0; i < USED_BYTES / 8; i++)
+            subject->area[i] = random_word(subject, &seed);
+        for (size_t i = 0; i < ARRAY_SIZE(roots); i++)
+            roots[i] = random_word(subject, &seed);
+
+        struct owned_ranges found = run_survey(subject);
+
+        vec_for_each (range, &found.ranges)
+            fail_msg("%s claimed a range", range->category ? range->category : "jemalloc");
+    }
+    assert_int_equal(mincore(subject->area + USED_BYTES / 8, AREA_BYTES - USED_BYTES, in_memory),
+                     0);
+    assert_null(memchr(in_memory, 1, sizeof(in_memory)));
+}
+
+static void a_chunk_of_v8_must_agree_with_its_own_address(void **state)
+{
+    struct subject *subject = *state;
+    uint64_t chunk = (uintptr_t)subject->area + CHUNK_BYTES;
+    const uint64_t header[] = {CHUNK_BYTES, 0, 0, chunk + 0x138, chunk + CHUNK_BYTES};
+
+    memcpy((void *)chunk, header, sizeof(header));
+    memcpy((void *)(chunk + CHUNK_BYTES), header, sizeof(header));
+
+    struct owned_ranges found = run_survey(subject);
+
+    assert_int_equal(found.ranges.count, 1);
+    assert_string_equal(found.ranges.items[0].category, CATEGORY_V8_HEAP);
+    assert_int_equal(found.ranges.items[0].start, chunk);
+    assert_int_equal(found.ranges.items[0].end, chunk + CHUNK_BYTES);
+    vec_free(&found.ranges);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(memory_full_of_pointers_and_sizes_has_no_owner, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(a_chunk_of_v8_must_agree_with_its_own_address, set_up,
+                                        tear_down),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
