@@ -184,7 +184,12 @@ static __always_inline bool is_inside(__u64 sp, const struct open_call *call)
 {
     if (sp > call->sp)
         return false;
-    if (call->hijacked && call_returns_to(call->sp, trampoline_address()))
+
+    /* Also where nmtbpf has set no return probe: once any tracer has one on this function, the
+     * kernel replaces the address in every process that traps there. */
+    __u64 trampoline = trampoline_address();
+
+    if (trampoline && call_returns_to(call->sp, trampoline))
         return true;
     /* While links are replaced, a second probe sees the entry before the address is replaced. */
     return (!call->hijacked || sp == call->sp) && call_returns_to(call->sp, call->returns_to);

@@ -52,6 +52,11 @@ def test_static_glibc(tmp_path, path):
     check_family(tmp_path, build("allocs.c", "-static", "-Wl,--no-warnings"), "glibc", path)
 
 
+def test_exits_are_followed_beside_another_processs_return_probes(tmp_path):
+    with attached(tmp_path, build("allocs.c")):
+        check_family(tmp_path, build("allocs.c"), "glibc", PROBE_PATHS["exits"])
+
+
 def test_a_launch_under_musls_loader(tmp_path):
     report = launch(tmp_path, build("allocs.c", compiler="musl-gcc"), input="hold 3 100\n")
     assert live(report["total"]) == (300, 3) and report["complete"]
