@@ -5,6 +5,8 @@
 #include <new>
 #include <ucontext.h>
 
+extern "C" __attribute__((weak)) void mi_register_error(void (*call)(int, void *), void *);
+
 namespace
 {
 volatile size_t huge = size_t{1} << 60;
@@ -118,6 +120,12 @@ COMMAND(switch_fibre)
     }
     return 0;
 }
+
+void call_new_handler(int, void *)
+{
+    if (std::new_handler handler = std::get_new_handler())
+        handler();
+}
 } // namespace
 
 int main()
@@ -130,5 +138,8 @@ int main()
                                        {"switch_fibre", switch_fibre},
                                        {}};
 
+    // Debian's mimalloc is built as C, never sees the new_handler, and would abort.
+    if (mi_register_error)
+        mi_register_error(call_new_handler, nullptr);
     return serve(commands);
 }
