@@ -20,7 +20,8 @@ static __always_inline void put_back(const struct tracked *who, const struct all
         count_free(who, &call->old);
 }
 
-/* Reading the clock is slow, so once a tick will do, except against the edge of a burst's window. */
+/* Reading the clock is slow, so once a tick will do, except against the edge of a burst's window.
+ */
 static __always_inline __u32 clock_ms(const struct tracked *who)
 {
     struct thread *thread = who->thread;

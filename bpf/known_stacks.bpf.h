@@ -1,9 +1,9 @@
 /* Recognises a stack that was walked before, at a fraction of the cost of walking it again.
  *
  * A walk depends only on where it starts and on a few words of the stack: the return addresses, and
- * the saved frame pointers that a rule uses. Where those words lie is the stack's shape. If the same
- * words are there again, a new walk would take the same steps, so their hash leads straight to the
- * site. Calls from different lines of one function share a shape.
+ * the saved frame pointers that a rule uses. Where those words lie is the stack's shape. If the
+ * same words are there again, a new walk would take the same steps, so their hash leads straight to
+ * the site. Calls from different lines of one function share a shape.
  *
  * Threads overwrite both tables without a lock. A torn shape gives a hash that is in no table, and
  * a torn site fails its check. */

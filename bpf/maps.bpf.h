@@ -51,7 +51,7 @@ struct thread {
     __u32 slot, epoch;
     __u32 hits; /* from a random start, so that short-lived threads are metered fairly */
     __u32 clock_ms;
-    __u64 clock_tick; /* in which clock_ms was read */
+    __u64 clock_tick;       /* in which clock_ms was read */
     struct alloc_call call; /* the outermost one that cannot throw */
     struct mapping_call mapping;
     struct pending_tag tag;

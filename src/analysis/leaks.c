@@ -10,6 +10,8 @@
 
 /* Smaller leaks than these are summed in one more finding. */
 #define MAX_FINDINGS 50
+/* The largest sites are named, to be joined with others of the same owner. */
+#define MAX_NAMED_SITES 200
 #define MIN_WARNED_PERCENT 1
 
 /* A site that holds memory. Most never grow, and so never need a trend. */
@@ -128,9 +130,11 @@ void leak_detector_observe(struct leak_detector *detector, const struct report *
         forget_emptied_sites(detector);
 }
 
+/* One site, or several with one owner. */
 struct leak {
-    struct site *site;
-    int64_t bytes;
+    struct site *site; /* the largest */
+    size_t site_count, owner_frame;
+    int64_t bytes, live_bytes, live_count, mean_age_ms;
     bool growing;
     struct growth growth;
 };
@@ -141,6 +145,73 @@ static int largest_first(const void *left, const void *right)
     int order = COMPARE(b->bytes, a->bytes);
 
     return order ? order : COMPARE(a->site->id, b->site->id);
+}
+
+static bool is_same_function(const struct frame *a, const struct frame *b)
+{
+    return a->function && b->function && strcmp(a->function, b->function) == 0;
+}
+
+/* Whether the sites part ways only inside one call of the responsible function. */
+static bool has_same_owner(const struct leak *left, const struct leak *right)
+{
+    const struct site *a = left->site, *b = right->site;
+    size_t count = a->frame_count - left->owner_frame;
+
+    if (!count || count != b->frame_count - right->owner_frame || a->kind != b->kind ||
+        a->category != b->category)
+        return false;
+
+    const struct frame *const *ours = a->frames + left->owner_frame;
+    const struct frame *const *theirs = b->frames + right->owner_frame;
+
+    for (size_t i = 1; i < count; i++) {
+        /* The frames around an inlined call have its offset. */
+        if (ours[i] != theirs[i] && !(ours[i - 1]->inlined && ours[i]->line == theirs[i]->line &&
+                                      is_same_function(ours[i], theirs[i])))
+            return false;
+    }
+    return is_same_function(ours[0], theirs[0]);
+}
+
+static void join(struct leak *leak, const struct leak *other)
+{
+    if (leak->mean_age_ms >= 0 && other->mean_age_ms >= 0 && other->live_count > 0)
+        leak->mean_age_ms += (other->mean_age_ms - leak->mean_age_ms) * other->live_count /
+                             (leak->live_count + other->live_count);
+    leak->site_count++;
+    leak->bytes += other->bytes;
+    leak->live_bytes += other->live_bytes;
+    leak->live_count += other->live_count;
+    if (leak->growing && other->growing)
+        leak->growth.bytes_per_second += other->growth.bytes_per_second;
+    else if (other->growing)
+        leak->growth = other->growth;
+    leak->growing |= other->growing;
+}
+
+/* A function that makes an object of several blocks has one leak. Returns how many are left. */
+static size_t join_by_owner(struct leak *leaks, size_t count, site_namer name_site, void *context)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        size_t same = i < MAX_NAMED_SITES ? 0 : kept;
+
+        if (i < MAX_NAMED_SITES) {
+            if (name_site)
+                name_site(leaks[i].site, context);
+            leaks[i].owner_frame = site_responsible_frame(leaks[i].site);
+        }
+        while (same < kept && !has_same_owner(&leaks[same], &leaks[i]))
+            same++;
+        if (same < kept)
+            join(&leaks[same], &leaks[i]);
+        else
+            leaks[kept++] = leaks[i];
+    }
+    qsort(leaks, MIN(kept, MAX_NAMED_SITES), sizeof(*leaks), largest_first);
+    return kept;
 }
 
 static const char *describe_rate(struct report *report, const struct leak *leak)
@@ -156,16 +227,18 @@ static void add_finding(struct report *report, const struct leak *leak, bool at_
 {
     const struct site *site = leak->site;
     struct frame_text owner = {"Code without a stack"};
-    int64_t age_ms = site->mean_age_ms;
+    int64_t age_ms = leak->mean_age_ms;
     const char *count = "", *age = "";
 
     if (site->frame_count)
         owner = frame_text(site->frames[site_responsible_frame(site)]);
-    if (site->live_count > 0)
-        count = arena_printf(&report->arena, " in %" PRId64 " %s%s", site->live_count,
+    if (leak->live_count > 0)
+        count = arena_printf(&report->arena, " in %" PRId64 " %s%s", leak->live_count,
                              site->kind == SITE_MMAP ? "mapping" : "block",
-                             site->live_count == 1 ? "" : "s");
-    if (leak->bytes != site->live_bytes)
+                             leak->live_count == 1 ? "" : "s");
+    if (leak->site_count > 1)
+        count = arena_printf(&report->arena, "%s from %zu sites", count, leak->site_count);
+    if (leak->bytes != leak->live_bytes)
         count =
             arena_printf(&report->arena, "%s (%s resident)", count, size_text(leak->bytes).text);
     if (age_ms >= 0)
@@ -180,7 +253,7 @@ static void add_finding(struct report *report, const struct leak *leak, bool at_
                  .bytes_per_second = leak->growing ? leak->growth.bytes_per_second : FIGURE_UNKNOWN,
                  .age_ms = age_ms,
                  .text = arena_printf(&report->arena, "%s %s %s%s%s%s%s", owner.text,
-                                      at_exit ? "left" : "holds", size_text(site->live_bytes).text,
+                                      at_exit ? "left" : "holds", size_text(leak->live_bytes).text,
                                       count, at_exit ? " at exit" : "", age,
                                       describe_rate(report, leak)),
              });
@@ -190,9 +263,12 @@ static void add_remainder(struct report *report, const struct leak *leaks, size_
                           bool at_exit)
 {
     int64_t bytes = 0;
+    size_t sites = 0;
 
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         bytes += leaks[i].bytes;
+        sites += leaks[i].site_count;
+    }
     vec_push(&report->findings,
              (struct finding){
                  .kind = FINDING_LEAK,
@@ -200,7 +276,7 @@ static void add_remainder(struct report *report, const struct leak *leaks, size_
                  .site = FIGURE_UNKNOWN,
                  .bytes_per_second = FIGURE_UNKNOWN,
                  .age_ms = FIGURE_UNKNOWN,
-                 .text = arena_printf(&report->arena, "%zu smaller sites %s %s %s", count,
+                 .text = arena_printf(&report->arena, "%zu smaller sites %s %s %s", sites,
                                       at_exit ? "left" : "hold", size_text(bytes).text,
                                       at_exit ? "at exit" : "and keep rising"),
              });
@@ -232,7 +308,14 @@ void leak_detector_add_findings(const struct leak_detector *detector, struct rep
 
     vec_for_each (watched, &detector->listed) {
         struct site *site = &report->sites.items[(*watched)->index];
-        struct leak leak = {.site = site, .bytes = (*watched)->latest.live_bytes};
+        struct leak leak = {
+            .site = site,
+            .site_count = 1,
+            .bytes = (*watched)->latest.live_bytes,
+            .live_bytes = site->live_bytes,
+            .live_count = MAX(site->live_count, 0),
+            .mean_age_ms = site->mean_age_ms,
+        };
 
         leak.growing = (*watched)->trend && trend_is_growing((*watched)->trend, &leak.growth);
         /* Runtimes reserve gigabytes once, which cost nothing until they are touched. */
@@ -242,6 +325,8 @@ void leak_detector_add_findings(const struct leak_detector *detector, struct rep
             vec_push(&leaks, leak);
     }
     vec_sort(&leaks, largest_first);
+    if (leaks.count)
+        leaks.count = join_by_owner(leaks.items, leaks.count, name_site, context);
 
     size_t listed = leaks.count > MAX_FINDINGS + 1 ? MAX_FINDINGS : leaks.count;
 

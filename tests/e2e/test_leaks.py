@@ -43,6 +43,15 @@ def test_a_statically_linked_runtimes_blocks_are_not_left_at_exit(tmp_path):
     assert leakers(launch(tmp_path, build("runtime_blocks.cpp", "-static"))) == set()
 
 
+def test_an_object_of_several_blocks_is_one_leak(tmp_path):
+    script = "import os, zlib; kept = [zlib.compressobj() for _ in range(20)]; os._exit(0)"
+    report = launch(tmp_path, "/usr/bin/python3", "-S", "-c", script, options=["--depth", 100])
+    sites = [site for site in report["sites"] if "deflateInit2_" in functions(site)]
+    found = [leak for leak in leaks(report) if leak["text"].startswith("deflateInit2_")]
+    assert sum(leak["bytes"] for leak in found) == sum(site["live_bytes"] for site in sites)
+    assert len(sites) == 5 * len(found) and "from 5 sites" in found[0]["text"]
+
+
 def test_a_mapping_left_at_exit_counts_for_what_is_resident(tmp_path):
     script = """if True:
         import mmap, os

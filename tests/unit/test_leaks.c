@@ -93,11 +93,15 @@ static void churn_is_hardly_ever_a_leak_by_chance(void **state)
 static void count_naming(struct site *site, void *count)
 {
     static const struct frame frame = {.function = "hoard", .module = "app"};
-    static const struct frame *const frames[] = {&frame};
+    static const struct frame callers[1000];
+    static const struct frame *frames[1000][2];
 
-    site->frames = frames;
-    site->frame_count = 1;
-    ++*(size_t *)count;
+    *(size_t *)count += !site->frames;
+    /* Sites 0 and 10 have one caller. */
+    frames[site->id][0] = &frame;
+    frames[site->id][1] = &callers[site->id == 10 ? 0 : site->id];
+    site->frames = frames[site->id];
+    site->frame_count = 2;
 }
 
 /* Of 1000 sites, every tenth grows, and the rest come and go. */
@@ -118,7 +122,7 @@ static struct report *report_at(int64_t second)
     return report;
 }
 
-static void only_the_largest_findings_are_named(void **state)
+static void only_leaking_sites_are_named_and_joined(void **state)
 {
     (void)state;
     struct leak_detector *detector = leak_detector_create();
@@ -132,11 +136,15 @@ static void only_the_largest_findings_are_named(void **state)
         leak_detector_observe(detector, report);
     }
     leak_detector_add_findings(detector, report, count_naming, &named);
-    assert_int_equal(named, 50);
+    assert_int_equal(named, 100);
     assert_int_equal(report->findings.count, 51);
-    assert_int_equal(report->findings.items[0].site, 990);
+    assert_int_equal(report->findings.items[0].site, 10);
+    assert_string_equal(report->findings.items[0].text,
+                        "hoard holds 20.1 KB in 4 blocks from 2 sites, 2.5s old on average, "
+                        "rising by 2.0 KB/s after 9.0s");
+    assert_int_equal(report->findings.items[1].site, 990);
     assert_string_equal(
-        report->findings.items[0].text,
+        report->findings.items[1].text,
         "hoard holds 19.7 KB in 2 blocks, 2.5s old on average, rising by 2.0 KB/s after 9.0s");
     vec_for_each (finding, &report->findings)
         total += finding->bytes;
@@ -168,7 +176,7 @@ int main(void)
         cmocka_unit_test(leaks_are_told_from_other_shapes_in_runs_of_any_length),
         cmocka_unit_test(the_rate_is_right_from_the_fourth_sample_to_a_week),
         cmocka_unit_test(churn_is_hardly_ever_a_leak_by_chance),
-        cmocka_unit_test(only_the_largest_findings_are_named),
+        cmocka_unit_test(only_leaking_sites_are_named_and_joined),
         cmocka_unit_test(missing_stacks_are_warned_of),
     };
 
