@@ -23,5 +23,9 @@ typedef void (*site_namer)(struct site *site, void *context);
 void leak_detector_add_findings(const struct leak_detector *detector, struct report *report,
                                 site_namer name_site, void *context);
 
+/* The subject of a finding: "parse_line", or "deflateInit2_, for compress_reply," if a library did
+ * it for the application. The site must have its frames. Lasts as long as the report. */
+const char *leak_owner_text(struct report *report, const struct site *site);
+
 /* Warns of the share of bytes that lack a full stack, if it is 1% or more. Needs no frames. */
 void report_warn_of_missing_stacks(struct report *report);

@@ -223,15 +223,63 @@ static const char *describe_rate(struct report *report, const struct leak *leak)
                         duration_text(leak->growth.for_ms).text);
 }
 
+static bool is_platform_frame(const struct frame *frame)
+{
+    return starts_with(frame->file, "node:") || starts_with(frame->function, "java.") ||
+           starts_with(frame->function, "javax.") || starts_with(frame->function, "jdk.") ||
+           starts_with(frame->function, "sun.") || starts_with(frame->function, "com.sun.");
+}
+
+static bool is_in_program(const struct report *report, const struct frame *frame)
+{
+    return frame->module && report->target.program &&
+           strcmp(frame->module, report->target.program) == 0;
+}
+
+/* A library leaks on behalf of the application, and the cure is there: in its Java or JavaScript,
+ * or else in the program's own code. Looks from frame `first` outwards. */
+static const struct frame *application_frame(const struct report *report, const struct site *site,
+                                             size_t first)
+{
+    for (size_t i = first; i < site->frame_count; i++) {
+        const struct frame *frame = site->frames[i];
+
+        if (!frame->module && frame->function && frame->file && !is_platform_frame(frame))
+            return frame;
+    }
+    while (first < site->frame_count && !is_in_program(report, site->frames[first]))
+        first++;
+    if (first == site->frame_count)
+        return NULL;
+
+    struct site rest = {.frames = site->frames + first, .frame_count = site->frame_count - first};
+    const struct frame *frame = rest.frames[site_responsible_frame(&rest)];
+
+    return frame->function && strcmp(frame->function, "_start") != 0 ? frame : NULL;
+}
+
+const char *leak_owner_text(struct report *report, const struct site *site)
+{
+    if (!site->frame_count)
+        return "Code without a stack";
+
+    size_t responsible = site_responsible_frame(site);
+    const struct frame *owner = site->frames[responsible];
+    const struct frame *caller = application_frame(report, site, responsible);
+
+    if (!caller || caller == owner || (caller->module && is_in_program(report, owner)))
+        return arena_strdup(&report->arena, frame_text(owner).text);
+    return arena_printf(&report->arena, "%s, for %s,", frame_text(owner).text,
+                        frame_text(caller).text);
+}
+
 static void add_finding(struct report *report, const struct leak *leak, bool at_exit)
 {
     const struct site *site = leak->site;
-    struct frame_text owner = {"Code without a stack"};
+    const char *owner = leak_owner_text(report, site);
     int64_t age_ms = leak->mean_age_ms;
     const char *count = "", *age = "";
 
-    if (site->frame_count)
-        owner = frame_text(site->frames[site_responsible_frame(site)]);
     if (leak->live_count > 0)
         count = arena_printf(&report->arena, " in %" PRId64 " %s%s", leak->live_count,
                              site->kind == SITE_MMAP ? "mapping" : "block",
@@ -252,7 +300,7 @@ static void add_finding(struct report *report, const struct leak *leak, bool at_
                  .site = site - report->sites.items,
                  .bytes_per_second = leak->growing ? leak->growth.bytes_per_second : FIGURE_UNKNOWN,
                  .age_ms = age_ms,
-                 .text = arena_printf(&report->arena, "%s %s %s%s%s%s%s", owner.text,
+                 .text = arena_printf(&report->arena, "%s %s %s%s%s%s%s", owner,
                                       at_exit ? "left" : "holds", size_text(leak->live_bytes).text,
                                       count, at_exit ? " at exit" : "", age,
                                       describe_rate(report, leak)),
@@ -290,6 +338,17 @@ static bool is_runtime_region(const struct site *site)
                               strcmp(site->category, CATEGORY_THREAD) == 0);
 }
 
+/* A JVM frees none of its own structures as it exits. Direct buffers are the application's. */
+static bool is_jvm_structure(const struct site *site)
+{
+    const struct frame *owner =
+        site->frame_count ? site->frames[site_responsible_frame(site)] : NULL;
+
+    return owner && owner->module &&
+           (strcmp(owner->module, "libjvm") == 0 || strcmp(owner->module, "libjimage") == 0) &&
+           !(owner->function && starts_with(owner->function, "Unsafe_"));
+}
+
 static bool is_left_behind(struct site *site, site_namer name_site, void *context)
 {
     if (name_site)
@@ -297,7 +356,7 @@ static bool is_left_behind(struct site *site, site_namer name_site, void *contex
     /* What the runtime maps, such as heaps and stacks, is not the program's to unmap. */
     if (site->kind == SITE_MMAP && (is_runtime_region(site) || !site_maps_for_itself(site)))
         return false;
-    return !site_is_runtime_owned(site);
+    return !site_is_runtime_owned(site) && !is_jvm_structure(site);
 }
 
 void leak_detector_add_findings(const struct leak_detector *detector, struct report *report,

@@ -226,6 +226,14 @@ static bool is_allocator_library(const char *module)
            starts_with(module, "libtcmalloc");
 }
 
+/* From 3.13, CPython carries a mimalloc for its objects, mostly unused. Like its other arenas, that
+ * memory counts as its module's mappings. */
+static bool is_pythons_own(struct elf_file *file, const char *allocator)
+{
+    return allocator && strstr(allocator, "mimalloc") && defines(file, "PyObject_Malloc") &&
+           !defines(file, "malloc");
+}
+
 static const char *find_untraced(struct elf_file *file, bool is_program,
                                  const struct file_allocators *found)
 {
@@ -240,14 +248,17 @@ static const char *find_untraced(struct elf_file *file, bool is_program,
     if (!found->name && !found->is_loader && elf_file_find_symbol(file, "malloc", &symbol) &&
         symbol.function && (symbol.exported || is_program))
         return "a malloc of its own";
-    return is_program ? find_signature(file) : NULL;
+
+    const char *hidden = is_program ? find_signature(file) : NULL;
+
+    return is_pythons_own(file, hidden) ? NULL : hidden;
 }
 
 void allocators_find(struct elf_file *file, const char *module, bool is_program, bool with_malloc,
                      struct file_allocators *found)
 {
     for (size_t i = 0; i < ARRAY_SIZE(allocators); i++) {
-        if (!defines(file, allocators[i].marker))
+        if (!defines(file, allocators[i].marker) || is_pythons_own(file, allocators[i].name))
             continue;
         if (!found->name) {
             found->name = allocators[i].name;

@@ -1,7 +1,6 @@
 /* Puts the mode, its cost and the estimates in a report. */
 #include "estimates.h"
 
-#include "nmtbpf/folding.h"
 #include "nmtbpf/text.h"
 
 #include <inttypes.h>
@@ -131,10 +130,8 @@ void estimates_fill_report(struct process *process, struct report *report)
 static void add_leak(struct report *report, const struct site *site,
                      const struct site_estimate *estimate, int64_t for_ms)
 {
-    struct frame_text owner = {"Code without a stack"};
+    const char *owner = leak_owner_text(report, site);
 
-    if (site->frame_count)
-        owner = frame_text(site->frames[site_responsible_frame(site)]);
     vec_push(&report->findings,
              (struct finding){
                  .kind = FINDING_LEAK,
@@ -147,7 +144,7 @@ static void add_leak(struct report *report, const struct site *site,
                  .text = arena_printf(&report->arena,
                                       "%s holds about %s, rising by %s/s (give or take %s/s) for "
                                       "%s; estimated from %" PRId64 " surviving samples",
-                                      owner.text, size_text(site->live_bytes).text,
+                                      owner, size_text(site->live_bytes).text,
                                       size_text(estimate->bytes_per_second).text,
                                       size_text(estimate->margin_bytes_per_second).text,
                                       duration_text(for_ms).text, estimate->survivors),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import GIB, MIB, Process, attach, build, functions, launch, wait_for
+from harness import GIB, MIB, ROOT, Process, attach, build, functions, launch, wait_for
 from stacks import leakers, leaks, run
 
 
@@ -11,14 +11,16 @@ def test_only_the_sites_that_keep_rising_are_leaks(tmp_path):
             attach(tmp_path, target, "-i", "100ms") as tracker:
         def after_the_cache_has_filled():
             report = tracker.snapshot()
-            return report if report["duration_ms"] > 4000 else None
+            times = report["history"]["time_ms"]
+            return report if len(times) > 30 and times[-1] - times[0] > 4000 else None
 
         report = wait_for(after_the_cache_has_filled, "four seconds of samples")
     found = {functions(report["sites"][leak["site"]])[0]: leak for leak in leaks(report)}
     assert set(found) == leakers(report) == {"light_leak", "mapping_leak"}
     assert found["light_leak"]["bytes_per_second"] == pytest.approx(100 * 1000, rel=0.2)
     assert found["mapping_leak"]["bytes_per_second"] == pytest.approx(100 * 4096, rel=0.2)
-    assert found["light_leak"]["age_ms"] == pytest.approx(report["duration_ms"] / 2, rel=0.3)
+    tracked_ms = found["light_leak"]["bytes"] / 1000 * 10
+    assert found["light_leak"]["age_ms"] == pytest.approx(tracked_ms / 2, rel=0.3)
     larger = {functions(site)[0] for site in report["sites"]
               if site["live_bytes"] > found["light_leak"]["bytes"]}
     assert larger >= {"heavy_churn", "bounded_cache"}
@@ -43,13 +45,13 @@ def test_a_statically_linked_runtimes_blocks_are_not_left_at_exit(tmp_path):
     assert leakers(launch(tmp_path, build("runtime_blocks.cpp", "-static"))) == set()
 
 
-def test_an_object_of_several_blocks_is_one_leak(tmp_path):
-    script = "import os, zlib; kept = [zlib.compressobj() for _ in range(20)]; os._exit(0)"
-    report = launch(tmp_path, "/usr/bin/python3", "-S", "-c", script, options=["--depth", 100])
+def test_a_librarys_object_is_one_leak_that_names_the_programs_code(tmp_path):
+    report = launch(tmp_path, build(ROOT / "demo" / "leaky.c", "-lz"))
     sites = [site for site in report["sites"] if "deflateInit2_" in functions(site)]
-    found = [leak for leak in leaks(report) if leak["text"].startswith("deflateInit2_")]
-    assert sum(leak["bytes"] for leak in found) == sum(site["live_bytes"] for site in sites)
-    assert len(sites) == 5 * len(found) and "from 5 sites" in found[0]["text"]
+    (found,) = [leak for leak in leaks(report) if "deflateInit2_" in leak["text"]]
+    assert found["bytes"] == sum(site["live_bytes"] for site in sites)
+    assert found["text"].startswith("deflateInit2_, for compress_reply, left")
+    assert "from 5 sites" in found["text"]
 
 
 def test_a_mapping_left_at_exit_counts_for_what_is_resident(tmp_path):
