@@ -110,6 +110,12 @@ static const struct entry_point mapping_calls[] = {
     {"mmap", MAPPING_MMAP, {[MAPPING_LENGTH] = 2, [MAPPING_PROT] = 3, [MAPPING_FLAGS] = 4, [MAPPING_FD] = 5}},
     {"mmap64", MAPPING_MMAP, {[MAPPING_LENGTH] = 2, [MAPPING_PROT] = 3, [MAPPING_FLAGS] = 4, [MAPPING_FD] = 5}},
     {"mremap", MAPPING_MREMAP, {[MAPPING_ADDRESS] = 1, [MAPPING_LENGTH] = 2, [MAPPING_NEW_LENGTH] = 3, [MAPPING_FLAGS] = 4}},
+    {0},
+};
+
+/* malloc can move the break thousands of times a second, so these are probed only where it is.
+ * Otherwise scans follow the break, and count it as the allocator's. */
+static const struct entry_point break_calls[] = {
     {"sbrk", MAPPING_BRK, {0}},
     {"brk", MAPPING_BRK, {0}},
     {0},
@@ -270,6 +276,10 @@ void allocators_find(struct elf_file *file, const char *module, bool is_program,
     if (found->name) {
         request_all(file, MAPPING_FAMILY, "", mapping_calls, found);
         request_all(file, MAPPING_FAMILY, "__", mapping_calls, found);
+    }
+    if (found->name && with_malloc) {
+        request_all(file, MAPPING_FAMILY, "", break_calls, found);
+        request_all(file, MAPPING_FAMILY, "__", break_calls, found);
     }
     found->is_loader = defines(file, loader_calls[0].name);
     request_all(file, LOADER_FAMILY, "", loader_calls, found);
