@@ -1,7 +1,8 @@
 # Tests against versions of runtimes that Debian lacks. micromamba gets them from conda-forge, and
 # npm gets the Closure Compiler, whose makers ship it as a GraalVM native image.
 
-RUNTIMES := openjdk-21 openjdk-25 nodejs-20 nodejs-22 nodejs-24 nodejs-26
+RUNTIMES := openjdk-21 openjdk-25 nodejs-20 nodejs-22 nodejs-24 nodejs-26 go-newest
+PACKAGE_go-newest := go-nocgo=1.26
 PACKAGE_glibc-oldest := sysroot_linux-64=2.28
 NATIVE_IMAGES := 20261109.0.0 20250415.0.0 20240317.0.0 20200101.0.0
 UPX := $(BUILD)/runtimes/upx/usr/bin/upx-ucl
