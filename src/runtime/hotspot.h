@@ -4,9 +4,9 @@
 #include "hotspot_memory.h"
 #include "hotspot_tags.h"
 
-/* Where two fields stand side by side, a version has one or the other. */
 #define MAX_BLOB_NAME 128
 
+/* Where two fields stand side by side, a version has one or the other. */
 struct hotspot_layout {
     int version;
     struct vm_field heaps, array_length, array_data;

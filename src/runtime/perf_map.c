@@ -8,7 +8,6 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <limits.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -17,6 +16,7 @@
 #define SHORTEST_NAME 3 /* perf drops shorter ones */
 #define MAX_DESCRIPTORS_SEARCHED 1024
 #define CLOCK_SLACK_SECONDS 2
+#define BUFFER_BYTES (256 << 10)
 
 struct perf_map {
     const struct target *target;
@@ -24,6 +24,7 @@ struct perf_map {
     struct output_file *file;
     struct stat written; /* the file as it was left; st_ino is 0 before the first write */
     uint64_t version;
+    char *buffer; /* the stream's, which is closed after its writer has returned */
 };
 
 struct perf_map *perf_map_create(const struct target *target, const char *path)
@@ -40,6 +41,7 @@ void perf_map_destroy(struct perf_map *map)
     if (!map)
         return;
     output_file_close(map->file);
+    free(map->buffer);
     free(map->path);
     free(map);
 }
@@ -111,11 +113,24 @@ static bool is_runtimes_own(const struct perf_map *map, const struct stat *info)
            (info->st_uid == 0 || is_target_user(map->target, info->st_uid));
 }
 
+/* Writes the number and a space so that they end at `end`. */
+static char *prepend_hex(char *end, uint64_t value)
+{
+    *--end = ' ';
+    do
+        *--end = "0123456789abcdef"[value % 16];
+    while (value /= 16);
+    return end;
+}
+
 static void write_entry(struct code *code, void *stream)
 {
-    fprintf(stream, "%" PRIx64 " %" PRIx64 " ", code->start, code->size);
-    fputs(code->name, stream);
-    fputs(strnlen(code->name, SHORTEST_NAME) < SHORTEST_NAME ? " ()\n" : "\n", stream);
+    char numbers[2 * (2 * sizeof(uint64_t) + 1)], *end = numbers + sizeof(numbers);
+    const char *start = prepend_hex(prepend_hex(end, code->size), code->start);
+
+    fwrite_unlocked(start, 1, end - start, stream);
+    fputs_unlocked(code->name, stream);
+    fputs_unlocked(strnlen(code->name, SHORTEST_NAME) < SHORTEST_NAME ? " ()\n" : "\n", stream);
 }
 
 struct rewrite {
@@ -128,6 +143,9 @@ static int write_entries(FILE *stream, const void *context, struct error *err)
     const struct rewrite *rewrite = context;
     struct perf_map *map = rewrite->map;
 
+    if (!map->buffer)
+        map->buffer = mem_alloc(1, BUFFER_BYTES);
+    setvbuf(stream, map->buffer, _IOFBF, BUFFER_BYTES);
     code_map_for_each(rewrite->code, write_entry, stream);
     if (fflush(stream))
         return fail_errno(err, "cannot write %s", map->path);

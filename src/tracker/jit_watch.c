@@ -12,8 +12,11 @@
 #include <sys/eventfd.h>
 
 #define EVENT_PERIOD_MS 20
-/* After an urgent event, so that a run of them wakes the thread once. */
-#define REST_MS 3
+/* After an urgent event, so that a run of them wakes the thread once. Each waking costs the target
+ * an interrupt, so the rest grows while the run lasts. */
+#define MIN_REST_MS 3
+#define MAX_REST_MS 12
+#define EVENTS_IN_A_RUN 4
 /* A JVM's frames cannot be walked until its layout is known, and it runs Java within moments. */
 #define STARTING_PERIOD_MS 2
 #define STARTING_PATIENCE_MS 2000
@@ -40,6 +43,7 @@ struct jit_hub {
     struct frame_store frames;
     pthread_t thread;
     int wake_fd;
+    int rest_ms;
     bool stopping;
 };
 
@@ -51,7 +55,7 @@ static void start_runtimes(struct jit_watch *watch)
         watch->layout_error = jit_maps_set_layout(watch->hub->maps, watch->epoch, layout);
 }
 
-static void take_events(struct jit_hub *hub)
+static size_t take_events(struct jit_hub *hub)
 {
     const struct jit_event *events;
     size_t count = jit_maps_take_events(hub->maps, &events);
@@ -64,6 +68,7 @@ static void take_events(struct jit_hub *hub)
         if (watch)
             runtime_set_handle(watch->runtimes, events + first, end - first);
     }
+    return count;
 }
 
 /* Returns how long to wait for the next round; -1 while no process has a JIT. */
@@ -80,7 +85,9 @@ static int serve(struct jit_hub *hub)
         else if (period < 0 && runtime_set_has_adapters(watch->runtimes))
             period = EVENT_PERIOD_MS;
     }
-    take_events(hub);
+    hub->rest_ms = take_events(hub) < EVENTS_IN_A_RUN
+                       ? MIN_REST_MS
+                       : MIN(hub->rest_ms + MIN_REST_MS, MAX_REST_MS);
     return period;
 }
 
@@ -96,7 +103,7 @@ static void *run_hub(void *argument)
 
         pthread_mutex_unlock(&hub->lock);
         if (fds[1].revents)
-            poll(NULL, 0, REST_MS);
+            poll(NULL, 0, hub->rest_ms);
         if (poll(fds, ARRAY_SIZE(fds), period) > 0 && fds[0].revents)
             eventfd_read(hub->wake_fd, &ignored);
         pthread_mutex_lock(&hub->lock);
