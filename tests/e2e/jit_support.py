@@ -136,13 +136,20 @@ def jcmd_map(jdk, pid):
     return {start: entry for start, entry in parse_map(default_map(pid)) if entry.size}
 
 
+def processor_seconds(pid):
+    ticks = int(Path(f"/proc/{pid}/stat").read_text().rsplit(")")[-1].split()[11])
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
 def perf_record(folder, pid, work):
-    """Samples a process while `work` runs, and returns the file of samples."""
+    """Samples a process while `work` runs, again if a loaded machine gave it too little time.
+    Returns the file of samples."""
     data = Path(folder) / "perf.data"
     with Process("perf", "record", "-q", "-e", "cpu-clock", "--no-buildid", "--no-buildid-cache",
                  "--no-bpf-event", "-o", data, "-p", pid, "--", "cat") as perf:
         assert perf.ask("started") == "started"
-        work()
+        enough = processor_seconds(pid) + 0.3
+        wait_for(lambda: (work(), processor_seconds(pid) >= enough)[1], "enough samples")
         perf.popen.stdin.close()
         perf.wait()
     return data

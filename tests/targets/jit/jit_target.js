@@ -66,6 +66,15 @@ function leakWhileCompiled(size)
 
 const commands = {
     compile,
+    // A real start-up: a parser warms up on node's own sources. Needs --expose-internals.
+    parse(files) {
+        const acorn = require('internal/deps/acorn/acorn/dist/acorn');
+        const sources = Object.entries(process.binding('natives'))
+                            .filter(([ name ]) => /^(\w+|internal\/[\w]+)$/.test(name))
+                            .filter(([ name ]) => name !== 'config');
+        for (const [, source] of sources.slice(0, files))
+            acorn.parse(source, {ecmaVersion : 'latest', allowReturnOutsideFunction : true});
+    },
     // Leaves holes in the pages of code, which the collector then closes.
     drop(keepEvery) {
         kept = kept.filter((_, i) => i % keepEvery === 0);
