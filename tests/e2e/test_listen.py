@@ -18,6 +18,7 @@ from made_reports import save
 from report_schema import validate
 
 MOST_CLIENTS = 32
+WHOLE_REPORT = b"GET /report.json HTTP/1.1\r\n\r\n"
 
 
 def fetch(address, path, method="GET", **request):
@@ -174,11 +175,17 @@ def test_stalled_clients_delay_neither_tracking_nor_scrapes_nor_the_end(tmp_path
         size = len(server.get("/report.json"))
         assert size > 10 * MIB  # far more than a socket's buffers take
 
-        statuses = []
+        stalled, statuses = [], []
         while b"503" not in statuses:
-            stalled = stack.enter_context(server.connect(b"GET /report.json HTTP/1.1\r\n\r\n"))
-            statuses.append(stalled.recv(12)[-3:])
+            stalled.append(stack.enter_context(server.connect(WHOLE_REPORT)))
+            statuses.append(stalled[-1].recv(12)[-3:])
             assert statuses.count(b"200") * size < 32 * MIB + 1.1 * size
+
+        # Nor is what such a client goes on sending kept.
+        stalled[0].settimeout(0.5)
+        with pytest.raises(TimeoutError):
+            for _ in range(64):
+                stalled[0].sendall(bytes(MIB))
 
         target.ask("7")
         server.wait_for_live(5007, "malloc_live_blocks")
@@ -191,7 +198,7 @@ def test_a_client_that_leaves_early_costs_nothing(tmp_path):
         target.ask("5000")
         server.wait_for_live(5000, "malloc_live_blocks")
         for _ in range(2):
-            with server.connect(b"GET /report.json HTTP/1.1\r\n\r\n") as client:
+            with server.connect(WHOLE_REPORT) as client:
                 client.recv(12)
         assert len(json.loads(server.get("/report.json"))["sites"]) >= 5000
         server.stop()

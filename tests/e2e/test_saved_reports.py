@@ -9,7 +9,7 @@ import pytest
 import made_reports as made
 from harness import KIB, MIB, ROOT, nmtbpf
 from made_reports import frame, save, site
-from report_schema import validate
+from report_schema import SCHEMA, validate
 
 SAMPLES = sorted((ROOT / "tests" / "samples").glob("version-*.json"))
 APP = made.report(site("app", 3 * MIB, "xmalloc", frame("load_index", line=12), "main", count=3),
@@ -149,12 +149,32 @@ def assert_contains(whole, part, where="report"):
 
 
 def test_reports_of_every_version_open_whole():
-    assert SAMPLES
+    assert len(SAMPLES) >= 4
     for sample in SAMPLES:
+        saved = json.loads(sample.read_text())
+        validate(saved)
         again = json.loads(output("report", sample, "--json", "-"))
-        assert_contains(again, json.loads(sample.read_text()))
+        assert_contains(again, saved)
         validate(again)
-        assert "Native Memory Tracking" in output("report", sample, "--detail")
+
+
+@pytest.mark.parametrize("name, texts", [
+    ("children", ["Child process", "compress_reply at leaky.c", "Limits: FAIL"]),
+    ("burst", ["mode burst", "malloc: ~", "Leak: "]),
+    ("jvm", ["hotspot", "Java Heap (", "Server.unpack", "JIT: "]),
+    ("heap", ["Heap: glibc"])])
+def test_version_1_reports_make_every_output(tmp_path, name, texts):
+    formats = ["html", "png"] if name == "heap" else ["html", "pprof", "folded", "metrics"]
+    done = nmtbpf("report", ROOT / "tests" / "samples" / f"version-1-{name}.json", "--detail",
+                  *(word for each in formats for word in (f"--{each}", tmp_path / each)))
+    assert done.returncode == 0 and [text for text in texts if text not in done.stdout] == []
+    assert all((tmp_path / each).stat().st_size for each in formats)
+
+
+def test_the_manual_names_every_field_of_the_schema():
+    manual = (ROOT / "docs" / "report-format.md").read_text()
+    fields = {name for shape in SCHEMA["$defs"].values() for name in shape.get("properties", ())}
+    assert len(fields) > 100 and [name for name in fields if f"`{name}`" not in manual] == []
 
 
 def test_a_failed_output_does_not_stop_the_summary(tmp_path):
