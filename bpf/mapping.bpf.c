@@ -67,6 +67,16 @@ static __always_inline bool is_inside_allocator(const struct thread *thread, __u
     return inside;
 }
 
+/* An allocator also maps memory outside malloc: in free, at start-up, on its own threads. glibc can
+ * move the break thousands of times a second, so this is asked before the stack is walked. */
+static __always_inline bool is_allocator_code(const struct tracked *who, __u64 ip)
+{
+    struct frame_rule rule = {0};
+
+    get_frame_rule(who->epoch, code_salt(who), ip, &rule);
+    return !(rule.flags & (FRAME_OUTSIDE_FILES | FRAME_NOT_CODE)) && (rule.flags & CODE_ALLOCATOR);
+}
+
 static __always_inline void find_owner(const struct tracked *who, struct pt_regs *regs)
 {
     struct mapping_call *call = &who->thread->mapping;
@@ -74,10 +84,11 @@ static __always_inline void find_owner(const struct tracked *who, struct pt_regs
 
     call->category = CATEGORY_ID_ALLOCATOR;
     call->site = 0;
-    if (!builtin && is_inside_allocator(who->thread, call->open.sp))
+    if (!builtin && (is_inside_allocator(who->thread, call->open.sp) ||
+                     is_allocator_code(who, call->open.returns_to)))
         return;
     walk_stack(who, cursor_at_entry(regs, call->open.returns_to));
-    /* An allocator also maps memory outside malloc: in free, at start-up, on its own threads. */
+    /* Likewise after a tail call, whose return address a return probe has replaced. */
     if (!builtin && (who->thread->walk.first_flags & CODE_ALLOCATOR))
         return;
     call->category = choose_category(who, builtin);
