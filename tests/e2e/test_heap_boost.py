@@ -146,5 +146,5 @@ def test_what_is_no_segment_is_refused_and_nothing_is_overwritten(saved, tmp_pat
 def test_an_output_may_not_replace_the_segment(saved):
     path, _ = saved
     done = nmtbpf("heap", path, "--json", path)
-    assert done.returncode == 2 and "itself" in done.stderr
+    assert done.returncode == 2 and "would replace the input" in done.stderr
     assert path.stat().st_size == SIZE
