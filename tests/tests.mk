@@ -34,7 +34,7 @@ test-unit: $(UNIT_TESTS)
 	@set -e; for test in $^; do $$test; done
 
 test-e2e: all $(DRIVERS)
-	$(PYTHON) -m pytest -m 'not runtimes$(if $(filter aarch64,$(ARCH)),, and not arm64)' $(PYTEST_ARGS)
+	$(PYTHON) -m pytest -m 'not runtimes and not guest$(if $(filter aarch64,$(ARCH)),, and not arm64)' $(PYTEST_ARGS)
 
 # tests/fuzz/fuzz_NAME.seeds is a script that fills the folder it is given with first inputs.
 fuzz:

@@ -5,7 +5,7 @@ GUESTS := 6.1 6.12 arm64
 .PHONY: test-vm test-vm-short $(GUESTS:%=test-vm-%)
 
 # $(call guest_tests,GUEST,SUITES): tests/vm/suites.py defines the suites.
-guest_tests = tests/vm/run --timeout 7200 $(1) env NMTBPF_TEST_TIMEOUT=600 PYTHONPATH=tests/vm \
+guest_tests = tests/vm/run --timeout 7200 $(1) env NMTBPF_TEST_TIMEOUT=180 PYTHONPATH=tests/vm \
 	python3 -m pytest -p suites -v $(addprefix --suite=,$(2)) $(PYTEST_ARGS)
 
 # Every guest runs, even after one has failed.

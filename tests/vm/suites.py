@@ -25,6 +25,10 @@ SUITES = {
         "lifecycle": ["*", "!kill_9*"],
         "bursts": ["bursts_do_not_provoke*", "auto_leaves_exact*(default)"],
         "containers": ["the_documented_capabilities*(default)", "a_launch_inside_a_pid_namespace"],
+        "accounting": ["earlier_memory*(exact)", "stacks_from*glibc)", "a_static_program*"],
+        "cgroup": ["the_gap*", "sharing*"],
+        "evidence": ["the_report_of_an_oom_kill*"],
+        "paging": ["*"],
     },
     "x86": {
         "stacks": ["every_kind_of_frame*musl)"],
@@ -38,6 +42,10 @@ SUITES = {
 
 def pytest_addoption(parser):
     parser.addoption("--suite", action="append", choices=SUITES, default=[])
+
+
+def pytest_configure(config):
+    config.option.markexpr = ""
 
 
 def chosen_files(config):
