@@ -26,12 +26,14 @@ SUITES = {
         "bursts": ["bursts_do_not_provoke*", "auto_leaves_exact*(default)"],
         "containers": ["the_documented_capabilities*(default)", "a_launch_inside_a_pid_namespace"],
         "accounting": ["earlier_memory*(exact)", "stacks_from*glibc)", "a_static_program*"],
+        "heap_glibc": ["totals_and_pages*", "reclaimable_is*", "no_page_is_faulted_in"],
         "cgroup": ["the_gap*", "sharing*"],
         "evidence": ["the_report_of_an_oom_kill*"],
         "paging": ["*"],
     },
     "x86": {
         "stacks": ["every_kind_of_frame*musl)"],
+        "jit_others": ["qemu_blocks_agree*"],
         "allocators": ["the_malloc_family(default-*malloc)", "a_target_that_leaves_new*(*c)"],
     },
     "arm64": {
@@ -45,7 +47,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.option.markexpr = ""
+    config.option.markexpr = "not runtimes"
 
 
 def chosen_files(config):
@@ -78,6 +80,7 @@ def pytest_collection_modifyitems(config, items):
     chosen = {item for file, globs in chosen_files(config) for item in choose(items, file, globs)}
     if platform.release().startswith("6.1."):  # where classic uprobes are the default
         chosen = {item for item in chosen if not matches(item, "*[(-]classic[)-]*")}
+    config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
     items[:] = [item for item in items if item in chosen]
 
 
