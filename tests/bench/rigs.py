@@ -7,6 +7,7 @@ make each target pay a little for the others' probes, and memleak would refuse t
 import os
 import re
 import shutil
+import subprocess
 import tempfile
 from collections import Counter
 from contextlib import ExitStack, suppress
@@ -82,7 +83,8 @@ class Rigs(ExitStack):
         return target
 
     def heaptrack(self, *command):
-        target = self.enter_context(Process("heaptrack", "-o", self.root / "trace", *command))
+        target = self.enter_context(Process("heaptrack", "-o", self.root / "trace", *command,
+                                            stderr=subprocess.DEVNULL))
         # It is a script: only the end of the input ends the command, and with it the script.
         self.callback(target.popen.communicate)
         wait_for(lambda: "starting application" in target.read_line(), "heaptrack")
