@@ -9,7 +9,7 @@ from results import Results
 from rigs import Rigs, best_of, greet_puppet, pair_us
 from stacks import malloc_sites
 
-ROUNDS, PAIRS, MEMLEAK_PAIRS = 9, 10_000, 2_000
+ROUNDS, PAIRS, MEMLEAK_PAIRS = 21, 5_000, 1_500
 SHALLOW, DEEP = 4, 16
 LIBRARIES = {"jemalloc": "jemalloc", "mimalloc": "mimalloc", "tcmalloc": "tcmalloc_minimal"}
 PEERS = ["native", "three empty probes", "nmtbpf", "memleak", "heaptrack"]
