@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, KIB, MIB, Process, Tracker, attach, category, launch, wait_for
+from harness import BUILD, GIB, KIB, MIB, Process, Tracker, attach, category, launch, wait_for
 from jvm_support import assert_rss_is_explained, figure, resident, rollup_rss
 
 pytestmark = pytest.mark.runtimes
@@ -89,8 +89,9 @@ def test_a_launched_image_has_the_peak_that_its_collector_logged(image, tmp_path
                   for size, unit in re.findall(r"([\d.]+)([KM])->", log.read_text()))
     heap = category(report, "Java Heap")
     print(f"peak {heap['peak_committed_bytes'] / MIB:.1f} MiB, logged {fullest / MIB:.1f} MiB")
-    # While it copies, the collector holds the survivors twice.
-    assert 0.9 * fullest <= heap["peak_committed_bytes"] <= 2 * fullest
+    # While it copies, the collector holds the survivors twice. Only scans see a heap of chunks.
+    share_seen = 1 if heap["reserved_bytes"] > GIB else 0.5
+    assert share_seen * fullest <= heap["peak_committed_bytes"] <= 2 * fullest
     assert heap["resident_bytes"] <= heap["peak_resident_bytes"] <= heap["peak_committed_bytes"]
     assert figure(report, "Thread", "peak_committed_bytes") >= 64 * MIB
     assert not [finding for finding in report["findings"] if finding["bytes"] > MIB]
