@@ -1,6 +1,7 @@
 /* Finds the owners of anonymous memory that no probe saw being mapped: thread stacks, jemalloc,
- * CPython, V8 and Go. Each range comes from the owner's own structures, checked against themselves;
- * none from its size, its place or its neighbours. No page of the target is faulted in. */
+ * musl, CPython, V8 and Go. Each range comes from the owner's own structures, checked against
+ * themselves; none from its size, its place or its neighbours. No page of the target is faulted in.
+ */
 #pragma once
 
 #include "nmtbpf/elf_file.h"
@@ -10,7 +11,8 @@ struct survey_module {
     struct elf_file *file;
     uint64_t bias;
     const char *name;
-    const char *allocator; /* the one that the file holds, or NULL */
+    const char *allocator;    /* the one that the file holds, or NULL */
+    bool has_nameless_malloc; /* one without the symbols that would tell which it is */
 };
 
 struct survey_modules {

@@ -146,9 +146,13 @@ static void survey_owners(struct process *process, const struct vma_list *vmas, 
     vec_for_each (code, &process->code) {
         const struct module *module = code->module;
 
-        if (module && (!list.modules.count || vec_last(&list.modules)->file != module->file))
-            vec_push(&list.modules, (struct survey_module){module->file, code->bias, module->name,
-                                                           module->allocators.name});
+        if (!module || (list.modules.count && vec_last(&list.modules)->file == module->file))
+            continue;
+
+        const struct file_allocators *found = &module->allocators;
+
+        vec_push(&list.modules, (struct survey_module){module->file, code->bias, module->name,
+                                                       found->name, found->untraced != NULL});
     }
     pthread_mutex_unlock(&process->tracker->lock);
     survey_run(process->books->survey, process->target, vmas, &list, fresh, owned);

@@ -103,6 +103,22 @@ def test_stacks_from_before_the_attach(tmp_path, compiler, flags, guard):
     assert resident(report, "Unknown") == near(3 * MIB)
 
 
+JEMALLOC = ["-Wl,--whole-archive", "-l:libjemalloc_pic.a", "-Wl,--no-whole-archive", "-lstdc++", "-lm"]
+
+
+@pytest.mark.parametrize("compiler, flags", [
+    ("musl-gcc", []), ("musl-gcc", ["-static", "-s"]), ("gcc", [*JEMALLOC, "-s"])],
+    ids=["musl", "static musl", "linked jemalloc"])
+def test_the_earlier_memory_of_other_allocators(tmp_path, compiler, flags):
+    with started(build("planted.c", *flags, compiler=compiler)) as target:
+        plant(target, "allocate", 8 * KIB, KIB)
+        plant(target, "map_private", 10 * MIB)
+        plant(target, "allocate", 3, 4 * MIB)
+        report = look_late(tmp_path, target)
+    assert 20 * MIB <= resident(report, UNTRACKED) < 24 * MIB
+    assert resident(report, "Unknown") == near(10 * MIB)
+
+
 def test_stacks_that_glibc_keeps_for_later_threads(tmp_path, target):
     for _ in range(3):
         plant(target, "start_thread", STACK, MIB, 4 * KIB)

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import services
-from harness import BUILD, MIB, attach, category, functions, launch
+from harness import BUILD, MIB, attach, category, functions, launch, wait_for
 from services import LATE, explained, redis_command, resident, settled_snapshot
 
 RUNTIMES = BUILD / "runtimes"
@@ -45,16 +45,21 @@ def test_plain_memory_in_python_stays_unknown(tmp_path):
     assert PLAIN <= report["unknown_regions"][0]["resident_bytes"] < PLAIN + MIB
 
 
+def agrees_with_v8(tracker, target):
+    """V8's figures leave out freed pages, which it pools, or unmaps later on another thread."""
+    target.ask("gc({type: 'major', execution: 'sync', flavor: 'last-resort'})")
+    heap = category(tracker.snapshot(), "V8 Heap")
+    return heap["committed_bytes"] == pytest.approx(int(target.ask("heapBytes()")), rel=0.05)
+
+
 @pytest.mark.parametrize("version", [None, *newer(22, 24, 26)])
 def test_the_v8_heap_is_what_v8_says(tmp_path, version):
     program = RUNTIMES / f"nodejs-{version}/bin/node" if version else "node"
     with services.node(program) as target, attach(tmp_path, target, "--no-perf-map") as tracker:
         explained_report(tracker, target)
-        for growth in "0", "kept.push(new Array(5e6).fill(0.5))":
-            target.ask(growth)
-            target.ask("gc()")
-            heap = category(tracker.snapshot(), "V8 Heap")
-            assert heap["committed_bytes"] == pytest.approx(int(target.ask("heapBytes()")), rel=0.05)
+        wait_for(lambda: agrees_with_v8(tracker, target), "the earlier heap to agree")
+        target.ask("kept.push(new Array(5e6).fill(0.5))")
+        wait_for(lambda: agrees_with_v8(tracker, target), "the grown heap to agree")
 
 
 @pytest.mark.parametrize("version", [None, *newer("newest")])

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 
 #define PAGE 4096
 #define HUGE_PAGE (2L << 20)
@@ -116,6 +117,7 @@ COMMAND(map_huge)
     char *start = map_anonymous(number[0] + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE);
 
     start += -(long)start & (HUGE_PAGE - 1);
+    prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0);
     REQUIRE(!madvise(start, number[0], MADV_HUGEPAGE));
     return fill(start, number[0]);
 }
@@ -186,6 +188,8 @@ int main(void)
                                               {"fill_pipes", fill_pipes},
                                               {0}};
 
+    /* Debian gives huge pages unasked, which would round every amount up. */
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     sem_init(&touched, 0, 0);
     sem_init(&may_end, 0, 0);
     return serve(commands);

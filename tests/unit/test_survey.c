@@ -41,6 +41,8 @@ static int set_up(void **state)
     assert_int_equal(elf_file_open(open("/proc/self/exe", O_RDONLY), &module.file, NULL), 0);
     module.bias = getauxval(AT_ENTRY) - elf_file_entry(module.file);
     vec_push(&subject->modules.modules, module);
+    module.allocator = "musl";
+    vec_push(&subject->modules.modules, module);
     area.end = area.start + AREA_BYTES;
     subject->area = (uint64_t *)area.start;
     vec_push(&subject->vmas.vmas, data.start < area.start ? data : area);
@@ -99,7 +101,7 @@ static void memory_full_of_pointers_and_sizes_has_no_owner(void **state)
         struct owned_ranges found = run_survey(subject);
 
         vec_for_each (range, &found.ranges)
-            fail_msg("%s claimed a range", range->category ? range->category : "jemalloc");
+            fail_msg("%s claimed a range", range->category ? range->category : "malloc");
     }
     assert_int_equal(mincore(subject->area + USED_BYTES / 8, AREA_BYTES - USED_BYTES, in_memory),
                      0);

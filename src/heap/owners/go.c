@@ -110,9 +110,25 @@ static bool add_arena(struct go_search *search, uint64_t number, uint64_t record
     return false;
 }
 
+/* Most candidates are pointers into the heap, which their first word rules out. */
+static bool may_be_index(struct inquiry *inquiry, uint64_t index)
+{
+    if (index % HEAP_PAGE_BYTES || !inquiry_is_anonymous(inquiry, index, INDEX_BYTES))
+        return false;
+
+    struct slots first = inquiry_slots(inquiry, index, index + INDEX_BYTES, 1);
+    bool fits = false;
+
+    vec_for_each (entry, &first.slots)
+        fits = vma_list_find(inquiry->vmas,
+                             arena_address(inquiry, (entry->address - index) / sizeof(uint64_t)));
+    vec_free(&first.slots);
+    return fits;
+}
+
 static bool add_index(struct go_search *search, uint64_t index)
 {
-    if (index % HEAP_PAGE_BYTES || !inquiry_is_anonymous(search->inquiry, index, INDEX_BYTES))
+    if (!may_be_index(search->inquiry, index))
         return false;
 
     struct slots entries = inquiry_slots(search->inquiry, index, index + INDEX_BYTES, MAX_ARENAS);

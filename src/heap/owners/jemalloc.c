@@ -88,7 +88,7 @@ static void add_extents(struct inquiry *inquiry, uint64_t leaf)
             entry->value == last ? (struct heap_range){0} : extent_of(inquiry, leaf, *entry);
 
         if (extent.end) {
-            inquiry_add(inquiry, (struct owned_range){.start = extent.start, .end = extent.end});
+            inquiry_add(inquiry, (struct owned_range){extent.start, extent.end, .overrides = true});
             last = entry->value;
         }
     }
@@ -101,7 +101,7 @@ static void find_jemalloc(struct inquiry *inquiry)
     struct slots roots = inquiry_roots(inquiry);
 
     vec_for_each (block, &blocks)
-        inquiry_add(inquiry, (struct owned_range){.start = block->start, .end = block->end});
+        inquiry_add(inquiry, (struct owned_range){block->start, block->end, .overrides = true});
     vec_for_each (root, &roots.slots) {
         if (is_in_block(&blocks, root->value, LEAF_BYTES) && is_leaf(inquiry, root->value))
             add_extents(inquiry, root->value);
@@ -110,9 +110,10 @@ static void find_jemalloc(struct inquiry *inquiry)
     vec_free(&blocks);
 }
 
-static bool holds_jemalloc(const struct survey_module *module)
+static bool may_hold_jemalloc(const struct survey_module *module)
 {
-    return module->allocator && strcmp(module->allocator, "jemalloc") == 0;
+    return module->has_nameless_malloc ||
+           (module->allocator && strcmp(module->allocator, "jemalloc") == 0);
 }
 
-const struct memory_owner jemalloc_owner = {.lives_in = holds_jemalloc, .find = find_jemalloc};
+const struct memory_owner jemalloc_owner = {.lives_in = may_hold_jemalloc, .find = find_jemalloc};

@@ -20,7 +20,8 @@ struct memory_owner {
     bool once; /* probes see whatever it maps later, so the first answer lasts */
 };
 
-extern const struct memory_owner stack_owner, jemalloc_owner, cpython_owner, v8_owner, go_owner;
+extern const struct memory_owner stack_owner, jemalloc_owner, musl_owner, cpython_owner, v8_owner,
+    go_owner;
 
 /* Rounds outwards to pages, and joins neighbours. */
 void inquiry_add(struct inquiry *inquiry, struct owned_range range);

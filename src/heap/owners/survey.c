@@ -9,8 +9,8 @@
 #define MAX_VARIABLE_WORDS (1 << 22)
 #define MAX_ANONYMOUS_RUN 4096
 
-static const struct memory_owner *const owners[] = {&stack_owner, &jemalloc_owner, &cpython_owner,
-                                                    &v8_owner, &go_owner};
+static const struct memory_owner *const owners[] = {&stack_owner,   &jemalloc_owner, &musl_owner,
+                                                    &cpython_owner, &v8_owner,       &go_owner};
 
 struct answer {
     struct owned_ranges found;
