@@ -156,16 +156,18 @@ def is_closed(client):
 def test_idle_clients_are_few_and_do_not_last(served):
     server = served[1]
 
-    def descriptors():
-        return len(os.listdir(f"/proc/{server.pid}/fd"))
+    def sockets():
+        listing = subprocess.run(["ls", "-l", f"/proc/{server.pid}/fd"], capture_output=True)
+        return listing.stdout.count(b"socket:")
 
-    before = descriptors()
+    before = sockets()
+    assert before >= 1
     with ExitStack() as stack:
         clients = [stack.enter_context(server.connect(b"GET /met")) for _ in range(200)]
         assert server.metrics().value("malloc_live_bytes") == 20 * MIB
         assert sum(not is_closed(client) for client in clients) <= MOST_CLIENTS
         wait_for(lambda: all(map(is_closed, clients)), "the requests to time out")
-        wait_for(lambda: descriptors() <= before, "their descriptors to be closed")
+        wait_for(lambda: sockets() <= before, "their sockets to be closed")
 
 
 def test_stalled_clients_delay_neither_tracking_nor_scrapes_nor_the_end(tmp_path):

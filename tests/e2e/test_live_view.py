@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import KIB, Process, build, category, wait_for
+from cgroups import limited_cgroup, move_to
+from harness import KIB, MIB, Process, build, category, wait_for
 from terminal import PROMPT, Terminal
 
 COLOUR = re.compile(rb"\x1b\[(\d+;)*([349][0-8]|10\d)(;\d+)*m")
@@ -199,6 +200,19 @@ def test_jit_code_has_a_row_and_a_tab(terminal):
         terminal.press(re.search(r"(\d) JIT", terminal.wait_for("of v8 code in"))[1])
         screen = terminal.wait_for("KIND OF CODE", "optimized", "code.map")
         assert row(screen, "Total")[1:3] == row(screen, "of v8 code")[1:3]
+
+
+def test_a_limited_cgroup_has_a_row_and_a_tab(terminal):
+    with limited_cgroup(200 * MIB) as cgroup, Process(build("watched.c")) as target:
+        move_to(cgroup, target.pid)
+        target.ask("big 1600")
+        watch(terminal, target)
+        terminal.wait_until(lambda screen: re.search(r"cgroup +5\d\.\d MB .*200\.0 MB", screen),
+                            "the charge")
+        terminal.press("5")
+        screen = terminal.wait_for("CGROUP:", cgroup.name)
+        assert 50 <= float(row(screen, "this process")[2]) < 52
+        assert row(screen, "Limit")[1:3] == ["200.0", "MB"]
 
 
 def test_unknown_opens_to_its_regions(terminal):

@@ -90,7 +90,7 @@ void exposition_write(struct exposition *exposition, FILE *out)
     vec_for_each (sample, &exposition->samples) {
         if (sample->value == FIGURE_UNKNOWN)
             continue;
-        if (sample->family != last)
+        if (!last || sample->family != last)
             write_heading(out, sample->family);
         last = sample->family;
         fprintf(out, *sample->labels ? "nmtbpf_%s{%s} " : "nmtbpf_%s%s ", last->name,
