@@ -6,6 +6,9 @@
 #include <bpf/libbpf.h>
 #include <pthread.h>
 
+/* Declared again, since clang's analyser takes it that no function of a system header frees. */
+void bpf_object__destroy_skeleton(struct bpf_object_skeleton *s);
+
 #include "probes.skel.h"
 
 /* Linux 6.6 added these; libbpf 1.1 does not know them. */

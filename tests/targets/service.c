@@ -127,7 +127,7 @@ COMMAND(start)
 #define SETTER(variable)                                                                           \
     COMMAND(set_##variable)                                                                        \
     {                                                                                              \
-        return (variable) = number[0];                                                             \
+        return atomic_exchange(&(variable), number[0]);                                            \
     }
 
 SETTER(pace)
