@@ -8,6 +8,7 @@
 #define RECENT_SPACING_MS 4000
 /* Walks of a huge heap are too far apart to follow it. */
 #define MAX_WALK_LAG_MS 15000
+#define MAX_EARLY_WALK_LAG_MS 2000
 /* Of the growth so far. */
 #define SMALL_SWING 0.1
 
@@ -41,8 +42,11 @@ static const struct gauge *best_gauge(const struct heap_growth *growth)
 {
     const struct gauge *used = &growth->gauges[GAUGE_USED];
     const struct gauge *resident = &growth->gauges[GAUGE_RESIDENT];
+    int64_t lag_ms = resident->last.at_ms - used->last.at_ms;
 
-    if (used->recent.count && resident->last.at_ms - used->last.at_ms <= MAX_WALK_LAG_MS)
+    /* Until walks show a trend, nothing makes up for the age of the last one. */
+    if (used->recent.count &&
+        lag_ms <= (used->recent.count < SLOPE_MIN_POINTS ? MAX_EARLY_WALK_LAG_MS : MAX_WALK_LAG_MS))
         return used;
     return resident->recent.count ? resident : NULL;
 }

@@ -127,42 +127,66 @@ void estimates_fill_report(struct process *process, struct report *report)
     pthread_mutex_unlock(&process->estimates->lock);
 }
 
-static void add_leak(struct report *report, const struct site *site,
-                     const struct site_estimate *estimate, int64_t for_ms)
+/* The leaking sites of one function, such as those that a JIT's tiers give it. */
+struct joint_leak {
+    const char *owner;
+    const struct site *largest;
+    struct site_estimate sum;
+};
+
+typedef VEC(struct joint_leak) joint_leak_list;
+
+static void join_leak(joint_leak_list *leaks, const char *owner, const struct site *site,
+                      const struct site_estimate *estimate)
 {
-    const char *owner = leak_owner_text(report, site);
+    vec_for_each (leak, leaks) {
+        if (leak->sum.category != estimate->category || strcmp(leak->owner, owner) != 0)
+            continue;
+        if (site->live_bytes > leak->largest->live_bytes)
+            leak->largest = site;
+        leak->sum.live_bytes += estimate->live_bytes;
+        leak->sum.margin_bytes += estimate->margin_bytes;
+        leak->sum.bytes_per_second += estimate->bytes_per_second;
+        leak->sum.margin_bytes_per_second += estimate->margin_bytes_per_second;
+        leak->sum.survivors += estimate->survivors;
+        return;
+    }
+    vec_push(leaks, (struct joint_leak){owner, site, *estimate});
+}
+
+static void add_leak(struct report *report, const struct joint_leak *leak, int64_t for_ms)
+{
+    const struct site_estimate *sum = &leak->sum;
 
     vec_push(&report->findings,
              (struct finding){
                  .kind = FINDING_LEAK,
-                 .bytes = site->live_bytes,
-                 .margin_bytes = site->live_margin_bytes,
-                 .site = site - report->sites.items,
-                 .bytes_per_second = estimate->bytes_per_second,
-                 .margin_bytes_per_second = estimate->margin_bytes_per_second,
+                 .bytes = sum->live_bytes,
+                 .margin_bytes = sum->margin_bytes,
+                 .site = leak->largest - report->sites.items,
+                 .bytes_per_second = sum->bytes_per_second,
+                 .margin_bytes_per_second = sum->margin_bytes_per_second,
                  .age_ms = for_ms,
                  .text = arena_printf(&report->arena,
                                       "%s holds about %s, rising by %s/s (give or take %s/s) for "
                                       "%s; estimated from %" PRId64 " surviving samples",
-                                      owner, size_text(site->live_bytes).text,
-                                      size_text(estimate->bytes_per_second).text,
-                                      size_text(estimate->margin_bytes_per_second).text,
-                                      duration_text(for_ms).text, estimate->survivors),
+                                      leak->owner, size_text(sum->live_bytes).text,
+                                      size_text(sum->bytes_per_second).text,
+                                      size_text(sum->margin_bytes_per_second).text,
+                                      duration_text(for_ms).text, sum->survivors),
              });
 }
 
 void estimates_add_findings(struct process *process, struct report *report)
 {
     struct estimates *estimates = process->estimates;
+    joint_leak_list leaks = {0};
 
     if (!report->estimated) {
         if (!process->from_start)
             turnover_drop_findings(&estimates->turnover, report);
         return;
     }
-
-    int64_t for_ms = estimates_verdict(process).growth.span_ms;
-
     vec_for_each (site, &report->sites) {
         pthread_mutex_lock(&estimates->lock);
 
@@ -172,7 +196,10 @@ void estimates_add_findings(struct process *process, struct report *report)
         pthread_mutex_unlock(&estimates->lock);
         if (estimate.leaks) {
             site_list_name(site, process);
-            add_leak(report, site, &estimate, for_ms);
+            join_leak(&leaks, leak_owner_text(report, site), site, &estimate);
         }
     }
+    vec_for_each (leak, &leaks)
+        add_leak(report, leak, estimates_verdict(process).growth.span_ms);
+    vec_free(&leaks);
 }
