@@ -10,6 +10,7 @@ from results import Results
 from rigs import each_us
 
 ROUNDS = 5
+SCRIPT = "console.log(0); process.stdin.resume()"
 JAVA = """class Idle {
     public static void main(String[] arguments) throws Exception {
         System.out.println(0);
@@ -47,7 +48,7 @@ def measure_large(results, folder):
     with open(f"{folder}/Idle.java", "w") as source:
         source.write(JAVA)
     # Given a source file, the JVM runs javac, and so has thousands of compiled methods to be read.
-    for command in (["java", source.name], ["node", "-e", "console.log(0); process.stdin.resume()"]):
+    for command in (["java", source.name], ["node", "-e", SCRIPT]):
         with Process(*command) as target:
             assert target.read_line() == "0"
             ready, gone = attach_and_detach(folder, target, "--perf-map", f"{folder}/perf.map")

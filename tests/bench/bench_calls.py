@@ -45,7 +45,8 @@ def judge(results, cost, name, frames):
     empty_limit, memleak_limit = (1.5, 6) if frames == SHALLOW else (2, 5)
     results.at_most("  times the empty probes'", cost[name] / cost["three empty probes"],
                     empty_limit, "x")
-    results.at_least("  times cheaper than memleak", cost["memleak"] / cost[name], memleak_limit, "x")
+    results.at_least("  times cheaper than memleak", cost["memleak"] / cost[name], memleak_limit,
+                     "x")
 
 
 def show_peers(results, title, cost, frames):

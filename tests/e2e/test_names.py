@@ -188,7 +188,8 @@ def test_lines_and_inlined_calls_agree_with_addr2line():
         ours.setdefault(int(address, 16), []).append((function, number))
     answers = run("addr2line", "-afi", "-e", NMTBPF, *(f"{address - 1:x}" for address in returns))
     inlined = 0
-    for address, answer in zip(returns, re.split(r"^0x\w+\n", answers, flags=re.M)[1:], strict=True):
+    each = re.split(r"^0x\w+\n", answers, flags=re.M)[1:]
+    for address, answer in zip(returns, each, strict=True):
         theirs = re.findall(r"(\w+).*\n.*\.[ch]:(\d+)", answer)
         if theirs:
             assert ours[address] == theirs, hex(address)

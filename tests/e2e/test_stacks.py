@@ -127,7 +127,8 @@ def test_missing_stacks_are_warned_of_with_their_share(tmp_path):
     report = launch(tmp_path, program)
     sites = malloc_sites(report)
     broken = sum(site["live_bytes"] for site in sites if site["stack"] == "broken")
-    (share,) = re.findall(r"(\d+)% of live malloc bytes .* lack a full stack", str(report["warnings"]))
+    (share,) = re.findall(r"(\d+)% of live malloc bytes .* lack a full stack",
+                          str(report["warnings"]))
     assert int(share) == round(100 * broken / sum(site["live_bytes"] for site in sites)) > 90
     assert launch(tmp_path, build("containers.cpp"))["warnings"] == []
 

@@ -18,7 +18,7 @@ int main(void)
 {
     struct timespec now;
 
-    signal(SIGALRM, tick);
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = tick}, NULL);
     while (ticks < 500) {
         sig_atomic_t seen = ticks;
 
