@@ -22,6 +22,7 @@ struct box64 {
     struct guest_names *names;
     struct box64_instructions instructions; /* of the block in hand */
     int64_t opened_ns, next_try_ns;
+    bool is_32_bit;
 };
 
 /* Each takes the slot and then what to store in it. */
@@ -239,6 +240,7 @@ static int box64_start(void *self, struct jit_layout *layout, struct error *err)
         best = vote.fitting[i] > vote.fitting[best] ? i : best;
     if (vote.fitting[best] > vote.blocks / 2) {
         box->layout = &box64_layouts[best];
+        box->is_32_bit = guest_names_is_32_bit(box->names);
         /* Events have been dropped until now, and the process may not last until a refresh. */
         box64_scan(box, SCAN_ALL, now);
         return 0;
@@ -250,11 +252,21 @@ static int box64_start(void *self, struct jit_layout *layout, struct error *err)
                 "to 0.4.4)");
 }
 
+static void box64_warn(const void *self, struct report *report)
+{
+    const struct box64 *box = self;
+
+    if (box->is_32_bit)
+        report_warn(report, "box64 gives a 32-bit guest some blocks from a heap of its own, which "
+                            "is not traced: the malloc figures leave those out");
+}
+
 const struct runtime_ops box64_ops = {
     .name = "box64",
     .open = box64_open,
     .close = box64_close,
     .start = box64_start,
+    .warn = box64_warn,
     .event = box64_event,
     .scan = box64_scan,
 };

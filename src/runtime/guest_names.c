@@ -124,6 +124,18 @@ static int open_program(const struct target *target)
     return target_open_path(target, path);
 }
 
+static const struct guest_file *program_of(struct guest_names *names)
+{
+    if (!names->program)
+        names->program = read_file(open_program(names->target));
+    return names->program;
+}
+
+bool guest_names_is_32_bit(struct guest_names *names)
+{
+    return program_of(names)->header.e_ident[EI_CLASS] == ELFCLASS32;
+}
+
 /* The file whose first bytes start this mapping, or NULL. */
 static const struct guest_file *file_starting(struct guest_names *names, const struct vma *vma)
 {
@@ -134,9 +146,10 @@ static const struct guest_file *file_starting(struct guest_names *names, const s
     if (!(vma->prot & PROT_READ) || !target_read(names->target, vma->start, head, sizeof(head)) ||
         memcmp(head, ELFMAG, SELFMAG) != 0)
         return NULL;
-    if (!names->program)
-        names->program = read_file(open_program(names->target));
-    return memcmp(head, names->program->head, names->program->head_size) ? NULL : names->program;
+
+    const struct guest_file *program = program_of(names);
+
+    return program->head_size && !memcmp(head, program->head, program->head_size) ? program : NULL;
 }
 
 /* Where a segment does not start on one of the host's pages, box64 copies it into anonymous memory.

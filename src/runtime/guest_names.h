@@ -16,3 +16,5 @@ void guest_names_refresh(struct guest_names *names, int64_t time_ns);
 void guest_names_add(struct guest_names *names, uint64_t pc, uint64_t base, struct name *name);
 /* Where the function ends that holds this address of the emulator's; 0 if there is no symbol. */
 uint64_t guest_names_function_end(struct guest_names *names, uint64_t address);
+/* Of the program that is first on the emulator's command line. */
+bool guest_names_is_32_bit(struct guest_names *names);

@@ -132,8 +132,7 @@ def test_invalidated_blocks_are_dropped(tmp_path):
 
 @pytest.mark.parametrize("flags", [
     ["-no-pie"], ["-Wl,-z,max-page-size=0x200000,-z,noseparate-code,-Ttext=0x5100"],
-    ["-Wl,-z,max-page-size=0x800,-z,common-page-size=0x800"],
-], ids=["fixed", "text-copied", "all-copied"])
+], ids=["fixed", "text-copied"])
 def test_a_guest_is_named_however_box64_loads_it(tmp_path, flags):
     with translated(benchmark(*flags)) as target:
         assert target.ask("compute 1") == CHECKSUM

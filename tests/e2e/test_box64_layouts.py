@@ -29,20 +29,24 @@ BLOCK_BYTES = 112  # 96 of code, a pointer and a stub
 
 
 @contextmanager
-def stand_in(record):
+def stand_in(record, *flags, guest=None):
     offsets, at = {}, 16
     for name, size in (field.split(":") for field in record.split()):
         offsets[name] = at + -at % int(size)
         at = offsets[name] + int(size)
     wanted = "x64_addr x64_size size done gone isize instsize jmpnext".split()
-    with running(build("jit/box64_stand_in.c"), *(offsets[name] for name in wanted)) as target:
+    program = build("jit/box64_stand_in.c", *flags)
+    arguments = [offsets[name] for name in wanted]
+    with running(guest or program, *arguments, executable=program) as target:
         assert target.read_line() == "0"
         yield target, [int(target.ask(f"publish {number}")) for number in range(EARLIER)]
 
 
-@pytest.mark.parametrize("record", RECORDS.values(), ids=RECORDS)
-def test_each_releases_blocks_are_found_followed_and_dropped(tmp_path, record):
-    with stand_in(record) as (target, starts):
+@pytest.mark.parametrize("release, flags", [
+    *(pytest.param(release, [], id=release) for release in RECORDS),
+    pytest.param("0.4.4", ["-DUNSTRIPPED"], id="unstripped")])
+def test_each_releases_blocks_are_found_followed_and_dropped(tmp_path, release, flags):
+    with stand_in(RECORDS[release], *flags) as (target, starts):
         target.ask("invalidate 0")
         with watch(tmp_path, target, "-i", "1h") as tracker:
             assert kinds(tracker.snapshot())["block"]["entries"] == EARLIER - 1
@@ -66,6 +70,21 @@ def test_instructions_share_out_their_block(tmp_path):
     assert len(found) == 2 * EARLIER
     assert found[starts[1]] == (16, "guest_function+0x1")
     assert found[starts[1] + 16] == (BLOCK_BYTES - 16, "guest_function+0x4")
+
+
+def test_a_guest_that_was_read_into_anonymous_memory_is_named(tmp_path):
+    with stand_in(RECORDS["0.3.4"]) as (target, _):
+        target.ask("copy_guest")
+        start = int(target.ask("publish 32"))
+        with watch(tmp_path, target) as tracker:
+            tracker.stop()
+        assert read_map(default_map(target.pid))[start].name == "guest_function+0x20"
+
+
+def test_a_32_bit_guest_gets_a_warning(tmp_path):
+    guest = build("jit/guest32.S", "-m32", "-nostdlib", "-static", compiler="x86_64-linux-gnu-gcc")
+    with stand_in(RECORDS["0.3.4"], guest=guest) as (target, _), watch(tmp_path, target) as tracker:
+        assert any("32-bit guest" in text for text in tracker.stop()["warnings"])
 
 
 @pytest.mark.parametrize("record", [

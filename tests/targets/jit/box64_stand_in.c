@@ -2,6 +2,7 @@
  * offsets of a record's fields, so it can pass for any version, or for one that never was. */
 #include "../puppet.h"
 
+#include <fcntl.h>
 #include <stdint.h>
 #include <sys/mman.h>
 
@@ -10,6 +11,7 @@
 #define BLOCK_BYTES 512
 #define CODE_BYTES 96
 #define RECORD_AT 256
+#define PROGRAM_BYTES 65536
 
 enum field {
     GUEST_START,
@@ -26,6 +28,7 @@ enum field {
 static long offsets[FIELDS];
 static uint8_t *chunk;
 static void *jump_table[BLOCKS];
+static uintptr_t guest_shift;
 
 HOOK void my___libc_start_main(void)
 {
@@ -41,6 +44,19 @@ HOOK void arm64_lock_store_dd(void **slot, void *value)
 {
     *slot = value;
 }
+
+#ifdef UNSTRIPPED
+/* Neither calls the routines above, so a block is seen only if these are the ones probed. */
+HOOK void addJumpTableIfDefault64(uintptr_t guest, void *code)
+{
+    jump_table[guest % BLOCKS] = code;
+}
+
+HOOK void FreeDynarecMap(uint8_t *allocation)
+{
+    jump_table[(allocation - chunk) / BLOCK_BYTES] = NULL;
+}
+#endif
 
 /* What the blocks claim to be translations of. */
 HOOK void guest_function(void)
@@ -58,6 +74,7 @@ COMMAND(publish)
 {
     uint8_t *allocation = chunk + number[0] * BLOCK_BYTES, *code = allocation + 8;
     uint8_t *stub = code + CODE_BYTES + 8, *sizes = stub + 24, *record = allocation + RECORD_AT;
+    uintptr_t guest = (uintptr_t)guest_function + guest_shift + number[0];
 
     put(allocation, (uintptr_t)record, 8);
     put(stub - 8, (uintptr_t)record, 8);
@@ -66,13 +83,17 @@ COMMAND(publish)
     put(sizes, 0x50f543, 4);
     put(record, (uintptr_t)code, 8);
     put(record + 8, (uintptr_t)allocation, 8);
-    put(record + offsets[GUEST_START], (uintptr_t)guest_function + number[0], 8);
+    put(record + offsets[GUEST_START], guest, 8);
     put(record + offsets[GUEST_SIZE], 8, 8);
     put(record + offsets[SIZE], RECORD_AT, 4);
     put(record + offsets[INSTRUCTIONS], 2, 4);
     put(record + offsets[SIZES], (uintptr_t)sizes, 8);
     put(record + offsets[STUB], (uintptr_t)stub, 8);
+#ifdef UNSTRIPPED
+    addJumpTableIfDefault64(guest, code);
+#else
     arm64_lock_storeifref(&jump_table[number[0]], code, NULL);
+#endif
     record[offsets[DONE]] = 1;
     return (long)code;
 }
@@ -81,16 +102,35 @@ COMMAND(invalidate)
 {
     uint8_t *record = chunk + number[0] * BLOCK_BYTES + RECORD_AT;
 
+#ifdef UNSTRIPPED
+    FreeDynarecMap(record - RECORD_AT);
+#else
     arm64_lock_store_dd(&jump_table[number[0]], NULL);
+#endif
     record[offsets[DONE]] = 0;
     record[offsets[GONE]] = 1;
     return 0;
 }
 
+/* Where the host's pages are larger than the guest's, box64 reads the guest into anonymous memory.
+ * The pages on either side keep the copy a mapping of its own. */
+COMMAND(copy_guest)
+{
+    extern const char __executable_start[];
+    uint8_t *area = mmap(NULL, 3UL * PROGRAM_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    uint8_t *copy = area + PROGRAM_BYTES;
+    int fd = open("/proc/self/exe", O_RDONLY);
+
+    REQUIRE(area != MAP_FAILED && mprotect(copy, PROGRAM_BYTES, PROT_READ | PROT_WRITE) == 0);
+    REQUIRE(read(fd, copy, PROGRAM_BYTES) > 0);
+    guest_shift = (uintptr_t)copy - (uintptr_t)__executable_start;
+    return close(fd);
+}
+
 int main(int argc, char **argv)
 {
     static const struct command commands[] = {
-        {"publish", publish}, {"invalidate", invalidate}, {0}};
+        {"publish", publish}, {"invalidate", invalidate}, {"copy_guest", copy_guest}, {0}};
 
     REQUIRE(argc == 1 + FIELDS);
     for (int i = 0; i < FIELDS; i++)
