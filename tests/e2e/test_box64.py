@@ -82,7 +82,7 @@ def test_names_agree_with_its_own_map_before_and_after_the_attach(tmp_path, opti
         start = starts[bisect.bisect(starts, address) - 1]
         assert start <= address < start + ours[start].size, f"{function} at {address:x}"
         if function in symbols:
-            assert function_of(ours[start].name) == function
+            assert function_of(ours[start].name) == function.partition(".")[0]  # less .constprop
         else:
             assert ours[start].name.startswith("guest_0x"), function
     print(f"all {len(theirs)} of box64's entries agree with our {len(ours)}")
@@ -112,11 +112,10 @@ def test_invalidated_blocks_are_dropped(tmp_path):
         return kinds(tracker.snapshot())["block"]["entries"]
 
     with translated(benchmark()) as target:
-        # From here on, the only new blocks are those of the generated code.
-        for _ in range(2):
-            page = target.ask("generate 0 1")
-            target.ask(f"generate {page} 2")
-            target.ask(f"discard {page}")
+        # After this, the only new blocks are those of the generated code. No page is rewritten
+        # twice, since box64 would then interpret it.
+        target.ask(f"generate {target.ask('generate 0 1')} 2")
+        target.ask(f"discard {target.ask('generate 0 1')}")
         with watch(tmp_path, target, "-i", "1h") as tracker:
             before = entries()
             page = target.ask("generate 0 1")
