@@ -166,7 +166,7 @@ static __always_inline void begin(const struct tracked *who, struct pt_regs *reg
                                   const struct operands *in)
 {
     __u32 op = operation(in);
-    struct alloc_call *call = claim_call(who, stack_pointer(regs), op);
+    struct alloc_call *call = claim_call(who, sp_at_entry(regs, in->cookie), op);
 
     if (!call)
         return;
@@ -176,7 +176,7 @@ static __always_inline void begin(const struct tracked *who, struct pt_regs *reg
 
     call->op = op;
     call->size = requested_size(who, in);
-    call->open = (struct open_call){stack_pointer(regs), read_ahead(&thread->walk, regs),
+    call->open = (struct open_call){sp_at_entry(regs, in->cookie), read_ahead(&thread->walk, regs),
                                     in->cookie & COOKIE_HIJACKED};
     if (thread->tag.category && thread->tag.is_string)
         thread->walk.window_words = 0; /* take_tag will read the string there */

@@ -153,6 +153,12 @@ static __always_inline __u64 operand(const struct operands *operands, int i)
     return operand_or(operands, i, 0);
 }
 
+/* The stack pointer as it was when the probed function was entered. */
+static __always_inline __u64 sp_at_entry(const struct pt_regs *regs, __u64 cookie)
+{
+    return stack_pointer(regs) + 8 * (cookie >> COOKIE_FRAME_SHIFT & COOKIE_MAX_FRAME_WORDS);
+}
+
 /* At an exit probe: the stack pointer as it was at entry, or 0 if the call goes on. The result is
  * operand 0. */
 static __always_inline __u64 entry_sp_at_exit(const struct pt_regs *regs, __u64 cookie)
@@ -161,7 +167,7 @@ static __always_inline __u64 entry_sp_at_exit(const struct pt_regs *regs, __u64 
 
     if (condition != COOKIE_ALWAYS && !condition_holds(regs, condition))
         return 0;
-    return stack_pointer(regs) + 8 * (cookie >> COOKIE_FRAME_SHIFT & COOKIE_MAX_FRAME_WORDS);
+    return sp_at_entry(regs, cookie);
 }
 
 /* The address that a return probe puts in place of a return address. */
@@ -174,7 +180,7 @@ static __always_inline __u64 trampoline_address(void)
 
 static __always_inline struct open_call open_call_at(const struct pt_regs *regs, __u64 cookie)
 {
-    return (struct open_call){stack_pointer(regs), return_address_at_entry(regs),
+    return (struct open_call){sp_at_entry(regs, cookie), return_address_at_entry(regs),
                               cookie & COOKIE_HIJACKED};
 }
 

@@ -1,6 +1,10 @@
 /* What the BPF programs need to know about arm64. */
 #pragma once
 
+#include <bpf/bpf_core_read.h>
+
+#include "nmtbpf/abi.h"
+
 /* The words of pt_regs that an operand can name: x0 to x15. */
 #define REGISTER_WORDS 16
 #define FRAME_REGISTER 29
@@ -38,20 +42,25 @@ static __always_inline void strip_signature(struct cursor *at)
     at->ip &= at->address_mask;
 }
 
-/* The helpers below say "entry": the stack and frame pointers and the link register are as the
- * caller left them. */
+/* The helpers below say "entry": the link register is as the caller left it, or signed. The probe's
+ * cookie says what the prologue has done to the stack and frame pointers. */
 
 static __always_inline __u64 return_address_at_entry(const struct pt_regs *regs)
 {
-    return regs->regs[LINK_REGISTER];
+    return regs->regs[LINK_REGISTER] & address_mask();
 }
 
 /* The caller's frame. */
 static __always_inline struct cursor cursor_at_entry(const struct pt_regs *regs, __u64 returns_to)
 {
+    __u64 cookie = bpf_get_attach_cookie((void *)regs), fp = regs->regs[FRAME_REGISTER];
+    __u64 frame_words = cookie >> COOKIE_FRAME_SHIFT & COOKIE_MAX_FRAME_WORDS;
+
+    if (cookie & COOKIE_FRAME_LINKED)
+        bpf_probe_read_user(&fp, sizeof(fp), (void *)fp);
     return (struct cursor){.ip = returns_to,
-                           .sp = regs->sp,
-                           .fp = regs->regs[FRAME_REGISTER],
+                           .sp = regs->sp + 8 * frame_words,
+                           .fp = fp,
                            .address_mask = address_mask()};
 }
 
@@ -106,8 +115,10 @@ __weak int call_returns_to(__u64 entry_sp, __u64 address)
 
     if (bpf_probe_read_kernel(live, sizeof(live), &regs->regs[FRAME_REGISTER]))
         return false;
+    if ((live[1] & search.mask) == address)
+        return true;
     if (live[2] == entry_sp)
-        return live[1] == address;
+        return false;
     search.fp = live[0];
     search.low = live[2];
     bpf_loop(MAX_RECORDS_FOLLOWED, follow_frame_record, &search, 0);

@@ -22,8 +22,9 @@ static __always_inline __u64 syscall_argument(const struct pt_regs *regs, int i)
 /* The frame of the code that made the call. It counts as interrupted at the svc instruction. */
 static __always_inline struct cursor cursor_at_syscall(const struct pt_regs *regs)
 {
-    struct cursor at = cursor_at_entry(regs, regs->pc - 3);
-
-    at.lr = regs->regs[LINK_REGISTER];
-    return at;
+    return (struct cursor){.ip = regs->pc - 3,
+                           .sp = regs->sp,
+                           .fp = regs->regs[FRAME_REGISTER],
+                           .lr = regs->regs[LINK_REGISTER],
+                           .address_mask = address_mask()};
 }

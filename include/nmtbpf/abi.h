@@ -9,7 +9,7 @@
  *
  *   bits 0-7     the operation, which each family numbers for itself
  *   bits 8-43    six operands: each the index of a word of pt_regs, or COOKIE_NO_OPERAND
- *   bits 44-55   at an exit: words between the stack pointer and what it was at entry
+ *   bits 44-55   words between the stack pointer and what it was at entry
  *   bits 56-60   at an exit on a conditional jump: the condition under which the call is leaving
  *   bits 61-63   flags
  */
@@ -20,6 +20,8 @@
 #define COOKIE_MAX_FRAME_WORDS 0xfff
 #define COOKIE_CONDITION_SHIFT 56
 #define COOKIE_ALWAYS 0x1f
+/* At an entry, which has no condition: the frame pointer already points to the caller's. */
+#define COOKIE_FRAME_LINKED (1ULL << COOKIE_CONDITION_SHIFT)
 /* At an entry: a return probe will replace the return address. */
 #define COOKIE_HIJACKED (1ULL << 61)
 /* At an exit: the call leaves by an indirect jump, so there is no result. */

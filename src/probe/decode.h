@@ -20,6 +20,15 @@ enum instruction_kind {
     INSTRUCTION_TRAP, /* or padding: nothing follows it */
 };
 
+/* The steps of a prologue after which BPF can still find the caller's frame. Only arm64 needs them:
+ * x86-64 begins a prologue with a push, which is emulated. */
+enum prologue_step {
+    PROLOGUE_NONE,
+    PROLOGUE_HARMLESS, /* grows the stack, stores on it, or signs the return address */
+    PROLOGUE_SAVE,     /* stores the frame record at `record_offset` */
+    PROLOGUE_LINK,     /* points the frame register at `record_offset` */
+};
+
 struct instruction {
     uint64_t vaddr, next, target;
     enum instruction_kind kind;
@@ -31,6 +40,8 @@ struct instruction {
     uint32_t written;  /* a bit for each register, the stack pointer aside */
     int copied_from;   /* the register whose value the one written register takes */
     int stack_change;  /* in bytes */
+    enum prologue_step prologue;
+    int record_offset; /* from the stack pointer that the instruction leaves */
 };
 
 struct decoder;

@@ -201,6 +201,26 @@ static bool describe_plain(uint32_t word, struct instruction *out)
     return matches(word, 0xfe000000, 0xd4000000) && describe_system(word, out);
 }
 
+/* Of an instruction that is otherwise described. */
+static void describe_prologue(uint32_t word, struct instruction *out)
+{
+    bool stores_on_stack = matches(word, 0x0a4003e0, 0x080003e0) && !field(word, 23, 1);
+    bool stores_pair = matches(word, 0x3a4003e0, 0x280003e0);
+
+    if (matches(word, 0xffc07fff, 0xa9007bfd)) { /* stp x29, x30, [sp, N] */
+        out->prologue = PROLOGUE_SAVE;
+        out->record_offset = (int)signed_field(word, 15, 7) * 8;
+    } else if (matches(word, 0xffc07fff, 0xa9807bfd)) { /* stp x29, x30, [sp, N]! */
+        out->prologue = PROLOGUE_SAVE;
+    } else if (matches(word, 0xffc003ff, 0x910003fd)) { /* add x29, sp, N */
+        out->prologue = PROLOGUE_LINK;
+        out->record_offset = (int)field(word, 10, 12);
+    } else if (stores_on_stack || stores_pair || matches(word, 0xff8003ff, 0xd10003ff) ||
+               matches(word, 0xffffffbf, 0xd503233f)) { /* sub sp, sp, N; paciasp, pacibsp */
+        out->prologue = PROLOGUE_HARMLESS;
+    }
+}
+
 /* An entry of the PLT: adrp x16, PAGE; ldr x17, [x16, OFFSET]; add x16, x16, OFFSET; br x17 */
 static bool find_slot(const struct decoder *decoder, uint32_t jump, struct instruction *out)
 {
@@ -264,6 +284,8 @@ bool decode(struct decoder *decoder, uint64_t vaddr, struct instruction *out)
         out->kind = INSTRUCTION_TRAP;
     else if (!describe_branch(decoder, word, out) && !describe_plain(word, out))
         out->kind = INSTRUCTION_OPAQUE;
+    else if (out->kind == INSTRUCTION_PLAIN)
+        describe_prologue(word, out);
     out->steppable =
         out->kind != INSTRUCTION_OPAQUE && out->kind != INSTRUCTION_TRAP && !out->refused;
     return true;

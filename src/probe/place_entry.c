@@ -43,6 +43,26 @@ static bool can_pass(const struct probe_request *request, const struct instructi
            (!insn->stack_change && !(insn->written >> frame_register() & 1));
 }
 
+/* What a prologue has done so far. Distances are in bytes, down from the entry's stack pointer. */
+struct frame_so_far {
+    int bytes, record_at;
+    bool linked;
+};
+
+static bool follow_prologue(const struct instruction *insn, struct frame_so_far *frame)
+{
+    frame->bytes -= insn->stack_change;
+
+    int record_at = frame->bytes - insn->record_offset;
+
+    if (insn->prologue == PROLOGUE_SAVE && !frame->linked)
+        frame->record_at = record_at;
+    if (insn->prologue == PROLOGUE_LINK && (!record_at || record_at != frame->record_at))
+        return false;
+    frame->linked |= insn->prologue == PROLOGUE_LINK;
+    return frame->bytes >= 0 && frame->bytes % 8 == 0 && frame->bytes / 8 <= COOKIE_MAX_FRAME_WORDS;
+}
+
 static void follow_registers(const struct instruction *insn, uint8_t *holds)
 {
     uint8_t value = insn->copied_from == NO_REGISTER ? 0 : holds[insn->copied_from];
@@ -53,8 +73,10 @@ static void follow_registers(const struct instruction *insn, uint8_t *holds)
     }
 }
 
-struct probe_point place_entry(struct decoder *decoder, const struct probe_request *request)
+static struct probe_point place(struct decoder *decoder, const struct probe_request *request,
+                                bool late)
 {
+    struct frame_so_far frame = {0};
     struct probe_point entry = {.vaddr = request->vaddr}, point = entry;
     uint64_t limit = first_jump_target(decoder, request);
     uint8_t holds[MAX_REGISTERS] = {0};
@@ -66,13 +88,25 @@ struct probe_point place_entry(struct decoder *decoder, const struct probe_reque
     for (int i = 0; i < MAX_PROLOGUE_INSTRUCTIONS && point.vaddr < limit; i++) {
         if (!decode(decoder, point.vaddr, &insn) || !make_cookie(request, holds, &point.cookie))
             break;
+        point.cookie |= (uint64_t)frame.bytes / 8 << COOKIE_FRAME_SHIFT |
+                        (frame.linked ? COOKIE_FRAME_LINKED : 0);
         point.emulated = insn.emulated;
         if (insn.emulated)
             return point;
-        if (!can_pass(request, &insn))
+        if (late && insn.prologue ? !follow_prologue(&insn, &frame) : !can_pass(request, &insn))
             break;
         follow_registers(&insn, holds);
         point.vaddr = insn.next;
     }
     return entry;
+}
+
+struct probe_point place_entry(struct decoder *decoder, const struct probe_request *request)
+{
+    return place(decoder, request, false);
+}
+
+struct probe_point place_late_entry(struct decoder *decoder, const struct probe_request *request)
+{
+    return place(decoder, request, true);
 }

@@ -19,6 +19,8 @@ static inline uint64_t cookie_operand(unsigned operand, int reg)
 /* The first emulated instruction that every call passes once, with its arguments still in
  * registers; or else the function's first instruction. */
 struct probe_point place_entry(struct decoder *decoder, const struct probe_request *request);
+/* The same, but it may lie inside the prologue, which is too late for a return probe. */
+struct probe_point place_late_entry(struct decoder *decoder, const struct probe_request *request);
 
 struct exit_search {
     struct decoder *decoder;

@@ -41,6 +41,23 @@ static void count_point(struct probe_placement *placement, struct probe_point po
         placement->stepped++;
 }
 
+/* Gives up the return probe, where that is the price of having no probe stepped. */
+static void try_late_entry(struct planner *planner, struct probe_request *request,
+                           struct probe_point *entry)
+{
+    struct probe_point late = place_late_entry(planner->search.decoder, request);
+
+    if (!late.emulated || !place_exits(&planner->search, request->vaddr))
+        return;
+    vec_for_each (exit, &planner->search.exits) {
+        if (!exit->emulated || exit->vaddr == late.vaddr ||
+            (request->result == RESULT_AT_RETURN && (exit->cookie & COOKIE_ESCAPES)))
+            return;
+    }
+    request->result = RESULT_AT_EXITS;
+    *entry = late;
+}
+
 static void add_request(struct planner *planner, struct probe_request request, bool return_probes)
 {
     vec_for_each (earlier, &planner->requests) {
@@ -52,6 +69,8 @@ static void add_request(struct planner *planner, struct probe_request request, b
 
     struct probe_point entry = place_entry(planner->search.decoder, &request);
 
+    if (!entry.emulated && request.result != RESULT_UNUSED)
+        try_late_entry(planner, &request, &entry);
     vec_push(&planner->requests, request);
     vec_push(&planner->entries, entry);
     vec_push(&planner->search.entry_points, entry.vaddr);

@@ -37,6 +37,9 @@ SUITES = {
         "allocators": ["the_malloc_family(default-*malloc)", "a_target_that_leaves_new*(*c)"],
     },
     "arm64": {
+        "arm64": ["*"],
+        "allocators": ["the_malloc_family(default-jemalloc)", "the_malloc_family(default-tcmalloc)",
+                       "a_target_that_leaves_new*(jemalloc)", "a_target_that_leaves_new*(glibc)"],
         "box64": ["*"],
     },
 }
