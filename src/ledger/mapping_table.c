@@ -419,7 +419,7 @@ void mapping_table_end_scan(struct mapping_table *table, size_t scan, const stru
             apply_label(table, label);
         vec_for_each (claim, &table->claims.claims)
             apply_claim(table, claim, 0, UINT64_MAX);
-        for (uint16_t category = 0; category < CATEGORY_ID_LIMIT; category++)
+        for (int category = 0; category < CATEGORY_ID_LIMIT; category++)
             raise_peaks(table, category);
     }
     if (--table->scans == 0)

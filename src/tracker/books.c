@@ -176,23 +176,31 @@ static void note_earlier_blocks(struct process *process, const struct runtime_me
     }
 }
 
-void books_claim_regions(struct process *process, const struct vma_list *vmas, bool fresh)
+bool books_claim_regions(struct process *process, const struct vma_list *vmas, bool fresh)
 {
     struct tracker *tracker = process->tracker;
     AUTO_FREE struct malloc_counters *counters = mem_alloc(CATEGORY_ID_LIMIT, sizeof(*counters));
     struct malloc_counters total;
     struct runtime_memory memory = {0};
     struct owned_ranges owned = {0};
+    struct target_status status;
 
     survey_owners(process, vmas, fresh, &owned);
     jit_watch_memory(process->jit, vmas, &memory);
     process_read_counters(process, &total, counters);
-    pthread_mutex_lock(&tracker->lock);
-    set_claims(process, &owned, &memory);
-    note_earlier_blocks(process, &memory, counters);
-    pthread_mutex_unlock(&tracker->lock);
+
+    /* A process that died meanwhile has seemed to own nothing, so the last claims stand. */
+    bool alive = target_read_status(process->target, &status) == 0 && status.resident_bytes;
+
+    if (alive) {
+        pthread_mutex_lock(&tracker->lock);
+        set_claims(process, &owned, &memory);
+        note_earlier_blocks(process, &memory, counters);
+        pthread_mutex_unlock(&tracker->lock);
+    }
     runtime_memory_release(&memory);
     vec_free(&owned.ranges);
+    return alive;
 }
 
 static void take_census(struct process *process)

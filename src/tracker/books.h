@@ -18,8 +18,9 @@ enum call_coverage process_call_coverage(const struct process *process);
 
 /* The rest is called under `reporting`. */
 
-/* Just after `vmas` was read: asks the owners of memory which of it is theirs. */
-void books_claim_regions(struct process *process, const struct vma_list *vmas, bool fresh);
+/* Just after `vmas` was read: asks the owners of memory which of it is theirs. False if the
+ * process has died since. */
+bool books_claim_regions(struct process *process, const struct vma_list *vmas, bool fresh);
 /* After a scan that has succeeded. */
 void books_note_scan(struct process *process);
 /* Also under `lock`. It may add categories. */

@@ -74,10 +74,9 @@ static bool read_mappings(struct process *process, enum scan_effort effort, stru
 
     pthread_mutex_unlock(&tracker->lock);
 
-    bool alive = target_read_smaps(process->target, vmas, NULL) == 0;
+    bool alive = target_read_smaps(process->target, vmas, NULL) == 0 &&
+                 books_claim_regions(process, vmas, effort == SCAN_FRESH);
 
-    if (alive)
-        books_claim_regions(process, vmas, effort == SCAN_FRESH);
     pthread_mutex_lock(&tracker->lock);
     events_drain(tracker);
     heaps_add_labels(process, &labels);

@@ -1,7 +1,7 @@
 """What a report costs on a target with many mappings, and how much of Rss a late attach explains.
 
-The time is from SIGUSR1 to the saved JSON. That is a refresh with nothing left out by pacing: smaps,
-the heap walk and the search for owners are all done anew.
+The time is from SIGUSR1 to the saved JSON. That is a refresh with nothing left out by pacing:
+smaps, the heap walk and the search for owners are all done anew.
 """
 
 import signal
@@ -50,8 +50,8 @@ def refreshes(results, folder):
         results.at_most(f"{FEW:,} mappings {made}", few, 100, "ms")
         results.show("  reading smaps alone", floor, "ms")
         results.show(f"{MANY:,} mappings {made}", many, "ms")
-        results.at_most("  time for each mapping, against the fewer", many / MANY / (few / FEW), 1.3,
-                        "x")
+        results.at_most("  time for each mapping, against the fewer",
+                        many / MANY / (few / FEW), 1.3, "x")
 
 
 def late_attach(results, folder):

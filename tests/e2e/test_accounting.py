@@ -103,7 +103,8 @@ def test_stacks_from_before_the_attach(tmp_path, compiler, flags, guard):
     assert resident(report, "Unknown") == near(3 * MIB)
 
 
-JEMALLOC = ["-Wl,--whole-archive", "-l:libjemalloc_pic.a", "-Wl,--no-whole-archive", "-lstdc++", "-lm"]
+JEMALLOC = ["-Wl,--whole-archive", "-l:libjemalloc_pic.a", "-Wl,--no-whole-archive",
+            "-lstdc++", "-lm"]
 
 
 @pytest.mark.parametrize("compiler, flags", [

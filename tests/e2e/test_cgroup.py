@@ -24,7 +24,8 @@ def shares_limit(report):
 def test_the_gap_between_rss_and_the_charge_is_itemised(tmp_path):
     program = build("planted.c")
     planted = {"process": 8, "other_processes": 16, "page_cache": 24, "tmpfs": 64, "kernel": 12}
-    with limited_cgroup(512 * MIB) as cgroup, tempfile.TemporaryDirectory(dir="/dev/shm") as tmpfs, \
+    with limited_cgroup(512 * MIB) as cgroup, \
+            tempfile.TemporaryDirectory(dir="/dev/shm") as tmpfs, \
             tempfile.TemporaryDirectory(dir=BUILD) as disk, \
             started(program, **inside(cgroup)) as target, \
             started(program, **inside(cgroup)) as neighbour:
@@ -44,7 +45,7 @@ def test_the_gap_between_rss_and_the_charge_is_itemised(tmp_path):
     assert (charge["limit_bytes"], charge["process_count"]) == (512 * MIB, 2)
     assert sum(charge[f"{part}_bytes"] for part in PARTS) == charge["charged_bytes"]
     for part in PARTS:
-        assert charge[f"{part}_bytes"] == pytest.approx(planted.get(part, 0) * MIB, abs=3 * MIB), part
+        assert charge[f"{part}_bytes"] / MIB == pytest.approx(planted.get(part, 0), abs=3), part
     assert "tmpfs=6" in text and "limit=524288KB" in text
     assert not shares_limit(report)
 
@@ -62,10 +63,9 @@ def test_the_time_to_the_limit_follows_the_growth(tmp_path):
             target.ask(f"map_private {max(due - mapped, 4096)}")
             mapped = max(due, mapped + 4096)
             charge = tracker.snapshot()["cgroup"]
-            return time.monotonic() - began > 4 and charge["bytes_per_second"] and charge
+            return charge["bytes_per_second"] == pytest.approx(rate, rel=0.1) and charge
 
-        charge = wait_for(grow, "a rate of growth")
-    assert charge["bytes_per_second"] == pytest.approx(rate, rel=0.3)
+        charge = wait_for(grow, "the reported growth to come within 10% of the real one")
     room = limit - charge["charged_bytes"] + charge["page_cache_bytes"]
     assert charge["time_to_limit_ms"] == pytest.approx(1000 * room / charge["bytes_per_second"],
                                                        rel=0.01)

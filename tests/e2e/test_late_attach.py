@@ -28,7 +28,8 @@ def test_python_arenas_belong_to_its_module(tmp_path):
             attach(tmp_path, target) as tracker:
         target.ask("sys._debugmallocstats()")
         report = explained_report(tracker, target)
-    count, size = re.search(r"(\d+) arenas \* (\d+) bytes", (tmp_path / "stats").read_text()).groups()
+    text = (tmp_path / "stats").read_text()
+    count, size = re.search(r"(\d+) arenas \* (\d+) bytes", text).groups()
     module = category(report, report["target"]["program"])["mmap"]
     assert module["committed_bytes"] == pytest.approx(int(count) * int(size), abs=64 << 10)
     assert category(report, "Thread")["committed_bytes"] > 8 * MIB
