@@ -2,10 +2,10 @@
 
 import collections
 import re
-from pathlib import Path
 
-from harness import KIB, build
+from harness import MIB, build
 from jit_support import java, jcmd
+from services import settled_snapshot
 
 NMT_ON = "-XX:NativeMemoryTracking=summary"
 Row = collections.namedtuple("Row", "malloc count arena reserved committed")
@@ -50,15 +50,13 @@ def resident(report, name):
     return figure(report, name, "resident_bytes")
 
 
-def rollup_rss(pid):
-    return int(re.search(r"Rss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())[1]) * KIB
-
-
-def assert_rss_is_explained(report, pid, what, planted_unknown=0):
-    """The process is at rest."""
-    rss, total = rollup_rss(pid), sum(row["resident_bytes"] for row in report["categories"])
+def explained_snapshot(tracker, pid, what, planted_unknown=0):
+    """A report whose rows add up to Rss, with little that is Unknown."""
+    report, rss = settled_snapshot(tracker, pid)
+    total = sum(row["resident_bytes"] for row in report["categories"])
     unknown = resident(report, "Unknown") - planted_unknown
-    print(f"{what}: Rss {rss / KIB / KIB:.1f} MiB, sum off by {abs(total - rss) / rss:.2%}, "
+    print(f"{what}: Rss {rss / MIB:.1f} MiB, sum off by {abs(total - rss) / rss:.2%}, "
           f"Unknown {unknown / rss:.2%}")
     assert abs(total - rss) <= rss * 0.005
-    assert 0 <= unknown <= (rss - planted_unknown) * 0.05, report.get("unknown_regions")
+    assert 0 <= unknown <= (rss - planted_unknown) * 0.05, report["unknown_regions"]
+    return report

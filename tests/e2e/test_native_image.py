@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD, GIB, KIB, MIB, Process, Tracker, attach, category, launch, wait_for
-from jvm_support import assert_rss_is_explained, figure, resident, rollup_rss
+from jvm_support import explained_snapshot, figure, resident
+from services import settled_snapshot
 
 pytestmark = pytest.mark.runtimes
 # GraalVM 25, with one reservation and static musl; then 21, 22.3 and 19, whose chunks all differ.
@@ -55,8 +56,7 @@ def test_a_late_attach_explains_the_resident_bytes(image, tmp_path):
     with Process(image, *FLAGS) as target:
         compile_until_output_blocks(target)
         with attach(tmp_path, target) as tracker:
-            report = tracker.stop()
-        assert_rss_is_explained(report, target.pid, "native image")
+            report = explained_snapshot(tracker, target.pid, "native image")
     assert report["target"]["runtime"] == "native-image" and report["jit"] is None
     assert category(report, "Image Heap")["committed_bytes"] == pytest.approx(
         image_heap_bytes(image), abs=8 * KIB)
@@ -68,12 +68,12 @@ def test_input_that_the_program_holds_is_in_its_java_heap(image, tmp_path):
     with Process(image, *FLAGS) as target:
         target.popen.stdin.write(b" " * MIB)
         with attach(tmp_path, target) as tracker:
-            before, rss = tracker.snapshot(), rollup_rss(target.pid)
+            before, rss = settled_snapshot(tracker, target.pid)
             target.popen.stdin.write(b" " * 64 * MIB)
             wait_for(lambda: not bytes_in(target.popen.stdin), "the input to be read")
             wait_for(lambda: is_at_rest(target.pid), "the last array to be filled")
-            report = tracker.snapshot()
-            growth = rollup_rss(target.pid) - rss
+            report, later_rss = settled_snapshot(tracker, target.pid)
+    growth = later_rss - rss
     assert growth >= 60 * MIB
     assert resident(report, "Java Heap") - resident(before, "Java Heap") == pytest.approx(
         growth, rel=0.05)
