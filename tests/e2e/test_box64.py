@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from harness import Tracker, attach, build, category, wait_for
+from harness import Tracker, attach, build, category, functions, wait_for
 from jit_support import (default_map, kinds, names_in, parse_map, perf_record, perf_report,
                          read_map, running, watch)
 
@@ -40,8 +40,10 @@ def functions_in(path):
 
 
 def own_entries(pid):
-    """box64's map has a line for each instruction: a true start, a wrong size, function:opcode."""
-    return {start: entry.name.partition(":")[0] for start, entry in parse_map(default_map(pid))}
+    """box64's map has a line for each instruction: a true start, a wrong size, and
+    function:opcode, or in later versions file/function + offset:opcode."""
+    return {start: re.split(r" \+ |:", entry.name)[0].rpartition("/")[2]
+            for start, entry in parse_map(default_map(pid))}
 
 
 def symbols_of(program):
@@ -104,7 +106,10 @@ def test_a_launch_names_blocks_up_to_the_exit_and_counts_malloc(tmp_path):
         tracker.popen.stdin.close()
         report = tracker.final()
     assert HOT | {"_start", "main", "leak"} <= functions_in(path)
-    assert [site["live_count"] for site in report["sites"] if site["live_bytes"] == 123457] == [1]
+    (site,) = [site for site in report["sites"] if site["live_bytes"] == 123457]
+    print(functions(site), site["stack"], report["warnings"])
+    assert (site["live_count"], site["category"]) == (1, "box64")
+    assert not any("not traced" in text for text in report["warnings"])
 
 
 def test_invalidated_blocks_are_dropped(tmp_path):
@@ -159,4 +164,4 @@ def test_a_guest_with_its_own_malloc_gets_no_probe(tmp_path):
             assert os.pread(memory.fileno(), size, address) == before
             assert target.ask("leak 100") == "1"
             tracker.stop()
-        assert "malloc" in " ".join(functions_in(default_map(target.pid)))
+        assert "leak" in functions_in(default_map(target.pid))
