@@ -105,7 +105,12 @@ static int read_list(const struct target *target, const char *name, struct vma_l
                      struct error *err)
 {
     int fd = target_open_proc(target, name);
+    char buffer[16 << 10]; /* stdio would read /proc 1 KB at a time */
     AUTO_FCLOSE FILE *text = fd < 0 ? NULL : fdopen(fd, "r");
+
+    if (text)
+        setvbuf(text, buffer, _IOFBF, sizeof(buffer));
+
     int rc = text ? vma_list_parse(text, list) : fd < 0 ? fd : -ENOMEM;
     char first;
 

@@ -14,6 +14,7 @@
 /* A stack is rounded to pages, and its descriptor to the alignment of the thread's variables. */
 #define MAX_DESCRIPTOR_DEPTH (2 * DESCRIPTOR_BYTES)
 #define MIN_STACK_BYTES (16 << 10)
+#define USUAL_STACK_BYTES (128 << 10) /* musl's; glibc's are larger */
 #define MAX_STACK_BYTES (1ULL << 36)
 
 /* Looks for a descriptor in the page's worth of memory that ends at `end`. Returns the start of its
@@ -62,12 +63,22 @@ static void add_live_threads(struct inquiry *inquiry)
     closedir(tasks);
 }
 
+/* A process may have many thousands of small mappings, and each look costs system calls. */
+static bool is_worth_a_look(const struct inquiry *inquiry, const struct vma *vma)
+{
+    bool has_guard =
+        vma > inquiry->vmas->vmas.items && vma[-1].end == vma->start && vma[-1].prot == PROT_NONE;
+
+    return vma->resident && (vma->prot & PROT_WRITE) &&
+           (has_guard || vma->end - vma->start >= USUAL_STACK_BYTES);
+}
+
 /* This also finds the stacks that glibc keeps for later threads. Those without a guard mapping lie
  * end to end. */
 static void find_stacks(struct inquiry *inquiry)
 {
     vec_for_each (vma, &inquiry->vmas->vmas) {
-        if (!vma->resident || !(vma->prot & PROT_WRITE))
+        if (!is_worth_a_look(inquiry, vma))
             continue;
         for (uint64_t end = vma->end; end >= vma->start + MIN_STACK_BYTES;)
             end = add_stack(inquiry, end);
