@@ -5,10 +5,14 @@
 #include "nmtbpf/heap_summary.h"
 #include "nmtbpf/target.h"
 
+#define HEAP_SEARCH_PARTS 16
+
 struct heap_walk_options {
     /* Look at every page of anonymous memory for heaps that do not start a mapping. Otherwise only
      * a few megabytes are searched, and the places that `previous` knows. */
     bool search_everywhere;
+    /* From 1 to HEAP_SEARCH_PARTS: also look at every page of that part. 0 for none. */
+    unsigned search_part;
     /* Read block headers from swap, and the start of mapped files that is not in memory. */
     bool read_storage;
     const struct heap_set *previous; /* may be NULL */

@@ -6,6 +6,8 @@
 
 /* Asking whether a page is resident is this much cheaper than reading it. */
 #define STATES_PER_READ 64
+/* The parts of the address space take turns in stripes of this size. */
+#define STRIPE_BYTES (2ULL << 20)
 
 bool vma_is_private_anonymous(const struct vma *vma)
 {
@@ -117,6 +119,22 @@ static int smallest_first(const void *left, const void *right)
     return COMPARE(a->end - a->start, b->end - b->start);
 }
 
+/* The next stretch of `gap` to look at: all of it while the budget lasts, and then only a stripe of
+ * this walk's part. */
+static struct heap_range next_stretch(const struct walk *walk, const struct search *search,
+                                      struct heap_range gap)
+{
+    uint64_t stripe = gap.start / STRIPE_BYTES, part = walk->options->search_part;
+
+    if (search->page_budget)
+        return gap;
+    if (!part)
+        return (struct heap_range){gap.end, gap.end};
+    stripe += (part - stripe) % HEAP_SEARCH_PARTS;
+    return (struct heap_range){MAX(gap.start, stripe * STRIPE_BYTES),
+                               MIN(gap.end, (stripe + 1) * STRIPE_BYTES)};
+}
+
 static void try_every_page(struct walk *walk, struct search *search, struct heap_range gap)
 {
     struct reader *reader = &walk->reader;
@@ -124,12 +142,14 @@ static void try_every_page(struct walk *walk, struct search *search, struct heap
     uint64_t cost = (gap.end - gap.start) / HEAP_PAGE_BYTES / STATES_PER_READ;
 
     search->page_budget -= MIN(search->page_budget, cost);
-    for (uint64_t at = gap.start; search->page_budget && !is_over(walk, search);) {
-        at = reader_skip_absent(reader, at, gap.end);
+    for (uint64_t at = gap.start; at < gap.end && !is_over(walk, search);) {
+        struct heap_range stretch = next_stretch(walk, search, (struct heap_range){at, gap.end});
+
+        at = reader_skip_absent(reader, stretch.start, stretch.end);
         reader->done = done_before + at - gap.start;
-        if (at >= gap.end)
-            break;
-        search->page_budget--;
+        if (at >= stretch.end)
+            continue;
+        search->page_budget -= search->page_budget > 0;
         if (reader_page_state(reader, at) == PAGE_RESIDENT)
             at = probe_from(walk, search, at, gap.end);
         at += HEAP_PAGE_BYTES;

@@ -13,7 +13,6 @@
 #define WALL_PER_CPU 25
 #define MAX_SAVINGS_NS (250LL * NS_PER_MS)
 #define MIN_SLICE_NS (2LL * NS_PER_MS)
-#define WALKS_PER_FULL_SEARCH 16
 /* The padding of so few blocks is a few pages, whatever their sizes. */
 #define FEW_BLOCKS 1024
 
@@ -83,7 +82,7 @@ static bool is_padding_stale(const struct heap_set *set, const struct heap_walk_
 {
     int64_t listed = MAX(set->tracked_count, 0);
 
-    return options->search_everywhere ||
+    return options->search_part == 1 ||
            llabs(set->live_count - listed) > MAX(listed / 8, FEW_BLOCKS);
 }
 
@@ -195,9 +194,9 @@ static void *run(void *context)
 
         int64_t before_ns = thread_cpu_ns();
 
-        /* The first walk is a quick one, so that there is soon something to show. */
+        /* A search of all memory at once would hold up the walks for many seconds. */
         walks += walk(watch, (struct heap_walk_options){
-                                 .search_everywhere = walks % WALKS_PER_FULL_SEARCH == 1,
+                                 .search_part = walks % HEAP_SEARCH_PARTS + 1,
                                  .context = &pace,
                                  .keep_going = keep_pace,
                              });

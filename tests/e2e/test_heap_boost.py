@@ -1,5 +1,6 @@
 """`nmtbpf heap` on Boost.Interprocess segments, against get_free_memory() and their pointers."""
 
+import json
 import os
 import shutil
 import struct
@@ -8,8 +9,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import GIB, MIB, NMTBPF, TIMEOUT, nmtbpf
+from harness import GIB, MIB, NMTBPF, TARGETS, TIMEOUT, attach, nmtbpf, wait_for
 from heaps import PAGE, occupancy, only_heap, percent, repeat_walks, segment, walk
+from puppets import started
 
 SIZE = 32 * MIB
 KINDS = ["file", "shm", "heap", "buffer", "chainbase", "chainbase-private", "chainbase-anonymous"]
@@ -148,3 +150,17 @@ def test_an_output_may_not_replace_the_segment(saved):
     done = nmtbpf("heap", path, "--json", path)
     assert done.returncode == 2 and "would replace the input" in done.stderr
     assert path.stat().st_size == SIZE
+
+
+def has_segment(report):
+    return any(heap["kind"] == "boost-rbtree" for heap in report["heaps"])
+
+
+def test_a_tracked_run_comes_to_find_a_segment_deep_in_other_memory(saved, tmp_path):
+    with started("/usr/bin/python3", TARGETS / "late" / "service.py") as target:
+        target.ask(f"map_plainly({96 * MIB}); kept[-1].seek({60 * MIB}); "
+                   f"kept[-1].write(open({str(saved[0])!r}, 'rb').read())")
+        with attach(tmp_path, target, "-i", "20ms", "--save-every", "100ms") as tracker:
+            wait_for(lambda: tracker.path.exists()
+                     and has_segment(json.loads(tracker.path.read_text())), "the segment")
+            assert has_segment(tracker.snapshot())
