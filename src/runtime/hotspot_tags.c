@@ -88,7 +88,7 @@ static bool read_pointers(const struct elf_file *file, const struct elf_symbol *
 static const char *read_name(const struct elf_file *file, uint64_t vaddr,
                              struct string_pool *strings)
 {
-    char text[MAX_TAG_NAME];
+    char text[MAX_TAG_NAME] = "";
     size_t got = vaddr ? elf_file_read(file, vaddr, text, sizeof(text)) : 0;
 
     if (!memchr(text, '\0', got) || !text[0])
