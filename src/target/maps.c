@@ -65,12 +65,25 @@ static void parse_field(const char *line, struct vma *vma)
         *field += strtoull(strchr(line, ':') + 1, NULL, 10) * 1024;
 }
 
+static void cut_short(struct vma *vma, uint64_t end)
+{
+    uint64_t size = end - vma->start;
+
+    vma->end = end;
+    vma->resident = MIN(vma->resident, size);
+    vma->anonymous = MIN(vma->anonymous, size);
+    vma->swapped = MIN(vma->swapped, size);
+    vma->huge = MIN(vma->huge, size);
+}
+
 static void add_vma(struct vma_list *list, struct vma vma)
 {
     /* The kernel drops its lock between reads, so a mapping that has just merged with earlier ones
-     * is listed again. The later line is the truer one. */
-    while (list->vmas.count && vec_last(&list->vmas)->end > vma.start)
+     * is listed again. The later line is the truer one, but says nothing of what lies below it. */
+    while (list->vmas.count && vec_last(&list->vmas)->start >= vma.start)
         list->vmas.count--;
+    if (list->vmas.count && vec_last(&list->vmas)->end > vma.start)
+        cut_short(vec_last(&list->vmas), vma.start);
 
     const char *previous = list->vmas.count ? vec_last(&list->vmas)->path : "";
 
