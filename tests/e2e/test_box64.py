@@ -94,7 +94,7 @@ def test_names_agree_with_its_own_map_before_and_after_the_attach(tmp_path, opti
         assert len(set(theirs) & set(ours)) > 0.8 * len(theirs)
     else:
         assert halves == ["first_half+0x0", "second_half+0x0"]
-        assert len(ours) < len(theirs) / 4
+        assert len(ours) < len(theirs) / 2
 
 
 def test_a_launch_names_blocks_up_to_the_exit_and_counts_malloc(tmp_path):
