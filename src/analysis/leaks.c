@@ -166,9 +166,12 @@ static bool has_same_owner(const struct leak *left, const struct leak *right)
     const struct frame *const *theirs = b->frames + right->owner_frame;
 
     for (size_t i = 1; i < count; i++) {
-        /* The frames around an inlined call have its offset. */
-        if (ours[i] != theirs[i] && !(ours[i - 1]->inlined && ours[i]->line == theirs[i]->line &&
-                                      is_same_function(ours[i], theirs[i])))
+        /* The frames around an inlined call have its offset, and a JIT has several copies of a
+         * line. */
+        bool by_line = ours[i - 1]->inlined || (!ours[i]->module && !theirs[i]->module);
+
+        if (ours[i] != theirs[i] &&
+            !(by_line && ours[i]->line == theirs[i]->line && is_same_function(ours[i], theirs[i])))
             return false;
     }
     return is_same_function(ours[0], theirs[0]);
