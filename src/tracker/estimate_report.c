@@ -34,8 +34,10 @@ static void fill_site(const struct process *process, struct site *site)
         sampling_find_site(process->estimates->sampling, site->id);
 
     /* A site that the burst under way has found counts once that has ended. */
+    static const struct site_estimate none_yet = {.margin_bytes = FIGURE_UNKNOWN};
+
     if (!estimate)
-        estimate = &(struct site_estimate){.margin_bytes = FIGURE_UNKNOWN};
+        estimate = &none_yet;
     site->live_bytes = estimate->live_bytes;
     site->live_count = estimate->live_count;
     site->live_margin_bytes = estimate->margin_bytes;
