@@ -173,9 +173,11 @@ static void wait_for_work(struct tracker *tracker, int64_t until_ms)
         {.fd = tracker->wake_fd, .events = POLLIN},
         {.fd = root ? target_pidfd(root->target) : -1, .events = POLLIN},
     };
+    /* The clock is read once: the macros would read it again, and a negative wait has no end. */
+    int64_t left_ms = until_ms - now_ms();
     eventfd_t count;
 
-    poll(sources, ARRAY_SIZE(sources), (int)MAX(MIN(until_ms - now_ms(), INT_MAX), 0));
+    poll(sources, ARRAY_SIZE(sources), (int)MAX(MIN(left_ms, INT_MAX), 0));
     eventfd_read(tracker->wake_fd, &count);
     read_signals(tracker);
     events_handle(tracker);
