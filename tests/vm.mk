@@ -15,7 +15,7 @@ test-vm:
 test-vm-6.1 test-vm-6.12: test-vm-%:
 	packaging/install-packages build cross vm
 	$(MAKE) -j$$(nproc) static
-	$(call guest_tests,--packages qemu-user $*,core x86)
+	$(call guest_tests,--packages qemu-user,binutils $*,core x86)
 
 test-vm-arm64:
 	packaging/install-packages build cross vm vm-arm64
