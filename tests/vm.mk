@@ -1,11 +1,12 @@
 # The end-to-end tests in guests, under QEMU's software emulation: see docs/kernels.md.
 
 GUESTS := 6.1 6.12 arm64
+JIT_PACKAGES := qemu-user,binutils
 
 .PHONY: test-vm test-vm-short $(GUESTS:%=test-vm-%)
 
 # $(call guest_tests,[OPTIONS] GUEST,SUITES): tests/vm/suites.py defines the suites.
-guest_tests = tests/vm/run --timeout 7200 $(1) env NMTBPF_TEST_TIMEOUT=180 PYTHONPATH=tests/vm \
+guest_tests = tests/vm/run --cpus 1 --timeout 7200 $(1) env NMTBPF_TEST_TIMEOUT=180 PYTHONPATH=tests/vm \
 	python3 -m pytest -p suites -v $(addprefix --suite=,$(2)) $(PYTEST_ARGS)
 
 # Every guest runs, even after one has failed.
@@ -15,7 +16,7 @@ test-vm:
 test-vm-6.1 test-vm-6.12: test-vm-%:
 	packaging/install-packages build cross vm
 	$(MAKE) -j$$(nproc) static
-	$(call guest_tests,--packages qemu-user,binutils $*,core x86)
+	$(call guest_tests,--packages $(JIT_PACKAGES) $*,core x86)
 
 test-vm-arm64:
 	packaging/install-packages build cross vm vm-arm64
