@@ -34,7 +34,7 @@ def test_doctor_says_which_links_are_used(doctor):
 
 
 def test_the_programs_fit_the_stack_of_linux_6_1():
-    done = subprocess.run([sys.executable, ROOT / "tests/vm/stack_depth.py", BUILD / "bpf/probes.o"],
-                          capture_output=True, text=True, check=False)
+    command = [sys.executable, ROOT / "tests/vm/stack_depth.py", BUILD / "bpf/probes.o"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.search(r"alloc_entry \d+ > ", done.stdout)
