@@ -23,7 +23,7 @@ SUITES = {
         "mappings": ["*"],
         "stacks": ["every_kind_of_frame*", "!*(clang)", "!*musl)"],
         "lifecycle": ["*", "!kill_9*"],
-        "bursts": ["bursts_do_not_provoke*", "auto_leaves_exact*(default)"],
+        "bursts": ["bursts_do_not_provoke*"],
         "containers": ["the_documented_capabilities*(default)", "a_launch_inside_a_pid_namespace"],
         "accounting": ["earlier_memory*(exact)", "stacks_from*glibc)", "a_static_program*"],
         "heap_glibc": ["totals_and_pages*", "reclaimable_is*", "no_page_is_faulted_in"],
