@@ -53,7 +53,7 @@ $(BUILD)/$(ARCH)/nmtbpf: $(STATIC_OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(STATIC_LDLIBS)
 
-# From an x86-64 host. GOALS may name another target, such as deb or a driver in build/aarch64.
+# From an x86-64 host. GOALS may name another target, such as a driver in build/aarch64.
 static-arm64:
 	tools=$$($(PYTHON) tests/vm/cross.py)/bin/aarch64-linux-gnu && \
 	$(MAKE) BUILD=$(BUILD)/aarch64 STATIC=1 CC=$$tools-gcc AR=$$tools-ar STRIP=$$tools-strip \

@@ -28,7 +28,7 @@ SUITES = {
         "accounting": ["earlier_memory*(exact)", "stacks_from*glibc)", "a_static_program*"],
         "heap_glibc": ["totals_and_pages*", "reclaimable_is*", "no_page_is_faulted_in"],
         "cgroup": ["the_gap*", "sharing*"],
-        "evidence": ["the_report_of_an_oom_kill*"],
+        "evidence": ["the_report_of_an_oom_kill*(burst)"],
         "paging": ["*"],
     },
     "x86": {
