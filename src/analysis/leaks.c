@@ -12,6 +12,7 @@
 #define MAX_FINDINGS 50
 /* The largest sites are named, to be joined with others of the same owner. */
 #define MAX_NAMED_SITES 200
+#define MAX_STALL_MS (5 * 60 * 1000)
 #define MIN_WARNED_PERCENT 1
 
 /* A site that holds memory. Most never grow, and so never need a trend. */
@@ -19,6 +20,8 @@ struct watched_site {
     uint64_t id;
     struct trend_sample latest;
     struct trend *trend;
+    struct growth last_growth; /* when it last was a leak, which was at leaked_ms */
+    int64_t leaked_ms;
     uint32_t round;    /* in which it was last seen */
     uint32_t position; /* in that round's list */
     size_t index;      /* in that round's report */
@@ -362,6 +365,20 @@ static bool is_left_behind(struct site *site, site_namer name_site, void *contex
     return !site_is_runtime_owned(site) && !is_jvm_structure(site);
 }
 
+/* Before an OOM kill a process stalls while the kernel looks for memory, and its leak with it. */
+static bool is_growing(struct watched_site *watched, const struct report *report,
+                       struct growth *growth)
+{
+    if (watched->trend && trend_is_growing(watched->trend, growth)) {
+        watched->last_growth = *growth;
+        watched->leaked_ms = report->duration_ms;
+        return true;
+    }
+    *growth = watched->last_growth;
+    return report->target.oom_killed && watched->leaked_ms &&
+           report->duration_ms - watched->leaked_ms <= MAX_STALL_MS;
+}
+
 void leak_detector_add_findings(const struct leak_detector *detector, struct report *report,
                                 site_namer name_site, void *context)
 {
@@ -379,7 +396,7 @@ void leak_detector_add_findings(const struct leak_detector *detector, struct rep
             .mean_age_ms = site->mean_age_ms,
         };
 
-        leak.growing = (*watched)->trend && trend_is_growing((*watched)->trend, &leak.growth);
+        leak.growing = is_growing(*watched, report, &leak.growth);
         /* Runtimes reserve gigabytes once, which cost nothing until they are touched. */
         if (at_exit && !leak.growing && site->kind == SITE_MMAP && site->resident_bytes >= 0)
             leak.bytes = site->resident_bytes;

@@ -46,7 +46,7 @@ def contained(root):
 
 def held_in(root, folder):
     with contained(root) as target, attach(folder, target) as tracker:
-        target.ask("hold 10")
+        target.ask("hold 10 24")
         return tracker.stop()
 
 

@@ -21,6 +21,9 @@ def test_the_report_of_an_oom_kill_has_the_cause_names_and_history(tmp_path, mod
         move_to(cgroup, target.pid)
         with Tracker(tmp_path, "--mode", mode, *cost, "-i", "200ms", "-p", target.pid) as tracker:
             wait_for(lambda: leaks(tracker.snapshot()), "the leak to be found")
+            if mode == "exact":  # stalls, as a process does while the kernel looks for memory
+                target.ask("leak_every 0")
+                wait_for(lambda: not leaks(tracker.snapshot()), "the leak to level off")
             target.popen.stdin.write(f"swell {128 * MIB}\n".encode())
             assert target.wait() == -signal.SIGKILL
             report = tracker.final()
