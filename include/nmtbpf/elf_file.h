@@ -41,6 +41,9 @@ bool elf_file_bias(const struct elf_file *file, uint64_t address, uint64_t file_
                    uint64_t *bias);
 /* The vaddrs that the loadable segments span, .bss included. */
 void elf_file_extent(const struct elf_file *file, uint64_t *start, uint64_t *end);
+/* The same for the first loadable segment from `*index` on, which it moves past that. */
+bool elf_file_next_segment(const struct elf_file *file, size_t *index, uint64_t *start,
+                           uint64_t *end);
 bool elf_file_offset_of(const struct elf_file *file, uint64_t vaddr, uint64_t *file_offset);
 /* Returns how many bytes were read: fewer than `size` at the end of the segment. */
 size_t elf_file_read(const struct elf_file *file, uint64_t vaddr, void *buffer, size_t size);

@@ -279,17 +279,30 @@ bool elf_file_bias(const struct elf_file *file, uint64_t address, uint64_t file_
     return found != NULL;
 }
 
-void elf_file_extent(const struct elf_file *file, uint64_t *start, uint64_t *end)
+bool elf_file_next_segment(const struct elf_file *file, size_t *index, uint64_t *start,
+                           uint64_t *end)
 {
-    *start = UINT64_MAX;
-    *end = 0;
-    for (size_t i = 0; i < file->segment_count; i++) {
-        const Elf64_Phdr *segment = &file->segments[i];
+    while (*index < file->segment_count) {
+        const Elf64_Phdr *segment = &file->segments[(*index)++];
 
         if (segment->p_type == PT_LOAD) {
-            *start = MIN(*start, segment->p_vaddr);
-            *end = MAX(*end, segment->p_vaddr + segment->p_memsz);
+            *start = segment->p_vaddr;
+            *end = segment->p_vaddr + segment->p_memsz;
+            return true;
         }
+    }
+    return false;
+}
+
+void elf_file_extent(const struct elf_file *file, uint64_t *start, uint64_t *end)
+{
+    uint64_t from, to;
+
+    *start = UINT64_MAX;
+    *end = 0;
+    for (size_t i = 0; elf_file_next_segment(file, &i, &from, &to);) {
+        *start = MIN(*start, from);
+        *end = MAX(*end, to);
     }
     *start = MIN(*start, *end);
 }

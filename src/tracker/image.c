@@ -165,6 +165,14 @@ void image_forget_code(struct process *process)
         probes_set_code(process->tracker->probes, &process->bpf, code->start, code->end, NULL);
 }
 
+static struct region_label image_label(const struct code_mapping *code, uint64_t start,
+                                       uint64_t end, bool overrides)
+{
+    return (struct region_label){align_down(code->bias + start, page_size()),
+                                 align_up(code->bias + end, page_size()),
+                                 CATEGORY_ID_PROGRAM_IMAGES, overrides};
+}
+
 void image_add_labels(const struct process *process, struct label_list *labels)
 {
     const struct module *last = NULL;
@@ -181,9 +189,10 @@ void image_add_labels(const struct process *process, struct label_list *labels)
         }
         last = code->module;
         elf_file_extent(code->module->file, &start, &end);
-        vec_push(&labels->labels, (struct region_label){align_down(code->bias + start, page_size()),
-                                                        align_up(code->bias + end, page_size()),
-                                                        CATEGORY_ID_PROGRAM_IMAGES, true});
+        /* The kernel leaves the gaps between segments free, for anyone's small mappings. */
+        vec_push(&labels->labels, image_label(code, start, end, false));
+        for (size_t i = 0; elf_file_next_segment(code->module->file, &i, &start, &end);)
+            vec_push(&labels->labels, image_label(code, start, end, true));
     }
 }
 
