@@ -5,6 +5,9 @@ FORMATTED = $(call tree,-name '*.[ch]' -o -name '*.cpp' -o -name '*.js')
 TIDIED = $(filter-out $(FOREIGN),$(call tree,-name '*.c' -o -name '*.cpp'))
 SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci packaging tests)
 
+# Steps of the path analyser in each function. Its own default, 225000, takes eight times as long.
+ANALYSER_STEPS ?= 20000
+
 .PHONY: lint lint-tidy format
 
 lint: lint-tidy
@@ -20,7 +23,8 @@ TIDY_FLAGS = $(SOURCE_FLAGS)
 
 $(BUILD)/tidy/%.ok: % .clang-tidy | $(SKELETON)
 	@mkdir -p $(@D)
-	@clang-tidy --quiet $< -- $(TIDY_FLAGS) > $@.log 2>&1 || { cat $@.log; exit 1; }
+	@clang-tidy --quiet $< -- $(TIDY_FLAGS) \
+		-Xclang -analyzer-config -Xclang max-nodes=$(ANALYSER_STEPS) > $@.log 2>&1 || { cat $@.log; exit 1; }
 	@touch $@
 
 format:

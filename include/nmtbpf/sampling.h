@@ -43,8 +43,8 @@ struct sampling_verdict {
     enum growth_cause cause;
     bool wants_long_watch;
     bool calls_understated; /* the windows may have slowed the target far more than was seen */
-    int64_t sudden_bytes; /* of the growth, beside its steady part: given to no site */
-    int64_t margin_bytes; /* of the sum over all sites */
+    int64_t sudden_bytes;   /* of the growth, beside its steady part: given to no site */
+    int64_t margin_bytes;   /* of the sum over all sites */
 };
 
 /* What a request takes of the heap. */

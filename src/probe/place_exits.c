@@ -111,7 +111,8 @@ static void follow(struct graph *graph, struct node *node)
         name = elf_file_slot_symbol(graph->search->file, insn->target);
         if (name && returns_first_argument(name))
             node->returns_argument = true;
-        else if (name && elf_file_find_symbol(graph->search->file, name, &symbol) && symbol.function)
+        else if (name && elf_file_find_symbol(graph->search->file, name, &symbol) &&
+                 symbol.function)
             add_edge(graph, node, symbol.vaddr, true);
         else
             node->escapes = true;
