@@ -43,10 +43,13 @@ static const struct gauge *best_gauge(const struct heap_growth *growth)
     const struct gauge *used = &growth->gauges[GAUGE_USED];
     const struct gauge *resident = &growth->gauges[GAUGE_RESIDENT];
     int64_t lag_ms = resident->last.at_ms - used->last.at_ms;
+    /* Until walks can show a trend, nothing makes up for the age of the last one. */
+    bool serves =
+        used->recent.count >= SLOPE_MIN_POINTS
+            ? lag_ms <= MAX_WALK_LAG_MS
+            : lag_ms <= MAX_EARLY_WALK_LAG_MS && resident->recent.count <= SLOPE_MIN_POINTS;
 
-    /* Until walks show a trend, nothing makes up for the age of the last one. */
-    if (used->recent.count &&
-        lag_ms <= (used->recent.count < SLOPE_MIN_POINTS ? MAX_EARLY_WALK_LAG_MS : MAX_WALK_LAG_MS))
+    if (used->recent.count && serves)
         return used;
     return resident->recent.count ? resident : NULL;
 }

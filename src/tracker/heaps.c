@@ -5,6 +5,8 @@
 
 /* Of processor time, for a walk that a report or an exiting process waits for. */
 #define FRESH_WALK_BUDGET_MS 1000
+/* A walk holds the target's mmap lock and spoils its caches, so a busy target gets fewer. */
+#define SAMPLED_WALK_SPACING 4
 
 struct block_listing {
     heap_block_visitor visit;
@@ -60,7 +62,8 @@ static struct heap_watch_facts gather_facts(struct process *process)
         .allocator = image_allocator(process),
         .blocks_tracked = tracker->options.mode != TRACKER_MAPS && !process_is_sampled(process),
         .blocks_complete = process_call_coverage(process) == CALLS_ALL,
-        .watches = tracker->processes.count,
+        .watches =
+            tracker->processes.count * (process_is_sampled(process) ? SAMPLED_WALK_SPACING : 1),
     };
 
     pthread_mutex_unlock(&tracker->lock);

@@ -15,7 +15,7 @@
 #define MAX_WINDOW_NS (1000 * MS)
 #define MAX_LONG_WINDOW_NS (2000 * MS)
 #define MAX_WATCH_NS (1000 * MS)
-#define MIN_LONG_WATCH_NS (1500 * MS)
+#define MIN_LONG_WATCH_NS (500 * MS)
 #define CHEAP_LONG_WATCH_NS (8000 * MS)
 #define MAX_LONG_WATCH_NS (20000 * MS)
 /* A long watch goes on while survivors are still being freed. */
@@ -26,9 +26,9 @@
 
 /* Parts of the limit. What is left of the whole allows for costs that the meter cannot see, such as
  * the caches that a probe spoils. */
-#define SHORT_BURSTS_SHARE 0.3
+#define SHORT_BURSTS_SHARE 0.15
 #define MAPPINGS_SHARE 0.5
-#define WHOLE_SHARE 0.9
+#define WHOLE_SHARE 0.75
 
 #define EXACT_POLL_MS 10
 #define RESTING_POLL_MS 50

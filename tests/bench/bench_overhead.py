@@ -1,11 +1,18 @@
-"""What a minute of `nmtbpf -p PID`, with no option, costs a service that works flat out."""
+"""What a minute of `nmtbpf -p PID`, with no option, costs a service that works flat out.
+
+A machine's speed can drift by far more than 5% in a minute. So an untracked twin runs at the same
+time on another core, and the two change cores several times a second. nmtbpf's own threads take from
+both alike, and are shown apart.
+"""
 
 import csv
+import os
 import socket
 import statistics
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from busy import service
 from harness import NMTBPF, Process, Tracker, build, wait_for
@@ -14,45 +21,58 @@ from results import Results
 from rigs import Rigs, greet_puppet
 from stacks import run
 
-TRACKED_SECONDS, NATIVE_SECONDS, PEER_SECONDS = 60, 15, 5
+TRACKED_SECONDS, UNTRACKED_SECONDS, PEER_SECONDS = 60, 20, 4
 ALLOCATIONS_A_SECOND = 1e6
-CHURN = {"1 ms": 1000, "1 s": 1000000}
+CHURN = {"1 s": 1000000, "1 ms": 1000}
+CORES = sorted(os.sched_getaffinity(0))[:2]
 
 
-def service_speed(target, seconds):
-    """Allocations a second, and the 99th percentile of a request's time in microseconds."""
-    target.ask("p99")
-    before, began = int(target.ask("allocations")), time.monotonic()
-    time.sleep(seconds)
-    rate = (int(target.ask("allocations")) - before) / (time.monotonic() - began)
-    return rate, int(target.ask("p99"))
+def pin(pid, core):
+    for thread in os.listdir(f"/proc/{pid}/task"):
+        os.sched_setaffinity(int(thread), {core})
 
 
-def tune_work(target):
-    """Gives the service as much to compute as leaves it a million allocations a second."""
+def service_speeds(targets, seconds):
+    """For each: allocations a second, and the 99th percentile of a request in microseconds."""
+    for target in targets:
+        target.ask("p99")
+    before, began = [int(target.ask("allocations")) for target in targets], time.monotonic()
+    for turn in range(round(seconds * 4)):
+        for place, target in enumerate(targets):
+            pin(target.pid, CORES[(place + turn) % 2])
+        time.sleep(0.25)
+    took = time.monotonic() - began
+    rates = [(int(target.ask("allocations")) - count) / took
+             for target, count in zip(targets, before)]
+    return [(rate, int(target.ask("p99"))) for rate, target in zip(rates, targets)]
+
+
+def tune_work(targets):
+    """Gives them as much to compute as leaves a million allocations a second."""
     work = 500
     for _ in range(4):
-        target.ask(f"work {work}")
-        work = round(work * service_speed(target, 0.5)[0] / ALLOCATIONS_A_SECOND)
-    target.ask(f"work {work}")
-    return work
+        for target in targets:
+            target.ask(f"work {work}")
+        tuned, work = work, round(work * service_speeds(targets, 0.5)[0][0] / ALLOCATIONS_A_SECOND)
+    return tuned
 
 
-def compare(results, name, pid, speed):
-    """`speed` measures for a time. The native figure is the mean of one before and one after."""
-    before = speed(NATIVE_SECONDS)
+def compare(results, name, pid, speeds):
+    """`speeds` measures the target and its twin for a time."""
     with Process(NMTBPF, "-p", pid, stdout=subprocess.DEVNULL) as tracker:
-        tracked = speed(TRACKED_SECONDS)
+        tracked, twin = speeds(TRACKED_SECONDS)
+        before = os.times()
         tracker.popen.terminate()
         assert tracker.wait() == 0
-    after = speed(NATIVE_SECONDS)
-    native = [statistics.mean(pair) for pair in zip(before, after)]
-    results.show(f"{name}: native", native[0] / 1000, "k/s")
-    results.at_most(f"{name}: throughput lost", 100 * (1 - tracked[0] / native[0]), 5, "%")
-    results.show(f"{name}: native after detaching, over before", after[0] / before[0], "x")
-    results.show(f"{name}: p99 native", native[1], "us")
-    results.show(f"{name}: p99 tracked", tracked[1], "us")
-    return native[0]
+        daemon_seconds = sum(os.times()[2:4]) - sum(before[2:4])
+    detached, twin_then = speeds(UNTRACKED_SECONDS)
+    results.show(f"{name}: untracked", twin[0] / 1000, "k/s")
+    results.at_most("  throughput lost", 100 * (1 - tracked[0] / twin[0]), 5, "%")
+    results.show("  the same after detaching", 100 * (1 - detached[0] / twin_then[0]), "%")
+    results.show("  p99 untracked", twin[1], "us")
+    results.show("  p99 tracked", tracked[1], "us")
+    results.show("  nmtbpf's own processor time", 100 * daemon_seconds / TRACKED_SECONDS, "%")
+    return twin[0]
 
 
 def bench_change_of_mode(results):
@@ -70,54 +90,64 @@ def bench_change_of_mode(results):
 
 def bench_service(results):
     for lifetime, blocks in CHURN.items():
-        with service(blocks, leak_every=100) as target:
-            work = tune_work(target)
+        with service(blocks, leak_every=100, work=500) as target, \
+                service(blocks, leak_every=100, work=500) as twin:
+            pair = [target, twin]
+            work = tune_work(pair)
             native = compare(results, f"service, churn of {lifetime}", target.pid,
-                             lambda seconds, target=target: service_speed(target, seconds))
+                             lambda seconds, pair=pair: service_speeds(pair, seconds))
         for peer in ("memleak", "heaptrack") if blocks == 1000 else ():
             with Rigs(greet_puppet) as rigs:
                 target = getattr(rigs, peer)(build("service.c"))
                 for command in (f"work {work}", "leak_every 100", f"start {blocks}"):
                     target.ask(command)
-                results.show(f"service under {peer}: slowdown",
-                             native / service_speed(target, PEER_SECONDS)[0], "x")
+                results.show(f"  slowdown under {peer}",
+                             native / service_speeds([target], PEER_SECONDS)[0][0], "x")
 
 
 class Redis:
-    def __init__(self):
+    """A server, which shares one core with its client."""
+
+    def __init__(self, rigs, rig="native", **options):
         with socket.create_server(("127.0.0.1", 0)) as listener:
             port = listener.getsockname()[1]
         self.address = ["-h", "127.0.0.1", "-p", port]
-        self.command = ["/usr/bin/redis-server", "--bind", "127.0.0.1", "--port", port,
-                        "--save", ""]
+        getattr(rigs, rig)("/usr/bin/redis-server", "--bind", "127.0.0.1", "--port", port,
+                           "--save", "", **options)
+        self.pid = int(run("redis-cli", *self.address, "info").split("process_id:")[1].split()[0])
 
     @staticmethod
     def greet(server):
         wait_for(lambda: "Ready to accept" in server.read_line(), "redis to start")
 
-    def speed(self, seconds, requests=100000):
-        """Requests a second, and the mean of redis-benchmark's 99th percentiles."""
-        rounds, deadline = [], time.monotonic() + seconds
-        while time.monotonic() < deadline:
-            rounds += csv.DictReader(run("redis-benchmark", *self.address, "-t", "set", "-n",
-                                         requests, "-r", 100000, "--csv").splitlines())
-        return (statistics.harmonic_mean(float(row["rps"]) for row in rounds),
-                statistics.mean(1000 * float(row["p99_latency_ms"]) for row in rounds))
+    def round(self, core):
+        pin(self.pid, core)
+        row, = csv.DictReader(run("taskset", "-c", core, "redis-benchmark", *self.address, "-t",
+                                  "set", "-n", 5000, "-r", 100000, "--csv").splitlines())
+        return float(row["rps"]), 1000 * float(row["p99_latency_ms"])
+
+
+def redis_speeds(servers, seconds):
+    """For each: requests a second, and the mean of redis-benchmark's 99th percentiles."""
+    rounds, deadline = [], time.monotonic() + seconds
+    with ThreadPoolExecutor() as pool:
+        while time.monotonic() < deadline or len(rounds) % 2:
+            cores = CORES[::-1] if len(rounds) % 2 else CORES
+            rounds.append(list(pool.map(Redis.round, servers, cores)))
+    return [(statistics.harmonic_mean(rate for rate, _ in own),
+             statistics.mean(p99 for _, p99 in own)) for own in zip(*rounds)]
 
 
 def bench_redis(results):
-    redis = Redis()
-    with Rigs(redis.greet) as rigs:
-        server = rigs.native(*redis.command, private=False)
-        redis.speed(3)
-        native = compare(results, "redis-server", server.pid, redis.speed)
-    for peer, options in {"memleak": {"library": "libjemalloc.so.2"}, "heaptrack": {}}.items():
-        with Rigs(redis.greet) as rigs:
-            getattr(rigs, peer)(*redis.command, **options)
-            results.show(f"redis-server under {peer}: slowdown",
-                         native / redis.speed(PEER_SECONDS, 20000)[0], "x")
-            if peer == "heaptrack":
-                run("redis-cli", *redis.address, "shutdown")
+    with Rigs(Redis.greet) as rigs:
+        pair = [Redis(rigs), Redis(rigs)]
+        redis_speeds(pair, 4)
+        compare(results, "redis-server", pair[0].pid, lambda seconds: redis_speeds(pair, seconds))
+        # memleak cannot attach to jemalloc at all.
+        traced = Redis(rigs, "heaptrack")
+        slowed, native = redis_speeds([traced, pair[1]], PEER_SECONDS)
+        run("redis-cli", *traced.address, "shutdown")
+        results.show("  slowdown under heaptrack", native[0] / slowed[0], "x")
 
 
 def main():

@@ -64,14 +64,14 @@ class Rigs(ExitStack):
         target.tracker = self.enter_context(attach(target.folder, target, *options, env=env))
         return target
 
-    def memleak(self, *command, library="libc.so.6"):
+    def memleak(self, *command):
         target = self.native(*command)
         env = {"BCC_KERNEL_SOURCE": kernel_headers(target.folder), "PYTHONUNBUFFERED": "1"}
         log = target.folder / "memleak.log"
         with open(log, "w") as output:
             memleak = self.enter_context(Process(
                 shutil.which("memleak-bpfcc", path=f"{os.environ['PATH']}:/usr/sbin"),
-                "-p", target.pid, "-O", target.folder / library, 2,
+                "-p", target.pid, "-O", target.folder / "libc.so.6", 2,
                 env=env, stdout=output, stderr=output))
         wait_for(lambda: "Top 10" in log.read_text() or memleak.popen.poll() is not None, "memleak")
 

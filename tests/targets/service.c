@@ -89,8 +89,8 @@ static void wait_for_turn(long *due_ns)
         *due_ns = now - (rate ? NS_PER_SECOND : 0);
     if (rate)
         *due_ns += REQUEST_BLOCKS * NS_PER_SECOND / rate;
-    if (*due_ns - now > 500000)
-        usleep((*due_ns - now) / 1000);
+    while (rate && pace == rate && *due_ns - clock_ns() > 500000)
+        usleep(1000);
 }
 
 static void *run_service(void *unused)
