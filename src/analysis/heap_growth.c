@@ -9,6 +9,7 @@
 /* Walks of a huge heap are too far apart to follow it. */
 #define MAX_WALK_LAG_MS 15000
 #define MAX_EARLY_WALK_LAG_MS 2000
+#define ENOUGH_WALKS 16
 /* Of the growth so far. */
 #define SMALL_SWING 0.1
 
@@ -43,11 +44,11 @@ static const struct gauge *best_gauge(const struct heap_growth *growth)
     const struct gauge *used = &growth->gauges[GAUGE_USED];
     const struct gauge *resident = &growth->gauges[GAUGE_RESIDENT];
     int64_t lag_ms = resident->last.at_ms - used->last.at_ms;
-    /* Until walks can show a trend, nothing makes up for the age of the last one. */
-    bool serves =
-        used->recent.count >= SLOPE_MIN_POINTS
-            ? lag_ms <= MAX_WALK_LAG_MS
-            : lag_ms <= MAX_EARLY_WALK_LAG_MS && resident->recent.count <= SLOPE_MIN_POINTS;
+    /* A few walks far apart show a trend less surely than many scans do. */
+    bool serves = used->recent.count >= ENOUGH_WALKS
+                      ? lag_ms <= MAX_WALK_LAG_MS
+                      : lag_ms <= MAX_EARLY_WALK_LAG_MS &&
+                            2 * resident->recent.count <= 3 * used->recent.count + 2;
 
     if (used->recent.count && serves)
         return used;

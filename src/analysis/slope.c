@@ -5,6 +5,7 @@
 #include <math.h>
 
 #define MIN_SPACING_MS 200
+#define MIN_POINTS 6
 #define MIN_SPAN_MS 4000
 #define MIN_GROWTH_BYTES (64 * 1024)
 /* For 99%, not 95%: a heap's swings last longer than one point, so they are not independent. */
@@ -82,7 +83,7 @@ struct slope series_slope(const struct series *series)
 {
     size_t count = series->count, tail = MAX(count / 3, 3);
 
-    if (count < SLOPE_MIN_POINTS)
+    if (count < MIN_POINTS)
         return (struct slope){0};
 
     struct fit whole = fit_line(series->points, count);

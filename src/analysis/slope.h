@@ -7,7 +7,6 @@
 #include <stdint.h>
 
 #define SERIES_POINTS 64
-#define SLOPE_MIN_POINTS 6
 
 struct series_point {
     int64_t at_ms, bytes;
