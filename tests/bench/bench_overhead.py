@@ -1,8 +1,8 @@
 """What a minute of `nmtbpf -p PID`, with no option, costs a service that works flat out.
 
 A machine's speed can drift by far more than 5% in a minute. So an untracked twin runs at the same
-time on another core, and the two change cores several times a second. nmtbpf's own threads take from
-both alike, and are shown apart.
+time on another core, and the two change cores several times a second. nmtbpf's own threads take
+from both alike, and are shown apart.
 """
 
 import csv
