@@ -67,14 +67,12 @@ struct unwind_row unwind_table_find(const struct unwind_table *table, uint64_t v
     return low ? table->rows.items[low - 1] : (struct unwind_row){.kind = UNWIND_NONE};
 }
 
-/* Without section headers, .eh_frame_hdr gives the start, and a terminator marks the end. */
-static bool find_eh_frame(const struct elf_file *file, struct elf_range *range)
+/* .eh_frame_hdr gives the start, and a terminator marks the end. */
+static bool find_as_loaded(const struct elf_file *file, struct elf_range *range)
 {
     uint8_t bytes[12];
     struct cfi_section header = {.data = bytes};
 
-    if (elf_file_section_range(file, ".eh_frame", range))
-        return true;
     if (!elf_file_segment_range(file, PT_GNU_EH_FRAME, range))
         return false;
     header.vaddr = range->vaddr;
@@ -86,6 +84,28 @@ static bool find_eh_frame(const struct elf_file *file, struct elf_range *range)
     cursor_take(&cursor, 2);
     *range = (struct elf_range){cfi_read_pointer(&cursor, encoding, &header), UINT64_MAX};
     return version == 1 && !cursor.failed;
+}
+
+static bool is_terminated(const struct elf_file *file, struct elf_range range)
+{
+    uint32_t last = 1;
+
+    if (range.size >= sizeof(last))
+        elf_file_read(file, range.vaddr + range.size - sizeof(last), &last, sizeof(last));
+    return last == 0;
+}
+
+/* A program runs with damaged section headers, so they count only where they agree. */
+static bool find_eh_frame(const struct elf_file *file, struct elf_range *range)
+{
+    struct elf_range loaded;
+    bool has_section = elf_file_section_range(file, ".eh_frame", range);
+
+    if (!find_as_loaded(file, &loaded))
+        return has_section;
+    if (!has_section || range->vaddr != loaded.vaddr || !is_terminated(file, *range))
+        *range = loaded;
+    return true;
 }
 
 static void read_eh_frame(const struct elf_file *file, uint64_t end, struct unwind_table *table)
