@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from harness import (BUILD, NMTBPF, TARGETS, Process, Tracker, attach, build, functions, launch,
-                     nmtbpf)
+                     nmtbpf, wait_for)
 from stacks import build_rust, leakers, malloc_sites, run, site_holding
 
 SOURCE = (TARGETS / "named_library.c").read_text().splitlines()
@@ -118,7 +118,9 @@ def test_names_outlast_the_target_and_its_files(tmp_path):
         shutil.copy(other, tmp_path / "new.so").replace(paths[0])
         with attach(tmp_path, target) as tracker:
             for path in paths[1:]:
-                target.ask(f"1 {path}")
+                target.ask(f"0 {path}")
+            wait_for(lambda: "cut" in [entry["name"] for entry in tracker.snapshot()["modules"]],
+                     "the last library to be seen")
             tracker.snapshot()
             for size, path in enumerate(paths, 7000):
                 target.ask(f"{size} {path}")
