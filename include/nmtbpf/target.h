@@ -35,6 +35,7 @@ struct target_status {
     pid_t namespace_pid;   /* the pid as the process itself sees it */
     bool seccomp_filtered; /* a seccomp filter or strict mode is on */
     int64_t threads, resident_bytes, peak_resident_bytes;
+    int64_t hugetlb_bytes; /* negative if the kernel does not say */
 };
 
 int target_read_status(const struct target *target, struct target_status *status);

@@ -246,6 +246,8 @@ int target_read_status(const struct target *target, struct target_status *status
         .threads = status_number(text, "Threads"),
         .resident_bytes = status_number(text, "VmRSS") * 1024,
         .peak_resident_bytes = status_number(text, "VmHWM") * 1024,
+        .hugetlb_bytes =
+            *status_field(text, "HugetlbPages") ? status_number(text, "HugetlbPages") * 1024 : -1,
     };
     /* One pid for each namespace, the innermost last. */
     for (char *at = (char *)status_field(leader, "NSpid"); *at == '\t';)

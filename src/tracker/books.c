@@ -221,19 +221,11 @@ static void take_census(struct process *process)
                        process->residency->untouched_bytes, coverage);
 }
 
-static int64_t read_hugetlb_bytes(const struct target *target)
-{
-    static const char field[] = "\nHugetlbPages:";
-    AUTO_FREE char *status = target_read_proc(target, "status", NULL);
-    const char *found = status ? strstr(status, field) : NULL;
-
-    return found ? strtoll(found + strlen(field), NULL, 10) * 1024 : FIGURE_UNKNOWN;
-}
-
-void books_note_scan(struct process *process)
+void books_note_scan(struct process *process, const struct target_status *status)
 {
     take_census(process);
-    process->books->hugetlb_bytes = read_hugetlb_bytes(process->target);
+    process->books->hugetlb_bytes =
+        status->hugetlb_bytes < 0 ? FIGURE_UNKNOWN : status->hugetlb_bytes;
     cgroup_watch_refresh(process->books->cgroup, process->target, process->residency->anonymous);
 }
 

@@ -22,7 +22,7 @@ enum call_coverage process_call_coverage(const struct process *process);
  * process has died since. */
 bool books_claim_regions(struct process *process, const struct vma_list *vmas, bool fresh);
 /* After a scan that has succeeded. */
-void books_note_scan(struct process *process);
+void books_note_scan(struct process *process, const struct target_status *status);
 /* Also under `lock`. It may add categories. */
 void books_add_to_input(struct process *process, struct usage_input *input);
 void books_fill_report(struct process *process, struct report *report);

@@ -52,7 +52,7 @@ static void measure(struct process *process, const struct vma_list *vmas,
         process->peaks.total_resident =
             MAX(process->peaks.total_resident, status.peak_resident_bytes);
         residency = old;
-        books_note_scan(process);
+        books_note_scan(process, &status);
     }
     vec_free(&large.blocks);
     if (residency)
