@@ -256,17 +256,16 @@ static void estimate_site(const struct sampling *sampling, const struct division
     struct blocks carried = blocks_times(site->carried, division->carried_scale);
     /* The site's blocks in each byte that the heap grows by. */
     struct blocks part = {0};
-    double margin = 0;
-    /* A site without a share may yet have filled a cache, or swing with the heap. */
-    double passed_over =
-        has_share(division, &weight)
-            ? 0
-            : MIN(site->by_short_watch.survivors.bytes + site->by_long_watch.survivors.bytes,
-                  division->new_bytes + growth->margin_bytes);
+    double margin = 0, passed_over = 0;
 
     if (has_share(division, &weight)) {
         part = blocks_times(weight.kept, division->explained / division->weight_bytes);
         margin = relative_margin(division, &weight);
+    } else {
+        /* It may yet have filled a cache, or swing with the heap. */
+        passed_over =
+            MIN(site->by_short_watch.survivors.bytes + site->by_long_watch.survivors.bytes,
+                division->new_bytes + growth->margin_bytes);
     }
     site->share = blocks_times(part, division->new_bytes);
 
