@@ -7,7 +7,6 @@ from both alike, and are shown apart.
 
 import csv
 import os
-import socket
 import statistics
 import subprocess
 import tempfile
@@ -19,7 +18,7 @@ from harness import NMTBPF, Process, Tracker, build, wait_for
 from puppets import breakpoints_in
 from results import Results
 from rigs import Rigs, greet_puppet
-from stacks import run
+from stacks import free_port, run
 
 TRACKED_SECONDS, UNTRACKED_SECONDS, PEER_SECONDS = 60, 20, 4
 ALLOCATIONS_A_SECOND = 1e6
@@ -109,8 +108,7 @@ class Redis:
     """A server, which shares one core with its client."""
 
     def __init__(self, rigs, rig="native", **options):
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            port = listener.getsockname()[1]
+        port = free_port()
         self.address = ["-h", "127.0.0.1", "-p", port]
         getattr(rigs, rig)("/usr/bin/redis-server", "--bind", "127.0.0.1", "--port", port,
                            "--save", "", **options)

@@ -1,8 +1,14 @@
 """What the tests of stacks, names and leaks share."""
 
+import socket
 import subprocess
 
 from harness import BUILD, TARGETS, TIMEOUT
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 def run(*command, **options):

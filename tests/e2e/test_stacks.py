@@ -2,13 +2,12 @@
 
 import collections
 import re
-import socket
 
 import pytest
 
 from harness import (BUILD, MIB, TARGETS, Process, attach, build, environment, functions, launch,
                      wait_for)
-from stacks import build_rust, malloc_sites, run, site_holding
+from stacks import build_rust, free_port, malloc_sites, run, site_holding
 
 DEEP = ["--depth", 256]
 SHAPES = {
@@ -131,11 +130,6 @@ def test_missing_stacks_are_warned_of_with_their_share(tmp_path):
                           str(report["warnings"]))
     assert int(share) == round(100 * broken / sum(site["live_bytes"] for site in sites)) > 90
     assert launch(tmp_path, build("containers.cpp"))["warnings"] == []
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def test_redis_grows_by_what_it_says_itself(tmp_path):
