@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common.bpf.h"
-#include "nmtbpf/jit_abi.h"
+#include "nmtbpf/abi/jit_abi.h"
 
 #define JIT_RING_BYTES (4 << 20)
 #define JIT_MAX_PROCESSES 4096

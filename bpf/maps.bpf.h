@@ -8,7 +8,7 @@
 #include <bpf/bpf_helpers.h>
 
 #include "arch.bpf.h"
-#include "nmtbpf/abi.h"
+#include "nmtbpf/abi/abi.h"
 #include "walk.bpf.h"
 
 #define EVENT_RING_BYTES (2 << 20)

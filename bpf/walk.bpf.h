@@ -6,7 +6,7 @@
 #include <bpf/bpf_helpers.h>
 
 #include "arch.bpf.h"
-#include "nmtbpf/abi.h"
+#include "nmtbpf/abi/abi.h"
 
 #define WINDOW_WORDS 128
 #define WIDE_WINDOW_WORDS 256

@@ -6,4 +6,4 @@ SOAK_MINUTES ?= 20
 
 soak: all
 	packaging/install-packages test
-	PYTHONPATH=tests/e2e $(PYTHON) tests/bench/soak.py $(SOAK_MINUTES)
+	PYTHONPATH=tests/support $(PYTHON) tests/bench/soak.py $(SOAK_MINUTES)

@@ -54,5 +54,5 @@ bench:
 	packaging/install-packages build test bench
 	$(MAKE) -j$$(nproc) all $(DRIVERS)
 	@status=0; for bench in $(BENCHMARKS); do \
-		PYTHONPATH=tests/e2e $(PYTHON) $$bench || status=1; \
+		PYTHONPATH=tests/support $(PYTHON) $$bench || status=1; \
 	done; exit $$status

@@ -3,7 +3,7 @@
 
 #include <bpf/bpf_core_read.h>
 
-#include "nmtbpf/abi.h"
+#include "nmtbpf/abi/abi.h"
 
 /* The words of pt_regs that an operand can name: x0 to x15. */
 #define REGISTER_WORDS 16

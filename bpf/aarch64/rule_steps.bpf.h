@@ -3,7 +3,7 @@
 
 #include "../frame_rules.bpf.h"
 #include "../stack_read.bpf.h"
-#include "nmtbpf/saved_registers_aarch64.h"
+#include "nmtbpf/abi/saved_registers_aarch64.h"
 
 /* Where a signal frame keeps the interrupted registers: in a ucontext_t after a siginfo_t. */
 #define SIGNAL_FRAME_FP 544

@@ -1,8 +1,8 @@
 #include "culprits.h"
 
-#include "nmtbpf/diff.h"
-#include "nmtbpf/figure.h"
-#include "nmtbpf/folding.h"
+#include "nmtbpf/analysis/diff.h"
+#include "nmtbpf/model/figure.h"
+#include "nmtbpf/model/folding.h"
 
 #define MAX_CULPRITS 5
 #define MAX_CALLERS 3

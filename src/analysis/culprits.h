@@ -1,7 +1,7 @@
 /* Says which categories and sites are behind an exceeded limit. */
 #pragma once
 
-#include "nmtbpf/config.h"
+#include "nmtbpf/analysis/config.h"
 
 /* Whether `limit` leaves a category's, or a site's, blocks out of its figure. */
 bool limit_ignores_category(const struct config *config, const struct limit *limit,

@@ -2,11 +2,11 @@
  * names of their functions from the responsible frame out to main. Lines and offsets move with
  * every edit, so an offset counts only for a frame that has no name, in a module whose build id is
  * the same in both reports. */
-#include "nmtbpf/diff.h"
+#include "nmtbpf/analysis/diff.h"
 
-#include "nmtbpf/figure.h"
-#include "nmtbpf/folding.h"
-#include "nmtbpf/table.h"
+#include "nmtbpf/base/table.h"
+#include "nmtbpf/model/figure.h"
+#include "nmtbpf/model/folding.h"
 
 #define RUST_HASH_LENGTH 19 /* "::h" and 16 digits */
 

@@ -1,4 +1,4 @@
-#include "nmtbpf/heap_growth.h"
+#include "nmtbpf/analysis/heap_growth.h"
 
 #include "slope.h"
 

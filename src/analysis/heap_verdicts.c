@@ -1,9 +1,9 @@
 /* Free memory that is resident is retained if whole pages of it could go back to the kernel, and
  * fragmented if live blocks are strewn over its pages. The cures differ. */
-#include "nmtbpf/heap_verdicts.h"
+#include "nmtbpf/analysis/heap_verdicts.h"
 
-#include "nmtbpf/folding.h"
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/text.h"
+#include "nmtbpf/model/folding.h"
 
 #include <inttypes.h>
 

@@ -1,9 +1,9 @@
-#include "nmtbpf/leaks.h"
+#include "nmtbpf/analysis/leaks.h"
 
-#include "nmtbpf/folding.h"
-#include "nmtbpf/runtime_memory.h"
-#include "nmtbpf/table.h"
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/table.h"
+#include "nmtbpf/base/text.h"
+#include "nmtbpf/model/folding.h"
+#include "nmtbpf/runtime/runtime_memory.h"
 #include "trend.h"
 
 #include <inttypes.h>

@@ -1,8 +1,8 @@
 /* Holds a report against limits. A limit passes only if its figure is known, exact and whole. */
 #include "culprits.h"
-#include "nmtbpf/diff.h"
-#include "nmtbpf/figure.h"
-#include "nmtbpf/processes.h"
+#include "nmtbpf/analysis/diff.h"
+#include "nmtbpf/model/figure.h"
+#include "nmtbpf/model/processes.h"
 
 #include <inttypes.h>
 

@@ -1,6 +1,6 @@
-#include "nmtbpf/rate_log.h"
+#include "nmtbpf/analysis/rate_log.h"
 
-#include "nmtbpf/util.h"
+#include "nmtbpf/base/util.h"
 
 /* Fewer than the log holds, so that it always reaches back over a whole span. */
 #define MARKS_PER_SPAN 50

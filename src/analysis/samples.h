@@ -2,8 +2,8 @@
  * Sums are halved now and then, so that old samples fade; hence the doubles. */
 #pragma once
 
-#include "nmtbpf/sampling.h"
-#include "nmtbpf/table.h"
+#include "nmtbpf/analysis/sampling.h"
+#include "nmtbpf/base/table.h"
 
 struct blocks {
     double bytes, count;

@@ -1,7 +1,7 @@
 /* Whether a config fits the run that it is applied to. A limit that guards nothing would pass for
  * ever, so every name in the config has to mean something. */
-#include "nmtbpf/config.h"
-#include "nmtbpf/processes.h"
+#include "nmtbpf/analysis/config.h"
+#include "nmtbpf/model/processes.h"
 
 #include <fnmatch.h>
 

@@ -1,6 +1,6 @@
 #include "trend.h"
 
-#include "nmtbpf/util.h"
+#include "nmtbpf/base/util.h"
 
 #include <math.h>
 

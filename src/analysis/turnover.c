@@ -1,4 +1,4 @@
-#include "nmtbpf/turnover.h"
+#include "nmtbpf/analysis/turnover.h"
 
 #define SPAN_MS 10000
 

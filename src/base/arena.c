@@ -1,6 +1,6 @@
-#include "nmtbpf/arena.h"
+#include "nmtbpf/base/arena.h"
 
-#include "nmtbpf/util.h"
+#include "nmtbpf/base/util.h"
 
 #include <stdarg.h>
 

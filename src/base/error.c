@@ -1,7 +1,7 @@
-#include "nmtbpf/error.h"
+#include "nmtbpf/base/error.h"
 
-#include "nmtbpf/text.h"
-#include "nmtbpf/util.h"
+#include "nmtbpf/base/text.h"
+#include "nmtbpf/base/util.h"
 
 #include <stdarg.h>
 

@@ -1,7 +1,7 @@
-#include "nmtbpf/file.h"
+#include "nmtbpf/base/file.h"
 
-#include "nmtbpf/text.h"
-#include "nmtbpf/vec.h"
+#include "nmtbpf/base/text.h"
+#include "nmtbpf/base/vec.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

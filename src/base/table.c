@@ -1,7 +1,7 @@
 /* Open addressing with linear probing, at most half full. */
-#include "nmtbpf/table.h"
+#include "nmtbpf/base/table.h"
 
-#include "nmtbpf/util.h"
+#include "nmtbpf/base/util.h"
 
 static uint64_t mix(uint64_t value)
 {

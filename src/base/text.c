@@ -1,6 +1,6 @@
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/text.h"
 
-#include "nmtbpf/util.h"
+#include "nmtbpf/base/util.h"
 
 #include <ctype.h>
 #include <inttypes.h>

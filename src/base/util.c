@@ -1,6 +1,6 @@
-#include "nmtbpf/util.h"
+#include "nmtbpf/base/util.h"
 
-#include "nmtbpf/vec.h"
+#include "nmtbpf/base/vec.h"
 
 #include <stdarg.h>
 #include <time.h>
@@ -76,6 +76,14 @@ int64_t now_ns(void)
 int64_t now_ms(void)
 {
     return now_ns() / 1000000;
+}
+
+int64_t thread_cpu_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
 uint64_t page_size(void)

@@ -1,10 +1,10 @@
 /* `nmtbpf doctor`: what this kernel, these privileges and this target allow. It probes nothing. */
 #include "commands.h"
 
-#include "nmtbpf/allocators.h"
-#include "nmtbpf/probes.h"
-#include "nmtbpf/symbolize.h"
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/text.h"
+#include "nmtbpf/heap/allocators.h"
+#include "nmtbpf/probe/probes.h"
+#include "nmtbpf/symbolize/symbolize.h"
 
 #include <inttypes.h>
 #include <stdarg.h>

@@ -1,7 +1,7 @@
 #include "commands.h"
-#include "nmtbpf/heap.h"
-#include "nmtbpf/heap_verdicts.h"
-#include "nmtbpf/text.h"
+#include "nmtbpf/analysis/heap_verdicts.h"
+#include "nmtbpf/base/text.h"
+#include "nmtbpf/heap/heap.h"
 #include "outputs.h"
 
 #include <sys/stat.h>

@@ -1,7 +1,7 @@
 /* The commands on saved reports: report, diff and check. */
 #include "gate.h"
-#include "nmtbpf/processes.h"
-#include "nmtbpf/report_json.h"
+#include "nmtbpf/model/processes.h"
+#include "nmtbpf/output/report_json.h"
 #include "outputs.h"
 
 static bool write_outputs(const struct options *options, const struct report *report)

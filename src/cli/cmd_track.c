@@ -1,8 +1,8 @@
 /* Attaching and launching. */
 #include "gate.h"
 #include "live.h"
-#include "nmtbpf/text.h"
-#include "nmtbpf/top.h"
+#include "nmtbpf/base/text.h"
+#include "nmtbpf/output/live_view.h"
 #include "outputs.h"
 
 #include <limits.h>
@@ -18,8 +18,8 @@ struct run {
     char *user_name;
     struct tracker *tracker;
     struct http_server *server;
-    struct top *top;  /* the live view, if it is up */
-    bool text_broken; /* the summaries' stream takes no more */
+    struct live_view *view; /* the live view, if it is up */
+    bool text_broken;       /* the summaries' stream takes no more */
     bool failed;
 };
 
@@ -85,8 +85,8 @@ static void on_progress(void *context, const char *step)
 {
     struct run *run = context;
 
-    if (run->top)
-        top_progress(run->top, step);
+    if (run->view)
+        live_view_progress(run->view, step);
 }
 
 /* In one write, so that it stays in one piece among a launched command's own lines. */
@@ -129,8 +129,8 @@ static void on_report(void *context, struct report *report, enum report_reason r
     if (reason != REPORT_REFRESH)
         outputs_write(&run->outputs, report,
                       reason == REPORT_SAVE ? WRITE_PERIODIC : WRITE_REQUESTED);
-    if (run->top)
-        top_show(run->top, report);
+    if (run->view)
+        live_view_show(run->view, report);
     else if (reason == REPORT_REQUESTED || (reason == REPORT_REFRESH && !launched))
         print_text(run, report);
 }
@@ -138,7 +138,7 @@ static void on_report(void *context, struct report *report, enum report_reason r
 static bool wants_live_view(const struct options *options)
 {
     return !options->tracker.command && !options->batch && !options->quiet &&
-           !options_take_stdout(options) && top_is_possible();
+           !options_take_stdout(options) && live_view_is_possible();
 }
 
 static int open_server(struct run *run, struct error *err)
@@ -174,7 +174,7 @@ static int start(struct run *run, struct tracker_options settings, struct error 
         .context = run, .progress = on_progress, .ready = on_ready, .report = on_report};
     if ((rc = tracker_create(&settings, &run->tracker, err)) || (rc = open_server(run, err)))
         return rc;
-    return live ? live_open(run->tracker, &run->top, err) : 0;
+    return live ? live_open(run->tracker, &run->view, err) : 0;
 }
 
 /* Returns the verdict on limits, as an exit code. */
@@ -183,10 +183,10 @@ static enum exit_code conclude(struct run *run, struct report *report)
     enum exit_code verdict = gate_judge(&run->gate, report);
 
     run->failed |= !outputs_write(&run->outputs, report, WRITE_FINAL);
-    if (run->top && report->target.exited && !run->options->tracker.duration_ms)
-        top_linger(run->top, report);
-    top_destroy(run->top);
-    run->top = NULL;
+    if (run->view && report->target.exited && !run->options->tracker.duration_ms)
+        live_view_linger(run->view, report);
+    live_view_destroy(run->view);
+    run->view = NULL;
     print_text(run, report);
     return verdict;
 }
@@ -212,7 +212,7 @@ static int track(struct run *run)
     http_server_destroy(run->server);
     if (result.report)
         verdict = conclude(run, result.report);
-    top_destroy(run->top);
+    live_view_destroy(run->view);
     if (rc)
         log_message("%s", err.text);
     report_release(result.report);

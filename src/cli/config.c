@@ -1,9 +1,9 @@
 /* What a config file's sections, keys and values mean. docs/ci.md describes them. */
-#include "nmtbpf/config.h"
+#include "nmtbpf/analysis/config.h"
 
 #include "ini.h"
-#include "nmtbpf/file.h"
-#include "nmtbpf/tracker.h"
+#include "nmtbpf/base/file.h"
+#include "nmtbpf/tracker/tracker.h"
 
 #include <ctype.h>
 #include <fcntl.h>

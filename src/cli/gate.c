@@ -1,6 +1,6 @@
 #include "gate.h"
 
-#include "nmtbpf/report_json.h"
+#include "nmtbpf/output/report_json.h"
 
 struct report *load_tracked_report(const char *path)
 {

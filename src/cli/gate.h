@@ -2,7 +2,7 @@
 #pragma once
 
 #include "commands.h"
-#include "nmtbpf/config.h"
+#include "nmtbpf/analysis/config.h"
 
 struct gate {
     struct config config; /* empty without --config */

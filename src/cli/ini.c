@@ -1,7 +1,7 @@
 #include "ini.h"
 
-#include "nmtbpf/text.h"
-#include "nmtbpf/util.h"
+#include "nmtbpf/base/text.h"
+#include "nmtbpf/base/util.h"
 
 #include <ctype.h>
 

@@ -2,7 +2,7 @@
  * bytes without a word, takes a ';' inside quotes for a comment, and gives no line numbers. */
 #pragma once
 
-#include "nmtbpf/error.h"
+#include "nmtbpf/base/error.h"
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,10 +1,10 @@
 #include "live.h"
 
-#include "nmtbpf/file.h"
-#include "nmtbpf/heatmap.h"
-#include "nmtbpf/html.h"
-#include "nmtbpf/profiles.h"
-#include "nmtbpf/report_json.h"
+#include "nmtbpf/base/file.h"
+#include "nmtbpf/output/heatmap.h"
+#include "nmtbpf/output/html.h"
+#include "nmtbpf/output/profiles.h"
+#include "nmtbpf/output/report_json.h"
 
 static output_writer writer_for(const char *path)
 {
@@ -45,7 +45,7 @@ static void quit(void *tracker)
     tracker_stop(tracker);
 }
 
-int live_open(struct tracker *tracker, struct top **out, struct error *err)
+int live_open(struct tracker *tracker, struct live_view **out, struct error *err)
 {
-    return top_create(&(struct top_callbacks){tracker, quit, save}, out, err);
+    return live_view_create(&(struct live_view_callbacks){tracker, quit, save}, out, err);
 }

@@ -1,6 +1,6 @@
 #include "options.h"
 
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/text.h"
 
 #include <getopt.h>
 #include <inttypes.h>

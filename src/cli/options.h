@@ -1,9 +1,9 @@
 /* The command line, parsed. */
 #pragma once
 
-#include "nmtbpf/http.h"
-#include "nmtbpf/summary.h"
-#include "nmtbpf/tracker.h"
+#include "nmtbpf/output/http.h"
+#include "nmtbpf/output/summary.h"
+#include "nmtbpf/tracker/tracker.h"
 
 enum command {
     COMMAND_TRACK,

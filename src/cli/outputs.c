@@ -1,10 +1,10 @@
 #include "outputs.h"
 
-#include "nmtbpf/heatmap.h"
-#include "nmtbpf/html.h"
-#include "nmtbpf/metrics.h"
-#include "nmtbpf/profiles.h"
-#include "nmtbpf/report_json.h"
+#include "nmtbpf/output/heatmap.h"
+#include "nmtbpf/output/html.h"
+#include "nmtbpf/output/metrics.h"
+#include "nmtbpf/output/profiles.h"
+#include "nmtbpf/output/report_json.h"
 
 static const output_writer writers[OUTPUT_FORMATS] = {
     [OUTPUT_JSON] = report_write_json, [OUTPUT_PPROF] = pprof_write,

@@ -1,7 +1,7 @@
 /* The files that the options name. */
 #pragma once
 
-#include "nmtbpf/file.h"
+#include "nmtbpf/base/file.h"
 #include "options.h"
 
 struct outputs {

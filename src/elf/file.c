@@ -1,7 +1,7 @@
 /* Opening a file, reading its bytes, and its segments. */
 #include "internal.h"
 
-#include "nmtbpf/table.h"
+#include "nmtbpf/base/table.h"
 
 #include <sys/auxv.h>
 #include <sys/stat.h>

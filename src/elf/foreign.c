@@ -1,7 +1,7 @@
 /* Symbols of files that are not made for this machine's loader. libelf converts their layouts. */
-#include "nmtbpf/elf_file.h"
+#include "nmtbpf/elf/elf_file.h"
 
-#include "nmtbpf/util.h"
+#include "nmtbpf/base/util.h"
 
 #include <gelf.h>
 

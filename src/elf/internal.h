@@ -4,8 +4,8 @@
  * Only the headers are read at first. libelf would keep every section that it had touched. */
 #pragma once
 
-#include "nmtbpf/elf_file.h"
-#include "nmtbpf/vec.h"
+#include "nmtbpf/base/vec.h"
+#include "nmtbpf/elf/elf_file.h"
 
 #include <elf.h>
 #include <pthread.h>

@@ -1,7 +1,7 @@
 /* .dynsym and .symtab, loaded on first use and indexed by name. */
 #include "internal.h"
 
-#include "nmtbpf/table.h"
+#include "nmtbpf/base/table.h"
 
 /* Any number of symbols may share one endless name, so only so much of it is hashed. */
 #define MAX_HASHED_BYTES 128

@@ -5,7 +5,7 @@
 
 #include "source.h"
 
-#include "nmtbpf/heap.h"
+#include "nmtbpf/heap/heap.h"
 
 #define READER_MAX_PEEK HEAP_PAGE_BYTES
 

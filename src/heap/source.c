@@ -1,6 +1,6 @@
 #include "source.h"
 
-#include "nmtbpf/heap_summary.h"
+#include "nmtbpf/model/heap_summary.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>

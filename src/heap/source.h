@@ -1,7 +1,7 @@
 /* Where a heap's bytes come from: a process, a file, or a buffer in a test. */
 #pragma once
 
-#include "nmtbpf/target.h"
+#include "nmtbpf/target/target.h"
 
 struct heap_source {
     void *context;

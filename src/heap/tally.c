@@ -1,6 +1,6 @@
 #include "tally.h"
 
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/text.h"
 
 #define SMALL_BLOCK_BYTES HEAP_PAGE_BYTES
 

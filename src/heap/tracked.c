@@ -1,8 +1,8 @@
 /* What the tracked blocks add to a walk: occupancy for an allocator that has no walker, and the
  * sites of the blocks that pin pages. */
-#include "glibc.h"
+#include "glibc/glibc.h"
 
-#include "nmtbpf/table.h"
+#include "nmtbpf/base/table.h"
 
 /* Blocks come in no order, so pages are tallied in slabs that are made on demand. */
 #define SLAB_BYTES (2ULL << 20)

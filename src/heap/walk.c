@@ -1,9 +1,8 @@
 #include "walk.h"
 
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/text.h"
 
 #include <stdarg.h>
-#include <time.h>
 
 /* glibc goes first, so that no later search spends time on its arenas. */
 static const struct heap_walker *const walkers[] = {&glibc_walker, &boost_walker};
@@ -11,14 +10,6 @@ static const struct heap_walker *const walkers[] = {&glibc_walker, &boost_walker
 bool heap_walker_serves(const char *allocator)
 {
     return !allocator || strcmp(allocator, "glibc") == 0;
-}
-
-int64_t thread_cpu_ns(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
 bool heap_keep_budget(void *deadline, const char *step, uint64_t done, uint64_t total)

@@ -1,5 +1,5 @@
 /* From a process to the folder of its memory cgroup. */
-#include "nmtbpf/cgroup.h"
+#include "nmtbpf/ledger/cgroup.h"
 
 static bool list_has(char *list, const char *wanted)
 {

@@ -1,8 +1,8 @@
 /* A cgroup's files. They are read one after another, and the kernel charges each CPU in batches, so
  * what no statistic explains is kept as a figure of its own. */
-#include "nmtbpf/cgroup.h"
+#include "nmtbpf/ledger/cgroup.h"
 
-#include "nmtbpf/file.h"
+#include "nmtbpf/base/file.h"
 
 #include <ctype.h>
 #include <fcntl.h>

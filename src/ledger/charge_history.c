@@ -1,6 +1,6 @@
 /* The page cache fills whatever room there is and gives it back on demand, so growth is that of the
  * rest of the charge. */
-#include "nmtbpf/cgroup.h"
+#include "nmtbpf/ledger/cgroup.h"
 
 #define SAMPLE_SPACING_MS 900
 #define WINDOW_MS 60000

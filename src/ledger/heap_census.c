@@ -1,7 +1,7 @@
 /* A walk is older than the report that uses it. So each row takes from the walk only what does not
  * change between walks, and the one row that does change gets what is left. With every call traced
  * that is the free space; otherwise it is the used blocks that nobody saw. */
-#include "nmtbpf/ledger.h"
+#include "nmtbpf/ledger/ledger.h"
 
 /* Until the tracked blocks have been listed: sizes are rounded up to 16. */
 #define USUAL_PADDING 8

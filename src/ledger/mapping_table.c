@@ -1,4 +1,4 @@
-#include "nmtbpf/mapping_table.h"
+#include "nmtbpf/ledger/mapping_table.h"
 
 #include <libiberty/splay-tree.h>
 #include <sys/mman.h>

@@ -1,4 +1,4 @@
-#include "nmtbpf/ledger.h"
+#include "nmtbpf/ledger/ledger.h"
 
 void pages_add(struct pages *to, struct pages pages)
 {

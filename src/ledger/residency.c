@@ -1,8 +1,8 @@
 /* smaps gives the resident bytes of each of the kernel's mappings. The kernel merges neighbours, so
  * where one has several owners, or holds a large block, pagemap tells them apart. */
-#include "nmtbpf/ledger.h"
+#include "nmtbpf/ledger/ledger.h"
 
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/text.h"
 
 #include <sys/mman.h>
 

@@ -1,5 +1,5 @@
 /* Sites are counted in the kernel under their maker's category, and read later than the scan. */
-#include "nmtbpf/ledger.h"
+#include "nmtbpf/ledger/ledger.h"
 
 struct category_sites {
     int64_t resident, limit;

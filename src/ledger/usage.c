@@ -1,6 +1,6 @@
 /* A category's reserved and committed bytes include its live blocks, as in NMT. Those lie in the
  * allocator's mappings, so only what is left of these is shown, and not as anyone's mmap. */
-#include "nmtbpf/ledger.h"
+#include "nmtbpf/ledger/ledger.h"
 
 struct account {
     struct share mapped; /* less the blocks that lie there */

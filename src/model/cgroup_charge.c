@@ -1,4 +1,4 @@
-#include "nmtbpf/cgroup_charge.h"
+#include "nmtbpf/model/cgroup_charge.h"
 
 struct cgroup_parts cgroup_parts(const struct cgroup_charge *cgroup)
 {

@@ -1,5 +1,5 @@
 /* Everything here goes by the names in frames alone, so it works on a saved report too. */
-#include "nmtbpf/folding.h"
+#include "nmtbpf/model/folding.h"
 
 #include "known_names.h"
 

@@ -1,4 +1,4 @@
-#include "nmtbpf/heap_summary.h"
+#include "nmtbpf/model/heap_summary.h"
 
 const char *heap_kind_name(enum heap_kind kind)
 {

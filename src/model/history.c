@@ -1,7 +1,7 @@
 /* The latest points are all kept. Older ones are thinned to one for each span of time, and the span
  * doubles whenever they no longer fit. A span keeps its most resident point whole, where an average
  * would flatten spikes and show figures that never held together. */
-#include "nmtbpf/history.h"
+#include "nmtbpf/model/history.h"
 
 #include <math.h>
 

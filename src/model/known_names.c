@@ -1,6 +1,6 @@
 #include "known_names.h"
 
-#include "nmtbpf/util.h"
+#include "nmtbpf/base/util.h"
 
 static int compare_name(const void *key, const void *element)
 {

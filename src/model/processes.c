@@ -1,4 +1,4 @@
-#include "nmtbpf/processes.h"
+#include "nmtbpf/model/processes.h"
 
 struct process_list report_processes(const struct report *report)
 {

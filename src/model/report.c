@@ -1,7 +1,7 @@
-#include "nmtbpf/report.h"
+#include "nmtbpf/model/report.h"
 
-#include "nmtbpf/heap_summary.h"
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/text.h"
+#include "nmtbpf/model/heap_summary.h"
 
 #include <stdarg.h>
 

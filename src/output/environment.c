@@ -1,6 +1,6 @@
 #include "environment.h"
 
-#include "nmtbpf/util.h"
+#include "nmtbpf/base/util.h"
 
 bool environment_wants_utf8(void)
 {

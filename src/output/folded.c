@@ -1,6 +1,6 @@
-#include "nmtbpf/folding.h"
-#include "nmtbpf/processes.h"
-#include "nmtbpf/profiles.h"
+#include "nmtbpf/model/folding.h"
+#include "nmtbpf/model/processes.h"
+#include "nmtbpf/output/profiles.h"
 
 #include <inttypes.h>
 

@@ -1,12 +1,12 @@
 /* The page is the files of page/ around one block of data. The data holds each process's report as
  * --json writes it, except that sites and heap pages, which would be most of that, are packed. */
-#include "nmtbpf/html.h"
+#include "nmtbpf/output/html.h"
 
 #include "heat/grid.h"
-#include "nmtbpf/folding.h"
-#include "nmtbpf/json_writer.h"
-#include "nmtbpf/report_json.h"
-#include "nmtbpf/table.h"
+#include "nmtbpf/base/table.h"
+#include "nmtbpf/model/folding.h"
+#include "nmtbpf/output/json_writer.h"
+#include "nmtbpf/output/report_json.h"
 
 #include <zlib.h>
 

@@ -1,10 +1,10 @@
 /* Writes profile.proto of github.com/google/pprof. A message's repeated fields may come in any
  * order, so each string, function, location and mapping is written when it is first met. */
-#include "nmtbpf/figure.h"
-#include "nmtbpf/folding.h"
-#include "nmtbpf/processes.h"
-#include "nmtbpf/profiles.h"
-#include "nmtbpf/table.h"
+#include "nmtbpf/base/table.h"
+#include "nmtbpf/model/figure.h"
+#include "nmtbpf/model/folding.h"
+#include "nmtbpf/model/processes.h"
+#include "nmtbpf/output/profiles.h"
 #include "wording.h"
 
 #include <time.h>

@@ -1,8 +1,8 @@
 /* What the summary and the live view say alike about a run. */
 #pragma once
 
-#include "nmtbpf/cgroup_charge.h"
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/text.h"
+#include "nmtbpf/model/cgroup_charge.h"
 
 /* Stands before a figure that comes from sampling. */
 #define ESTIMATE_MARK "~"

@@ -2,7 +2,7 @@
  * the kernel's pt_regs. */
 #pragma once
 
-#include "nmtbpf/elf_file.h"
+#include "nmtbpf/elf/elf_file.h"
 
 #define NO_REGISTER (-1)
 #define NO_CONDITION 0xff /* a branch on something other than the flags */

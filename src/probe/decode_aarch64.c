@@ -10,7 +10,7 @@
  */
 #include "decode.h"
 
-#include "nmtbpf/util.h"
+#include "nmtbpf/base/util.h"
 
 #define INSTRUCTION_BYTES 4
 #define ARGUMENT_REGISTERS 8

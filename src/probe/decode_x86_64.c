@@ -2,7 +2,7 @@
  * wrong number later. So only a short list of instructions is understood; the rest are opaque. */
 #include "decode.h"
 
-#include "nmtbpf/util.h"
+#include "nmtbpf/base/util.h"
 
 #include <capstone.h>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "nmtbpf/probes.h"
+#include "nmtbpf/probe/probes.h"
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>

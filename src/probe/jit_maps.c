@@ -1,6 +1,6 @@
-#include "nmtbpf/jit_maps.h"
+#include "nmtbpf/probe/jit_maps.h"
 
-#include "nmtbpf/vec.h"
+#include "nmtbpf/base/vec.h"
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>

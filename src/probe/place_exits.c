@@ -6,7 +6,7 @@
  * conditional jump reads the flags to learn whether this call is the one leaving. */
 #include "placement.h"
 
-#include "nmtbpf/table.h"
+#include "nmtbpf/base/table.h"
 
 #define MAX_INSTRUCTIONS 50000
 #define MAX_STEPS_BACK 48

@@ -3,7 +3,7 @@
 
 #include "decode.h"
 
-#include "nmtbpf/probe_plan.h"
+#include "nmtbpf/probe/probe_plan.h"
 
 struct probe_point {
     uint64_t vaddr, cookie;

@@ -2,7 +2,7 @@
  * dies, however it dies, the kernel removes every probe and map. */
 #include "internal.h"
 
-#include "nmtbpf/syscalls.h"
+#include "nmtbpf/probe/syscalls.h"
 
 #include <sys/mman.h>
 #include <sys/stat.h>

@@ -1,4 +1,4 @@
-#include "nmtbpf/syscalls.h"
+#include "nmtbpf/probe/syscalls.h"
 
 #include "internal.h"
 

@@ -1,6 +1,6 @@
 #include "adapter.h"
 
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/text.h"
 
 #include <stdarg.h>
 

@@ -1,8 +1,8 @@
 /* What adapters share. */
 #pragma once
 
-#include "nmtbpf/remote.h"
-#include "nmtbpf/runtime.h"
+#include "nmtbpf/runtime/runtime.h"
+#include "nmtbpf/target/remote.h"
 
 extern const struct runtime_ops hotspot_ops, v8_ops, gdb_jit_ops, qemu_ops, native_image_ops;
 

@@ -1,7 +1,7 @@
-#include "nmtbpf/code_map.h"
+#include "nmtbpf/runtime/code_map.h"
 
-#include "nmtbpf/text.h"
-#include "nmtbpf/util.h"
+#include "nmtbpf/base/text.h"
+#include "nmtbpf/base/util.h"
 
 #include <search.h>
 

@@ -1,6 +1,6 @@
 #include "elf_functions.h"
 
-#include "nmtbpf/code_map.h"
+#include "nmtbpf/runtime/code_map.h"
 
 #include <gelf.h>
 

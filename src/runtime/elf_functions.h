@@ -2,8 +2,8 @@
  * relocatable object, or an emulated program of any word size and byte order. */
 #pragma once
 
-#include "nmtbpf/arena.h"
-#include "nmtbpf/vec.h"
+#include "nmtbpf/base/arena.h"
+#include "nmtbpf/base/vec.h"
 
 struct elf_function {
     uint64_t start, size;

@@ -2,7 +2,7 @@
 
 #include "elf_functions.h"
 
-#include "nmtbpf/demangle.h"
+#include "nmtbpf/symbolize/demangle.h"
 
 #include <elf.h>
 #include <inttypes.h>

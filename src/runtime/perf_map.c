@@ -2,9 +2,9 @@
  *
  * A map has no place for a signature that every reader would skip. nmtbpf signs its own with the
  * nanoseconds of the modification time instead, which anybody else's write erases. */
-#include "nmtbpf/perf_map.h"
+#include "nmtbpf/runtime/perf_map.h"
 
-#include "nmtbpf/file.h"
+#include "nmtbpf/base/file.h"
 
 #include <dirent.h>
 #include <fcntl.h>

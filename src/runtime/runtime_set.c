@@ -1,8 +1,8 @@
 /* Probes keep the code map current between scans, and scans put right what probes cannot see. */
-#include "nmtbpf/runtime_set.h"
+#include "nmtbpf/runtime/runtime_set.h"
 
 #include "adapter.h"
-#include "nmtbpf/jit_summary.h"
+#include "nmtbpf/model/jit_summary.h"
 
 #include <inttypes.h>
 

@@ -1,8 +1,8 @@
 /* Finds the files that hold what was stripped from a program or library. */
 #pragma once
 
-#include "nmtbpf/elf_file.h"
-#include "nmtbpf/target.h"
+#include "nmtbpf/elf/elf_file.h"
+#include "nmtbpf/target/target.h"
 
 /* Each is NULL if there is none that is proven to belong to the file. */
 struct debug_files {

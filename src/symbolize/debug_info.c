@@ -4,8 +4,8 @@
 
 #include "die_name.h"
 #include "dwarf_image.h"
-#include "nmtbpf/table.h"
-#include "nmtbpf/vec.h"
+#include "nmtbpf/base/table.h"
+#include "nmtbpf/base/vec.h"
 #include "search.h"
 
 #include <dwarf.h>

@@ -1,8 +1,8 @@
 /* Lines and inlined calls, from DWARF. Not for several threads at once. */
 #pragma once
 
-#include "nmtbpf/demangle.h"
-#include "nmtbpf/elf_file.h"
+#include "nmtbpf/elf/elf_file.h"
+#include "nmtbpf/symbolize/demangle.h"
 
 #define MAX_INLINE_DEPTH 64
 

@@ -1,10 +1,10 @@
 /* A mangled name may refer to its own parts, so a short one can stand for terabytes of text, or
  * keep libiberty busy for years while it prints nothing. Both its output and its CPU time are
  * therefore limited, by jumping out of it. Its callback interface keeps its state on the stack. */
-#include "nmtbpf/demangle.h"
+#include "nmtbpf/symbolize/demangle.h"
 
-#include "nmtbpf/text.h"
-#include "nmtbpf/util.h"
+#include "nmtbpf/base/text.h"
+#include "nmtbpf/base/util.h"
 
 #include <libiberty/demangle.h>
 #include <pthread.h>

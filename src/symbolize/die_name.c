@@ -1,6 +1,6 @@
 #include "die_name.h"
 
-#include "nmtbpf/util.h"
+#include "nmtbpf/base/util.h"
 
 #include <dwarf.h>
 

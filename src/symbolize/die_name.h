@@ -1,7 +1,7 @@
 /* The full name of the function that a DWARF entry describes. */
 #pragma once
 
-#include "nmtbpf/demangle.h"
+#include "nmtbpf/symbolize/demangle.h"
 
 #include <elfutils/libdw.h>
 

@@ -1,6 +1,6 @@
 #include "dwarf_image.h"
 
-#include "nmtbpf/util.h"
+#include "nmtbpf/base/util.h"
 
 #define MAX_IMAGE_BYTES ((size_t)2 << 30)
 #define NAME_BYTES 24

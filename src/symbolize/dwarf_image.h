@@ -4,7 +4,7 @@
  * claimed, and would open the paths that the file names, as root. */
 #pragma once
 
-#include "nmtbpf/elf_file.h"
+#include "nmtbpf/elf/elf_file.h"
 
 #include <elfutils/libdw.h>
 

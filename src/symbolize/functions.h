@@ -1,8 +1,8 @@
 /* The functions of a file's symbol tables, by address. */
 #pragma once
 
-#include "nmtbpf/elf_file.h"
-#include "nmtbpf/vec.h"
+#include "nmtbpf/base/vec.h"
+#include "nmtbpf/elf/elf_file.h"
 
 struct function {
     uint64_t start;

@@ -1,7 +1,7 @@
 /* Globs against function names, as people write them: usually without the parameters. */
-#include "nmtbpf/symbolize.h"
+#include "nmtbpf/symbolize/symbolize.h"
 
-#include "nmtbpf/demangle.h"
+#include "nmtbpf/symbolize/demangle.h"
 
 #include <fnmatch.h>
 

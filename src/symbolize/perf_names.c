@@ -1,10 +1,10 @@
 /* The map is in a folder that anyone can write to, and may be left over from an earlier process
  * with the same pid. It is believed only if it is a plain file, of the target's user or of root,
  * written since the target began. */
-#include "nmtbpf/perf_names.h"
+#include "nmtbpf/symbolize/perf_names.h"
 
-#include "nmtbpf/demangle.h"
-#include "nmtbpf/table.h"
+#include "nmtbpf/base/table.h"
+#include "nmtbpf/symbolize/demangle.h"
 #include "search.h"
 
 #include <limits.h>

@@ -1,12 +1,12 @@
 /* Joins a file's symbol tables and its DWARF into frames. */
-#include "nmtbpf/symbolize.h"
+#include "nmtbpf/symbolize/symbolize.h"
 
 #include "debug_files.h"
 #include "debug_info.h"
 #include "functions.h"
-#include "nmtbpf/folding.h"
-#include "nmtbpf/table.h"
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/table.h"
+#include "nmtbpf/base/text.h"
+#include "nmtbpf/model/folding.h"
 
 #include <limits.h>
 #include <pthread.h>

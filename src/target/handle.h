@@ -1,6 +1,6 @@
 #pragma once
 
-#include "nmtbpf/target.h"
+#include "nmtbpf/target/target.h"
 
 struct target {
     pid_t pid;

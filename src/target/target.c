@@ -1,8 +1,8 @@
 /* Opening a process, and the small files of its /proc folder. */
 #include "handle.h"
 
-#include "nmtbpf/file.h"
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/file.h"
+#include "nmtbpf/base/text.h"
 
 #include <dirent.h>
 #include <elf.h>

@@ -2,8 +2,8 @@
 
 #include "cgroup_watch.h"
 
-#include "nmtbpf/survey.h"
-#include "nmtbpf/syscalls.h"
+#include "nmtbpf/heap/survey.h"
+#include "nmtbpf/probe/syscalls.h"
 
 struct books {
     struct survey *survey;

@@ -1,7 +1,7 @@
 /* What the ledger keeps about one process from scan to scan. */
 #pragma once
 
-#include "nmtbpf/ledger.h"
+#include "nmtbpf/ledger/ledger.h"
 
 struct process;
 struct books;

@@ -1,8 +1,8 @@
 #include "cgroup_watch.h"
 
-#include "nmtbpf/cgroup.h"
-#include "nmtbpf/file.h"
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/file.h"
+#include "nmtbpf/base/text.h"
+#include "nmtbpf/ledger/cgroup.h"
 
 #include <fcntl.h>
 

@@ -1,8 +1,8 @@
 /* Follows the charge of one process's memory cgroup from scan to scan. */
 #pragma once
 
-#include "nmtbpf/report.h"
-#include "nmtbpf/target.h"
+#include "nmtbpf/model/report.h"
+#include "nmtbpf/target/target.h"
 
 struct cgroup_watch;
 

@@ -1,7 +1,7 @@
 /* Puts the mode, its cost and the estimates in a report. */
 #include "estimates.h"
 
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/text.h"
 
 #include <inttypes.h>
 

@@ -3,7 +3,7 @@
 
 #include "internal.h"
 
-#include "nmtbpf/turnover.h"
+#include "nmtbpf/analysis/turnover.h"
 
 struct estimates {
     _Atomic bool sampled;

@@ -3,7 +3,7 @@
  * If the savings run out, it sleeps in the middle. */
 #include "heap_watch.h"
 
-#include "nmtbpf/heap_verdicts.h"
+#include "nmtbpf/analysis/heap_verdicts.h"
 
 #include <pthread.h>
 #include <time.h>

@@ -2,7 +2,7 @@
  * their own and take at most 5% of a core. Every function may be called from any thread. */
 #pragma once
 
-#include "nmtbpf/heap.h"
+#include "nmtbpf/heap/heap.h"
 
 struct live_blocks {
     int64_t bytes, count;

@@ -1,7 +1,7 @@
 /* Joins a process to its heap watch: blocks and facts go in, labels and verdicts come out. */
 #include "internal.h"
 
-#include "nmtbpf/heap_verdicts.h"
+#include "nmtbpf/analysis/heap_verdicts.h"
 
 /* Of processor time, for a walk that a report or an exiting process waits for. */
 #define FRESH_WALK_BUDGET_MS 1000

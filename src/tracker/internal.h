@@ -14,12 +14,12 @@
 #include "modules.h"
 #include "sampler.h"
 
-#include "nmtbpf/history.h"
-#include "nmtbpf/leaks.h"
-#include "nmtbpf/ledger.h"
-#include "nmtbpf/perf_names.h"
-#include "nmtbpf/sampling.h"
-#include "nmtbpf/tracker.h"
+#include "nmtbpf/analysis/leaks.h"
+#include "nmtbpf/analysis/sampling.h"
+#include "nmtbpf/ledger/ledger.h"
+#include "nmtbpf/model/history.h"
+#include "nmtbpf/symbolize/perf_names.h"
+#include "nmtbpf/tracker/tracker.h"
 
 #include <pthread.h>
 #include <signal.h>

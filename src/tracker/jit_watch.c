@@ -2,10 +2,10 @@
  * milliseconds, whatever the refresh interval. One lock covers the hub and all its watches. */
 #include "jit_watch.h"
 
-#include "nmtbpf/jit_maps.h"
-#include "nmtbpf/jit_summary.h"
-#include "nmtbpf/perf_map.h"
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/text.h"
+#include "nmtbpf/model/jit_summary.h"
+#include "nmtbpf/probe/jit_maps.h"
+#include "nmtbpf/runtime/perf_map.h"
 
 #include <poll.h>
 #include <pthread.h>

@@ -2,10 +2,10 @@
  * Every function may be called from any thread. */
 #pragma once
 
-#include "nmtbpf/elf_file.h"
-#include "nmtbpf/report.h"
-#include "nmtbpf/runtime_set.h"
-#include "nmtbpf/target.h"
+#include "nmtbpf/elf/elf_file.h"
+#include "nmtbpf/model/report.h"
+#include "nmtbpf/runtime/runtime_set.h"
+#include "nmtbpf/target/target.h"
 
 struct bpf_object;
 

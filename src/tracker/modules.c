@@ -1,7 +1,7 @@
 #include "modules.h"
 
-#include "nmtbpf/runtime.h"
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/text.h"
+#include "nmtbpf/runtime/runtime.h"
 
 #include <sys/stat.h>
 

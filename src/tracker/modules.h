@@ -4,9 +4,9 @@
 
 #include "rules.h"
 
-#include "nmtbpf/allocators.h"
-#include "nmtbpf/probes.h"
-#include "nmtbpf/table.h"
+#include "nmtbpf/base/table.h"
+#include "nmtbpf/heap/allocators.h"
+#include "nmtbpf/probe/probes.h"
 
 struct module {
     uint16_t id;

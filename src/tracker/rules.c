@@ -1,6 +1,6 @@
 #include "rules.h"
 
-#include "nmtbpf/tracker.h"
+#include "nmtbpf/tracker/tracker.h"
 
 #include <fnmatch.h>
 

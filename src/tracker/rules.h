@@ -1,9 +1,9 @@
 /* Config rules, compiled into what BPF can test on each allocation. */
 #pragma once
 
-#include "nmtbpf/abi.h"
-#include "nmtbpf/symbolize.h"
-#include "nmtbpf/unwind.h"
+#include "nmtbpf/abi/abi.h"
+#include "nmtbpf/symbolize/symbolize.h"
+#include "nmtbpf/unwind/unwind.h"
 
 struct rule_set {
     const struct rule *rules;

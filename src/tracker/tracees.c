@@ -3,7 +3,7 @@
  * else is passed through. The kernel lets go of all of them if nmtbpf dies. */
 #include "internal.h"
 
-#include "nmtbpf/file.h"
+#include "nmtbpf/base/file.h"
 
 #include <fcntl.h>
 #include <sys/ptrace.h>

@@ -2,7 +2,7 @@
  * so a caller checks once, after a run of reads. */
 #pragma once
 
-#include "nmtbpf/util.h"
+#include "nmtbpf/base/util.h"
 
 struct cursor {
     const uint8_t *at, *end;

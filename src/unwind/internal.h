@@ -5,7 +5,7 @@
 #pragma once
 
 #include "cursor.h"
-#include "nmtbpf/unwind.h"
+#include "nmtbpf/unwind/unwind.h"
 
 /* Several times what the largest programs need. */
 #define UNWIND_MAX_ROWS (1 << 24)

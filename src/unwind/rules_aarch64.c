@@ -1,7 +1,7 @@
 /* From the state of the CFI machine to the few kinds of row that BPF knows. */
 #include "internal.h"
 
-#include "nmtbpf/saved_registers_aarch64.h"
+#include "nmtbpf/abi/saved_registers_aarch64.h"
 
 /* DWARF's register numbers. */
 enum {

@@ -1,8 +1,8 @@
 /* Machine code reduced to what it does to the stack and to the flow of control. */
 #pragma once
 
-#include "nmtbpf/elf_file.h"
-#include "nmtbpf/vec.h"
+#include "nmtbpf/base/vec.h"
+#include "nmtbpf/elf/elf_file.h"
 
 enum step_kind {
     STEP_OTHER,

@@ -3,7 +3,7 @@
  * them there until its input ends. The links are of the kind that nmtbpf would use. */
 #include "../../src/probe/internal.h"
 
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/text.h"
 
 #include <fcntl.h>
 #include <limits.h>

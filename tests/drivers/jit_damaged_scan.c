@@ -1,7 +1,7 @@
 /* jit_damaged_scan PID ROUNDS: runs the adapters over a real runtime while its memory seems to be
  * corrupt. The process is only read: the damage is done to nmtbpf's copies, by standing in for
  * libc's process_vm_readv. Prints how many entries an undamaged scan finds, and then the fewest. */
-#include "nmtbpf/runtime_set.h"
+#include "nmtbpf/runtime/runtime_set.h"
 
 #include <sys/mman.h>
 #include <sys/syscall.h>

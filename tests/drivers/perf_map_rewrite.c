@@ -1,6 +1,6 @@
 /* perf_map_rewrite FILE ENTRIES ROUNDS: prints the milliseconds that each rewrite of a map takes.
  */
-#include "nmtbpf/perf_map.h"
+#include "nmtbpf/runtime/perf_map.h"
 
 static void add_entry(struct code_map *code, uint64_t slot, long round)
 {

@@ -1,6 +1,6 @@
 /* resolve FILE: prints the frames of each return address on stdin, one a line:
  * ADDRESS, FUNCTION, FILE and LINE, with tabs between them. */
-#include "nmtbpf/symbolize.h"
+#include "nmtbpf/symbolize/symbolize.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

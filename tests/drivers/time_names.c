@@ -1,9 +1,9 @@
 /* time_names FILE: prints the processor time, in ms, of each stage that makes and reads stacks.
  * The last stages work on 100,000 sites of 16 frames, drawn from the file's own code. */
-#include "nmtbpf/folding.h"
-#include "nmtbpf/leaks.h"
-#include "nmtbpf/symbolize.h"
-#include "nmtbpf/unwind.h"
+#include "nmtbpf/analysis/leaks.h"
+#include "nmtbpf/model/folding.h"
+#include "nmtbpf/symbolize/symbolize.h"
+#include "nmtbpf/unwind/unwind.h"
 
 #include <fcntl.h>
 #include <time.h>

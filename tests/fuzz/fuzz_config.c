@@ -1,4 +1,4 @@
-#include "nmtbpf/config.h"
+#include "nmtbpf/analysis/config.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -1,6 +1,6 @@
 /* Everything that is read from a target's file: headers, symbols, CFI, code and DWARF. */
-#include "nmtbpf/symbolize.h"
-#include "nmtbpf/unwind.h"
+#include "nmtbpf/symbolize/symbolize.h"
+#include "nmtbpf/unwind/unwind.h"
 
 #define MAX_RESOLVED 64
 

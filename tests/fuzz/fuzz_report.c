@@ -1,9 +1,9 @@
 /* Whatever the reader accepts, the textual outputs must take, and the reader must accept again. */
-#include "nmtbpf/config.h"
-#include "nmtbpf/metrics.h"
-#include "nmtbpf/profiles.h"
-#include "nmtbpf/report_json.h"
-#include "nmtbpf/summary.h"
+#include "nmtbpf/analysis/config.h"
+#include "nmtbpf/output/metrics.h"
+#include "nmtbpf/output/profiles.h"
+#include "nmtbpf/output/report_json.h"
+#include "nmtbpf/output/summary.h"
 
 #include <sys/mman.h>
 

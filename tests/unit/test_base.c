@@ -1,6 +1,7 @@
-#include "nmtbpf/table.h"
-#include "nmtbpf/text.h"
-#include "nmtbpf/util.h"
+#include "nmtbpf/base/pacer.h"
+#include "nmtbpf/base/table.h"
+#include "nmtbpf/base/text.h"
+#include "nmtbpf/base/util.h"
 #include "unit.h"
 
 #include <locale.h>
@@ -76,12 +77,33 @@ static void durations_read_as_documented(void **state)
         assert_false(parse_duration(bad[i], &ms));
 }
 
+static void paced_work_keeps_to_its_share(void **state)
+{
+    (void)state;
+    struct pacer pacer = {.one_part_in = 20, .max_savings_ns = 500};
+    uint64_t seed = 1;
+    int64_t began = 1000000, now = began, spent = 0;
+
+    assert_true(pacer_is_due(&pacer, now));
+    for (int step = 0; step < 10000; step++) {
+        int64_t cost = (int64_t)random_below(&seed, 1000);
+
+        now = MAX(now, pacer_due_ns(&pacer, 0));
+        assert_true(spent <= (now - began) / 20 + 500);
+        now += cost;
+        spent += cost;
+        pacer_charge(&pacer, now, cost);
+    }
+    assert_true(spent >= (now - began) / 20);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(table_agrees_with_an_array),
         cmocka_unit_test(cleaning_keeps_text_and_replaces_controls),
         cmocka_unit_test(cleaned_text_is_always_valid_utf8),
+        cmocka_unit_test(paced_work_keeps_to_its_share),
         cmocka_unit_test(durations_read_as_documented),
     };
 

@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "nmtbpf/cgroup.h"
+#include "nmtbpf/ledger/cgroup.h"
 
 #include <ftw.h>
 #include <sys/stat.h>

@@ -1,7 +1,7 @@
 #include "unit.h"
 
-#include "nmtbpf/code_map.h"
-#include "nmtbpf/util.h"
+#include "nmtbpf/base/util.h"
+#include "nmtbpf/runtime/code_map.h"
 
 #define SPACE 256
 

@@ -1,5 +1,5 @@
-#include "nmtbpf/config.h"
-#include "nmtbpf/tracker.h"
+#include "nmtbpf/analysis/config.h"
+#include "nmtbpf/tracker/tracker.h"
 #include "unit.h"
 
 #define CLEAN                                                                                      \

@@ -1,6 +1,6 @@
-#include "nmtbpf/elf_file.h"
-#include "nmtbpf/file.h"
-#include "nmtbpf/unwind.h"
+#include "nmtbpf/base/file.h"
+#include "nmtbpf/elf/elf_file.h"
+#include "nmtbpf/unwind/unwind.h"
 #include "unit.h"
 
 #include <dlfcn.h>

@@ -1,5 +1,5 @@
 #include "../../src/model/known_names.h"
-#include "nmtbpf/folding.h"
+#include "nmtbpf/model/folding.h"
 #include "unit.h"
 
 #define MAX_FRAMES 12

@@ -1,7 +1,7 @@
 #include "fake_heap.h"
 #include "unit.h"
 
-#include "nmtbpf/heap_verdicts.h"
+#include "nmtbpf/analysis/heap_verdicts.h"
 
 #define MIB (1 << 20)
 

@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "nmtbpf/ledger.h"
+#include "nmtbpf/ledger/ledger.h"
 
 #define MIB (1LL << 20)
 

@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "nmtbpf/history.h"
+#include "nmtbpf/model/history.h"
 
 #define WEEK_MS (7LL * 24 * 3600 * 1000)
 

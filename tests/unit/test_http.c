@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "nmtbpf/http.h"
+#include "nmtbpf/output/http.h"
 
 #include <arpa/inet.h>
 #include <signal.h>

@@ -1,5 +1,5 @@
 #include "../../src/analysis/trend.h"
-#include "nmtbpf/leaks.h"
+#include "nmtbpf/analysis/leaks.h"
 #include "unit.h"
 
 #include <math.h>

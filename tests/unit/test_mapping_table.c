@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "nmtbpf/mapping_table.h"
+#include "nmtbpf/ledger/mapping_table.h"
 
 #include <sys/mman.h>
 

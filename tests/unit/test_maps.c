@@ -1,4 +1,4 @@
-#include "nmtbpf/target.h"
+#include "nmtbpf/target/target.h"
 
 #include "unit.h"
 

@@ -1,6 +1,6 @@
-#include "nmtbpf/demangle.h"
-#include "nmtbpf/perf_names.h"
-#include "nmtbpf/symbolize.h"
+#include "nmtbpf/symbolize/demangle.h"
+#include "nmtbpf/symbolize/perf_names.h"
+#include "nmtbpf/symbolize/symbolize.h"
 #include "unit.h"
 
 #include <fcntl.h>

@@ -1,5 +1,5 @@
-#include "nmtbpf/heap_summary.h"
-#include "nmtbpf/report_json.h"
+#include "nmtbpf/model/heap_summary.h"
+#include "nmtbpf/output/report_json.h"
 #include "unit.h"
 
 #include <sys/mman.h>

@@ -1,7 +1,7 @@
 /* The estimators, on a simulated heap whose true figures are known. */
-#include "nmtbpf/rate_log.h"
-#include "nmtbpf/sampling.h"
-#include "nmtbpf/turnover.h"
+#include "nmtbpf/analysis/rate_log.h"
+#include "nmtbpf/analysis/sampling.h"
+#include "nmtbpf/analysis/turnover.h"
 #include "unit.h"
 
 #include <math.h>

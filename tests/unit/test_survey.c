@@ -1,8 +1,8 @@
 /* This program is its own target, and has the marks by which every owner is recognised. */
 #include "unit.h"
 
-#include "nmtbpf/report.h"
-#include "nmtbpf/survey.h"
+#include "nmtbpf/heap/survey.h"
+#include "nmtbpf/model/report.h"
 
 #include <fcntl.h>
 #include <sys/auxv.h>

@@ -2,7 +2,7 @@
  * arena is cut into pools, each of which has the arena's index in its header. */
 #include "owner.h"
 
-#include "nmtbpf/table.h"
+#include "nmtbpf/base/table.h"
 
 #define POOLS_PER_ARENA 64
 #define SMALL_POOL_BYTES 4096 /* up to 3.9 */

@@ -6,7 +6,7 @@
  * heap. They count under the program, as they do when it is seen to map them. */
 #include "owner.h"
 
-#include "nmtbpf/table.h"
+#include "nmtbpf/base/table.h"
 
 #define ARENA_BYTES (64ULL << 20)
 #define INDEX_ENTRIES (1ULL << 22)

@@ -2,7 +2,7 @@
  * is a mapping of its own starts with the address of its record. */
 #include "owner.h"
 
-#include "nmtbpf/table.h"
+#include "nmtbpf/base/table.h"
 
 enum area_word {
     AREA_NEXT = 1,

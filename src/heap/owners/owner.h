@@ -3,7 +3,7 @@
 
 #include "../walk.h"
 
-#include "nmtbpf/survey.h"
+#include "nmtbpf/heap/survey.h"
 
 struct inquiry {
     struct reader reader;

@@ -2,7 +2,7 @@
  * them, it has a pointer to itself and then, side by side, the stack's address and size. */
 #include "owner.h"
 
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/text.h"
 
 #include <dirent.h>
 #include <limits.h>

@@ -2,7 +2,7 @@
  * those are skipped, so that the few megabytes in use of a 64 GB segment fill the picture. */
 #include "grid.h"
 
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/text.h"
 
 #include <inttypes.h>
 

@@ -1,7 +1,7 @@
 /* A heap's pages gathered into as many cells as a picture has room for. */
 #pragma once
 
-#include "nmtbpf/heap_summary.h"
+#include "nmtbpf/model/heap_summary.h"
 
 /* In the order of the legend. */
 enum heat {

@@ -1,9 +1,9 @@
 /* The heat map as a picture: for each heap a title, its figures, the cells and a legend. */
-#include "nmtbpf/heatmap.h"
+#include "nmtbpf/output/heatmap.h"
 
 #include "font.h"
 #include "grid.h"
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/text.h"
 
 #include <inttypes.h>
 #include <png.h>

@@ -1,5 +1,5 @@
 /* The heat map as lines of text. */
-#include "nmtbpf/heatmap.h"
+#include "nmtbpf/output/heatmap.h"
 
 #include "../environment.h"
 #include "grid.h"

@@ -1,6 +1,6 @@
 #include "address.h"
 
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/text.h"
 
 #include <arpa/inet.h>
 

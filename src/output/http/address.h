@@ -1,6 +1,6 @@
 #pragma once
 
-#include "nmtbpf/http.h"
+#include "nmtbpf/output/http.h"
 
 /* Returns a non-blocking socket that listens, and completes `address` with its port. */
 int address_listen(union http_address *address, struct error *err);

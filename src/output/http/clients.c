@@ -1,6 +1,6 @@
 #include "clients.h"
 
-#include "nmtbpf/util.h"
+#include "nmtbpf/base/util.h"
 
 #define REQUEST_MS 10000
 #define ANSWER_MS 60000

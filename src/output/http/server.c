@@ -2,11 +2,11 @@
  * it. Answers are made and sent on the server's thread, so no client can delay tracking. */
 #include "address.h"
 #include "clients.h"
-#include "nmtbpf/file.h"
-#include "nmtbpf/html.h"
-#include "nmtbpf/metrics.h"
-#include "nmtbpf/profiles.h"
-#include "nmtbpf/report_json.h"
+#include "nmtbpf/base/file.h"
+#include "nmtbpf/output/html.h"
+#include "nmtbpf/output/metrics.h"
+#include "nmtbpf/output/profiles.h"
+#include "nmtbpf/output/report_json.h"
 
 #include <event2/buffer.h>
 #include <event2/http.h>

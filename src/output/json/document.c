@@ -1,6 +1,6 @@
 /* The report's own fields, and the document around it. */
-#include "nmtbpf/heap_summary.h"
-#include "nmtbpf/report_json.h"
+#include "nmtbpf/model/heap_summary.h"
+#include "nmtbpf/output/report_json.h"
 #include "shape.h"
 
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 /* Heaps, with their pages in base64. */
-#include "nmtbpf/heap_summary.h"
+#include "nmtbpf/model/heap_summary.h"
 #include "shape.h"
 
 struct bytes {

@@ -1,8 +1,8 @@
 /* The verdict on limits, JIT code, Unknown's regions, the cgroup and history. */
-#include "nmtbpf/cgroup_charge.h"
-#include "nmtbpf/check.h"
-#include "nmtbpf/history.h"
-#include "nmtbpf/jit_summary.h"
+#include "nmtbpf/model/cgroup_charge.h"
+#include "nmtbpf/model/check.h"
+#include "nmtbpf/model/history.h"
+#include "nmtbpf/model/jit_summary.h"
 #include "shape.h"
 
 static const char *const statuses[] = {

@@ -1,7 +1,7 @@
 #include "reader.h"
 
-#include "nmtbpf/report.h"
-#include "nmtbpf/text.h"
+#include "nmtbpf/base/text.h"
+#include "nmtbpf/model/report.h"
 
 #include <ctype.h>
 #include <math.h>

@@ -5,8 +5,8 @@
  * check once, at the end. */
 #pragma once
 
-#include "nmtbpf/error.h"
-#include "nmtbpf/vec.h"
+#include "nmtbpf/base/error.h"
+#include "nmtbpf/base/vec.h"
 
 #define JSON_MAX_BYTES (4LL << 30)
 #define JSON_MAX_STRING_BYTES (256 << 20)

@@ -4,9 +4,9 @@
  * added within a version as long as it is not required. */
 #pragma once
 
-#include "nmtbpf/json_writer.h"
-#include "nmtbpf/report.h"
-#include "nmtbpf/table.h"
+#include "nmtbpf/base/table.h"
+#include "nmtbpf/model/report.h"
+#include "nmtbpf/output/json_writer.h"
 #include "reader.h"
 
 #include <stddef.h>

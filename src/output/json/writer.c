@@ -1,6 +1,6 @@
-#include "nmtbpf/json_writer.h"
+#include "nmtbpf/output/json_writer.h"
 
-#include "nmtbpf/report.h"
+#include "nmtbpf/model/report.h"
 
 static void put(struct json_writer *json, const char *text)
 {

@@ -1,6 +1,6 @@
 #include "exposition.h"
 
-#include "nmtbpf/figure.h"
+#include "nmtbpf/model/figure.h"
 
 #include <inttypes.h>
 

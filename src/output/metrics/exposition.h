@@ -1,8 +1,8 @@
 /* Gathers samples in any order, and writes them a family at a time, as the text format demands. */
 #pragma once
 
-#include "nmtbpf/report.h"
-#include "nmtbpf/table.h"
+#include "nmtbpf/base/table.h"
+#include "nmtbpf/model/report.h"
 
 #define MAX_LABELS 3
 

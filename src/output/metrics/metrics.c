@@ -1,13 +1,13 @@
 /* Which figures of a report become metrics. Their names and labels are a public interface. */
-#include "nmtbpf/metrics.h"
+#include "nmtbpf/output/metrics.h"
 
 #include "exposition.h"
-#include "nmtbpf/cgroup_charge.h"
-#include "nmtbpf/folding.h"
-#include "nmtbpf/heap_summary.h"
-#include "nmtbpf/jit_summary.h"
-#include "nmtbpf/processes.h"
-#include "nmtbpf/report_json.h"
+#include "nmtbpf/model/cgroup_charge.h"
+#include "nmtbpf/model/folding.h"
+#include "nmtbpf/model/heap_summary.h"
+#include "nmtbpf/model/jit_summary.h"
+#include "nmtbpf/model/processes.h"
+#include "nmtbpf/output/report_json.h"
 
 #include <inttypes.h>
 

@@ -1,5 +1,5 @@
 /* The difference between two reports. */
-#include "nmtbpf/figure.h"
+#include "nmtbpf/model/figure.h"
 #include "parts.h"
 
 #include <inttypes.h>

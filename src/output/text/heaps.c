@@ -1,8 +1,8 @@
 #include "heaps.h"
 
-#include "nmtbpf/heap_summary.h"
-#include "nmtbpf/heatmap.h"
-#include "nmtbpf/report_json.h"
+#include "nmtbpf/model/heap_summary.h"
+#include "nmtbpf/output/heatmap.h"
+#include "nmtbpf/output/report_json.h"
 #include "parts.h"
 
 #define UNDER_HEAP "      "

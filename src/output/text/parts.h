@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../wording.h"
-#include "nmtbpf/summary.h"
+#include "nmtbpf/output/summary.h"
 
 /* NMT right-aligns a category's name, and puts its further lines under the bracket. */
 #define UNDER_CATEGORY "                            "

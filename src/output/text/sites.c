@@ -1,6 +1,6 @@
 /* Call sites, for --detail. */
-#include "nmtbpf/figure.h"
-#include "nmtbpf/folding.h"
+#include "nmtbpf/model/figure.h"
+#include "nmtbpf/model/folding.h"
 #include "parts.h"
 
 #define UNDER_SITE "        "

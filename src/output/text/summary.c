@@ -1,7 +1,7 @@
 #include "heaps.h"
-#include "nmtbpf/jit_summary.h"
-#include "nmtbpf/processes.h"
-#include "nmtbpf/report_json.h"
+#include "nmtbpf/model/jit_summary.h"
+#include "nmtbpf/model/processes.h"
+#include "nmtbpf/output/report_json.h"
 #include "parts.h"
 
 static void print_sizes(FILE *out, int64_t reserved, int64_t committed, int64_t resident,

@@ -1,6 +1,6 @@
 /* The verdict on limits. */
-#include "nmtbpf/check.h"
-#include "nmtbpf/figure.h"
+#include "nmtbpf/model/check.h"
+#include "nmtbpf/model/figure.h"
 #include "parts.h"
 
 /* With --follow there may be thousands, and they would bury the failures. */

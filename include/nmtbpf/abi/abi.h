@@ -1,0 +1,214 @@
+/* Layouts that the BPF programs and user space share. */
+#pragma once
+
+#include "nmtbpf/abi/event_abi.h"
+#include "nmtbpf/abi/site_abi.h"
+#include "nmtbpf/abi/unwind_row.h"
+
+/* The cookie of a probe says what the function does and where its values are at the probed
+ * instruction, so that one program serves every function of a family.
+ *
+ *   bits 0-7     the operation, which each family numbers for itself
+ *   bits 8-43    six operands: each the index of a word of pt_regs, or COOKIE_NO_OPERAND
+ *   bits 44-55   words between the stack pointer and what it was at entry
+ *   bits 56-60   at an exit on a conditional jump: the condition under which the call is leaving
+ *   bits 61-63   flags
+ */
+#define COOKIE_OPERANDS 6
+#define COOKIE_NO_OPERAND 0x3f
+#define COOKIE_OPERAND_SHIFT(i) (8 + 6 * (i))
+#define COOKIE_FRAME_SHIFT 44
+#define COOKIE_MAX_FRAME_WORDS 0xfff
+#define COOKIE_CONDITION_SHIFT 56
+#define COOKIE_ALWAYS 0x1f
+/* At an entry, which has no condition: the frame pointer already points to the caller's. */
+#define COOKIE_FRAME_LINKED (1ULL << COOKIE_CONDITION_SHIFT)
+/* At an entry: a return probe will replace the return address. */
+#define COOKIE_HIJACKED (1ULL << 61)
+/* At an exit: the call leaves by an indirect jump, so there is no result. */
+#define COOKIE_ESCAPES (1ULL << 62)
+/* The kernel single-steps the probed instruction, which costs far more. */
+#define COOKIE_STEPPED (1ULL << 63)
+
+enum alloc_op {
+    ALLOC_NEW_BLOCK,   /* malloc, calloc, realloc, posix_memalign: the operands tell them apart */
+    ALLOC_OPERATOR,    /* the same, but it may run the program's new_handler, or throw */
+    ALLOC_OR_FREE,     /* reallocf: the old block goes even on failure */
+    ALLOC_FREE,        /* the operand ALLOC_OLD */
+    ALLOC_XALLOCX,     /* resizes in place, and returns the real size */
+    ALLOC_STRING,      /* copies the string at ALLOC_OLD, of at most ALLOC_SIZE bytes if given */
+    ALLOC_UNTRACKABLE, /* frees blocks without naming them */
+    ALLOC_TAG,         /* a runtime's wrapper; without a size it copies the string at ALLOC_OLD */
+};
+
+enum alloc_operand {
+    ALLOC_SIZE,
+    ALLOC_COUNT, /* multiplies the size */
+    ALLOC_OLD,   /* the block to resize or free */
+    ALLOC_OUT,   /* where the new block's address is stored, with 0 returned */
+    ALLOC_TAG_NUMBER,
+};
+
+enum mapping_op {
+    MAPPING_MMAP,
+    MAPPING_MUNMAP,
+    MAPPING_MPROTECT,
+    MAPPING_MREMAP,
+    MAPPING_BRK,
+};
+
+enum mapping_operand {
+    MAPPING_ADDRESS,
+    MAPPING_LENGTH,
+    MAPPING_PROT,
+    MAPPING_FLAGS,
+    MAPPING_FD,
+    MAPPING_NEW_LENGTH,
+};
+
+/* Category ids are per process, and user space keeps their names. Rules take the ids from
+ * CATEGORY_ID_FIRST_RULE, and modules those after them. */
+enum category_id {
+    CATEGORY_ID_NONE,
+    CATEGORY_ID_UNKNOWN,
+    CATEGORY_ID_ALLOCATOR, /* the allocator's own mappings */
+    CATEGORY_ID_THREAD,
+    CATEGORY_ID_CODE,
+    CATEGORY_ID_PROGRAM_IMAGES,
+    CATEGORY_ID_MAPPED_FILES,
+    CATEGORY_ID_SHARED_MEMORY,
+    CATEGORY_ID_FIRST_RULE,
+    CATEGORY_ID_LIMIT = 1024,
+};
+
+enum loss_cause {
+    LOSS_BLOCK_TABLE_FULL,
+    LOSS_FREE_MISSED,
+    LOSS_RETURN_MISSED,
+    LOSS_EVENT_DROPPED,
+    LOSS_LIBRARY_LOAD_GAP,
+    LOSS_NO_KERNEL_MEMORY,
+    LOSS_BULK_FREE,
+    LOSS_CAUSES,
+};
+
+/* A cache line each, so that threads in different categories do not contend. */
+struct malloc_counters {
+    __u64 live_bytes, live_count;
+    __u64 peak_bytes, count_at_peak;
+    __u64 allocated_bytes, allocated_count;
+    __u64 unused[2];
+};
+
+/* What the probes have cost. Threads add without atomics: a rare lost count does no harm. */
+struct cost_meter {
+    __u64 hits, stepped_hits;
+    __u64 timed_ns; /* in the programs themselves, for one hit in TIMED_HIT_SPACING */
+    __u64 unused[5];
+};
+
+/* A prime, so that no regular pattern of calls hides from it. */
+#define TIMED_HIT_SPACING 61
+
+/* One image of one process: exec starts a new one. User space maps these into its memory. */
+struct process_state {
+    __u32 epoch;      /* never reused; 0 while the process is not tracked */
+    __u32 code_salt;  /* changes whenever the code ranges do, which voids cached rules */
+    __u32 anchor_tid; /* the thread that the links are tied to */
+    __u32 hold;       /* under ptrace: stop each thread that loads a library */
+    __u32 rescan_asked;
+    __u32 thread_rules_matched; /* a bit for each rule */
+    __u64 earlier_peak_pages;   /* the kernel's resident peak of images before this one */
+    __u64 sites_dropped, large_blocks_dropped;
+    /* In bursts. A block born before window_ms is a survivor of an earlier window. */
+    __u32 window_ms;
+    __u32 frees_only;   /* the window has closed */
+    __u64 site_numbers; /* that have been given out */
+    __s64 losses[8];
+    __u32 long_window_ms, long_window_length_ms; /* of the last burst with a long watch */
+    __u64 unused[7];
+    struct cost_meter meter;
+    struct malloc_counters total; /* what was allocated is the sum over categories */
+    struct malloc_counters categories[CATEGORY_ID_LIMIT];
+};
+
+struct block_key {
+    __u64 address;
+    __u64 epoch;
+};
+
+struct block {
+    __u64 size;
+    __u64 site;
+    __u32 born_ms; /* since settings.start_ns; wraps after 49 days */
+    __u32 category;
+};
+
+/* Blocks from this size up are also in a table of their own, to have their pages measured. */
+#define LARGE_BLOCK_BYTES (64 * 1024)
+
+/* A frame is a return address: a module's id above a vaddr, or with id 0 an absolute address.
+ * A stack shorter than its buffer ends in a 0. */
+#define FRAME_MODULE_SHIFT 48
+#define FRAME_ADDRESS_MASK ((1ULL << FRAME_MODULE_SHIFT) - 1)
+#define MAX_FRAMES 256
+
+/* A key of the longest-prefix trie that maps addresses to code. */
+struct code_key {
+    __u32 prefix_bits;
+    __u32 epoch;
+    __u64 address_be;
+};
+
+/* Allocations and mappings belong to whoever called this code. */
+#define CODE_RUNTIME 1
+/* Anonymous memory that this code maps is the heap's. */
+#define CODE_ALLOCATOR 2
+
+struct code_range {
+    __u64 bias;
+    __u32 rows;
+    __u16 module;   /* 0 for code with no ELF file behind it */
+    __u16 category; /* the module's own */
+    __u8 rule;      /* the category that a module rule gives, or 0 */
+    __u8 flags;
+    __u8 unused[6];
+};
+
+/* With its key and the map's header, a chunk fills one page. */
+#define ROWS_PER_CHUNK 330
+
+struct chunk_key {
+    __u32 module, index;
+};
+
+struct row_chunk {
+    struct unwind_row rows[ROWS_PER_CHUNK];
+};
+
+#define MAX_THREAD_RULES 32
+#define THREAD_NAME_BYTES 16
+
+/* A glob as a shift-and automaton: state bit i means that i characters of it have matched. */
+struct thread_rule {
+    __u16 advance[256]; /* for each byte, the states that it moves on by one */
+    __u16 stay;         /* the states that follow a star */
+    __u16 accept;
+    __u32 category;
+};
+
+/* Fixed before the programs load. */
+struct probe_settings {
+    __u64 start_ns;
+    __u64 page_bytes;
+    __u32 pid_namespace; /* the inode of nmtbpf's own, in which every pid here is given */
+    __u32 depth;
+    __u32 has_frame_rules;
+    __u32 thread_rules;
+};
+
+_Static_assert(sizeof(struct malloc_counters) == 64, "BPF ABI");
+_Static_assert(__builtin_offsetof(struct process_state, total) == 256, "BPF ABI");
+_Static_assert(LOSS_CAUSES <= 8, "room in process_state");
+_Static_assert(sizeof(struct block) == 24, "with its key, an entry takes 96 bytes");
+_Static_assert(sizeof(struct code_range) == 24, "BPF ABI");

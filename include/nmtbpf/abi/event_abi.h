@@ -1,0 +1,34 @@
+/* What BPF tells user space through its ring. */
+#pragma once
+
+#ifndef __bpf__
+#include <linux/types.h>
+#endif
+
+enum event_kind {
+    EVENT_MAP,
+    EVENT_UNMAP,
+    EVENT_PROTECT,
+    EVENT_REMAP,
+    EVENT_CODE_CHANGED, /* libraries came or went */
+    EVENT_HELD,         /* the same, and `tid` stops with the signal `value` */
+    EVENT_FORK,         /* `tid` is the child, and `value` says that it shares our memory */
+    EVENT_EXEC,         /* `value` says that another thread than the main one did it */
+    EVENT_ANCHOR_EXIT,
+    EVENT_EXIT, /* `value` is the wait status, and `length` the resident peak in pages, or 0 */
+};
+
+#define EVENT_KEEP_OLD 1 /* EVENT_REMAP: MREMAP_DONTUNMAP */
+#define EVENT_OOM 1      /* EVENT_EXIT */
+
+struct event {
+    __u32 kind, epoch;
+    __u64 began_ns, ended_ns; /* of the call */
+    __u64 address, length;
+    __u64 old_address, old_length;
+    __u64 site;
+    __u32 tid, value; /* for a mapping, `value` is its protection */
+    __u32 category, flags;
+};
+
+_Static_assert(sizeof(struct event) == 80, "BPF ABI");

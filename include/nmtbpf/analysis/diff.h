@@ -1,0 +1,35 @@
+/* What changed between two reports of one program. */
+#pragma once
+
+#include "nmtbpf/model/report.h"
+
+/* A category that one report lacks has zeros there, or unknowns where its total has. */
+struct category_change {
+    const char *name;
+    struct usage before, after;
+};
+
+struct site_figures {
+    int64_t live_bytes, live_count, allocated_bytes, allocated_count, resident_bytes;
+};
+
+/* All the sites that go by the same names, added up. */
+struct site_change {
+    const struct site *site; /* one of them, from the later report if that has any */
+    struct site_figures before, after;
+};
+
+/* It points into both reports. */
+struct report_diff {
+    const struct report *before, *after;
+    VEC(struct category_change) categories; /* the largest change first */
+    VEC(struct site_change) sites;          /* likewise, down to those that did not change */
+};
+
+/* Compares one process of each run; children are left out. A NULL `before` counts as empty. */
+void report_diff_init(struct report_diff *diff, const struct report *before,
+                      const struct report *after);
+void report_diff_release(struct report_diff *diff);
+
+/* The usage of a category that `report` does not list. */
+struct usage usage_of_absent_category(const struct report *report);

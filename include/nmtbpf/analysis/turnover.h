@@ -1,0 +1,20 @@
+/* After an attach, a site whose blocks live long seems to leak until it has replaced its older
+ * ones, whose frees go unseen. The heap's size tells that from a leak. */
+#pragma once
+
+#include "nmtbpf/analysis/rate_log.h"
+#include "nmtbpf/model/report.h"
+
+/* Starts zeroed. */
+struct turnover {
+    struct rate_log used, older;
+    struct rate_mark used_change, older_change; /* of late */
+    int64_t observed_ms;
+};
+
+/* `used_bytes` is the heap's size, and `tracked_bytes` the part that was allocated since the
+ * attach. A measurement may be given again. */
+void turnover_observe(struct turnover *turnover, int64_t at_ms, int64_t used_bytes,
+                      int64_t tracked_bytes);
+/* Drops the leaks of malloc sites that the heap does not grow by, and older blocks shrink by. */
+void turnover_drop_findings(const struct turnover *turnover, struct report *report);

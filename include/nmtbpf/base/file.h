@@ -1,0 +1,45 @@
+/* Whole-file reads, and writes that are atomic and follow no planted symlink. */
+#pragma once
+
+#include "nmtbpf/base/error.h"
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <sys/types.h>
+
+/* Reads up to the end of `path`, relative to `dir_fd`, into a NUL-terminated block for the caller
+ * to free. Returns 0 or -errno; -EFBIG past `limit` bytes. `size` may be NULL. */
+int file_read(int dir_fd, const char *path, size_t limit, char **data, size_t *size);
+
+struct file_owner {
+    uid_t uid;
+    gid_t gid;
+};
+
+/* Leaves a new file to the user that nmtbpf runs as. */
+#define FILE_OWNER_SELF ((struct file_owner){(uid_t)-1, (gid_t)-1})
+
+/* Whoever ran sudo, or else FILE_OWNER_SELF. */
+struct file_owner file_owner_of_sudo(void);
+
+/* A place to write to, again and again. Its folder is pinned when it is opened. */
+struct output_file;
+
+/* Checks now that `path` can be written later. "-" is stdout. A symlink in the folder part is
+ * followed only if root or the owner of the output made it, and never below /proc/PID/root; one at
+ * the file's own name is replaced, never followed. An existing device or pipe is written in place.
+ */
+int output_file_open(const char *path, struct file_owner owner, struct output_file **out,
+                     struct error *err);
+void output_file_close(struct output_file *file);
+
+/* Writes the content. Errors on the stream are noticed by the caller. */
+typedef int (*output_writer)(FILE *stream, const void *context, struct error *err);
+
+/* Replaces the file with what `writer` writes, mode 0644 less the umask. On any failure the
+ * previous content stays whole. */
+int output_file_write(struct output_file *file, output_writer writer, const void *context,
+                      struct error *err);
+
+/* True for stdout, a device or a pipe, where a second write would append to the first. */
+bool output_file_is_stream(const struct output_file *file);

@@ -1,0 +1,22 @@
+/* Which allocators a file holds, and the functions to probe in it. */
+#pragma once
+
+#include "nmtbpf/probe/probe_plan.h"
+
+#define ALLOC_FAMILY "alloc"
+#define MAPPING_FAMILY "mapping"
+#define LOADER_FAMILY "loader"
+
+struct file_allocators {
+    const char *name;     /* the one that the file is best known for; NULL if it has none */
+    bool is_c_library;    /* that one is glibc's or musl's, which any other replaces */
+    const char *untraced; /* describes an allocator in the file that cannot be probed; or NULL */
+    bool is_loader;
+    uint8_t code_flags; /* CODE_* */
+    VEC(struct probe_request) requests;
+};
+
+/* Fills an empty `found`, whose requests are for the caller to free. `module` is the file's name
+ * cut at ".so". Without `with_malloc`, only mapping calls and the loader are requested. */
+void allocators_find(struct elf_file *file, const char *module, bool is_program, bool with_malloc,
+                     struct file_allocators *found);

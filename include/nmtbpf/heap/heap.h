@@ -1,0 +1,57 @@
+/* Reads the heaps of a running process, or of a file, block by block. The process is not stopped,
+ * and none of its pages is faulted in. */
+#pragma once
+
+#include "nmtbpf/model/heap_summary.h"
+#include "nmtbpf/target/target.h"
+
+#define HEAP_SEARCH_PARTS 16
+
+struct heap_walk_options {
+    /* Look at every page of anonymous memory for heaps that do not start a mapping. Otherwise only
+     * a few megabytes are searched, and the places that `previous` knows. */
+    bool search_everywhere;
+    /* From 1 to HEAP_SEARCH_PARTS: also look at every page of that part. 0 for none. */
+    unsigned search_part;
+    /* Read block headers from swap, and the start of mapped files that is not in memory. */
+    bool read_storage;
+    const struct heap_set *previous; /* may be NULL */
+
+    void *context;
+    /* Called about every millisecond of work, with how far the present step is; it may sleep.
+     * False ends the walk with -ECANCELED. May be NULL. */
+    bool (*keep_going)(void *context, const char *step, uint64_t done, uint64_t total);
+};
+
+/* A `keep_going` whose context is an int64_t: the thread_cpu_ns at which to stop. */
+bool heap_keep_budget(void *deadline, const char *step, uint64_t done, uint64_t total);
+
+/* Finding no heap is not an error: the set is then empty, or lists refusals. */
+int heap_walk_process(const struct target *target, const struct heap_walk_options *options,
+                      struct heap_set **out, struct error *err);
+int heap_walk_file(const char *path, const struct heap_walk_options *options, struct heap_set **out,
+                   struct error *err);
+
+/* Returns false to end the listing. It may sleep, to keep the pace. */
+typedef bool (*heap_block_visitor)(void *context, uint64_t address, uint64_t size,
+                                   uint64_t site_id);
+
+/* The live blocks that the probes know of. */
+struct tracked_blocks {
+    void *context;
+    /* Visits them in any order. Returns 0, or -errno if it could not list them all. */
+    int (*list)(void *context, heap_block_visitor visit, void *visit_context);
+    const char *allocator;
+    bool complete; /* every live block is among them */
+};
+
+/* Whether the walkers can read the heap of this allocator; NULL is one that is not known. */
+bool heap_walker_serves(const char *allocator);
+
+/* Adds a HEAP_TRACKED heap, for an allocator that has no walker. */
+int heap_add_tracked(struct heap_set *set, const struct target *target,
+                     const struct tracked_blocks *blocks, const struct heap_walk_options *options);
+
+/* Gives the malloc heap of the set its pins, and the set its tracked padding. */
+int heap_match_tracked(struct heap_set *set, const struct tracked_blocks *blocks,
+                       const struct heap_walk_options *options);

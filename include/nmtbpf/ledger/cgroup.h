@@ -1,0 +1,48 @@
+/* Reads the memory cgroup of a process, v1 or v2. */
+#pragma once
+
+#include "nmtbpf/model/cgroup_charge.h"
+
+#include <limits.h>
+
+/* Where a cgroup is, as nmtbpf sees it. */
+struct cgroup_place {
+    int version;
+    char path[PATH_MAX];   /* within the hierarchy */
+    char folder[PATH_MAX]; /* in the file system */
+    size_t mount_length;   /* of the part of `folder` that is the mount point */
+};
+
+/* `membership` and `mounts` are the texts of /proc/PID/cgroup and /proc/self/mountinfo. False if
+ * the memory controller's hierarchy is not mounted as far as that cgroup. */
+bool cgroup_locate(const char *membership, const char *mounts, struct cgroup_place *place);
+
+struct cgroup_reading {
+    struct cgroup_charge charge; /* its path is the place's; its growth is unknown */
+    int64_t room_bytes; /* below the limit once the page cache has made way; or FIGURE_UNKNOWN */
+    /* The lowest limit of an ancestor that `other` is under too; or FIGURE_UNKNOWN. */
+    int64_t shared_limit_bytes;
+};
+
+/* `anonymous_bytes` are the process's. A v2 cgroup without the controller is charged to an
+ * ancestor, to which `place` is then moved. False if nothing is charged apart from the host.
+ * `other` may be NULL. */
+bool cgroup_read(struct cgroup_place *place, int64_t anonymous_bytes,
+                 const struct cgroup_place *other, struct cgroup_reading *reading);
+
+/* FIGURE_UNKNOWN if the cgroup has gone. */
+int64_t cgroup_oom_kills(const struct cgroup_place *place);
+
+#define CHARGE_HISTORY_SAMPLES 64
+
+/* The last minute of a charge. Zeroed, it is empty. */
+struct charge_history {
+    struct charge_sample {
+        int64_t at_ms, bytes;
+    } samples[CHARGE_HISTORY_SAMPLES];
+    size_t count;
+};
+
+/* Adds the reading, and gives it its growth and its time to the limit. */
+void charge_history_add(struct charge_history *history, int64_t at_ms,
+                        struct cgroup_reading *reading);

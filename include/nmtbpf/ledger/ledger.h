@@ -1,0 +1,143 @@
+/* Divides a process's memory among its categories, each byte once. */
+#pragma once
+
+#include "nmtbpf/base/table.h"
+#include "nmtbpf/ledger/mapping_table.h"
+#include "nmtbpf/model/heap_summary.h"
+#include "nmtbpf/model/report.h"
+
+/* In bytes. */
+struct pages {
+    int64_t resident, swapped;
+    int64_t huge; /* a part of resident */
+};
+
+void pages_add(struct pages *to, struct pages pages);
+/* Takes out as much as there is of each. Which pages are huge is not known, so a share of them
+ * goes along. */
+struct pages pages_take(struct pages *from, int64_t resident, int64_t swapped);
+
+/* Residency */
+
+struct large_block {
+    uint64_t address, size, site;
+    uint16_t category;
+};
+
+struct large_block_list {
+    VEC(struct large_block) blocks;
+};
+
+struct site_residency {
+    int64_t resident;    /* of its mappings, or of its large blocks */
+    int64_t large_bytes; /* the size of those blocks */
+};
+
+struct category_residency {
+    struct pages mapped; /* in its mappings, less the blocks in them */
+    struct pages blocks; /* in its malloc blocks */
+    int64_t host_bytes;  /* the size of the blocks, whoever's, that lie in its mappings */
+};
+
+/* What one scan found in RAM and in swap. Zeroed, it is empty. */
+struct residency {
+    struct pages total; /* the sums of smaps */
+    int64_t anonymous;
+    int64_t heap_bytes;      /* resident or swapped in the allocator's mappings, blocks included */
+    int64_t untouched_bytes; /* the part of the large blocks that is not resident */
+    struct category_residency categories[CATEGORY_ID_LIMIT];
+    double small_share;                         /* of a small block's size */
+    struct table sites;                         /* from a site's key to struct site_residency */
+    VEC(struct unknown_region) unknown_regions; /* the largest first */
+    struct arena arena;
+};
+
+struct residency_input {
+    const struct target *target;
+    const struct vma_list *vmas; /* from smaps */
+    const struct mapping_list *mappings;
+    const struct large_block_list *large;
+    const struct malloc_counters *counters; /* of each category */
+    bool heap_in_unknown; /* the allocator has older mappings, which nothing has identified */
+};
+
+void residency_measure(const struct residency_input *input, struct residency *residency);
+void residency_release(struct residency *residency);
+
+/* The allocator's remainder: its memory less the tracked blocks */
+
+struct share {
+    int64_t reserved, committed;
+    struct pages pages;
+};
+
+enum heap_row {
+    HEAP_ROW_BEFORE_ATTACH,
+    HEAP_ROW_FREE,
+    HEAP_ROW_OVERHEAD,
+    HEAP_ROW_UNTRACKED,
+    HEAP_ROWS,
+};
+
+/* What walks have said about the remainder. Zeroed, they have said nothing. */
+struct heap_census {
+    bool taken;
+    bool whole;                        /* nothing was left unwalked */
+    int64_t unowned, unowned_resident; /* used blocks that were not tracked, without headers */
+    int64_t free, free_resident;
+    int64_t fixed_overhead; /* the allocator's structures, and the headers of the unowned */
+    double block_overhead;  /* the header and padding of a tracked block, on average */
+    bool has_ceiling;
+    int64_t ceiling; /* unowned at the first whole walk; with every call traced it cannot grow */
+};
+
+enum call_coverage {
+    CALLS_SOME,
+    CALLS_ALL_SINCE_ATTACH,
+    CALLS_ALL,
+};
+
+/* Takes in a new walk of glibc's heap. `untouched` is the part of the tracked blocks' size that is
+ * not resident. */
+void heap_census_update(struct heap_census *census, const struct heap_set *set, int64_t untouched,
+                        enum call_coverage coverage);
+/* The rows add up to the remainder, however old the census is. */
+void heap_census_split(const struct heap_census *census, enum call_coverage coverage,
+                       int64_t tracked_count, struct share remainder, struct share rows[HEAP_ROWS]);
+
+/* Usage */
+
+/* The highest figures seen so far, for those that are only sampled. Starts zeroed. */
+struct sampled_peaks {
+    int64_t resident[CATEGORY_ID_LIMIT], committed[CATEGORY_ID_LIMIT];
+    int64_t total_resident, total_committed;
+};
+
+/* Live blocks that a runtime counts, and the probes have not seen. */
+struct earlier_blocks {
+    uint16_t category;
+    int64_t bytes, count;
+};
+
+struct usage_input {
+    const char *const *names; /* of each category */
+    size_t category_count;
+    size_t rule_category_count;                     /* these are listed even when empty */
+    const struct malloc_counters *total, *counters; /* NULL if malloc is not traced */
+    const struct mapping_summary *mappings;
+    const struct residency *residency; /* NULL if no scan has succeeded */
+    const struct heap_census *census;
+    enum call_coverage coverage;
+    uint16_t heap_categories[HEAP_ROWS];
+    const struct earlier_blocks *earlier;
+    size_t earlier_count;
+};
+
+/* Fills the report's total, categories and unknown regions. */
+void usage_fill(const struct usage_input *input, struct sampled_peaks *peaks,
+                struct report *report);
+
+/* Makes the report's sites agree with its categories: a site of mappings follows them to the
+ * category that has claimed them, and no category's sites have more resident than it has. */
+void sites_fit_categories(const struct mapping_list *mappings, const char *const *names,
+                          struct report *report);

@@ -1,0 +1,35 @@
+/* Reading a site's stack: which code is responsible for it, and how much of it is known. */
+#pragma once
+
+#include "nmtbpf/model/report.h"
+
+/* The index of the innermost frame that is neither an allocator wrapper nor part of a standard
+ * library. Where every frame is one of those, the most telling of them; 0 if there are none. */
+size_t site_responsible_frame(const struct site *site);
+
+/* Whether the C, C++ or Rust runtime keeps the site's blocks for itself until the process ends
+ * (stdio buffers, the exception pool, locales, loader data), so that they are no leak. */
+bool site_is_runtime_owned(const struct site *site);
+
+/* Whether an mmap site's mappings were asked for by the program, rather than by its allocator. */
+bool site_maps_for_itself(const struct site *site);
+
+/* Whether a frame's module is the C library, the loader or the C++ runtime. Accepts NULL. */
+bool module_is_runtime(const char *module);
+
+struct frame_text {
+    char text[256];
+};
+
+/* The function's name, shortened if it is too long; else "libz+0x1f40"; else "0x7f0012345678". */
+struct frame_text frame_text(const struct frame *frame);
+
+/* Bytes of the malloc sites, by how much of their stack is known. */
+struct stack_coverage {
+    int64_t bytes;
+    int64_t missing;   /* unwinding failed, or the site table was full */
+    int64_t truncated; /* cut at --depth */
+};
+
+struct stack_coverage report_live_stack_coverage(const struct report *report);
+struct stack_coverage report_allocated_stack_coverage(const struct report *report);

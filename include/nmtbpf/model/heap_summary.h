@@ -1,0 +1,127 @@
+/* What a walk found in one heap: its totals, and how full each page is. */
+#pragma once
+
+#include "nmtbpf/model/report.h"
+
+enum heap_kind {
+    HEAP_GLIBC,   /* every arena and mmapped chunk of the process */
+    HEAP_BOOST,   /* one Boost.Interprocess rbtree_best_fit segment */
+    HEAP_TRACKED, /* another allocator, as far as its tracked blocks show it */
+};
+
+#define HEAP_PAGE_BYTES 4096
+
+/* One byte a page: the percentage in use, rounded up, and a bit for residency. */
+#define HEAP_PAGE_RESIDENT 0x80
+
+static inline unsigned heap_page_percent(uint8_t page)
+{
+    return page & (HEAP_PAGE_RESIDENT - 1);
+}
+
+static inline bool heap_page_is_resident(uint8_t page)
+{
+    return page & HEAP_PAGE_RESIDENT;
+}
+
+/* In memory for the sake of blocks that fill half of it at most. */
+static inline bool heap_page_is_sparse(uint8_t page)
+{
+    return page > HEAP_PAGE_RESIDENT && page <= HEAP_PAGE_RESIDENT + 50;
+}
+
+struct heap_region {
+    uint64_t start;    /* page-aligned; an offset if the heap was read from a file */
+    const char *label; /* "main arena", "arena 2", "mmapped chunks", "segment", "blocks" */
+    const uint8_t *pages;
+    size_t page_count;
+};
+
+/* Class i holds the blocks of 2^i to 2^(i+1) - 1 bytes. */
+#define HEAP_SIZE_CLASSES 48
+
+struct heap_size_class {
+    int64_t used_count, used_bytes, free_count, free_bytes;
+};
+
+/* The tracked blocks of one site that lie on sparse pages. */
+struct heap_pin {
+    uint64_t site_id; /* as in struct site; not saved */
+    int64_t site;     /* an index into the report's sites, or FIGURE_UNKNOWN */
+    int64_t block_count, block_bytes;
+};
+
+/* Any figure but used_bytes and used_count may be FIGURE_UNKNOWN. */
+struct heap_summary {
+    enum heap_kind kind;
+    const char *name; /* "glibc", "jemalloc", a segment's path, "anonymous memory" */
+    bool from_file;   /* no process: a page counts as resident unless it is a hole in the file */
+    bool partial;     /* blocks are missing from the figures; `note` says why */
+    bool changing;    /* the heap was seen to change during the walk */
+    const char *note; /* what to know before trusting the figures, or NULL */
+    int64_t walked_at_ms; /* on the clock of the report's duration_ms */
+    int64_t walk_ms;
+
+    /* These four add up to the heap's size. Blocks count whole, with their headers. */
+    int64_t used_bytes, free_bytes;
+    int64_t overhead_bytes; /* the allocator's own, outside any block */
+    int64_t unwalked_bytes; /* where the walk lost its way; such pages show as full */
+
+    int64_t used_count, free_count;
+    int64_t header_bytes;       /* the part of used_bytes that is block headers */
+    int64_t thread_cache_bytes; /* the part of free_bytes in glibc's tcache */
+    int64_t largest_free_bytes;
+    int64_t drift_bytes; /* how far the walk is from the allocator's own counters */
+
+    int64_t resident_bytes;
+    int64_t resident_free_bytes; /* the next three are disjoint parts of it */
+    int64_t reclaimable_bytes;   /* free pages that could go back now: by malloc_trim, for glibc */
+    int64_t stranded_bytes;      /* free pages at the top of thread arenas, which it leaves */
+    int64_t pinned_bytes;        /* the free part of sparse pages that hold small blocks */
+    int64_t pinning_count;       /* those blocks */
+
+    struct heap_size_class sizes[HEAP_SIZE_CLASSES];
+    const struct heap_pin *pins; /* the most blocks first; none unless blocks were tracked */
+    size_t pin_count;
+    const struct heap_region *regions; /* by address; a loaded report may have none */
+    size_t region_count;
+};
+
+/* "glibc", "boost-rbtree" or "tracked". */
+const char *heap_kind_name(enum heap_kind kind);
+/* The sum of used, free, overhead and unwalked bytes, as far as they are known. */
+int64_t heap_size(const struct heap_summary *heap);
+size_t heap_page_count(const struct heap_summary *heap);
+/* The byte of the page that holds `address`, or NULL. */
+const uint8_t *heap_page_at(const struct heap_summary *heap, uint64_t address);
+
+struct heap_range {
+    uint64_t start, end;
+};
+
+/* The result of one walk of a process or a file. Reports share it, so its pages are never copied,
+ * and it does not change once it has been handed on. */
+struct heap_set {
+    VEC(struct heap_summary) heaps;
+    VEC(const char *) refusals; /* heaps that were found and could not be read, and why */
+    /* The address space of the glibc heap, by address: the main heap, the whole reservation of
+     * every other one, and mmapped chunks. */
+    VEC(struct heap_range) malloc_ranges;
+    /* What glibc adds to the tracked blocks' sizes beyond their headers, and how many blocks that
+     * is over. They may come from an earlier walk, so use their ratio. Or FIGURE_UNKNOWN. */
+    int64_t tracked_padding_bytes, tracked_count;
+    int64_t began_ns;
+    int64_t live_bytes, live_count; /* what the probes counted, half-way through the walk */
+    int64_t spare_bytes; /* of malloc_ranges: given back by a thread arena, and still writable */
+
+    VEC(void *) page_arrays; /* to free */
+    struct arena arena;
+    _Atomic int references;
+};
+
+struct heap_set *heap_set_create(void);
+struct heap_set *heap_set_retain(struct heap_set *set);
+/* Accepts NULL. */
+void heap_set_release(struct heap_set *set);
+/* The first heap of that kind, or NULL. `set` may be NULL. */
+const struct heap_summary *heap_set_find(const struct heap_set *set, enum heap_kind kind);

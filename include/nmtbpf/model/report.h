@@ -1,0 +1,210 @@
+/* The report: what every output shows, whether it comes from a live target or a saved file.
+ *
+ * Every string in it is already clean (text_clean). Strings and frames live in the report's arena,
+ * or in storage that outlasts the report, so building one copies no stack. */
+#pragma once
+
+#include "nmtbpf/base/arena.h"
+#include "nmtbpf/base/vec.h"
+
+/* A figure that is not known: null in JSON, and never shown as 0. */
+#define FIGURE_UNKNOWN INT64_MIN
+
+#define PPM_PER_PERCENT 10000
+
+#define CATEGORY_THREAD "Thread"
+#define CATEGORY_CODE "Code"
+#define CATEGORY_PROGRAM_IMAGES "Program Images"
+#define CATEGORY_MAPPED_FILES "Mapped Files"
+#define CATEGORY_SHARED_MEMORY "Shared Memory"
+#define CATEGORY_GO_HEAP "Go Heap"
+#define CATEGORY_V8_HEAP "V8 Heap"
+#define CATEGORY_MALLOC_BEFORE_ATTACH "Malloc Before Attach"
+#define CATEGORY_MALLOC_FREE "Malloc Free"
+#define CATEGORY_MALLOC_OVERHEAD "Malloc Overhead"
+#define CATEGORY_MALLOC_UNTRACKED "Malloc Untracked"
+#define CATEGORY_UNKNOWN "Unknown"
+
+/* A margin is half the width of an estimate's 95% confidence interval. It is 0 for a figure that
+ * was counted, and may be FIGURE_UNKNOWN. */
+
+struct malloc_usage {
+    int64_t live_bytes, live_count, peak_bytes, count_at_peak, allocated_bytes, allocated_count;
+    int64_t live_margin_bytes;
+};
+
+#define MALLOC_USAGE_UNKNOWN                                                                       \
+    {                                                                                              \
+        FIGURE_UNKNOWN, FIGURE_UNKNOWN, FIGURE_UNKNOWN, FIGURE_UNKNOWN, FIGURE_UNKNOWN,            \
+            FIGURE_UNKNOWN, FIGURE_UNKNOWN                                                         \
+    }
+
+struct mmap_usage {
+    int64_t reserved_bytes, committed_bytes, resident_bytes;
+    int64_t peak_reserved_bytes, peak_committed_bytes;
+};
+
+struct usage {
+    int64_t reserved_bytes, committed_bytes, resident_bytes;
+    int64_t peak_committed_bytes, peak_resident_bytes;
+    int64_t swap_bytes;      /* swapped out, and so not resident */
+    int64_t huge_page_bytes; /* the part of the resident bytes in transparent huge pages */
+    struct malloc_usage malloc;
+    struct mmap_usage mmap;
+};
+
+struct category {
+    const char *name;
+    struct usage usage;
+};
+
+struct frame {
+    const char *function; /* demangled; NULL if unknown */
+    const char *module;   /* "libz"; NULL for code outside any file */
+    const char *file;     /* NULL if unknown */
+    uint64_t offset; /* the return address as the module's ELF file numbers it; else absolute */
+    uint32_t line;   /* 0 if unknown */
+    bool inlined;    /* into the next frame, which has the same offset */
+};
+
+enum site_kind {
+    SITE_MALLOC,
+    SITE_MMAP,
+};
+
+enum stack_state {
+    STACK_COMPLETE,  /* reaches the start of the thread */
+    STACK_TRUNCATED, /* cut at --depth */
+    STACK_BROKEN,    /* unwinding failed part of the way */
+    STACK_DROPPED,   /* the site table was full: no frames */
+};
+
+struct site {
+    uint64_t id; /* the same in every report of one run; not saved */
+    const char *category;
+    enum site_kind kind;
+    enum stack_state stack;
+    int64_t live_bytes, live_count, allocated_bytes, allocated_count, resident_bytes;
+    int64_t live_margin_bytes;
+    int64_t mean_age_ms;               /* of the live blocks */
+    const struct frame *const *frames; /* innermost first, starting at the allocator's caller */
+    size_t frame_count;
+};
+
+enum finding_kind {
+    FINDING_LEAK,
+    FINDING_RETENTION,
+    FINDING_FRAGMENTATION,
+};
+
+struct finding {
+    enum finding_kind kind;
+    int64_t bytes;
+    int64_t site;                     /* an index into the sites, or FIGURE_UNKNOWN */
+    int64_t bytes_per_second, age_ms; /* of a leak; otherwise FIGURE_UNKNOWN */
+    int64_t margin_bytes, margin_bytes_per_second;
+    const char *text;
+};
+
+struct loss {
+    const char *cause; /* a snake_case key */
+    int64_t count;
+};
+
+struct report_module {
+    const char *name, *path;
+    const char *build_id; /* hex, or NULL */
+};
+
+/* A range of addresses whose resident bytes count under Unknown. */
+struct unknown_region {
+    uint64_t start, end;
+    int64_t resident_bytes, swap_bytes;
+    const char *permissions; /* as in /proc/PID/maps: "rw-p" */
+    const char *name;        /* what the kernel calls it, such as "[anon:cache]"; or NULL */
+};
+
+enum rule_kind {
+    RULE_FUNCTION,
+    RULE_MODULE,
+    RULE_THREAD,
+};
+
+/* One pattern of a config file's [category] section. */
+struct rule {
+    const char *category;
+    enum rule_kind kind;
+    const char *pattern;
+    bool matched; /* some function, module or allocating thread of this process fits it */
+};
+
+struct report_target {
+    int64_t pid;
+    const char *command;
+    const char *program;   /* the executable's file name */
+    const char *allocator; /* "glibc", "jemalloc", ...; NULL if none was found */
+    const char *runtime;   /* NULL if none was recognised */
+    bool allocator_traced; /* false: allocations may have gone unseen */
+    bool from_start;       /* tracked from its first instruction */
+    bool exited;
+    bool oom_killed;           /* by the kernel, for lack of memory */
+    int64_t exit_code, signal; /* FIGURE_UNKNOWN unless it ended that way */
+};
+
+struct report {
+    struct report_target target;
+    const char *started_at; /* RFC 3339, UTC */
+    int64_t duration_ms, resident_sampled_at_ms;
+    const char *mode;
+    bool estimated;             /* the malloc figures come from sampling */
+    int64_t estimated_since_ms; /* above 0 if calls were counted until then */
+    /* The estimated time in probes over the last minute, and the most that the mode allows, in
+     * millionths of one core. */
+    int64_t overhead_ppm, max_overhead_ppm;
+    int64_t probe_hit_ns; /* the measured mean cost of one */
+    int64_t bursts;       /* so far */
+    bool complete;        /* no losses */
+    VEC(struct loss) losses;
+    VEC(const char *) warnings;
+    struct usage total;
+    int64_t hugetlb_bytes; /* in RAM, but not part of Rss; FIGURE_UNKNOWN in a new report */
+    VEC(struct unknown_region) unknown_regions; /* the most resident ones, the largest first */
+    VEC(struct category) categories;            /* the most resident first */
+    VEC(struct site) sites;                     /* in no order */
+    VEC(struct finding) findings;               /* the largest first */
+    VEC(struct rule) rules;
+    VEC(struct report_module) modules;
+    VEC(struct report *) children; /* each holds a reference */
+
+    /* Parts with a header of their own. All are in the arena, and NULL when absent. */
+    const struct check_result *check;   /* check.h */
+    const struct cgroup_charge *cgroup; /* cgroup_charge.h */
+    const struct history *history;      /* history.h */
+    const struct jit_summary *jit;      /* jit_summary.h */
+    const struct heap_summary *heaps;   /* heap_summary.h */
+    size_t heap_count;
+    struct heap_set *heap_set; /* a reference that keeps the heaps' pages; may be NULL */
+
+    struct arena arena;
+    _Atomic int references;
+};
+
+/* An empty, complete report with one reference. Its figures on sampling and overhead are unknown.
+ */
+struct report *report_create(void);
+/* A report that has been handed on is no longer changed, so threads may share it. */
+struct report *report_retain(struct report *report);
+/* Drops one reference. Accepts NULL. */
+void report_release(struct report *report);
+
+__attribute__((format(printf, 2, 3))) void report_warn(struct report *report, const char *format,
+                                                       ...);
+/* Adds to the count for `cause`, a string that outlasts the report, and marks it incomplete. */
+void report_add_loss(struct report *report, const char *cause, int64_t count);
+/* NULL if there is none of that name. */
+const struct category *report_find_category(const struct report *report, const char *name);
+/* Whether its sizes rest on sampling: they include malloc bytes, or are what those leave over. */
+bool category_is_estimated(const struct report *report, const struct category *category);
+bool site_is_estimated(const struct report *report, const struct site *site);
+/* Puts categories and findings in their order. */
+void report_sort(struct report *report);

@@ -1,0 +1,33 @@
+/* The text summary, laid out like `jcmd PID VM.native_memory summary`. */
+#pragma once
+
+#include "nmtbpf/analysis/diff.h"
+
+/* The value is the power of two that a unit stands for. */
+enum scale {
+    SCALE_B = 0,
+    SCALE_KB = 10,
+    SCALE_MB = 20,
+    SCALE_GB = 30,
+};
+
+/* "B", "KB", "MB" or "GB". */
+const char *scale_unit(enum scale scale);
+
+#define SUMMARY_DEFAULT_SITES 10
+
+struct summary_options {
+    enum scale scale;
+    bool detail; /* list sites under their categories */
+    size_t top;  /* the most sites or child processes that one list shows; 0 for all */
+};
+
+/* The report and then its largest children. The verdict on limits is printed apart. */
+void summary_print(FILE *out, const struct report *report, const struct summary_options *options);
+
+/* Every limit with its verdict; for those exceeded, by how much and at which sites. */
+void summary_print_check(FILE *out, const struct check_result *check);
+
+/* Laid out like `jcmd PID VM.native_memory summary.diff`, followed by the sites that changed. */
+void summary_print_diff(FILE *out, const struct report_diff *diff,
+                        const struct summary_options *options);

@@ -1,0 +1,89 @@
+/* The interface to a language runtime. An adapter only reads the target, fills a code map and names
+ * regions; the tracker places its probes and hands it their events. A new one is one file and one
+ * line in registry.c. */
+#pragma once
+
+#include "nmtbpf/abi/jit_abi.h"
+#include "nmtbpf/elf/elf_file.h"
+#include "nmtbpf/model/report.h"
+#include "nmtbpf/probe/probe_plan.h"
+#include "nmtbpf/runtime/code_map.h"
+#include "nmtbpf/runtime/runtime_memory.h"
+#include "nmtbpf/target/target.h"
+
+#define RUNTIME_MAX_PROBES 6
+#define RUNTIME_PROBE_FAMILY "jit"
+
+/* What an adapter is given. It outlasts the adapter. */
+struct runtime_host {
+    const struct target *target;
+    struct remote *remote; /* remote.h */
+    struct code_map *code;
+    uint8_t source;
+    struct string_pool *strings; /* outlasts every report; NULL when there is no process */
+    bool by_instruction;         /* an entry for each guest instruction, where the runtime tells */
+};
+
+struct runtime_module {
+    struct elf_file *file;
+    uint64_t bias;
+    struct probe_request probes[RUNTIME_MAX_PROBES]; /* filled by `open` */
+    size_t probe_count;
+    bool probes_missing;     /* the file lacks a symbol to place one on */
+    const char *const *tags; /* its categories of malloc blocks, by their numbers */
+    size_t tag_count;
+};
+
+enum scan_depth {
+    SCAN_UNPROBED, /* only the code that no probe announces; must be quick */
+    SCAN_CHANGES,  /* all code, keeping the names of what events have announced */
+    SCAN_ALL,      /* events were missed: name everything anew */
+};
+
+struct runtime_frames {
+    VEC(struct frame) frames; /* innermost first */
+    struct string_pool *strings;
+};
+
+/* Calls come one at a time. Those marked optional may be NULL. */
+struct runtime_ops {
+    const char *name;
+    /* The hook is often linked into programs that compile nothing: report it once there is code. */
+    bool often_unused;
+
+    /* Looks at the file alone, which may not be relocated yet. Returns 0, -ENOENT if it is not
+     * this runtime, or another error if it is a version that is not understood. */
+    int (*open)(const struct runtime_host *host, struct runtime_module *module, void **self,
+                struct error *err);
+    void (*close)(void *self);
+    /* Optional. Called until it stops returning -EAGAIN, and before all that follow. Fills its own
+     * part of `layout`. Another error means a version that is not understood. */
+    int (*start)(void *self, struct jit_layout *layout, struct error *err);
+
+    /* Optional: adds the regions and the counts that its tables give. */
+    void (*memory)(void *self, const struct vma_list *vmas, struct runtime_memory *out);
+    /* Optional: says what cannot be seen in this process. */
+    void (*warn)(const void *self, struct report *report);
+
+    /* A runtime without a JIT has none of the rest. */
+
+    /* Returns false if the code was gone before it could be read. */
+    bool (*event)(void *self, const struct jit_event *event);
+    /* Adds or keeps the code that is in memory. Returns true if it saw all of it. */
+    bool (*scan)(void *self, enum scan_depth depth, int64_t time_ns);
+    /* Optional: after a scan and the events that came during it, looks for missing names. */
+    void (*find_names)(void *self);
+    /* Optional: the address range that is reserved for code. */
+    void (*reserved)(void *self, uint64_t *start, uint64_t *end);
+    /* Optional: adds the frames for a JIT_FRAME event, if it can name them. */
+    void (*name_frame)(void *self, const struct jit_event *event, struct runtime_frames *out);
+};
+
+/* Ends with NULL. The first that recognises a file has it. */
+extern const struct runtime_ops *const runtime_registry[];
+
+/* Returns how many probes belong in the file, whichever process maps it. */
+size_t runtime_find_probes(struct elf_file *file, struct probe_request probes[RUNTIME_MAX_PROBES]);
+/* Likewise those on a runtime's wrappers of malloc. They come and go with the allocator's. */
+size_t runtime_find_tag_probes(struct elf_file *file,
+                               struct probe_request probes[RUNTIME_MAX_PROBES]);

@@ -1,0 +1,39 @@
+/* Addresses to names. Every function may be called from several threads at once. */
+#pragma once
+
+#include "nmtbpf/elf/elf_file.h"
+#include "nmtbpf/model/report.h"
+#include "nmtbpf/target/target.h"
+
+/* The names of one file. Symbols and debug information are read on first use. */
+struct symbolizer;
+
+/* `file` outlasts the symbolizer. `path` is as the target sees it. Separate debug files are found
+ * now, in the target's root and then in nmtbpf's own, so `target` is not kept; it may be NULL. */
+struct symbolizer *symbolizer_create(struct elf_file *file, const char *path,
+                                     const struct target *target);
+void symbolizer_destroy(struct symbolizer *symbolizer);
+
+/* The file's name cut at ".so", cleaned. */
+const char *symbolizer_module(const struct symbolizer *symbolizer);
+
+/* The frames for a return address, innermost first: at least one, and more where calls were
+ * inlined. They are cached, and last as long as the symbolizer. */
+size_t symbolizer_resolve(struct symbolizer *symbolizer, uint64_t return_vaddr,
+                          const struct frame **frames);
+
+struct function_range {
+    const char *name; /* as in a frame */
+    uint64_t start, end;
+    unsigned depth; /* 0 for a function's own code, 1 for a call inlined into it, and so on */
+};
+
+/* Every function and inlined call, for matching config rules. A name lasts for the visit alone, and
+ * `visit` must not call the symbolizer. */
+void symbolizer_for_each_function(struct symbolizer *symbolizer,
+                                  void (*visit)(const struct function_range *range, void *context),
+                                  void *context);
+
+/* Whether a glob from a config file fits a frame's function name. Parameters, template arguments
+ * and anonymous namespaces may be left out of it. `name` may be NULL. */
+bool function_matches(const char *pattern, const char *name);

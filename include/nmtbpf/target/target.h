@@ -1,0 +1,98 @@
+/* A process seen from outside: its /proc files, its mappings and its memory. Only ever read.
+ * Every function may be called from several threads at once. */
+#pragma once
+
+#include "nmtbpf/base/arena.h"
+#include "nmtbpf/base/error.h"
+#include "nmtbpf/base/vec.h"
+
+#include <sys/types.h>
+
+struct target;
+
+/* Refuses, naming the cure: no such process, a thread id, a kernel thread, a 32-bit process, and
+ * one that this user may not inspect. The handle stays with that process if its pid is reused. */
+int target_open(pid_t pid, struct target **out, struct error *err);
+void target_close(struct target *target);
+
+pid_t target_pid(const struct target *target);
+/* Becomes readable once the process has exited. */
+int target_pidfd(const struct target *target);
+bool target_has_exited(const struct target *target);
+/* The pid, or another thread's id once the main thread has gone. */
+pid_t target_live_thread(const struct target *target);
+/* The oldest live thread other than `except`, or 0. */
+pid_t target_other_thread(const struct target *target, pid_t except);
+/* Whether the open file is the process's executable. */
+bool target_runs_file(const struct target *target, int fd);
+
+/* A file of /proc/PID, whole and NUL-terminated, for the caller to free. NULL on failure. */
+char *target_read_proc(const struct target *target, const char *name, size_t *size);
+/* Opens a file of /proc/PID for reading. Returns the descriptor or -errno. */
+int target_open_proc(const struct target *target, const char *name);
+
+struct target_status {
+    pid_t namespace_pid;   /* the pid as the process itself sees it */
+    bool seccomp_filtered; /* a seccomp filter or strict mode is on */
+    int64_t threads, resident_bytes, peak_resident_bytes;
+    int64_t hugetlb_bytes; /* negative if the kernel does not say */
+};
+
+int target_read_status(const struct target *target, struct target_status *status);
+/* When the process began, on the wall clock and to a second or two; 0 if unknown. */
+time_t target_start_time(const struct target *target);
+/* The command line on one line, and the executable's file name: cleaned, for the caller to free. */
+char *target_command(const struct target *target);
+char *target_program(const struct target *target);
+
+/* Opens a regular file for reading by a path as the target sees it, without leaving the target's
+ * root. It keeps working after the target has exited. Returns the descriptor or -errno. */
+int target_open_path(const struct target *target, const char *path);
+
+/* Mappings */
+
+struct vma {
+    uint64_t start, end, offset, inode;
+    dev_t device;
+    int prot; /* PROT_* */
+    bool shared;
+    const char *path; /* as the kernel gives it, not cleaned; "" for anonymous memory */
+    /* In bytes, from target_read_smaps alone. */
+    uint64_t resident, anonymous, swapped, huge;
+};
+
+struct vma_list {
+    VEC(struct vma) vmas; /* by address, without overlaps */
+    struct arena arena;
+};
+
+/* Both fill an empty list, and give -ESRCH once the process has no memory left. Reading smaps
+ * walks the page tables under the target's mmap lock: pace it by what it costs. */
+int target_read_maps(const struct target *target, struct vma_list *list, struct error *err);
+int target_read_smaps(const struct target *target, struct vma_list *list, struct error *err);
+/* Reads the text of either file. */
+int vma_list_parse(FILE *text, struct vma_list *list);
+const struct vma *vma_list_find(const struct vma_list *list, uint64_t address);
+void vma_list_release(struct vma_list *list);
+
+/* Opens the very file that is mapped, even if it was since deleted or replaced. Returns the
+ * descriptor or -errno; only regular files are opened. */
+int target_open_mapped(const struct target *target, const struct vma *vma);
+
+/* Memory */
+
+/* Returns how many bytes were read before the first unreadable page, or -errno if none was.
+ * Reading a page that is not resident faults it in: ask target_page_states first where that
+ * matters. */
+ssize_t target_read_some(const struct target *target, uint64_t address, void *buffer, size_t size);
+/* All of it or false. */
+bool target_read(const struct target *target, uint64_t address, void *buffer, size_t size);
+
+enum page_state {
+    PAGE_ABSENT, /* never touched, given back, or the shared zero page */
+    PAGE_RESIDENT,
+    PAGE_SWAPPED,
+};
+
+/* One enum page_state a page, from the page-aligned `start`. Returns 0 or -errno. */
+int target_page_states(const struct target *target, uint64_t start, size_t pages, uint8_t *states);

@@ -1,0 +1,15 @@
+/* Turns a file's call frame information into the table that BPF unwinds with. */
+#pragma once
+
+#include "nmtbpf/abi/unwind_row.h"
+#include "nmtbpf/base/vec.h"
+#include "nmtbpf/elf/elf_file.h"
+
+struct unwind_table {
+    VEC(struct unwind_row) rows; /* by vaddr; gaps and the end are UNWIND_NONE rows */
+};
+
+/* Fills an empty table, with every row's category 0. What cannot be read is left out. */
+void unwind_table_build(struct elf_file *file, struct unwind_table *table);
+/* The row that applies at `vaddr`. For a return address, ask for the byte before it. */
+struct unwind_row unwind_table_find(const struct unwind_table *table, uint64_t vaddr);

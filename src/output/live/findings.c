@@ -1,0 +1,157 @@
+/* Findings, exceeded limits, losses and warnings, in full. */
+#include "../wording.h"
+#include "nmtbpf/model/check.h"
+#include "view.h"
+
+#include <inttypes.h>
+
+#define BADGE_WIDTH 14
+#define MOST_ROWS_OF_AN_ITEM 6
+
+struct item {
+    const char *badge, *text;
+    enum style style;
+    const struct site *site;
+};
+
+typedef VEC(struct item) items;
+
+const char *finding_badge(const struct finding *finding)
+{
+    static const char *const badges[] = {
+        [FINDING_LEAK] = "LEAK",
+        [FINDING_RETENTION] = "RETENTION",
+        [FINDING_FRAGMENTATION] = "FRAGMENTATION",
+    };
+
+    return badges[finding->kind];
+}
+
+const struct finding *finding_of_site(const struct report *report, const struct site *site)
+{
+    vec_for_each (finding, &report->findings) {
+        if (finding->site == site - report->sites.items)
+            return finding;
+    }
+    return NULL;
+}
+
+char *losses_text(const struct report *report)
+{
+    char *text = mem_strdup("Events were lost, so figures may be wrong");
+
+    vec_for_each (loss, &report->losses) {
+        AUTO_FREE char *before = text;
+
+        text = mem_printf("%s%s %s %s", before, loss == report->losses.items ? ":" : ",",
+                          count_figure(loss->count, false).text, loss->cause);
+    }
+    return text;
+}
+
+static void add_limits(items *all, const struct check_result *check, struct arena *arena)
+{
+    for (size_t i = 0; check && i < check->item_count; i++) {
+        const struct check_item *limit = &check->items[i];
+        struct size_text actual = strcmp(limit->unit, "count") == 0
+                                      ? marked_count(limit->actual, limit->estimated, false)
+                                      : marked_bytes(limit->actual, limit->estimated);
+
+        if (limit->status == CHECK_PASS)
+            continue;
+        const char *text = arena_printf(
+            arena, "%s %s is %s; the limit is %s. %s", limit->category ? limit->category : "Total",
+            limit->key, actual.text, limit->limit, limit->reason ? limit->reason : "");
+
+        vec_push(all, (struct item){limit->status == CHECK_FAIL ? "OVER LIMIT" : "NOT JUDGED", text,
+                                    STYLE_ALERT, NULL});
+    }
+}
+
+static void collect(items *all, const struct report *report, struct arena *arena)
+{
+    vec_for_each (finding, &report->findings) {
+        bool has_site = (uint64_t)finding->site < report->sites.count;
+
+        vec_push(all, (struct item){finding_badge(finding), finding->text, STYLE_ALERT,
+                                    has_site ? &report->sites.items[finding->site] : NULL});
+    }
+    add_limits(all, report->check, arena);
+    if (!report->complete) {
+        AUTO_FREE char *text = losses_text(report);
+
+        vec_push(all, (struct item){"LOSS", arena_strdup(arena, text), STYLE_WARNING, NULL});
+    }
+    if (report->estimated)
+        vec_push(all, (struct item){"ESTIMATED", arena_strdup(arena, estimate_text(report).text),
+                                    STYLE_WARNING, NULL});
+    vec_for_each (warning, &report->warnings)
+        vec_push(all, (struct item){"WARNING", *warning, STYLE_WARNING, NULL});
+}
+
+/* Returns how many rows the item takes, with the blank one after it. Draws only if given a place.
+ */
+static int wrap_item(const struct view *view, const struct item *item, int width, struct area *area,
+                     size_t position)
+{
+    const char *text = item->text;
+    int rows = 0;
+
+    do {
+        size_t length = rows + 1 < MOST_ROWS_OF_AN_ITEM
+                            ? text_line_length(&view->look, text, width - BADGE_WIDTH - 2)
+                            : strlen(text);
+
+        if (area) {
+            struct pen pen = row_pen(area, &view->findings, rows ? SIZE_MAX : position);
+
+            pen_left(&pen, item->style, BADGE_WIDTH, rows ? "" : item->badge);
+            pen_printf(&pen, STYLE_PLAIN, "%.*s", (int)length, text);
+        }
+        text += length + (text[length] == ' ');
+        rows++;
+    } while (*text);
+    if (area)
+        area_take_top(area);
+    return rows + 1;
+}
+
+/* Items differ in height, so the window is found by measuring back from the cursor. */
+static void settle(struct view *view, const items *all, const struct area *area)
+{
+    struct scroller *scroller = &view->findings;
+    size_t first = scroller->first, fitting = 0;
+    int rows = -1;
+
+    scroller_settle(scroller, all->count, all->count);
+    for (; fitting <= scroller->cursor; fitting++) {
+        rows += wrap_item(view, &all->items[scroller->cursor - fitting], area->width, NULL, 0);
+        if (rows > area_height(area))
+            break;
+    }
+    scroller->first = MIN(MAX(first, scroller->cursor + 1 - fitting), scroller->cursor);
+}
+
+void draw_findings(struct view *view, struct area *area)
+{
+    struct arena arena = {0};
+    items all = {0};
+    struct pen pen = area_take_top(area);
+
+    pen_text(&pen, STYLE_HEADING, " FINDINGS AND WARNINGS");
+    pen_finish(&pen, STYLE_HEADING);
+    collect(&all, view->shown, &arena);
+    if (all.count) {
+        settle(view, &all, area);
+        view->selection.site = all.items[view->findings.cursor].site;
+    } else {
+        area_paragraph(area, STYLE_FAINT,
+                       "Nothing so far. A site that keeps growing, or a heap that holds on to free "
+                       "memory, will appear here.",
+                       3);
+    }
+    for (size_t i = view->findings.first; i < all.count && area_height(area); i++)
+        wrap_item(view, &all.items[i], area->width, area, i);
+    vec_free(&all);
+    arena_release(&arena);
+}

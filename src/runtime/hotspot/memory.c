@@ -1,0 +1,208 @@
+#include "memory.h"
+
+#include <sys/mman.h>
+
+#define MAX_FLAGS 8192
+#define MAX_FLAG_NAME 64
+#define MAX_THREADS (1 << 18)
+#define MAX_STACK_BYTES (1ULL << 30)
+#define ARCHIVE_ALIGNMENT (16 << 20)
+
+static const struct {
+    const char *flag, *type;
+    enum collector collector;
+} collectors[] = {
+    {"UseG1GC", "G1CollectedHeap", COLLECTOR_G1},
+    {"UseParallelGC", "ParallelScavengeHeap", COLLECTOR_PARALLEL},
+    {"UseSerialGC", "SerialHeap", COLLECTOR_SERIAL},
+    {"UseZGC", "ZCollectedHeap", COLLECTOR_Z},
+};
+
+/* ZGC's page allocator comes first in its object, and has a map whose entries are of another size.
+ * While there were two ZGCs, the older one's names began with an X. */
+static void skip_z_allocator(const struct vm_structs *structs, bool new_names,
+                             struct memory_layout *l)
+{
+    const char *collector = new_names ? "ZCollectedHeap" : "XCollectedHeap";
+
+    l->collector_size = vm_structs_size(structs, collector);
+    l->collector_skip =
+        vm_structs_field(structs, collector, "_heap").offset +
+        vm_structs_field(structs, new_names ? "ZHeap" : "XHeap", "_page_table").offset;
+}
+
+static void read_flags(struct remote *remote, const struct vm_structs *structs,
+                       struct memory_layout *l)
+{
+    uint64_t flags = vm_get(remote, 0, vm_structs_field(structs, "JVMFlag", "flags"));
+    uint64_t count = vm_get(remote, 0, vm_structs_field(structs, "JVMFlag", "numFlags"));
+    uint64_t stride = vm_structs_size(structs, "JVMFlag");
+    struct vm_field name = vm_structs_field(structs, "JVMFlag", "_name");
+    struct vm_field place = vm_structs_field(structs, "JVMFlag", "_addr");
+    bool new_names = true, has_young_collections = false;
+
+    for (uint64_t i = 0; i < MIN(count, MAX_FLAGS); i++) {
+        uint64_t value = remote_u64(remote, flags + i * stride + place.offset);
+        char text[MAX_FLAG_NAME];
+
+        if (!remote_string(remote, vm_get(remote, flags + i * stride, name), text, sizeof(text)))
+            continue;
+        if (strcmp(text, "ZMarkStackSpaceLimit") == 0)
+            l->z_mark_stack_limit = remote_u64(remote, value);
+        if (strcmp(text, "ZGenerational") == 0)
+            new_names = remote_number(remote, value, 1);
+        has_young_collections |= strcmp(text, "ZYoungGCThreads") == 0;
+        for (size_t c = 0; c < ARRAY_SIZE(collectors); c++) {
+            if (strcmp(text, collectors[c].flag) == 0 && remote_number(remote, value, 1)) {
+                l->collector = collectors[c].collector;
+                l->collector_size = vm_structs_size(structs, collectors[c].type);
+            }
+        }
+    }
+    if (l->collector == COLLECTOR_Z) {
+        skip_z_allocator(structs, new_names, l);
+        l->heap_has_views = !new_names || !has_young_collections;
+    }
+}
+
+static struct vm_field either(const struct vm_structs *structs, const char *type,
+                              const char *other_type, const char *name)
+{
+    struct vm_field field = vm_structs_field(structs, type, name);
+
+    return field.size ? field : vm_structs_field(structs, other_type, name);
+}
+
+void hotspot_read_memory_layout(struct remote *remote, const struct vm_structs *structs,
+                                struct memory_layout *l)
+{
+    *l = (struct memory_layout){
+        .heap = vm_structs_field(structs, "Universe", "_collectedHeap"),
+        .heap_reserved = vm_structs_field(structs, "CollectedHeap", "_reserved"),
+        .region_start = vm_structs_field(structs, "MemRegion", "_start"),
+        .region_words = vm_structs_field(structs, "MemRegion", "_word_size"),
+        .barriers = vm_structs_field(structs, "BarrierSet", "_barrier_set"),
+        .card_table = vm_structs_field(structs, "CardTableBarrierSet", "_card_table"),
+        .cards = vm_structs_field(structs, "CardTable", "_byte_map"),
+        .cards_size = vm_structs_field(structs, "CardTable", "_byte_map_size"),
+        .archive_start = vm_structs_field(structs, "MetaspaceObj", "_shared_metaspace_base"),
+        .archive_end = vm_structs_field(structs, "MetaspaceObj", "_shared_metaspace_top"),
+        .thread_list = vm_structs_field(structs, "ThreadsSMRSupport", "_java_thread_list"),
+        .thread_count = vm_structs_field(structs, "ThreadsList", "_length"),
+        .threads = vm_structs_field(structs, "ThreadsList", "_threads"),
+        .stack_end = either(structs, "JavaThread", "Thread", "_stack_base"),
+        .stack_size = either(structs, "JavaThread", "Thread", "_stack_size"),
+    };
+    read_flags(remote, structs, l);
+    l->old_generation = l->collector == COLLECTOR_PARALLEL
+                            ? vm_structs_field(structs, "ParallelScavengeHeap", "_old_gen")
+                            : either(structs, "GenCollectedHeap", "SerialHeap", "_old_gen");
+}
+
+static struct elf_range reserved_heap(const struct hotspot_memory *vm)
+{
+    const struct memory_layout *l = &vm->layout;
+    struct remote *remote = vm->host->remote;
+    uint64_t region = vm_get(remote, 0, l->heap) + l->heap_reserved.offset;
+
+    if (l->collector == COLLECTOR_Z || !l->heap_reserved.size)
+        return (struct elf_range){0};
+    return (struct elf_range){vm_get(remote, region, l->region_start),
+                              vm_get(remote, region, l->region_words) * sizeof(uint64_t)};
+}
+
+/* ZGC maps parts of one file into a reservation far from all other memory. Before it had
+ * generations, it did so three times over. */
+static void add_z_heap(const struct vma_list *vmas, struct runtime_memory *out)
+{
+    const struct vma *all = vmas->vmas.items;
+
+    for (size_t first = 0, end; first < vmas->vmas.count; first = MAX(end, first + 1)) {
+        bool backed = false;
+
+        for (end = first; end < vmas->vmas.count; end++) {
+            bool backing = all[end].shared && starts_with(all[end].path, "/memfd:java_heap");
+
+            if ((end > first && all[end].start != all[end - 1].end) ||
+                !(backing || (vma_is_plain(&all[end]) && all[end].prot == PROT_NONE)))
+                break;
+            backed |= backing;
+        }
+        if (backed)
+            adapter_add_region(out, CATEGORY_JAVA_HEAP, all[first].start, all[end - 1].end);
+    }
+}
+
+static void add_collector_tables(const struct hotspot_memory *vm, struct runtime_memory *out)
+{
+    const struct memory_layout *l = &vm->layout;
+    struct remote *remote = vm->host->remote;
+
+    /* G1's cards are in one of its spaces, and the others' barriers have no card table. */
+    if (l->collector == COLLECTOR_PARALLEL || l->collector == COLLECTOR_SERIAL) {
+        uint64_t table = vm_get(remote, vm_get(remote, 0, l->barriers), l->card_table);
+        uint64_t cards = vm_get(remote, table, l->cards);
+
+        adapter_add_region(out, CATEGORY_GC, cards, cards + vm_get(remote, table, l->cards_size));
+    }
+    vec_for_each (record, &vm->spaces.tables) {
+        uint64_t words[RECORD_WORDS];
+
+        if (remote_read(remote, record->address, words, sizeof(words)))
+            record->shape->decode(vm, words, out);
+    }
+}
+
+/* The archive is reserved together with the class space, with padding up to where that starts. */
+static void add_archive(const struct hotspot_memory *vm, struct runtime_memory *out)
+{
+    uint64_t start = vm_get(vm->host->remote, 0, vm->layout.archive_start);
+    uint64_t end = vm_get(vm->host->remote, 0, vm->layout.archive_end);
+
+    vec_for_each (region, &out->regions) {
+        if (strcmp(region->category, CATEGORY_CLASS) == 0 &&
+            region->start - end < ARCHIVE_ALIGNMENT)
+            end = region->start;
+    }
+    adapter_add_region(out, CATEGORY_SHARED_CLASS_SPACE, start, end);
+}
+
+/* The JVM replaces its list whenever a thread comes or goes, and may then free the old one. */
+static void add_stacks(const struct hotspot_memory *vm, struct runtime_memory *out)
+{
+    const struct memory_layout *l = &vm->layout;
+    struct remote *remote = vm->host->remote;
+    uint64_t list = vm_get(remote, 0, l->thread_list), threads = vm_get(remote, list, l->threads);
+    uint64_t count = vm_get(remote, list, l->thread_count);
+    size_t before = out->regions.count;
+
+    for (uint64_t i = 0; i < count && count <= MAX_THREADS; i++) {
+        uint64_t thread = remote_u64(remote, threads + i * sizeof(thread));
+        uint64_t end = vm_get(remote, thread, l->stack_end);
+        uint64_t size = vm_get(remote, thread, l->stack_size);
+
+        if (size && size <= MAX_STACK_BYTES && size < end && (end | size) % page_size() == 0)
+            vec_push(&out->regions,
+                     (struct runtime_region){end - size, end, CATEGORY_THREAD, false});
+    }
+    remote_forget(remote);
+    if (vm_get(remote, 0, l->thread_list) != list)
+        out->regions.count = before;
+}
+
+void hotspot_add_regions(struct hotspot_memory *vm, const struct vma_list *vmas,
+                         struct runtime_memory *out)
+{
+    struct elf_range heap = reserved_heap(vm);
+
+    if (!vm->spaces.searched)
+        hotspot_search(vm, heap);
+    add_collector_tables(vm, out);
+    add_stacks(vm, out);
+    hotspot_add_metaspace(vm, out);
+    add_archive(vm, out);
+    if (vm->layout.collector == COLLECTOR_Z)
+        add_z_heap(vmas, out);
+    else
+        adapter_add_region(out, CATEGORY_JAVA_HEAP, heap.vaddr, heap.vaddr + heap.size);
+}

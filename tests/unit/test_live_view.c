@@ -1,0 +1,248 @@
+#include "unit.h"
+
+#include "../../src/output/live/curses_wide.h"
+#include "../../src/output/live/view.h"
+#include "nmtbpf/model/cgroup_charge.h"
+#include "nmtbpf/model/history.h"
+#include "nmtbpf/model/jit_summary.h"
+
+#include <locale.h>
+
+/* A report's text is clean already, but the view does not count on it. */
+#define HOSTILE "a\033]0;title\a\r\n\x9b\xc2\x9b\xff\xe2\x80\xae漢字 and then some more words"
+
+static int largest_key_first(const void *left, const void *right)
+{
+    const struct row *a = left, *b = right;
+
+    return a->key != b->key ? COMPARE(b->key, a->key) : COMPARE(a->id, b->id);
+}
+
+static void the_window_holds_what_a_full_sort_would(void **state)
+{
+    uint64_t seed = 1;
+
+    (void)state;
+    for (int round = 0; round < 1000; round++) {
+        size_t count = 1 + random_below(&seed, 300), height = 1 + random_below(&seed, 40);
+        struct list list = {.scroller.step = (int64_t)random_below(&seed, 400)};
+        AUTO_FREE struct row *sorted = mem_alloc(count, sizeof(*sorted));
+
+        for (size_t i = 0; i < count; i++) {
+            sorted[i] = (struct row){(int64_t)random_below(&seed, 1 + round), i, i};
+            vec_push(&list.rows, sorted[i]);
+        }
+        qsort(sorted, count, sizeof(*sorted), largest_key_first);
+        size_t end = list_arrange(&list, height);
+
+        assert_int_equal(end - list.scroller.first, MIN(count, height));
+        assert_in_range(list.scroller.cursor, list.scroller.first, end - 1);
+        for (size_t i = list.scroller.first; i < end; i++)
+            assert_int_equal(list.rows.items[i].id, sorted[i].id);
+        vec_free(&list.rows);
+    }
+}
+
+static void the_cursor_stays_with_its_row(void **state)
+{
+    struct list list = {.scroller.step = 2};
+
+    (void)state;
+    for (size_t i = 0; i < 50; i++)
+        vec_push(&list.rows, (struct row){(int64_t)i, i, i});
+    list_arrange(&list, 10);
+    assert_int_equal(list.selected_id, 47);
+    vec_for_each (row, &list.rows)
+        row->key = -row->key;
+    list_arrange(&list, 10);
+    assert_int_equal(list.selected_id, 47);
+    assert_int_equal(list.scroller.cursor, 47);
+    vec_free(&list.rows);
+}
+
+static void compact_figures_take_five_columns(void **state)
+{
+    (void)state;
+    assert_string_equal(bytes_figure(FIGURE_UNKNOWN, true).text, "-");
+    assert_string_equal(bytes_figure(1023, true).text, "1.00K");
+    assert_string_equal(change_figure(-3 * 1024 * 1024 / 2, true).text, "-1.50M");
+    assert_string_equal(count_figure(1234567, false).text, "1,234,567");
+    for (int64_t figure = 1; figure < INT64_MAX / 2; figure += figure / 3000 + 1) {
+        assert_in_range(strlen(bytes_figure(figure, true).text), 1, 5);
+        assert_in_range(strlen(count_figure(figure, true).text), 1, 5);
+        assert_in_range(strlen(bytes_estimate(figure, false, true).text), 2, 5);
+        assert_in_range(strlen(count_estimate(figure).text), 2, 5);
+    }
+}
+
+static int64_t any_figure(uint64_t *seed)
+{
+    if (random_below(seed, 8) == 0)
+        return FIGURE_UNKNOWN;
+    return (int64_t)random_below(seed, 1ULL << random_below(seed, 48));
+}
+
+static void add_sites(struct report *report, uint64_t *seed)
+{
+    static const struct frame named = {HOSTILE HOSTILE HOSTILE, HOSTILE, HOSTILE, 1, 2, true}, bare;
+    static const struct frame *const frames[] = {&named, &bare, &named, &named};
+
+    for (size_t i = random_below(seed, 40); i > 0; i--) {
+        vec_push(&report->sites, (struct site){
+                                     .id = i,
+                                     .category = i % 2 ? HOSTILE : "libz",
+                                     .stack = (enum stack_state)random_below(seed, 4),
+                                     .live_bytes = any_figure(seed),
+                                     .live_count = any_figure(seed),
+                                     .resident_bytes = any_figure(seed),
+                                     .mean_age_ms = any_figure(seed),
+                                     .frames = frames,
+                                     .frame_count = random_below(seed, 5),
+                                 });
+        if (i % 4 == 0) {
+            vec_push(&report->findings, (struct finding){.site = (int64_t)report->sites.count - 1,
+                                                         .text = HOSTILE HOSTILE HOSTILE});
+        }
+    }
+}
+
+static const struct cgroup_charge *any_cgroup(uint64_t *seed, struct arena *arena)
+{
+    struct cgroup_charge cgroup = {.path = HOSTILE};
+
+    cgroup.charged_bytes = any_figure(seed);
+    cgroup.limit_bytes = any_figure(seed);
+    cgroup.other_bytes = any_figure(seed);
+    cgroup.bytes_per_second = any_figure(seed);
+    cgroup.time_to_limit_ms = any_figure(seed);
+    return arena_copy(arena, &cgroup, sizeof(cgroup));
+}
+
+static struct report *any_report(uint64_t *seed)
+{
+    static const uint8_t pages[5000] = {0x80, 0x81, 0xe4, 50, [4000] = 0xa0};
+    static const struct heap_region region = {0x7000, HOSTILE, pages, sizeof(pages)};
+    static const struct heap_summary heaps[] = {
+        {.name = HOSTILE, .note = HOSTILE, .regions = &region, .region_count = 1}, {.name = ""}};
+    static const struct jit_kind kind = {HOSTILE, 10, 1};
+    static const struct jit_summary jit = {HOSTILE, 10, 1, HOSTILE, &kind, 1};
+    struct report *report = report_create();
+
+    report->target.command = report->target.allocator = report->mode = HOSTILE;
+    report->total.resident_bytes = any_figure(seed);
+    report->total.malloc.live_bytes = any_figure(seed);
+    for (size_t i = random_below(seed, 3); i > 0; i--) {
+        vec_push(&report->categories,
+                 (struct category){i % 2 ? HOSTILE : "libz", {.resident_bytes = any_figure(seed)}});
+    }
+    add_sites(report, seed);
+    vec_push(&report->warnings, HOSTILE);
+    report_add_loss(report, "table_full", (int64_t)random_below(seed, 2));
+    report->heaps = heaps;
+    report->heap_count = random_below(seed, 3);
+    report->estimated = random_below(seed, 2);
+    report->overhead_ppm = any_figure(seed);
+    report->total.swap_bytes = any_figure(seed);
+    report->cgroup = random_below(seed, 3) ? any_cgroup(seed, &report->arena) : NULL;
+    vec_push(&report->categories, (struct category){.name = CATEGORY_UNKNOWN});
+    for (size_t i = random_below(seed, 30); i > 0; i--)
+        vec_push(&report->unknown_regions, (struct unknown_region){.end = i, .name = HOSTILE});
+    report->jit = random_below(seed, 4) ? &jit : NULL;
+    return report;
+}
+
+static int refuse_to_save(void *context, const struct report *report, const char *path,
+                          struct error *err)
+{
+    (void)context, (void)report;
+    return fail(err, -EIO, "%s %s", path, HOSTILE HOSTILE HOSTILE);
+}
+
+static void press_at_random(struct view *view, uint64_t *seed)
+{
+    static const int keys[] = {
+        KEY_UP, KEY_DOWN, KEY_DOWN, KEY_NPAGE, KEY_END, KEY_LEFT, KEY_BTAB, '\n', '\n', '\n',
+        '\t',   27,       127,      '1',       '2',     '3',      '4',      '5',  '6',  's',
+        'S',    'r',      '/',      'b',       'm',     'p',      'w',      '?',  0xe6};
+
+    view_press(view, keys[random_below(seed, ARRAY_SIZE(keys))]);
+}
+
+/* Returns all that was sent to the terminal. */
+static char *use_at_random(const char *locale)
+{
+    struct view view = {.callbacks.save = refuse_to_save};
+    struct history_recorder *recorder = history_recorder_create();
+    AUTO_FCLOSE FILE *output = tmpfile();
+    uint64_t seed = 3;
+
+    assert_non_null(setlocale(LC_CTYPE, locale));
+    SCREEN *screen = newterm("xterm-256color", output, output);
+
+    assert_non_null(screen);
+    look_init(&view.look);
+    for (int step = 0; step < 4000; step++) {
+        if (step % 20 == 5) {
+            struct report *report = any_report(&seed);
+
+            report->duration_ms = step * 100;
+            history_record(recorder, report);
+            view_receive(&view, report);
+        } else if (step % 50 == 0) {
+            resize_term(1 + (int)random_below(&seed, 50), 20 + (int)random_below(&seed, 160));
+        } else {
+            press_at_random(&view, &seed);
+        }
+        erase();
+        view_draw(&view, COLS, LINES);
+        if (step % 5 == 0)
+            refresh();
+    }
+    endwin();
+    delscreen(screen);
+    view_release(&view);
+    history_recorder_destroy(recorder);
+
+    size_t size = (size_t)lseek(fileno(output), 0, SEEK_END);
+    char *sent = mem_alloc(size + 1, 1);
+
+    assert_int_equal(pread(fileno(output), sent, size, 0), size);
+    return sent;
+}
+
+static void any_keys_and_sizes_send_no_control_character_of_a_name(void **state)
+{
+    AUTO_FREE char *sent = use_at_random("C.UTF-8");
+
+    (void)state;
+    assert_non_null(strstr(sent, "a?]0;title?"));
+    assert_non_null(strstr(sent, "漢字"));
+    assert_null(strstr(sent, "\033]0"));
+    assert_null(strstr(sent, "\xc2\x9b"));
+    assert_null(strstr(sent, "\xe2\x80\xae"));
+    assert_null(strpbrk(sent, "\a\xff"));
+}
+
+static void without_utf8_only_ascii_is_sent(void **state)
+{
+    AUTO_FREE char *sent = use_at_random("C");
+
+    (void)state;
+    assert_non_null(strstr(sent, "a?]0;title?"));
+    assert_null(strstr(sent, "M-")); /* how curses spells a byte that it cannot print */
+    for (const char *at = sent; *at; at++)
+        assert_in_range((unsigned char)*at, 1, 126);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_window_holds_what_a_full_sort_would),
+        cmocka_unit_test(the_cursor_stays_with_its_row),
+        cmocka_unit_test(compact_figures_take_five_columns),
+        cmocka_unit_test(any_keys_and_sizes_send_no_control_character_of_a_name),
+        cmocka_unit_test(without_utf8_only_ascii_is_sent),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
