@@ -59,9 +59,10 @@ class Rigs(ExitStack):
         assert probes.read_line() == "ready"
         return target
 
-    def nmtbpf(self, *command, options=(), private=True, env=None):
+    def nmtbpf(self, *command, options=(), private=True, **how):
+        """`how` may give the `env` of nmtbpf, and its `program`."""
         target = self.native(*command, private=private)
-        target.tracker = self.enter_context(attach(target.folder, target, *options, env=env))
+        target.tracker = self.enter_context(attach(target.folder, target, *options, **how))
         return target
 
     def memleak(self, *command):

@@ -109,10 +109,10 @@ class Process:
 class Tracker(Process):
     """A running nmtbpf whose probes are live. `args` end in `-p PID` or in `-- COMMAND`."""
 
-    def __init__(self, folder, *args, **options):
+    def __init__(self, folder, *args, program=NMTBPF, **options):
         self.path = Path(folder) / f"report-{time.monotonic_ns()}.json"
         ready = self.path.with_suffix(".ready")
-        super().__init__(NMTBPF, "-q", "--json", self.path, "--save-every", "24h",
+        super().__init__(program, "-q", "--json", self.path, "--save-every", "24h",
                          "--ready-file", ready, *args, **options)
         wait_for(lambda: ready.exists() or self.popen.poll() is not None, "nmtbpf to be ready")
         assert ready.exists(), f"nmtbpf exited with {self.popen.returncode}"
