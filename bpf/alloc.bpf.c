@@ -176,8 +176,7 @@ static __always_inline void begin(const struct tracked *who, struct pt_regs *reg
 
     call->op = op;
     call->size = requested_size(who, in);
-    call->open = (struct open_call){sp_at_entry(regs, in->cookie), read_ahead(&thread->walk, regs),
-                                    in->cookie & COOKIE_HIJACKED};
+    call->open = (struct open_call){sp_at_entry(regs, in->cookie), read_ahead(&thread->walk, regs)};
     if (thread->tag.category && thread->tag.is_string)
         thread->walk.window_words = 0; /* take_tag will read the string there */
     call->out = op == ALLOC_XALLOCX ? old : operand(in, ALLOC_OUT);
@@ -212,19 +211,6 @@ int alloc_entry(struct pt_regs *regs)
     return 0;
 }
 
-SEC("uretprobe")
-int alloc_return(struct pt_regs *regs)
-{
-    struct tracked who;
-
-    if (!identify(&who))
-        return 0;
-    METER(&who, regs);
-    if (who.thread->call.open.sp == entry_sp_at_return(regs))
-        finish(&who, &who.thread->call, result_at_return(regs));
-    return 0;
-}
-
 SEC("uprobe")
 int alloc_exit(struct pt_regs *regs)
 {
@@ -245,8 +231,7 @@ int alloc_exit(struct pt_regs *regs)
     struct alloc_call *call =
         thread->call.open.sp == sp ? &thread->call : find_operator(thread, sp);
 
-    /* A call with a return probe can pass here too, through code that it shares. */
-    if (!call || call->open.hijacked)
+    if (!call)
         return 0;
     if (!(in.cookie & COOKIE_ESCAPES)) {
         if (thread->escaped.sp == sp)

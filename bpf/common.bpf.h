@@ -180,8 +180,7 @@ static __always_inline __u64 trampoline_address(void)
 
 static __always_inline struct open_call open_call_at(const struct pt_regs *regs, __u64 cookie)
 {
-    return (struct open_call){sp_at_entry(regs, cookie), return_address_at_entry(regs),
-                              cookie & COOKIE_HIJACKED};
+    return (struct open_call){sp_at_entry(regs, cookie), return_address_at_entry(regs)};
 }
 
 /* Whether code running at `sp` is inside the call, as a tail call is. A longjmp or an exception
@@ -197,6 +196,5 @@ static __always_inline bool is_inside(__u64 sp, const struct open_call *call)
 
     if (trampoline && call_returns_to(call->sp, trampoline))
         return true;
-    /* While links are replaced, a second probe sees the entry before the address is replaced. */
-    return (!call->hijacked || sp == call->sp) && call_returns_to(call->sp, call->returns_to);
+    return call_returns_to(call->sp, call->returns_to);
 }

@@ -192,13 +192,6 @@ static __always_inline void send_built_code(struct pt_regs *regs, __u64 handle)
     send(&notice, JIT_OBJECT_WORDS);
 }
 
-SEC("uretprobe")
-int jit_return(struct pt_regs *regs)
-{
-    send_built_code(regs, result_at_return(regs));
-    return 0;
-}
-
 SEC("uprobe")
 int jit_exit(struct pt_regs *regs)
 {

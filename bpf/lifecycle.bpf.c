@@ -52,12 +52,6 @@ int idle_entry(struct pt_regs *regs)
     return 0;
 }
 
-SEC("uretprobe")
-int idle_return(struct pt_regs *regs)
-{
-    return 0;
-}
-
 SEC("raw_tp/sched_process_fork")
 int on_fork(__u64 *arguments)
 {

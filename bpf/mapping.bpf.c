@@ -187,20 +187,6 @@ static __always_inline void finish(const struct tracked *who, __u64 result)
     send_event(who->process, &event);
 }
 
-SEC("uretprobe")
-int mapping_return(struct pt_regs *regs)
-{
-    struct tracked who;
-
-    if (!identify(&who))
-        return 0;
-
-    METER(&who, regs);
-    if (who.thread->mapping.open.sp == entry_sp_at_return(regs))
-        finish(&who, result_at_return(regs));
-    return 0;
-}
-
 SEC("uprobe")
 int mapping_exit(struct pt_regs *regs)
 {

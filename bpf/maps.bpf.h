@@ -21,7 +21,6 @@ extern __u64 site_count;
 struct open_call {
     __u64 sp; /* at entry; 0 when there is no call */
     __u64 returns_to;
-    __u64 hijacked; /* a return probe has replaced that address on the stack */
 };
 
 struct alloc_call {

@@ -137,17 +137,6 @@ static __always_inline __u64 stack_pointer(const struct pt_regs *regs)
     return regs->sp;
 }
 
-/* In a return probe: the stack pointer as it was at entry, and the result. */
-static __always_inline __u64 entry_sp_at_return(const struct pt_regs *regs)
-{
-    return regs->sp;
-}
-
-static __always_inline __u64 result_at_return(const struct pt_regs *regs)
-{
-    return regs->regs[0];
-}
-
 /* The kernel emulates `ret`, so no exit is probed on a conditional branch. */
 static __always_inline bool condition_holds(const struct pt_regs *regs, __u32 condition)
 {

@@ -79,12 +79,6 @@ static void check_kernel(struct checkup *checkup)
         say(checkup, OK, "links", "multi-links");
     else
         say(checkup, NOTE, "links", "classic uprobes: the same figures, but slower to detach");
-    if (checkup->features.return_probes)
-        say(checkup, OK, "return probes", "safe, also under a seccomp filter");
-    else
-        say(checkup, NOTE, "return probes",
-            "not used, since a seccomp filter could kill the target for one; exits are probed "
-            "instead");
 }
 
 static void describe_plan(struct checkup *checkup, const char *module,
@@ -126,8 +120,7 @@ static void check_file(struct checkup *checkup, const struct target *target, con
     checkup->allocator_found |= found.name != NULL;
     if (found.requests.count)
         unwind_table_build(file, &unwind);
-    probe_plan_build(file, &unwind, found.requests.items, found.requests.count,
-                     checkup->features.return_probes, &plan);
+    probe_plan_build(file, &unwind, found.requests.items, found.requests.count, &plan);
     describe_plan(checkup, module, &plan);
     probe_plan_release(&plan);
     vec_free(&unwind.rows);
@@ -140,7 +133,6 @@ static void check_target(struct checkup *checkup, pid_t pid)
 {
     struct target *target = NULL;
     struct vma_list vmas = {0};
-    struct target_status status;
     struct error err;
     uint64_t last_inode = 0;
 
@@ -153,8 +145,6 @@ static void check_target(struct checkup *checkup, pid_t pid)
     AUTO_FREE char *command = target_command(target);
 
     say(checkup, OK, "target", "%d: %s", pid, command);
-    if (target_read_status(target, &status) == 0 && status.seccomp_filtered)
-        say(checkup, OK, "seccomp", "the target is filtered, which its probes will not provoke");
     vec_for_each (vma, &vmas.vmas) {
         if ((vma->prot & PROT_EXEC) && vma->inode && vma->inode != last_inode) {
             last_inode = vma->inode;
@@ -170,7 +160,7 @@ static void check_target(struct checkup *checkup, pid_t pid)
 
 int cmd_doctor(pid_t pid)
 {
-    struct checkup checkup = {.features.return_probes = true};
+    struct checkup checkup = {0};
 
     check_kernel(&checkup);
     if (pid)

@@ -156,13 +156,11 @@ static const struct {
     {"tcmalloc: large alloc", "a tcmalloc without symbols"},
 };
 
-static enum probe_result_use result_use(const char *family, uint8_t op)
+static bool wants_result(const char *family, uint8_t op)
 {
     if (strcmp(family, ALLOC_FAMILY) != 0)
-        return strcmp(family, MAPPING_FAMILY) == 0 ? RESULT_AT_RETURN : RESULT_UNUSED;
-    if (op == ALLOC_FREE || op == ALLOC_UNTRACKABLE)
-        return RESULT_UNUSED;
-    return op == ALLOC_OPERATOR ? RESULT_AT_EXITS : RESULT_AT_RETURN;
+        return strcmp(family, MAPPING_FAMILY) == 0;
+    return op != ALLOC_FREE && op != ALLOC_UNTRACKABLE;
 }
 
 static void request_all(struct elf_file *file, const char *family, const char *prefix,
@@ -181,7 +179,7 @@ static void request_all(struct elf_file *file, const char *family, const char *p
             .vaddr = symbol.vaddr,
             .size = symbol.size,
             .op = point->op,
-            .result = result_use(family, point->op),
+            .wants_result = wants_result(family, point->op),
         };
 
         memcpy(request.arguments, point->arguments, sizeof(request.arguments));

@@ -73,12 +73,6 @@ int probes_measure_traps(struct probes *probes, struct trap_costs *costs, struct
 
     if (!rc)
         *costs = (struct trap_costs){time_call(trap_emulated), time_call(trap_stepped)};
-    /* One of a pair's three traps is a return, which costs more. */
-    group.kind = PROBE_RETURN;
-    group.offsets.count = group.cookies.count = 1;
-    if (!rc && probes->options.features.return_probes &&
-        !(rc = probes_attach(probes, &plan, self, getpid(), getpid(), &links, err)))
-        costs->emulated_ns = (costs->emulated_ns + time_call(trap_emulated)) / 3;
     probes_detach(probes, &links);
     return rc;
 }

@@ -73,8 +73,8 @@ static void set_written(struct instruction *out, uint32_t reg)
 {
     if (reg != SP)
         out->written |= 1U << reg;
-    /* A return probe replaces the link register, so it must come before anything that changes or
-     * keeps that. Marking the frame register is what holds a probe back. */
+    /* An entry's probe reads the link register, so it must come before anything that changes
+     * that. Marking the frame register is what holds a probe back. */
     if (reg == LR)
         out->written |= 1U << FP;
 }

@@ -1,17 +1,7 @@
 #include "internal.h"
 
-#include <bpf/btf.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <signal.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
-
 #define KERNEL_BTF "/sys/kernel/btf/vmlinux"
 #define UPROBE_SOURCE "/sys/bus/event_source/devices/uprobe/type"
-/* x86-64 alone has this system call, from Linux 6.11. */
-#define URETPROBE_SYSCALL 335
 
 /* Returns the descriptor of a program that does nothing, or -errno. */
 static int load_empty_program(enum bpf_attach_type attach_type)
@@ -73,59 +63,9 @@ static bool has_multi_link(void)
     return multi_link_create(&link) == -EINVAL;
 }
 
-static bool has_uretprobe_syscall(void)
-{
-    struct btf *btf = btf__parse_raw(KERNEL_BTF);
-    bool found = !btf || btf__find_by_name_kind(btf, "__do_sys_uretprobe", BTF_KIND_FUNC) > 0 ||
-                 btf__find_by_name_kind(btf, "__x64_sys_uretprobe", BTF_KIND_FUNC) > 0;
-
-    btf__free(btf);
-    return found;
-}
-
-static void exit_unfiltered(int signal)
-{
-    (void)signal;
-    _exit(0);
-}
-
-/* Called from anywhere but the trampoline, the system call raises SIGILL, if it is reached. */
-static _Noreturn void call_under_filter(void)
-{
-    struct sock_filter code[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, URETPROBE_SYSCALL, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EDOM),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    struct sock_fprog filter = {ARRAY_SIZE(code), code};
-
-    signal(SIGILL, exit_unfiltered);
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
-        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter))
-        _exit(1);
-    _exit(syscall(URETPROBE_SYSCALL) < 0 && errno == EDOM);
-}
-
-/* A return probe makes the target issue a system call of the kernel's own. Some kernels show that
- * to the target's seccomp filter, which has never heard of it. A target can install a filter at any
- * time, so on those no target gets a return probe. */
-static bool return_probes_pass_seccomp(void)
-{
-    int status = 1;
-    pid_t child = fork();
-
-    if (child == 0)
-        call_under_filter();
-    if (child > 0 && waitpid(child, &status, 0) == child && status == 0)
-        return true;
-    return !has_uretprobe_syscall();
-}
-
 struct kernel_features kernel_features_detect(void)
 {
     return (struct kernel_features){
         .multi_link = !getenv("NMTBPF_NO_MULTI_LINK") && has_multi_link(),
-        .return_probes = !getenv("NMTBPF_NO_RETURN_PROBES") && return_probes_pass_seccomp(),
     };
 }

@@ -11,9 +11,8 @@ void bpf_object__destroy_skeleton(struct bpf_object_skeleton *s);
 
 #include "probes.skel.h"
 
-/* Linux 6.6 added these; libbpf 1.1 does not know them. */
+/* Linux 6.6 added this; libbpf 1.1 does not know it. */
 #define ATTACH_UPROBE_MULTI 48
-#define UPROBE_MULTI_RETURN 1
 
 #define IDLE_FAMILY "idle"
 
@@ -21,7 +20,7 @@ struct multi_link {
     int program_fd;
     const char *path;
     const uint64_t *offsets, *cookies;
-    uint32_t count, flags;
+    uint32_t count;
     pid_t pid;
 };
 

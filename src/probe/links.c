@@ -20,7 +20,6 @@ int multi_link_create(const struct multi_link *link)
         .offsets = (uintptr_t)link->offsets,
         .cookies = (uintptr_t)link->cookies,
         .count = link->count,
-        .flags = link->flags,
         .pid = link->pid,
     };
     int fd = (int)syscall(SYS_bpf, BPF_LINK_CREATE, &attr, sizeof(attr));
@@ -37,7 +36,6 @@ static int attach_multi(const struct bpf_program *program, const struct probe_gr
         .offsets = group->offsets.items,
         .cookies = group->cookies.items,
         .count = group->offsets.count,
-        .flags = group->kind == PROBE_RETURN ? UPROBE_MULTI_RETURN : 0,
         .pid = pid,
     });
 
@@ -51,8 +49,7 @@ static int attach_classic(const struct bpf_program *program, const struct probe_
                           const char *path, pid_t tid, struct link_set *set)
 {
     for (size_t i = 0; i < group->offsets.count; i++) {
-        LIBBPF_OPTS(bpf_uprobe_opts, options, .bpf_cookie = group->cookies.items[i],
-                    .retprobe = group->kind == PROBE_RETURN);
+        LIBBPF_OPTS(bpf_uprobe_opts, options, .bpf_cookie = group->cookies.items[i]);
         struct bpf_link *link =
             bpf_program__attach_uprobe_opts(program, tid, path, group->offsets.items[i], &options);
 
@@ -66,8 +63,7 @@ static int attach_classic(const struct bpf_program *program, const struct probe_
 int probes_attach(struct probes *probes, const struct probe_plan *plan, int fd, pid_t pid,
                   pid_t tid, struct link_set *set, struct error *err)
 {
-    static const char *const suffixes[] = {
-        [PROBE_RETURN] = "return", [PROBE_EXIT] = "exit", [PROBE_ENTRY] = "entry"};
+    static const char *const suffixes[] = {[PROBE_EXIT] = "exit", [PROBE_ENTRY] = "entry"};
     AUTO_FREE char *path = mem_printf("/proc/self/fd/%d", fd);
 
     /* A multi-link can be tied to a main thread alone. */

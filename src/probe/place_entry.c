@@ -38,8 +38,8 @@ static bool can_pass(const struct probe_request *request, const struct instructi
     /* A store could hand a freed block to another thread before the probe has seen the free. */
     if (insn->kind != INSTRUCTION_PLAIN || insn->stores)
         return false;
-    /* A return probe and the unwinder both need the frame as the caller left it. */
-    return request->result == RESULT_UNUSED ||
+    /* The unwinder needs to find the frame as the caller left it. */
+    return !request->wants_result ||
            (!insn->stack_change && !(insn->written >> frame_register() & 1));
 }
 
@@ -73,8 +73,7 @@ static void follow_registers(const struct instruction *insn, uint8_t *holds)
     }
 }
 
-static struct probe_point place(struct decoder *decoder, const struct probe_request *request,
-                                bool late)
+struct probe_point place_entry(struct decoder *decoder, const struct probe_request *request)
 {
     struct frame_so_far frame = {0};
     struct probe_point entry = {.vaddr = request->vaddr}, point = entry;
@@ -93,20 +92,11 @@ static struct probe_point place(struct decoder *decoder, const struct probe_requ
         point.emulated = insn.emulated;
         if (insn.emulated)
             return point;
-        if (late && insn.prologue ? !follow_prologue(&insn, &frame) : !can_pass(request, &insn))
+        if (request->wants_result && insn.prologue ? !follow_prologue(&insn, &frame)
+                                                   : !can_pass(request, &insn))
             break;
         follow_registers(&insn, holds);
         point.vaddr = insn.next;
     }
     return entry;
-}
-
-struct probe_point place_entry(struct decoder *decoder, const struct probe_request *request)
-{
-    return place(decoder, request, false);
-}
-
-struct probe_point place_late_entry(struct decoder *decoder, const struct probe_request *request)
-{
-    return place(decoder, request, true);
 }

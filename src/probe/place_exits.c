@@ -66,11 +66,6 @@ static struct node *node_at(struct graph *graph, uint64_t vaddr)
 
 static void add_edge(struct graph *graph, struct node *from, uint64_t to, bool taken)
 {
-    const struct exit_search *search = graph->search;
-
-    if (contains(search->self_reporting.items, search->self_reporting.count, to))
-        return;
-
     struct node *node = node_at(graph, to);
     struct edge edge = {from, taken, node->predecessors};
 

@@ -19,16 +19,12 @@ static inline uint64_t cookie_operand(unsigned operand, int reg)
 /* The first emulated instruction that every call passes once, with its arguments still in
  * registers; or else the function's first instruction. */
 struct probe_point place_entry(struct decoder *decoder, const struct probe_request *request);
-/* The same, but it may lie inside the prologue, which is too late for a return probe. */
-struct probe_point place_late_entry(struct decoder *decoder, const struct probe_request *request);
 
 struct exit_search {
     struct decoder *decoder;
     struct elf_file *file;
     const struct unwind_table *unwind;
     VEC(uint64_t) entry_points; /* instructions that carry an entry probe */
-    VEC(uint64_t)
-    self_reporting; /* functions with a return probe: a tail call to one ends a path */
     VEC(struct probe_point) exits;
 };
 

@@ -15,7 +15,7 @@ static void add_point(struct planner *planner, const char *family, enum probe_ki
 
     if (!elf_file_offset_of(planner->search.file, point.vaddr, &offset))
         return;
-    if (kind != PROBE_RETURN && !point.emulated)
+    if (!point.emulated)
         point.cookie |= COOKIE_STEPPED;
     vec_for_each (candidate, &planner->plan->groups) {
         if (candidate->kind == kind && strcmp(candidate->family, family) == 0)
@@ -41,41 +41,18 @@ static void count_point(struct probe_placement *placement, struct probe_point po
         placement->stepped++;
 }
 
-/* Gives up the return probe, where that is the price of having no probe stepped. */
-static void try_late_entry(struct planner *planner, struct probe_request *request,
-                           struct probe_point *entry)
-{
-    struct probe_point late = place_late_entry(planner->search.decoder, request);
-
-    if (!late.emulated || !place_exits(&planner->search, request->vaddr))
-        return;
-    vec_for_each (exit, &planner->search.exits) {
-        if (!exit->emulated || exit->vaddr == late.vaddr ||
-            (request->result == RESULT_AT_RETURN && (exit->cookie & COOKIE_ESCAPES)))
-            return;
-    }
-    request->result = RESULT_AT_EXITS;
-    *entry = late;
-}
-
-static void add_request(struct planner *planner, struct probe_request request, bool return_probes)
+static void add_request(struct planner *planner, struct probe_request request)
 {
     vec_for_each (earlier, &planner->requests) {
         if (earlier->vaddr == request.vaddr)
             return;
     }
-    if (request.result == RESULT_AT_RETURN && !return_probes)
-        request.result = RESULT_AT_EXITS;
 
     struct probe_point entry = place_entry(planner->search.decoder, &request);
 
-    if (!entry.emulated && request.result != RESULT_UNUSED)
-        try_late_entry(planner, &request, &entry);
     vec_push(&planner->requests, request);
     vec_push(&planner->entries, entry);
     vec_push(&planner->search.entry_points, entry.vaddr);
-    if (request.result == RESULT_AT_RETURN)
-        vec_push(&planner->search.self_reporting, request.vaddr);
 }
 
 static bool plan_exits(struct planner *planner, const struct probe_request *request,
@@ -100,15 +77,11 @@ static void plan_function(struct planner *planner, const struct probe_request *r
     struct instruction first;
 
     /* The symbol may be a lie, and the kernel refuses a whole link for one bad instruction. */
-    placement.failed =
-        !decode(planner->search.decoder, request->vaddr, &first) ||
-        first.kind == INSTRUCTION_TRAP || (first.refused && entry.vaddr == request->vaddr) ||
-        (request->result == RESULT_AT_EXITS && !plan_exits(planner, request, &placement));
+    placement.failed = !decode(planner->search.decoder, request->vaddr, &first) ||
+                       first.kind == INSTRUCTION_TRAP ||
+                       (first.refused && entry.vaddr == request->vaddr) ||
+                       (request->wants_result && !plan_exits(planner, request, &placement));
     if (!placement.failed) {
-        if (request->result == RESULT_AT_RETURN) {
-            add_point(planner, request->family, PROBE_RETURN, entry);
-            entry.cookie |= COOKIE_HIJACKED;
-        }
         if (!request->skip_entry)
             add_point(planner, request->family, PROBE_ENTRY, entry);
         count_point(&placement, entry);
@@ -124,8 +97,7 @@ static int by_kind(const void *left, const void *right)
 }
 
 void probe_plan_build(struct elf_file *file, const struct unwind_table *unwind,
-                      const struct probe_request *requests, size_t count, bool return_probes,
-                      struct probe_plan *plan)
+                      const struct probe_request *requests, size_t count, struct probe_plan *plan)
 {
     struct planner planner = {
         .search = {.decoder = count ? decoder_create(file) : NULL, .file = file, .unwind = unwind},
@@ -134,7 +106,7 @@ void probe_plan_build(struct elf_file *file, const struct unwind_table *unwind,
 
     for (size_t i = 0; i < count; i++) {
         if (planner.search.decoder)
-            add_request(&planner, requests[i], return_probes);
+            add_request(&planner, requests[i]);
         else
             vec_push(&plan->placements, (struct probe_placement){requests[i].family,
                                                                  requests[i].name, .failed = true});
@@ -144,7 +116,6 @@ void probe_plan_build(struct elf_file *file, const struct unwind_table *unwind,
     vec_sort(&plan->groups, by_kind);
     decoder_destroy(planner.search.decoder);
     vec_free(&planner.search.entry_points);
-    vec_free(&planner.search.self_reporting);
     vec_free(&planner.search.exits);
     vec_free(&planner.requests);
     vec_free(&planner.entries);

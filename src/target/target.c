@@ -242,7 +242,6 @@ int target_read_status(const struct target *target, struct target_status *status
         return -ESRCH;
     *status = (struct target_status){
         .namespace_pid = target->pid,
-        .seccomp_filtered = status_number(text, "Seccomp") != 0,
         .threads = status_number(text, "Threads"),
         .resident_bytes = status_number(text, "VmRSS") * 1024,
         .peak_resident_bytes = status_number(text, "VmHWM") * 1024,

@@ -32,7 +32,7 @@ static void read_module(struct module_registry *registry, struct module *module,
          registry->with_malloc && i < count; i++)
         vec_push(&module->allocators.requests, jit[i]);
     probe_plan_build(module->file, &table, module->allocators.requests.items,
-                     module->allocators.requests.count, registry->return_probes, &module->plan);
+                     module->allocators.requests.count, &module->plan);
     module->rules_matched = arena_alloc(&registry->arena, registry->rules->count, sizeof(bool));
     module->rule = rule_set_match_module(registry->rules, module->name, module->rules_matched);
     rule_set_mark_functions(registry->rules, module->symbolizer, &table, module->rules_matched);

@@ -24,7 +24,7 @@ struct module {
 struct module_registry {
     struct probes *probes;
     const struct rule_set *rules;
-    bool with_malloc, return_probes;
+    bool with_malloc;
     struct table by_identity;
     struct module *vdso;
     struct arena arena;

@@ -107,7 +107,6 @@ static int load_probes(struct tracker *tracker, struct error *err)
     tracker->modules.probes = tracker->probes;
     tracker->modules.rules = &tracker->rules;
     tracker->modules.with_malloc = options->mode != TRACKER_MAPS;
-    tracker->modules.return_probes = tracker->features.return_probes;
     if (!rc)
         rc = probes_measure_traps(tracker->probes, &tracker->traps, err);
     if (!rc)

@@ -4,7 +4,6 @@ import time
 from functools import partial
 
 from harness import build
-from puppets import PROBE_PATHS
 from results import Results
 from rigs import Rigs, best_of, greet_puppet, pair_us
 from stacks import malloc_sites
@@ -74,11 +73,6 @@ def measure_loop(results):
             show_peers(results, title, time_pairs(peers, threads, frames), frames)
             check_counted(peers["nmtbpf"], frames)
         baselines = {name: peers[name] for name in ("three empty probes", "memleak")}
-        with Rigs(greet_puppet) as own:
-            target = own.nmtbpf(build("pairs.c"), env=PROBE_PATHS["exits"])
-            results.show("16 frames: nmtbpf without return probes",
-                         time_pairs({"exits": target}, 1, DEEP)["exits"], "us")
-            check_counted(target, DEEP)
         for name, program, private in other_allocators():
             with Rigs(greet_puppet) as own:
                 target = own.nmtbpf(program, private=private)

@@ -1,5 +1,5 @@
 /* empty_probes LIBRARY PID: the least that tracking can cost. Puts a program that does nothing on
- * malloc's entry and return and on free, each at an emulated instruction, says "ready", and keeps
+ * malloc's entry and exits and on free, each at an emulated instruction, says "ready", and keeps
  * them there until its input ends. The links are of the kind that nmtbpf would use. */
 #include "../../src/probe/internal.h"
 
@@ -10,8 +10,9 @@
 
 static int plan_probes(const char *path, struct probe_plan *plan, struct error *err)
 {
-    struct probe_request requests[] = {{.family = "", .name = "malloc", .result = RESULT_AT_RETURN},
+    struct probe_request requests[] = {{.family = "", .name = "malloc", .wants_result = true},
                                        {.family = "", .name = "free"}};
+    struct unwind_table unwind = {0};
     struct elf_file *file;
     struct elf_symbol symbol;
     int rc = elf_file_open(open(path, O_RDONLY), &file, err);
@@ -24,7 +25,9 @@ static int plan_probes(const char *path, struct probe_plan *plan, struct error *
             requests[i].size = symbol.size;
         }
     }
-    probe_plan_build(file, &(struct unwind_table){0}, requests, ARRAY_SIZE(requests), true, plan);
+    unwind_table_build(file, &unwind);
+    probe_plan_build(file, &unwind, requests, ARRAY_SIZE(requests), plan);
+    vec_free(&unwind.rows);
     elf_file_close(file);
     vec_for_each (placement, &plan->placements) {
         if (placement->failed || placement->stepped)
@@ -43,14 +46,13 @@ static bool attach(const struct probes *probes, const struct probe_group *group,
         .path = path,
         .offsets = group->offsets.items,
         .count = group->offsets.count,
-        .flags = group->kind == PROBE_RETURN ? UPROBE_MULTI_RETURN : 0,
         .pid = pid,
     };
 
     if (probes->options.features.multi_link)
         return multi_link_create(&link) >= 0;
     vec_for_each (offset, &group->offsets) {
-        if (!bpf_program__attach_uprobe(nothing, group->kind == PROBE_RETURN, pid, path, *offset))
+        if (!bpf_program__attach_uprobe(nothing, false, pid, path, *offset))
             return false;
     }
     return true;

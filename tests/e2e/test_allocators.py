@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from harness import build, launch, nmtbpf
-from puppets import (PROBE_PATHS, allocated, attached, each_probe_path, launched, live,
-                     sites_under, started, sum_of)
+from puppets import (allocated, attached, each_probe_path, launched, live, sites_under, started,
+                     sum_of)
 
 LIBRARIES = {"jemalloc": "jemalloc", "mimalloc": "mimalloc", "tcmalloc": "tcmalloc_minimal"}
 LINKS = {
@@ -54,7 +54,7 @@ def test_static_glibc(tmp_path, path):
 
 def test_exits_are_followed_beside_another_processs_return_probes(tmp_path):
     with attached(tmp_path, build("allocs.c")):
-        check_family(tmp_path, build("allocs.c"), "glibc", PROBE_PATHS["exits"])
+        check_family(tmp_path, build("allocs.c"), "glibc", {})
 
 
 def test_a_launch_under_musls_loader(tmp_path):
@@ -80,10 +80,9 @@ def test_a_stripped_jemalloc_gets_a_warning(tmp_path):
 
 
 @each_link
-@pytest.mark.parametrize("path", ["default", "exits"])
-def test_each_allocators_own_functions(tmp_path, allocator, flags, path):
+def test_each_allocators_own_functions(tmp_path, allocator, flags):
     program = build("own_api.c", f"-D{allocator.upper()}", *flags)
-    with attached(tmp_path, program, env=PROBE_PATHS[path]) as (target, tracker):
+    with attached(tmp_path, program) as (target, tracker):
         left = int(target.ask("leave"))
         report = tracker.stop()
     # mi_heap_new takes the heap's own record from mi_heap_malloc.

@@ -8,11 +8,10 @@ import pytest
 
 from harness import Process, Tracker, attach, build
 
-# The three ways that probes are attached, whatever this kernel would choose.
+# The two ways that probes are attached, whatever this kernel would choose.
 PROBE_PATHS = {
     "default": {},
     "classic": {"NMTBPF_NO_MULTI_LINK": "1"},
-    "exits": {"NMTBPF_NO_RETURN_PROBES": "1"},
 }
 each_probe_path = pytest.mark.parametrize("path", PROBE_PATHS.values(), ids=PROBE_PATHS)
 

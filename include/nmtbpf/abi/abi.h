@@ -23,8 +23,6 @@
 #define COOKIE_ALWAYS 0x1f
 /* At an entry, which has no condition: the frame pointer already points to the caller's. */
 #define COOKIE_FRAME_LINKED (1ULL << COOKIE_CONDITION_SHIFT)
-/* At an entry: a return probe will replace the return address. */
-#define COOKIE_HIJACKED (1ULL << 61)
 /* At an exit: the call leaves by an indirect jump, so there is no result. */
 #define COOKIE_ESCAPES (1ULL << 62)
 /* The kernel single-steps the probed instruction, which costs far more. */

@@ -6,8 +6,7 @@
 #include <stdbool.h>
 
 struct kernel_features {
-    bool multi_link;    /* one link for many probes, filtered by process as it should be */
-    bool return_probes; /* false where a seccomp filter could kill a target for one */
+    bool multi_link; /* one link for many probes, filtered by process as it should be */
 };
 
 /* Each names the cure. */
@@ -15,6 +14,5 @@ int kernel_check_privileges(struct error *err);
 int kernel_check_btf(struct error *err);
 int kernel_check_uprobes(struct error *err);
 
-/* Needs the privileges, and forks. NMTBPF_NO_MULTI_LINK and NMTBPF_NO_RETURN_PROBES in the
- * environment turn a feature off. */
+/* Needs the privileges. NMTBPF_NO_MULTI_LINK in the environment turns that feature off. */
 struct kernel_features kernel_features_detect(void);

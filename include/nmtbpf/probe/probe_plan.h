@@ -6,26 +6,19 @@
 #include "nmtbpf/elf/elf_file.h"
 #include "nmtbpf/unwind/unwind.h"
 
-enum probe_result_use {
-    RESULT_UNUSED,
-    RESULT_AT_RETURN, /* by a return probe, where the kernel makes that safe */
-    RESULT_AT_EXITS,  /* the function may throw or longjmp, which a return probe would break */
-};
-
-/* A function to probe. Its BPF programs are FAMILY_entry, FAMILY_return and FAMILY_exit. */
+/* A function to probe. Its BPF programs are FAMILY_entry and FAMILY_exit. */
 struct probe_request {
     const char *family;
     const char *name; /* for messages */
     uint64_t vaddr, size;
     uint8_t op;
     uint8_t arguments[COOKIE_OPERANDS]; /* for each operand: the argument, from 1; 0 for none */
-    enum probe_result_use result;
+    bool wants_result;
     bool skip_entry; /* only the result is wanted */
 };
 
 /* In the order of attaching, so that no entry goes without its result. */
 enum probe_kind {
-    PROBE_RETURN,
     PROBE_EXIT,
     PROBE_ENTRY,
 };
@@ -53,6 +46,5 @@ struct probe_plan {
 
 /* Fills an empty plan. Of several requests for one address, the first counts. */
 void probe_plan_build(struct elf_file *file, const struct unwind_table *unwind,
-                      const struct probe_request *requests, size_t count, bool return_probes,
-                      struct probe_plan *plan);
+                      const struct probe_request *requests, size_t count, struct probe_plan *plan);
 void probe_plan_release(struct probe_plan *plan);

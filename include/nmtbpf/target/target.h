@@ -32,8 +32,7 @@ char *target_read_proc(const struct target *target, const char *name, size_t *si
 int target_open_proc(const struct target *target, const char *name);
 
 struct target_status {
-    pid_t namespace_pid;   /* the pid as the process itself sees it */
-    bool seccomp_filtered; /* a seccomp filter or strict mode is on */
+    pid_t namespace_pid; /* the pid as the process itself sees it */
     int64_t threads, resident_bytes, peak_resident_bytes;
     int64_t hugetlb_bytes; /* negative if the kernel does not say */
 };
