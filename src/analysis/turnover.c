@@ -14,25 +14,22 @@ void turnover_observe(struct turnover *turnover, int64_t at_ms, int64_t used_byt
         &turnover->older, (struct rate_mark){at_ms, used_bytes - tracked_bytes}, SPAN_MS);
 }
 
-static bool is_turnover(const struct turnover *turnover, const struct report *report,
-                        const struct finding *finding)
+static bool is_turnover(const struct turnover *turnover, const struct leak_suspect *suspect)
 {
-    if (finding->kind != FINDING_LEAK || finding->site == FIGURE_UNKNOWN ||
-        finding->bytes_per_second <= 0 || report->sites.items[finding->site].kind != SITE_MALLOC)
-        return false;
+    int64_t half = suspect->bytes_per_second * turnover->used_change.at_ms / 2000;
 
-    int64_t half = finding->bytes_per_second * turnover->used_change.at_ms / 2000;
-
-    return turnover->used_change.amount < half && -turnover->older_change.amount > half;
+    /* An estimate's rate is its share of the heap's own growth. */
+    return suspect->kind == SITE_MALLOC && !suspect->survivors &&
+           turnover->used_change.amount < half && -turnover->older_change.amount > half;
 }
 
-void turnover_drop_findings(const struct turnover *turnover, struct report *report)
+void turnover_clear_suspects(const struct turnover *turnover, leak_suspect_list *suspects)
 {
     size_t kept = 0;
 
-    vec_for_each (finding, &report->findings) {
-        if (!is_turnover(turnover, report, finding))
-            report->findings.items[kept++] = *finding;
+    vec_for_each (suspect, suspects) {
+        if (!is_turnover(turnover, suspect))
+            suspects->items[kept++] = *suspect;
     }
-    report->findings.count = kept;
+    suspects->count = kept;
 }

@@ -63,15 +63,15 @@ enum exit_code gate_judge(const struct gate *gate, struct report *report)
                                            [CHECK_INCONCLUSIVE] = EXIT_INCONCLUSIVE,
                                            [CHECK_FAIL] = EXIT_LIMIT_EXCEEDED};
     struct error err;
-    bool has_slip = config_find_slips(&gate->config, report, &err);
+    bool misfits = config_check_names(&gate->config, report, &err);
 
     report->check = NULL;
     if (gate->config.limits.count == 0) {
-        if (has_slip)
+        if (misfits)
             report_warn(report, "%s", err.text);
         return EXIT_DONE;
     }
-    if (has_slip)
+    if (misfits)
         return refuse_config(&err);
     report->check = config_check(&gate->config, report, gate->baseline);
     return codes[report->check->status];

@@ -11,7 +11,7 @@ struct gate {
 
 /* Each prints its errors, and returns an exit code. The gate is to be closed either way. */
 enum exit_code gate_open(struct gate *gate, const struct options *options);
-/* Sets report->check, unless there are no limits or the config has a slip. */
+/* Sets report->check, unless there are no limits or the config does not fit the run. */
 enum exit_code gate_judge(const struct gate *gate, struct report *report);
 void gate_close(struct gate *gate);
 

@@ -10,6 +10,7 @@
 #define MAX_WRAPPER_PREFIX 4
 #define MAX_WRAPPER_LENGTH 24
 #define DIRECTORY_BUFFER_BYTES 32768
+#define MIN_WARNED_PERCENT 1
 
 bool module_is_runtime(const char *module)
 {
@@ -150,7 +151,8 @@ bool site_is_runtime_owned(const struct site *site)
     return ends_in_private_work(site, i);
 }
 
-bool site_maps_for_itself(const struct site *site)
+/* Whether the mappings were asked for by the program, rather than by its allocator. */
+static bool site_maps_for_itself(const struct site *site)
 {
     size_t responsible = site_responsible_frame(site);
 
@@ -161,6 +163,64 @@ bool site_maps_for_itself(const struct site *site)
     }
     return site->frame_count > 0 && !is_library(site->frames[responsible]) &&
            !is_wrapper(site->frames[responsible]);
+}
+
+bool site_is_left_by_runtime(const struct site *site)
+{
+    const struct frame *owner =
+        site->frame_count ? site->frames[site_responsible_frame(site)] : NULL;
+
+    if (site->kind == SITE_MMAP &&
+        (name_list_has(&runtime_categories, site->category) || !site_maps_for_itself(site)))
+        return true;
+    return site_is_runtime_owned(site) ||
+           (owner && name_list_has(&machine_modules, owner->module) &&
+            !name_list_has(&machine_services, owner->function));
+}
+
+static bool is_in_module(const struct frame *frame, const char *module)
+{
+    return frame->module && module && strcmp(frame->module, module) == 0;
+}
+
+static bool is_application_script(const struct frame *frame)
+{
+    return !frame->module && frame->function && frame->file &&
+           !name_list_has(&platform_files, frame->file) &&
+           !name_list_has(&platform_functions, frame->function);
+}
+
+/* In the code that a runtime runs, or else in the program's own. Looks from `first` outwards. */
+static const struct frame *application_frame(const struct site *site, size_t first,
+                                             const char *program)
+{
+    for (size_t i = first; i < site->frame_count; i++) {
+        if (is_application_script(site->frames[i]))
+            return site->frames[i];
+    }
+    while (first < site->frame_count && !is_in_module(site->frames[first], program))
+        first++;
+    if (first == site->frame_count)
+        return NULL;
+
+    struct site rest = {.frames = site->frames + first, .frame_count = site->frame_count - first};
+    const struct frame *frame = rest.frames[site_responsible_frame(&rest)];
+
+    return frame->function && strcmp(frame->function, "_start") != 0 ? frame : NULL;
+}
+
+struct site_owner site_owner(const struct site *site, const char *program)
+{
+    if (!site->frame_count)
+        return (struct site_owner){0};
+
+    size_t responsible = site_responsible_frame(site);
+    const struct frame *owner = site->frames[responsible];
+    const struct frame *client = application_frame(site, responsible, program);
+
+    if (client && (client == owner || (client->module && is_in_module(owner, program))))
+        client = NULL;
+    return (struct site_owner){owner, client};
 }
 
 struct frame_text frame_text(const struct frame *frame)
@@ -212,4 +272,30 @@ struct stack_coverage report_live_stack_coverage(const struct report *report)
 struct stack_coverage report_allocated_stack_coverage(const struct report *report)
 {
     return measure_coverage(report, false);
+}
+
+static double percent_of(int64_t part, int64_t whole)
+{
+    return whole > 0 ? 100 * (double)part / (double)whole : 0;
+}
+
+void report_warn_of_missing_stacks(struct report *report)
+{
+    struct stack_coverage live = report_live_stack_coverage(report);
+    struct stack_coverage allocated = report_allocated_stack_coverage(report);
+    double live_missing = percent_of(live.missing, live.bytes);
+    double allocated_missing = percent_of(allocated.missing, allocated.bytes);
+    double truncated = percent_of(live.truncated, live.bytes);
+
+    if (MAX(live_missing, allocated_missing) >= MIN_WARNED_PERCENT)
+        report_warn(report,
+                    "%.0f%% of live malloc bytes (%.0f%% of all allocated) lack a full stack; "
+                    "build the code where those stacks end with -fasynchronous-unwind-tables or "
+                    "-fno-omit-frame-pointer",
+                    live_missing, allocated_missing);
+    if (truncated >= MIN_WARNED_PERCENT)
+        report_warn(report,
+                    "%.0f%% of live malloc bytes have a stack that was cut short; raise --depth to "
+                    "see their outer callers",
+                    truncated);
 }

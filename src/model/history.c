@@ -220,8 +220,7 @@ static const int64_t *copy_series(struct arena *arena, const series *figures)
     return arena_copy(arena, figures->items, figures->count * sizeof(*figures->items));
 }
 
-static const struct history *copy_history(const struct history_recorder *recorder,
-                                          struct arena *arena)
+const struct history *history_copy(const struct history_recorder *recorder, struct arena *arena)
 {
     struct history *history = arena_alloc(arena, 1, sizeof(*history));
     struct history_category *copy = arena_alloc(arena, recorder->categories.count, sizeof(*copy));
@@ -247,7 +246,7 @@ static const struct history *copy_history(const struct history_recorder *recorde
     return history;
 }
 
-void history_record(struct history_recorder *recorder, struct report *report)
+void history_record(struct history_recorder *recorder, const struct report *report)
 {
     series *time = &recorder->totals[TIME];
 
@@ -257,5 +256,4 @@ void history_record(struct history_recorder *recorder, struct report *report)
         *vec_last(time) = report->duration_ms;
     }
     set_last_point(recorder, report);
-    report->history = copy_history(recorder, &report->arena);
 }

@@ -81,3 +81,13 @@ NAME_LIST(keeping_functions, "_GLOBAL__sub_I_eh_alloc.cc", "_IO_doallocbuf", "_I
           "std::sys_common::thread_info::*", "std::thread::current*", "strerror", "strerror_l",
           "strerror_r", "strftime", "strftime_l", "strsignal", "syslog", "textdomain", "timegm",
           "tzset", "tzset_internal", "wcrtomb", "wcsrtombs", "wcstombs");
+
+NAME_LIST(machine_modules, "libjimage", "libjvm");
+
+NAME_LIST(machine_services, "Unsafe_*");
+
+NAME_LIST(runtime_categories, "Image Heap", "Java Heap", "Thread");
+
+NAME_LIST(platform_functions, "com.sun.*", "java.*", "javax.*", "jdk.*", "sun.*");
+
+NAME_LIST(platform_files, "node:*");

@@ -20,3 +20,10 @@ extern const struct name_list wrapper_functions;
 extern const struct name_list runtime_functions;
 /* Whatever is allocated beneath these, with no code of the program between, stays the runtime's. */
 extern const struct name_list keeping_functions;
+/* A virtual machine frees none of its own structures as it exits. What its services allocate, such
+ * as direct buffers, is the application's. */
+extern const struct name_list machine_modules, machine_services;
+/* Regions that a runtime maps, even if from the program's own file, as a native image does. */
+extern const struct name_list runtime_categories;
+/* The standard library of a language that a runtime runs. */
+extern const struct name_list platform_functions, platform_files;

@@ -31,7 +31,7 @@ static void fill_mode(struct process *process, struct report *report)
 static void fill_site(const struct process *process, struct site *site)
 {
     const struct site_estimate *estimate =
-        sampling_find_site(process->estimates->sampling, site->id);
+        estimator_find_site(process->estimates->estimator, site->id);
 
     /* A site that the burst under way has found counts once that has ended. */
     static const struct site_estimate none_yet = {.margin_bytes = FIGURE_UNKNOWN};
@@ -74,7 +74,7 @@ static void fill_categories(const struct process *process, struct report *report
     AUTO_FREE int64_t *margins = mem_alloc(CATEGORY_ID_LIMIT, sizeof(*margins));
     const struct site_estimate *site;
 
-    for (size_t i = 0; (site = sampling_site_at(process->estimates->sampling, i)); i++)
+    for (size_t i = 0; (site = estimator_site_at(process->estimates->estimator, i)); i++)
         margins[site->category] += site->margin_bytes;
     report->total.malloc.live_margin_bytes = process->estimates->verdict.margin_bytes;
     forget_peaks(&report->total.malloc);
@@ -89,7 +89,7 @@ static void fill_categories(const struct process *process, struct report *report
     }
 }
 
-static void warn_of_doubts(const struct sampling_verdict *verdict, struct report *report)
+static void warn_of_doubts(const struct estimator_verdict *verdict, struct report *report)
 {
     struct size_text rate = size_text((int64_t)verdict->growth.bytes_per_second);
 
@@ -129,79 +129,18 @@ void estimates_fill_report(struct process *process, struct report *report)
     pthread_mutex_unlock(&process->estimates->lock);
 }
 
-/* The leaking sites of one function, such as those that a JIT's tiers give it. */
-struct joint_leak {
-    const char *owner;
-    const struct site *largest;
-    struct site_estimate sum;
-};
-
-typedef VEC(struct joint_leak) joint_leak_list;
-
-static void join_leak(joint_leak_list *leaks, const char *owner, const struct site *site,
-                      const struct site_estimate *estimate)
-{
-    vec_for_each (leak, leaks) {
-        if (leak->sum.category != estimate->category || strcmp(leak->owner, owner) != 0)
-            continue;
-        if (site->live_bytes > leak->largest->live_bytes)
-            leak->largest = site;
-        leak->sum.live_bytes += estimate->live_bytes;
-        leak->sum.margin_bytes += estimate->margin_bytes;
-        leak->sum.bytes_per_second += estimate->bytes_per_second;
-        leak->sum.margin_bytes_per_second += estimate->margin_bytes_per_second;
-        leak->sum.survivors += estimate->survivors;
-        return;
-    }
-    vec_push(leaks, (struct joint_leak){owner, site, *estimate});
-}
-
-static void add_leak(struct report *report, const struct joint_leak *leak, int64_t for_ms)
-{
-    const struct site_estimate *sum = &leak->sum;
-
-    vec_push(&report->findings,
-             (struct finding){
-                 .kind = FINDING_LEAK,
-                 .bytes = sum->live_bytes,
-                 .margin_bytes = sum->margin_bytes,
-                 .site = leak->largest - report->sites.items,
-                 .bytes_per_second = sum->bytes_per_second,
-                 .margin_bytes_per_second = sum->margin_bytes_per_second,
-                 .age_ms = for_ms,
-                 .text = arena_printf(&report->arena,
-                                      "%s holds about %s, rising by %s/s (give or take %s/s) for "
-                                      "%s; estimated from %" PRId64 " surviving samples",
-                                      leak->owner, size_text(sum->live_bytes).text,
-                                      size_text(sum->bytes_per_second).text,
-                                      size_text(sum->margin_bytes_per_second).text,
-                                      duration_text(for_ms).text, sum->survivors),
-             });
-}
-
 void estimates_add_findings(struct process *process, struct report *report)
 {
     struct estimates *estimates = process->estimates;
-    joint_leak_list leaks = {0};
+    leak_suspect_list suspects = {0};
 
-    if (!report->estimated) {
-        if (!process->from_start)
-            turnover_drop_findings(&estimates->turnover, report);
-        return;
-    }
-    vec_for_each (site, &report->sites) {
-        pthread_mutex_lock(&estimates->lock);
-
-        const struct site_estimate *found = sampling_find_site(estimates->sampling, site->id);
-        struct site_estimate estimate = found ? *found : (struct site_estimate){0};
-
-        pthread_mutex_unlock(&estimates->lock);
-        if (estimate.leaks) {
-            site_list_name(site, process);
-            join_leak(&leaks, leak_owner_text(report, site), site, &estimate);
-        }
-    }
-    vec_for_each (leak, &leaks)
-        add_leak(report, leak, estimates_verdict(process).growth.span_ms);
-    vec_free(&leaks);
+    leak_detector_suspects(process->leaks, &suspects);
+    if (!process->from_start)
+        turnover_clear_suspects(&estimates->turnover, &suspects);
+    pthread_mutex_lock(&estimates->lock);
+    if (report->estimated)
+        estimator_suspects(estimates->estimator, &suspects);
+    pthread_mutex_unlock(&estimates->lock);
+    report_add_leaks(report, &suspects, site_list_name, process);
+    vec_free(&suspects);
 }

@@ -21,7 +21,7 @@ struct estimates *estimates_create(void)
 void estimates_destroy(struct estimates *estimates)
 {
     heap_growth_destroy(estimates->growth);
-    sampling_destroy(estimates->sampling);
+    estimator_destroy(estimates->estimator);
     pthread_mutex_destroy(&estimates->lock);
     free(estimates);
 }
@@ -97,7 +97,7 @@ static void estimate(struct estimates *estimates)
     struct growth_figures growth = heap_growth_figures(estimates->growth, now_ms());
 
     estimates->verdict =
-        sampling_estimate(estimates->sampling, now_ms(), estimates->rounding, &growth);
+        estimator_estimate(estimates->estimator, now_ms(), estimates->rounding, &growth);
 }
 
 void estimates_begin(struct process *process)
@@ -109,7 +109,7 @@ void estimates_begin(struct process *process)
     pthread_mutex_lock(&estimates->lock);
     estimates->rounding = rounding;
     estimates->since_ms = now_ms();
-    estimates->sampling = sampling_create(estimates->since_ms, sites.items, sites.count);
+    estimates->estimator = estimator_create(estimates->since_ms, sites.items, sites.count);
     heap_growth_leave_exact(estimates->growth, tracked_footprint(process, rounding));
     estimate(estimates);
     estimates->sampled = true;
@@ -136,17 +136,17 @@ void estimates_add_burst(struct process *process, const struct burst *burst)
     if (estimates->slowed_until_ms == INT64_MAX)
         estimates->slowed_until_ms = burst->ended_ms + RECOVERY_MS;
     estimates->bursts++;
-    sampling_add_burst(estimates->sampling, burst, sites.items, sites.count);
+    estimator_add_burst(estimates->estimator, burst, sites.items, sites.count);
     estimate(estimates);
     pthread_mutex_unlock(&estimates->lock);
     vec_free(&sites);
 }
 
-struct sampling_verdict estimates_verdict(const struct process *process)
+struct estimator_verdict estimates_verdict(const struct process *process)
 {
     pthread_mutex_lock(&process->estimates->lock);
 
-    struct sampling_verdict verdict = process->estimates->verdict;
+    struct estimator_verdict verdict = process->estimates->verdict;
 
     pthread_mutex_unlock(&process->estimates->lock);
     return verdict;
@@ -213,7 +213,7 @@ void estimates_read_counters(const struct process *process, struct malloc_counte
     memset(total, 0, sizeof(*total));
     memset(categories, 0, CATEGORY_ID_LIMIT * sizeof(*categories));
     pthread_mutex_lock(&estimates->lock);
-    for (size_t i = 0; (site = sampling_site_at(estimates->sampling, i)); i++) {
+    for (size_t i = 0; (site = estimator_site_at(estimates->estimator, i)); i++) {
         add_estimate(&categories[site->category], site);
         total->live_bytes += site->live_bytes;
         total->live_count += site->live_count;

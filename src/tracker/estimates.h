@@ -11,8 +11,8 @@ struct estimates {
     pthread_mutex_t lock;     /* of what follows */
     struct rate_log minute_costs;
     struct heap_growth *growth;
-    struct sampling *sampling; /* NULL until the process is sampled */
-    struct sampling_verdict verdict;
+    struct estimator *estimator; /* NULL until the process is sampled */
+    struct estimator_verdict verdict;
     enum size_rounding rounding;
     int64_t since_ms, bursts;
     /* A long watch slows the target, so the heap's size in that time says little of its trend. */

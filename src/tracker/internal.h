@@ -14,8 +14,8 @@
 #include "modules.h"
 #include "sampler.h"
 
+#include "nmtbpf/analysis/estimator.h"
 #include "nmtbpf/analysis/leaks.h"
-#include "nmtbpf/analysis/sampling.h"
 #include "nmtbpf/ledger/ledger.h"
 #include "nmtbpf/model/history.h"
 #include "nmtbpf/symbolize/perf_names.h"
@@ -215,7 +215,7 @@ void estimates_note_slowing(struct process *process);
 /* On main, once the burst's probes count no more. */
 void estimates_add_burst(struct process *process, const struct burst *burst);
 /* What the samples say of the heap's growth so far. */
-struct sampling_verdict estimates_verdict(const struct process *process);
+struct estimator_verdict estimates_verdict(const struct process *process);
 /* Under `reporting`, after a scan, in every mode: notes the heap's size, and estimates afresh. */
 void estimates_refresh(struct process *process);
 /* For a sampled process, in place of the kernel's counters. */

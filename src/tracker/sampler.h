@@ -1,8 +1,8 @@
 /* Decides when a process has its allocator probes. All of it runs on the main thread. */
 #pragma once
 
+#include "nmtbpf/analysis/estimator.h"
 #include "nmtbpf/analysis/rate_log.h"
-#include "nmtbpf/analysis/sampling.h"
 #include "nmtbpf/probe/probes.h"
 
 #define MINUTE_MS 60000

@@ -1,6 +1,8 @@
 /* Puts a report together. */
 #include "internal.h"
 
+#include "nmtbpf/model/folding.h"
+
 #include <inttypes.h>
 #include <sys/wait.h>
 
@@ -148,14 +150,15 @@ struct report *process_report(struct process *process, bool with_names)
     vec_free(&mappings.mappings);
     for (size_t i = 0; with_names && i < report->sites.count; i++)
         site_list_name(&report->sites.items[i], process);
-    leak_detector_observe(process->leaks, report);
-    leak_detector_add_findings(process->leaks, report, site_list_name, process);
+    leak_detector_observe(process->leaks, report->duration_ms, report->sites.items,
+                          report->sites.count);
     estimates_add_findings(process, report);
     heaps_fill_report(process, report);
     books_fill_report(process, report);
     report_warn_of_missing_stacks(report);
     report_sort(report);
     history_record(process->history, report);
+    report->history = history_copy(process->history, &report->arena);
     return report;
 }
 

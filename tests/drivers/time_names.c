@@ -45,8 +45,13 @@ static void watch_for_leaks(struct report *report)
         report->findings.count = 0;
         for (size_t i = 0; i < SITES; i += 10)
             report->sites.items[i].live_bytes += 1000;
-        leak_detector_observe(detector, report);
-        leak_detector_add_findings(detector, report, NULL, NULL);
+
+        leak_suspect_list suspects = {0};
+
+        leak_detector_observe(detector, report->duration_ms, report->sites.items, SITES);
+        leak_detector_suspects(detector, &suspects);
+        report_add_leaks(report, &suspects, NULL, NULL);
+        vec_free(&suspects);
     }
     leak_detector_destroy(detector);
 }

@@ -1,6 +1,7 @@
 """What is left of a run that goes badly: an OOM kill, full tables, a pid that is used again."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -68,7 +69,8 @@ def test_a_process_that_is_given_the_targets_pid_is_left_alone(tmp_path):
     done = subprocess.run(
         ["unshare", "--pid", "--mount-proc", "--fork", "--kill-child", sys.executable, "-c",
          f"import test_evidence; test_evidence.reuse_pid({str(tmp_path)!r})"],
-        cwd=Path(__file__).parent, stdout=subprocess.PIPE, timeout=TIMEOUT, check=True)
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}, stdout=subprocess.PIPE,
+        timeout=TIMEOUT, check=True)
     report = json.loads(done.stdout)
     assert report["target"]["signal"] == signal.SIGKILL and report["complete"]
     assert live(report["total"]) == (300, 3) and len(sites_under(report, "hold")) == 1

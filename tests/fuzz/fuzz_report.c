@@ -27,7 +27,7 @@ static void compare_with_itself(FILE *out, struct report *report,
     summary_print_diff(out, &diff, options);
     report_diff_release(&diff);
     config_parse("fuzz.ini", text, strlen(text), &config, NULL);
-    config_find_slips(&config, report, NULL);
+    config_check_names(&config, report, NULL);
     summary_print_check(out, config_check(&config, report, report));
     config_release(&config);
 }

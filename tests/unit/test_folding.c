@@ -24,8 +24,10 @@ static struct site site_of(struct arena *arena, const char *const *texts)
 static void lists_can_be_searched(void **state)
 {
     (void)state;
-    const struct name_list *lists[] = {&runtime_modules,   &loader_modules,    &allocator_modules,
-                                       &wrapper_functions, &runtime_functions, &keeping_functions};
+    const struct name_list *lists[] = {&runtime_modules,    &loader_modules,    &allocator_modules,
+                                       &wrapper_functions,  &runtime_functions, &keeping_functions,
+                                       &machine_modules,    &machine_services,  &runtime_categories,
+                                       &platform_functions, &platform_files};
 
     for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
         for (size_t j = 0; j < lists[i]->count; j++) {

@@ -33,6 +33,7 @@ static void a_week_stays_bounded_and_keeps_its_shape(void **state)
         report = report_at(time, time == spike_at ? WEEK_MS * 2 : time);
         add_category(report, "libz", report->total.resident_bytes);
         history_record(recorder, report);
+        report->history = history_copy(recorder, &report->arena);
         assert_true(report->history->point_count <= HISTORY_MAX_POINTS);
     }
     history_recorder_destroy(recorder);
@@ -66,6 +67,7 @@ static void an_absent_category_is_zero_unless_the_total_is_unknown(void **state)
         if (i == 1)
             add_category(report, "brief", 40);
         history_record(recorder, report);
+        report->history = history_copy(recorder, &report->arena);
     }
     const struct history_category *brief = history_find_category(report->history, "brief");
 
@@ -89,6 +91,7 @@ static void endless_new_categories_keep_the_largest(void **state)
         report = report_at(i, 1);
         add_category(report, arena_printf(&report->arena, "plugin%d", i), i);
         history_record(recorder, report);
+        report->history = history_copy(recorder, &report->arena);
     }
     assert_int_equal(report->history->category_count, HISTORY_MAX_CATEGORIES);
     assert_null(history_find_category(report->history, "plugin1"));
@@ -105,7 +108,9 @@ static void a_second_report_of_one_moment_replaces_the_first(void **state)
 
     (void)state;
     history_record(recorder, first);
+    first->history = history_copy(recorder, &first->arena);
     history_record(recorder, second);
+    second->history = history_copy(recorder, &second->arena);
     assert_int_equal(first->history->resident_bytes[0], 1);
     assert_int_equal(second->history->point_count, 1);
     assert_int_equal(second->history->resident_bytes[0], 2);

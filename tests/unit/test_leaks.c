@@ -1,5 +1,6 @@
 #include "../../src/analysis/trend.h"
 #include "nmtbpf/analysis/leaks.h"
+#include "nmtbpf/model/folding.h"
 #include "unit.h"
 
 #include <math.h>
@@ -92,14 +93,16 @@ static void churn_is_hardly_ever_a_leak_by_chance(void **state)
 
 static void count_naming(struct site *site, void *count)
 {
-    static const struct frame frame = {.function = "hoard", .module = "app"};
-    static const struct frame callers[1000];
-    static const struct frame *frames[1000][2];
+    static char names[1000][16];
+    static struct frame owners[1000];
+    static const struct frame callers[1000], *frames[1000][2];
 
     *(size_t *)count += !site->frames;
-    /* Sites 0 and 10 have one caller. */
-    frames[site->id][0] = &frame;
-    frames[site->id][1] = &callers[site->id == 10 ? 0 : site->id];
+    /* Sites 0 and 10 have one owner, which they reach by different paths. */
+    snprintf(names[site->id], sizeof(*names), "hoard%d", site->id == 10 ? 0 : (int)site->id);
+    owners[site->id] = (struct frame){.function = names[site->id], .module = "app"};
+    frames[site->id][0] = &owners[site->id];
+    frames[site->id][1] = &callers[site->id];
     site->frames = frames[site->id];
     site->frame_count = 2;
 }
@@ -127,25 +130,28 @@ static void only_leaking_sites_are_named_and_joined(void **state)
     (void)state;
     struct leak_detector *detector = leak_detector_create();
     struct report *report = NULL;
+    leak_suspect_list suspects = {0};
     int64_t total = 0;
     size_t named = 0;
 
     for (int64_t second = 0; second < 10; second++) {
         report_release(report);
         report = report_at(second);
-        leak_detector_observe(detector, report);
+        leak_detector_observe(detector, report->duration_ms, report->sites.items, 1000);
     }
-    leak_detector_add_findings(detector, report, count_naming, &named);
+    leak_detector_suspects(detector, &suspects);
+    report_add_leaks(report, &suspects, count_naming, &named);
+    vec_free(&suspects);
     assert_int_equal(named, 100);
     assert_int_equal(report->findings.count, 51);
     assert_int_equal(report->findings.items[0].site, 10);
     assert_string_equal(report->findings.items[0].text,
-                        "hoard holds 20.1 KB in 4 blocks from 2 sites, 2.5s old on average, "
+                        "hoard0 holds 20.1 KB in 4 blocks from 2 sites, 2.5s old on average, "
                         "rising by 2.0 KB/s after 9.0s");
     assert_int_equal(report->findings.items[1].site, 990);
     assert_string_equal(
         report->findings.items[1].text,
-        "hoard holds 19.7 KB in 2 blocks, 2.5s old on average, rising by 2.0 KB/s after 9.0s");
+        "hoard990 holds 19.7 KB in 2 blocks, 2.5s old on average, rising by 2.0 KB/s after 9.0s");
     vec_for_each (finding, &report->findings)
         total += finding->bytes;
     assert_int_equal(total, 10 * (100 * 1024 + 49500));

@@ -187,6 +187,7 @@ static char *use_at_random(const char *locale)
 
             report->duration_ms = step * 100;
             history_record(recorder, report);
+            report->history = history_copy(recorder, &report->arena);
             view_receive(&view, report);
         } else if (step % 50 == 0) {
             resize_term(1 + (int)random_below(&seed, 50), 20 + (int)random_below(&seed, 160));

@@ -61,7 +61,7 @@ int config_compare_rules(const struct config *config, const struct report *repor
 
 /* Fails at the first pattern that matched nothing in the run, or limit on a category that does not
  * exist. The report was tracked with the config's rules. */
-int config_find_slips(const struct config *config, const struct report *report, struct error *err);
+int config_check_names(const struct config *config, const struct report *report, struct error *err);
 
 /* Whether the limits apply to this process. */
 bool config_selects(const struct config *config, const struct report *process);

@@ -2,8 +2,8 @@
  * ones, whose frees go unseen. The heap's size tells that from a leak. */
 #pragma once
 
+#include "nmtbpf/analysis/leaks.h"
 #include "nmtbpf/analysis/rate_log.h"
-#include "nmtbpf/model/report.h"
 
 /* Starts zeroed. */
 struct turnover {
@@ -16,5 +16,5 @@ struct turnover {
  * attach. A measurement may be given again. */
 void turnover_observe(struct turnover *turnover, int64_t at_ms, int64_t used_bytes,
                       int64_t tracked_bytes);
-/* Drops the leaks of malloc sites that the heap does not grow by, and older blocks shrink by. */
-void turnover_drop_findings(const struct turnover *turnover, struct report *report);
+/* Drops the malloc sites that the heap does not grow by, and older blocks shrink by. */
+void turnover_clear_suspects(const struct turnover *turnover, leak_suspect_list *suspects);

@@ -11,8 +11,16 @@ size_t site_responsible_frame(const struct site *site);
  * (stdio buffers, the exception pool, locales, loader data), so that they are no leak. */
 bool site_is_runtime_owned(const struct site *site);
 
-/* Whether an mmap site's mappings were asked for by the program, rather than by its allocator. */
-bool site_maps_for_itself(const struct site *site);
+/* Whether what the site holds at exit was never the program's to free: the above, a virtual
+ * machine's own structures, and what a runtime or an allocator maps, such as heaps and stacks. */
+bool site_is_left_by_runtime(const struct site *site);
+
+struct site_owner {
+    const struct frame *frame;  /* the responsible one; NULL without a stack */
+    const struct frame *client; /* the application's code that a library did it for, or NULL */
+};
+
+struct site_owner site_owner(const struct site *site, const char *program);
 
 /* Whether a frame's module is the C library, the loader or the C++ runtime. Accepts NULL. */
 bool module_is_runtime(const char *module);
@@ -33,3 +41,5 @@ struct stack_coverage {
 
 struct stack_coverage report_live_stack_coverage(const struct report *report);
 struct stack_coverage report_allocated_stack_coverage(const struct report *report);
+/* Warns of the share of bytes that lack a full stack, if it is 1% or more. Needs no frames. */
+void report_warn_of_missing_stacks(struct report *report);

@@ -39,6 +39,7 @@ struct history_recorder *history_recorder_create(void);
 /* Accepts NULL. */
 void history_recorder_destroy(struct history_recorder *recorder);
 
-/* Adds the report's total and categories as the point at its duration_ms, and sets
- * report->history to a copy, in the report's arena, of all that is kept. */
-void history_record(struct history_recorder *recorder, struct report *report);
+/* Adds the report's total and categories as the point at its duration_ms. */
+void history_record(struct history_recorder *recorder, const struct report *report);
+/* All that is kept. */
+const struct history *history_copy(const struct history_recorder *recorder, struct arena *arena);

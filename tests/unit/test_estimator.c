@@ -1,6 +1,6 @@
 /* The estimators, on a simulated heap whose true figures are known. */
+#include "nmtbpf/analysis/estimator.h"
 #include "nmtbpf/analysis/rate_log.h"
-#include "nmtbpf/analysis/sampling.h"
 #include "nmtbpf/analysis/turnover.h"
 #include "unit.h"
 
@@ -22,8 +22,8 @@ struct simulation {
     int64_t now_ms, step_bytes;
     struct site_totals totals[SITES];
     struct heap_growth *growth;
-    struct sampling *sampling;
-    struct sampling_verdict verdict;
+    struct estimator *estimator;
+    struct estimator_verdict verdict;
     int long_watches;
     int64_t long_watch_ms, long_survivors[SITES];
 };
@@ -66,14 +66,14 @@ static void run_burst(struct simulation *run)
         }
     }
     burst.watch_frees = burst.window_allocations * watch_ms / window_ms;
-    sampling_add_burst(run->sampling, &burst, run->totals, SITES);
+    estimator_add_burst(run->estimator, &burst, run->totals, SITES);
 }
 
 static void run_for(struct simulation *run, int seconds)
 {
     if (!run->growth) {
         run->growth = heap_growth_create();
-        run->sampling = sampling_create(0, NULL, 0);
+        run->estimator = estimator_create(0, NULL, 0);
         heap_growth_observe(run->growth, GAUGE_USED, 0, 100 << 20, FIGURE_UNKNOWN);
     }
     for (int second = 0; second < seconds; second++) {
@@ -89,26 +89,31 @@ static void run_for(struct simulation *run, int seconds)
 
         struct growth_figures figures = heap_growth_figures(run->growth, run->now_ms);
 
-        run->verdict = sampling_estimate(run->sampling, run->now_ms, ROUNDING_GLIBC, &figures);
+        run->verdict = estimator_estimate(run->estimator, run->now_ms, ROUNDING_GLIBC, &figures);
     }
 }
 
 static void end(struct simulation *run)
 {
     heap_growth_destroy(run->growth);
-    sampling_destroy(run->sampling);
+    estimator_destroy(run->estimator);
 }
 
 static bool leaks(const struct simulation *run, size_t source)
 {
-    const struct site_estimate *site = sampling_find_site(run->sampling, source + 1);
+    leak_suspect_list suspects = {0};
+    bool found = false;
 
-    return site && site->leaks;
+    estimator_suspects(run->estimator, &suspects);
+    vec_for_each (suspect, &suspects)
+        found |= suspect->site_id == source + 1;
+    vec_free(&suspects);
+    return found;
 }
 
 static bool is_within_margin(const struct simulation *run, size_t source)
 {
-    const struct site_estimate *site = sampling_find_site(run->sampling, source + 1);
+    const struct site_estimate *site = estimator_find_site(run->estimator, source + 1);
     double truth = run->sources[source].per_ms * (double)run->now_ms * BLOCK_BYTES;
 
     return fabs((double)site->live_bytes - truth) <= (double)site->margin_bytes;
@@ -125,8 +130,8 @@ static void margins_hold_the_truth_for_two_leaks_amid_any_churn(void **state)
 
         run_for(&run, 30);
         assert_true(leaks(&run, 0) && leaks(&run, 1) && !leaks(&run, 2));
-        assert_true(sampling_find_site(run.sampling, 1)->margin_bytes <
-                    sampling_find_site(run.sampling, 1)->live_bytes / 4);
+        assert_true(estimator_find_site(run.estimator, 1)->margin_bytes <
+                    estimator_find_site(run.estimator, 1)->live_bytes / 4);
         within += is_within_margin(&run, 0) + is_within_margin(&run, 1);
         end(&run);
     }
@@ -205,7 +210,7 @@ static void an_hours_leak_keeps_its_size_as_samples_fade(void **state)
 
     run_for(&run, 3600);
     assert_true(leaks(&run, 0));
-    assert_in_range(sampling_find_site(run.sampling, 1)->live_count, 17500000, 18500000);
+    assert_in_range(estimator_find_site(run.estimator, 1)->live_count, 17500000, 18500000);
     end(&run);
 }
 
@@ -227,30 +232,25 @@ static void the_rate_log_reaches_back_one_span(void **state)
     }
 }
 
-static size_t findings_left(int64_t heap_growth, int64_t tracked_growth)
+static size_t suspects_left(int64_t heap_growth, int64_t tracked_growth)
 {
-    struct report *report = report_create();
+    struct leak_suspect suspect = {.kind = SITE_MALLOC, .bytes_per_second = 1000};
+    leak_suspect_list suspects = {&suspect, 1, 1};
     struct turnover turnover = {0};
 
-    vec_push(&report->sites, (struct site){.kind = SITE_MALLOC});
-    vec_push(&report->findings, (struct finding){FINDING_LEAK, .bytes_per_second = 1000});
     turnover_observe(&turnover, 1000, 50000, 0);
     turnover_observe(&turnover, 2000, 50000 + heap_growth, tracked_growth);
-    turnover_drop_findings(&turnover, report);
-
-    size_t left = report->findings.count;
-
-    report_release(report);
-    return left;
+    turnover_clear_suspects(&turnover, &suspects);
+    return suspects.count;
 }
 
 static void only_growth_that_replaces_older_blocks_is_dropped(void **state)
 {
     (void)state;
-    assert_int_equal(findings_left(0, 1000), 0);
-    assert_int_equal(findings_left(1000, 1000), 1);
-    assert_int_equal(findings_left(1000, 9000), 1);
-    assert_int_equal(findings_left(0, 0), 1);
+    assert_int_equal(suspects_left(0, 1000), 0);
+    assert_int_equal(suspects_left(1000, 1000), 1);
+    assert_int_equal(suspects_left(1000, 9000), 1);
+    assert_int_equal(suspects_left(0, 0), 1);
 }
 
 int main(void)

@@ -1,5 +1,5 @@
 /* Keeps the record of the bursts. */
-#include "samples.h"
+#include "record.h"
 
 #include <math.h>
 
@@ -14,15 +14,15 @@ struct speedup {
     double least, most;
 };
 
-static struct sampled_site *site_for(struct sampling *sampling, const struct site_totals *totals)
+static struct sampled_site *site_for(struct estimator *estimator, const struct site_totals *totals)
 {
-    struct sampled_site *site = table_get(&sampling->by_id, totals->id);
+    struct sampled_site *site = table_get(&estimator->by_id, totals->id);
 
     if (!site) {
-        site = arena_alloc(&sampling->arena, 1, sizeof(*site));
+        site = arena_alloc(&estimator->arena, 1, sizeof(*site));
         site->estimate = (struct site_estimate){.id = totals->id, .category = totals->category};
-        table_put(&sampling->by_id, totals->id, site);
-        vec_push(&sampling->sites, site);
+        table_put(&estimator->by_id, totals->id, site);
+        vec_push(&estimator->sites, site);
     }
     return site;
 }
@@ -40,30 +40,30 @@ static struct cohort cohort_between(const struct site_totals *before, const stru
     return (struct cohort){sampled, left, sampled.count, left.count};
 }
 
-struct sampling *sampling_create(int64_t at_ms, const struct site_totals *sites, size_t count)
+struct estimator *estimator_create(int64_t at_ms, const struct site_totals *sites, size_t count)
 {
-    struct sampling *sampling = mem_alloc(1, sizeof(*sampling));
+    struct estimator *estimator = mem_alloc(1, sizeof(*estimator));
 
-    sampling->period_began_ms = sampling->last_burst_ms = at_ms;
+    estimator->period_began_ms = estimator->last_burst_ms = at_ms;
     for (size_t i = 0; i < count; i++) {
-        struct sampled_site *site = site_for(sampling, &sites[i]);
+        struct sampled_site *site = site_for(estimator, &sites[i]);
         struct cohort exact = cohort_between(&site->seen, &sites[i]);
 
         site->allocated = exact.sampled;
         site->carried = exact.survivors;
         site->seen = sites[i];
     }
-    return sampling;
+    return estimator;
 }
 
-void sampling_destroy(struct sampling *sampling)
+void estimator_destroy(struct estimator *estimator)
 {
-    if (!sampling)
+    if (!estimator)
         return;
-    vec_free(&sampling->sites);
-    table_release(&sampling->by_id);
-    arena_release(&sampling->arena);
-    free(sampling);
+    vec_free(&estimator->sites);
+    table_release(&estimator->by_id);
+    arena_release(&estimator->arena);
+    free(estimator);
 }
 
 /* A target that works flat out would have used the probes' time to allocate more; one that waits
@@ -89,17 +89,17 @@ static void halve_cohort(struct cohort *cohort)
                         cohort->samples / 2, cohort->surviving_samples / 2};
 }
 
-static void settle_older_half(struct sampling *sampling, int64_t at_ms)
+static void settle_older_half(struct estimator *estimator, int64_t at_ms)
 {
-    double *sums[] = {&sampling->bursts,     &sampling->long_watches,
-                      &sampling->watched_ms, &sampling->least_calls,
-                      &sampling->most_calls, &sampling->unexplained_bytes};
+    double *sums[] = {&estimator->bursts,     &estimator->long_watches,
+                      &estimator->watched_ms, &estimator->least_calls,
+                      &estimator->most_calls, &estimator->unexplained_bytes};
 
     for (size_t i = 0; i < ARRAY_SIZE(sums); i++)
         *sums[i] /= 2;
-    sampling->settled_unexplained_bytes += sampling->unexplained_bytes;
-    sampling->period_began_ms += (at_ms - sampling->period_began_ms) / 2;
-    vec_for_each (found, &sampling->sites) {
+    estimator->settled_unexplained_bytes += estimator->unexplained_bytes;
+    estimator->period_began_ms += (at_ms - estimator->period_began_ms) / 2;
+    vec_for_each (found, &estimator->sites) {
         struct sampled_site *site = *found;
 
         site->share = blocks_times(site->share, 0.5);
@@ -130,40 +130,49 @@ static void add_samples(struct sampled_site *site, const struct site_totals *tot
     site->seen = *totals;
 }
 
-void sampling_add_burst(struct sampling *sampling, const struct burst *burst,
-                        const struct site_totals *sites, size_t count)
+void estimator_add_burst(struct estimator *estimator, const struct burst *burst,
+                         const struct site_totals *sites, size_t count)
 {
-    if (burst->ended_ms - sampling->period_began_ms > PERIOD_MS)
-        settle_older_half(sampling, burst->ended_ms);
-    sampling->bursts++;
-    sampling->long_watches += burst->long_watch;
-    sampling->watched_ms += (double)(burst->window_ns + burst->watch_ns) / 1e6;
+    if (burst->ended_ms - estimator->period_began_ms > PERIOD_MS)
+        settle_older_half(estimator, burst->ended_ms);
+    estimator->bursts++;
+    estimator->long_watches += burst->long_watch;
+    estimator->watched_ms += (double)(burst->window_ns + burst->watch_ns) / 1e6;
 
     struct speedup speedup = speedup_of(burst);
-    double unseen_windows = MAX(1e6 * (double)(burst->ended_ms - sampling->last_burst_ms) /
+    double unseen_windows = MAX(1e6 * (double)(burst->ended_ms - estimator->last_burst_ms) /
                                         (double)MAX(burst->window_ns, 1) -
                                     1,
                                 0);
     double calls_per_sample = 1 + unseen_windows * speedup.least;
 
-    sampling->least_calls += (double)burst->window_allocations * calls_per_sample;
-    sampling->most_calls += (double)burst->window_allocations * (1 + unseen_windows * speedup.most);
+    estimator->least_calls += (double)burst->window_allocations * calls_per_sample;
+    estimator->most_calls +=
+        (double)burst->window_allocations * (1 + unseen_windows * speedup.most);
     for (size_t i = 0; i < count; i++) {
         if (sites[i].allocated_count)
-            add_samples(site_for(sampling, &sites[i]), &sites[i], burst->long_watch,
+            add_samples(site_for(estimator, &sites[i]), &sites[i], burst->long_watch,
                         calls_per_sample);
     }
-    sampling->last_burst_ms = burst->ended_ms;
+    estimator->last_burst_ms = burst->ended_ms;
 }
 
-const struct site_estimate *sampling_find_site(const struct sampling *sampling, uint64_t id)
+const struct site_estimate *estimator_find_site(const struct estimator *estimator, uint64_t id)
 {
-    const struct sampled_site *site = table_get(&sampling->by_id, id);
+    const struct sampled_site *site = table_get(&estimator->by_id, id);
 
     return site ? &site->estimate : NULL;
 }
 
-const struct site_estimate *sampling_site_at(const struct sampling *sampling, size_t index)
+const struct site_estimate *estimator_site_at(const struct estimator *estimator, size_t index)
 {
-    return index < sampling->sites.count ? &sampling->sites.items[index]->estimate : NULL;
+    return index < estimator->sites.count ? &estimator->sites.items[index]->estimate : NULL;
+}
+
+void estimator_suspects(const struct estimator *estimator, leak_suspect_list *suspects)
+{
+    vec_for_each (site, &estimator->sites) {
+        if ((*site)->leaks)
+            vec_push(suspects, (*site)->growth);
+    }
 }

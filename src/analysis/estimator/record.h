@@ -1,8 +1,8 @@
-/* The record that sampling.c keeps of the bursts, and that attribution.c draws its estimates from.
+/* The record that record.c keeps of the bursts, and that attribution.c draws its estimates from.
  * Sums are halved now and then, so that old samples fade; hence the doubles. */
 #pragma once
 
-#include "nmtbpf/analysis/sampling.h"
+#include "nmtbpf/analysis/estimator.h"
 #include "nmtbpf/base/table.h"
 
 struct blocks {
@@ -26,9 +26,11 @@ struct sampled_site {
     struct blocks carried;
     struct blocks share; /* of the heap's growth since then */
     struct site_estimate estimate;
+    bool leaks;
+    struct leak_suspect growth;
 };
 
-struct sampling {
+struct estimator {
     VEC(struct sampled_site *) sites;
     struct table by_id;
     struct arena arena;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "nmtbpf/analysis/heap_growth.h"
+#include "nmtbpf/analysis/leaks.h"
 
 /* One burst: a window in which allocations were recorded, then a watch on frees alone. */
 struct burst {
@@ -26,8 +27,6 @@ struct site_estimate {
     uint16_t category;
     int64_t live_bytes, live_count, margin_bytes;
     int64_t allocated_bytes, allocated_count;
-    bool leaks; /* the rest is of use only then */
-    int64_t bytes_per_second, margin_bytes_per_second, survivors;
 };
 
 enum growth_cause {
@@ -38,7 +37,7 @@ enum growth_cause {
     GROWTH_UNSAMPLED,  /* far less does */
 };
 
-struct sampling_verdict {
+struct estimator_verdict {
     struct growth_figures growth;
     enum growth_cause cause;
     bool wants_long_watch;
@@ -55,19 +54,21 @@ enum size_rounding {
 
 double heap_footprint(enum size_rounding rounding, double bytes, double count);
 
-struct sampling;
+struct estimator;
 
 /* `sites` are the exact figures so far, which are carried over. */
-struct sampling *sampling_create(int64_t at_ms, const struct site_totals *sites, size_t count);
-void sampling_destroy(struct sampling *sampling);
+struct estimator *estimator_create(int64_t at_ms, const struct site_totals *sites, size_t count);
+void estimator_destroy(struct estimator *estimator);
 
-void sampling_add_burst(struct sampling *sampling, const struct burst *burst,
-                        const struct site_totals *sites, size_t count);
+void estimator_add_burst(struct estimator *estimator, const struct burst *burst,
+                         const struct site_totals *sites, size_t count);
 /* Works out every site's estimate afresh. */
-struct sampling_verdict sampling_estimate(struct sampling *sampling, int64_t at_ms,
-                                          enum size_rounding rounding,
-                                          const struct growth_figures *growth);
+struct estimator_verdict estimator_estimate(struct estimator *estimator, int64_t at_ms,
+                                            enum size_rounding rounding,
+                                            const struct growth_figures *growth);
 
-/* These give what sampling_estimate last worked out. NULL for no such site, or past the end. */
-const struct site_estimate *sampling_find_site(const struct sampling *sampling, uint64_t id);
-const struct site_estimate *sampling_site_at(const struct sampling *sampling, size_t index);
+/* These give what estimator_estimate last worked out. NULL for no such site, or past the end. */
+const struct site_estimate *estimator_find_site(const struct estimator *estimator, uint64_t id);
+const struct site_estimate *estimator_site_at(const struct estimator *estimator, size_t index);
+/* Appends the sites that leak. */
+void estimator_suspects(const struct estimator *estimator, leak_suspect_list *suspects);

@@ -137,7 +137,7 @@ static int check_category(const struct config *config, const struct limit *limit
                 config->path, limit->line, limit->category, categories.text);
 }
 
-int config_find_slips(const struct config *config, const struct report *report, struct error *err)
+int config_check_names(const struct config *config, const struct report *report, struct error *err)
 {
     struct process_list processes = report_processes(report);
     int rc = 0;

@@ -5,7 +5,7 @@
  * to go in later bursts turns its blocks over, and gets no share while the others suffice. And the
  * survivors' own rate must fit the growth: far above it they are mostly churn, and far below it
  * something grows that no window has caught. */
-#include "samples.h"
+#include "record.h"
 
 #include <math.h>
 
@@ -69,10 +69,11 @@ double heap_footprint(enum size_rounding rounding, double bytes, double count)
 
 /* A block's free is seen if it comes while frees are watched, or if a later block at its address is
  * freed then. So the part that is seen lies between the watched part of the time and all. */
-static bool outlives_long_watches(const struct sampling *sampling, const struct sampled_site *site)
+static bool outlives_long_watches(const struct estimator *estimator,
+                                  const struct sampled_site *site)
 {
-    double watched =
-        sampling->watched_ms / (double)MAX(sampling->last_burst_ms - sampling->period_began_ms, 1);
+    double watched = estimator->watched_ms /
+                     (double)MAX(estimator->last_burst_ms - estimator->period_began_ms, 1);
 
     return site->later_frees >= 2 &&
            site->later_frees > sqrt(watched) * site->by_long_watch.surviving_samples / 4;
@@ -88,7 +89,7 @@ static bool long_watch_knows_better(const struct sampled_site *site, bool turns_
                               brief->survivors.count * lasting->sampled.count);
 }
 
-static struct weight weigh(const struct sampling *sampling, const struct sampled_site *site,
+static struct weight weigh(const struct estimator *estimator, const struct sampled_site *site,
                            enum size_rounding rounding)
 {
     const struct cohort *brief = &site->by_short_watch, *lasting = &site->by_long_watch;
@@ -103,7 +104,7 @@ static struct weight weigh(const struct sampling *sampling, const struct sampled
 
         weight.kept = blocks_times(lasting->survivors, staying * (1 + times));
         weight.evidence = left;
-        weight.is_churn = outlives_long_watches(sampling, site);
+        weight.is_churn = outlives_long_watches(estimator, site);
     } else if (survivors > site->late_frees) {
         blocks_add(&weight.kept, brief->survivors, 1 - site->late_frees / survivors);
         blocks_add(&weight.kept, lasting->survivors, 1 - site->late_frees / survivors);
@@ -115,9 +116,9 @@ static struct weight weigh(const struct sampling *sampling, const struct sampled
 }
 
 /* A cache that has filled leaves no more survivors, for far longer than it ever paused before. */
-static bool has_levelled_off(const struct sampling *sampling, const struct sampled_site *site)
+static bool has_levelled_off(const struct estimator *estimator, const struct sampled_site *site)
 {
-    double usual_gap = (sampling->bursts - site->bursts_without) / MAX(site->bursts_survived, 1);
+    double usual_gap = (estimator->bursts - site->bursts_without) / MAX(site->bursts_survived, 1);
 
     return site->bursts_without > MAX_GAPS * MAX(usual_gap, 1);
 }
@@ -127,17 +128,17 @@ static bool has_share(const struct division *division, const struct weight *weig
     return weight->heap_bytes > 0 && (division->all_sites || !weight->turns_over);
 }
 
-static void sum_weights(const struct sampling *sampling, int64_t at_ms, struct division *division)
+static void sum_weights(const struct estimator *estimator, int64_t at_ms, struct division *division)
 {
     /* The samples stand for the time up to the last burst. */
-    double stretch = (double)(at_ms - sampling->period_began_ms) /
-                     (double)MAX(sampling->last_burst_ms - sampling->period_began_ms, 1);
-    double headroom = MAX(sampling->most_calls / MAX(sampling->least_calls, 1), 1);
+    double stretch = (double)(at_ms - estimator->period_began_ms) /
+                     (double)MAX(estimator->last_burst_ms - estimator->period_began_ms, 1);
+    double headroom = MAX(estimator->most_calls / MAX(estimator->least_calls, 1), 1);
 
     division->churn_bytes = 0;
     division->weight_bytes = division->largest_weight_bytes = division->evidence = 0;
-    vec_for_each (site, &sampling->sites) {
-        struct weight weight = weigh(sampling, *site, division->rounding);
+    vec_for_each (site, &estimator->sites) {
+        struct weight weight = weigh(estimator, *site, division->rounding);
 
         if (has_share(division, &weight)) {
             division->weight_bytes += weight.heap_bytes;
@@ -150,11 +151,11 @@ static void sum_weights(const struct sampling *sampling, int64_t at_ms, struct d
     division->most_bytes = division->weight_bytes * stretch * headroom * RATE_TOLERANCE;
 }
 
-static void take_out_carried(const struct sampling *sampling, struct division *division)
+static void take_out_carried(const struct estimator *estimator, struct division *division)
 {
-    double carried = sampling->settled_unexplained_bytes, grown = division->growth->bytes;
+    double carried = estimator->settled_unexplained_bytes, grown = division->growth->bytes;
 
-    vec_for_each (site, &sampling->sites)
+    vec_for_each (site, &estimator->sites)
         carried +=
             heap_footprint(division->rounding, (*site)->carried.bytes, (*site)->carried.count);
     division->carried_scale = carried > grown ? grown / carried : 1;
@@ -163,11 +164,11 @@ static void take_out_carried(const struct sampling *sampling, struct division *d
 
 /* The survivors speak for steady growth. They should neither be blamed for a sudden step, nor be
  * cleared by one, such as the last before an OOM kill. */
-static void take_out_steps(const struct sampling *sampling, int64_t at_ms,
+static void take_out_steps(const struct estimator *estimator, int64_t at_ms,
                            struct division *division)
 {
     const struct growth_figures *growth = division->growth;
-    double seconds = (double)(at_ms - sampling->period_began_ms) / 1000;
+    double seconds = (double)(at_ms - estimator->period_began_ms) / 1000;
     double steady = growth->bytes_per_second * seconds;
     double most = MAX_UNEVENNESS * (steady + growth->margin_bytes_per_second * seconds) +
                   growth->margin_bytes;
@@ -178,11 +179,11 @@ static void take_out_steps(const struct sampling *sampling, int64_t at_ms,
     }
 }
 
-static enum growth_cause judge(const struct sampling *sampling, const struct division *division)
+static enum growth_cause judge(const struct estimator *estimator, const struct division *division)
 {
     if (!division->growth->growing)
         return GROWTH_NONE;
-    if (sampling->bursts < MIN_BURSTS)
+    if (estimator->bursts < MIN_BURSTS)
         return GROWTH_TOO_EARLY;
     if (division->explained < 0.5)
         return GROWTH_UNSAMPLED;
@@ -194,33 +195,33 @@ static enum growth_cause judge(const struct sampling *sampling, const struct div
 
 /* Without a long watch, shares are beyond doubt only if one site has all but a little, and even the
  * highest rate that its survivors may have leaves no room for churn. */
-static bool is_trusted(const struct sampling *sampling, const struct division *division)
+static bool is_trusted(const struct estimator *estimator, const struct division *division)
 {
     if (division->cause != GROWTH_EXPLAINED)
         return false;
-    return sampling->long_watches >= 0.25 ||
+    return estimator->long_watches >= 0.25 ||
            (!division->all_sites &&
             division->largest_weight_bytes >= DOMINANT_SHARE * division->weight_bytes &&
             division->most_bytes <= 2 * RATE_TOLERANCE * division->new_bytes);
 }
 
-static struct division divide(const struct sampling *sampling, int64_t at_ms,
+static struct division divide(const struct estimator *estimator, int64_t at_ms,
                               enum size_rounding rounding, const struct growth_figures *growth)
 {
     struct division division = {
         .growth = growth, .rounding = rounding, .sudden_bytes = growth->spike_bytes};
 
-    take_out_carried(sampling, &division);
-    take_out_steps(sampling, at_ms, &division);
-    sum_weights(sampling, at_ms, &division);
+    take_out_carried(estimator, &division);
+    take_out_steps(estimator, at_ms, &division);
+    sum_weights(estimator, at_ms, &division);
     if (division.most_bytes < division.new_bytes) {
         division.all_sites = true;
-        sum_weights(sampling, at_ms, &division);
+        sum_weights(estimator, at_ms, &division);
     }
     division.explained =
         division.most_bytes < division.new_bytes ? division.most_bytes / division.new_bytes : 1;
-    division.cause = judge(sampling, &division);
-    division.trusted = is_trusted(sampling, &division);
+    division.cause = judge(estimator, &division);
+    division.trusted = is_trusted(estimator, &division);
     return division;
 }
 
@@ -248,11 +249,11 @@ static void raise_to(int64_t *total, int64_t value)
     *total = MAX(*total, value);
 }
 
-static void estimate_site(const struct sampling *sampling, const struct division *division,
+static void estimate_site(const struct estimator *estimator, const struct division *division,
                           struct sampled_site *site)
 {
     const struct growth_figures *growth = division->growth;
-    struct weight weight = weigh(sampling, site, division->rounding);
+    struct weight weight = weigh(estimator, site, division->rounding);
     struct blocks carried = blocks_times(site->carried, division->carried_scale);
     /* The site's blocks in each byte that the heap grows by. */
     struct blocks part = {0};
@@ -280,38 +281,43 @@ static void estimate_site(const struct sampling *sampling, const struct division
                 hypot(site->share.bytes * margin, part.bytes * growth->margin_bytes));
     raise_to(&estimate->allocated_bytes, MAX(llround(site->allocated.bytes), estimate->live_bytes));
     raise_to(&estimate->allocated_count, MAX(llround(site->allocated.count), estimate->live_count));
-    estimate->survivors = llround(weight.evidence);
-    estimate->bytes_per_second = llround(rate);
-    estimate->margin_bytes_per_second =
-        llround(hypot(rate * margin, part.bytes * growth->margin_bytes_per_second));
-    estimate->leaks = division->trusted && has_share(division, &weight) && !weight.is_churn &&
-                      !has_levelled_off(sampling, site) && weight.evidence >= MIN_LEAK_SURVIVORS &&
-                      site->bursts_survived >= 2 &&
-                      weight.heap_bytes >= MIN_LEAK_SHARE * division->weight_bytes;
+    site->growth = (struct leak_suspect){
+        .site_id = estimate->id,
+        .kind = SITE_MALLOC,
+        .bytes_per_second = llround(rate),
+        .for_ms = growth->span_ms,
+        .margin_bytes_per_second =
+            llround(hypot(rate * margin, part.bytes * growth->margin_bytes_per_second)),
+        .survivors = llround(weight.evidence),
+    };
+    site->leaks = division->trusted && has_share(division, &weight) && !weight.is_churn &&
+                  !has_levelled_off(estimator, site) && weight.evidence >= MIN_LEAK_SURVIVORS &&
+                  site->bursts_survived >= 2 &&
+                  weight.heap_bytes >= MIN_LEAK_SHARE * division->weight_bytes;
 }
 
-struct sampling_verdict sampling_estimate(struct sampling *sampling, int64_t at_ms,
-                                          enum size_rounding rounding,
-                                          const struct growth_figures *growth)
+struct estimator_verdict estimator_estimate(struct estimator *estimator, int64_t at_ms,
+                                            enum size_rounding rounding,
+                                            const struct growth_figures *growth)
 {
-    struct division division = divide(sampling, at_ms, rounding, growth);
+    struct division division = divide(estimator, at_ms, rounding, growth);
     bool in_doubt = division.cause == GROWTH_EXPLAINED && !division.trusted;
     double doubtful = 0;
 
-    vec_for_each (site, &sampling->sites) {
-        estimate_site(sampling, &division, *site);
+    vec_for_each (site, &estimator->sites) {
+        estimate_site(estimator, &division, *site);
         doubtful += (*site)->carried.bytes * division.carried_scale +
                     (*site)->share.bytes * footprint_error(rounding);
     }
-    sampling->unexplained_bytes =
+    estimator->unexplained_bytes =
         division.sudden_bytes + division.new_bytes * (1 - division.explained);
-    return (struct sampling_verdict){
+    return (struct estimator_verdict){
         .growth = *growth,
         .cause = in_doubt ? GROWTH_TOO_EARLY : division.cause,
         .sudden_bytes = llround(division.sudden_bytes),
-        .calls_understated = sampling->most_calls > MAX_HEADROOM * sampling->least_calls,
+        .calls_understated = estimator->most_calls > MAX_HEADROOM * estimator->least_calls,
         .wants_long_watch = in_doubt || division.cause == GROWTH_AMID_CHURN,
-        .margin_bytes = llround(doubtful + growth->margin_bytes + sampling->unexplained_bytes +
-                                sampling->settled_unexplained_bytes * division.carried_scale),
+        .margin_bytes = llround(doubtful + growth->margin_bytes + estimator->unexplained_bytes +
+                                estimator->settled_unexplained_bytes * division.carried_scale),
     };
 }
