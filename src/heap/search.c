@@ -9,13 +9,6 @@
 /* The parts of the address space take turns in stripes of this size. */
 #define STRIPE_BYTES (2ULL << 20)
 
-bool vma_is_private_anonymous(const struct vma *vma)
-{
-    return !vma->shared && (vma->prot & PROT_READ) &&
-           (!vma->path[0] || starts_with(vma->path, "[anon:") ||
-            starts_with(vma->path, "/anon_hugepage") || strcmp(vma->path, "[heap]") == 0);
-}
-
 uint64_t anonymous_run_end(const struct vma_list *maps, const struct vma *vma)
 {
     while (vma < vec_last(&maps->vmas) && vma[1].start == vma->end &&

@@ -85,6 +85,5 @@ struct search {
 void search_hint_previous(struct search *search, const struct walk *walk, enum heap_kind kind);
 /* Frees the hints. */
 void search_run(struct walk *walk, struct search *search);
-bool vma_is_private_anonymous(const struct vma *vma);
 /* The end of the run of private anonymous mappings that starts with `vma`. */
 uint64_t anonymous_run_end(const struct vma_list *maps, const struct vma *vma);

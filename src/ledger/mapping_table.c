@@ -15,10 +15,11 @@ struct range_list {
 
 struct mapping_table {
     splay_tree tree; /* from start to struct mapping; they never overlap */
+    struct categories *categories;
     struct mapping_summary summary;
     struct range_list changed; /* by events, while any scan is under way */
     size_t scans;
-    struct claim_list claims, standing;
+    struct claim_list standing;
     int64_t last_call_ns;
 };
 
@@ -32,11 +33,12 @@ static void free_mapping(splay_tree_value mapping)
     free((void *)mapping);
 }
 
-struct mapping_table *mapping_table_create(void)
+struct mapping_table *mapping_table_create(struct categories *categories)
 {
     struct mapping_table *table = mem_alloc(1, sizeof(*table));
 
     table->tree = splay_tree_new(compare_addresses, NULL, free_mapping);
+    table->categories = categories;
     return table;
 }
 
@@ -46,7 +48,6 @@ void mapping_table_destroy(struct mapping_table *table)
         return;
     splay_tree_delete(table->tree);
     vec_free(&table->changed.ranges);
-    vec_free(&table->claims.claims);
     vec_free(&table->standing.claims);
     free(table);
 }
@@ -187,37 +188,26 @@ static void reassign(struct mapping_table *table, struct mapping *mapping, uint1
     old->peak_committed = MIN(old->peak_committed, old->peak_reserved);
 }
 
-static bool reaches(const struct mapping_table *table, const struct claim *claim, uint16_t category)
+static enum claim_reach reach_needed(const struct mapping_table *table, uint16_t category)
 {
     if (category == CATEGORY_ID_UNKNOWN)
-        return true;
-    if (category >= table->claims.first_module)
-        return claim->reach != CLAIM_UNOWNED;
-    return category < CATEGORY_ID_FIRST_RULE && claim->reach == CLAIM_ANY;
+        return CLAIM_UNOWNED;
+    if (categories_is_added(table->categories, category))
+        return CLAIM_ANONYMOUS;
+    return categories_is_rule(table->categories, category) ? CLAIM_ALL : CLAIM_ANY_KIND;
 }
 
-/* To the part of it that lies in [start, end). */
-static void apply_claim(struct mapping_table *table, const struct claim *claim, uint64_t start,
-                        uint64_t end)
+/* To the part of it that lies in `within`. `category` is the id of its own. */
+static void apply_claim(struct mapping_table *table, const struct claim *claim, uint16_t category,
+                        struct range within)
 {
-    uint64_t at = MAX(start, claim->start);
+    uint64_t at = MAX(within.start, claim->start), end = MIN(within.end, claim->end);
 
-    for (struct mapping *mapping; (mapping = first_within(table, at, MIN(end, claim->end)));
+    for (struct mapping *mapping; category && (mapping = first_within(table, at, end));
          at = mapping->end) {
-        if (mapping->made_ns <= claim->as_of_ns && reaches(table, claim, mapping->category))
-            reassign(table, mapping, claim->category);
-    }
-}
-
-void mapping_table_set_claims(struct mapping_table *table, struct claim_list *claims)
-{
-    vec_free(&table->claims.claims);
-    table->claims = *claims;
-    *claims = (struct claim_list){0};
-    table->standing.claims.count = 0;
-    vec_for_each (claim, &table->claims.claims) {
-        if (claim->as_of_ns == CLAIM_STANDING)
-            vec_push(&table->standing.claims, *claim);
+        if (mapping->made_ns <= claim->as_of_ns &&
+            claim->reach >= reach_needed(table, mapping->category))
+            reassign(table, mapping, category);
     }
 }
 
@@ -225,10 +215,14 @@ static void add_made(struct mapping_table *table, struct mapping mapping)
 {
     uint64_t at = mapping.start;
 
+    mapping.maker = mapping.category;
     insert(table, mapping);
     table->summary.categories[mapping.category].used = true;
-    vec_for_each (claim, &table->standing.claims)
-        apply_claim(table, claim, mapping.start, mapping.end);
+    vec_for_each (claim, &table->standing.claims) {
+        if (claim->start < mapping.end && claim->end > mapping.start)
+            apply_claim(table, claim, categories_id(table->categories, claim->category),
+                        (struct range){mapping.start, mapping.end});
+    }
     for (const struct mapping *part; (part = first_within(table, at, mapping.end)); at = part->end)
         raise_peaks(table, part->category);
 }
@@ -369,56 +363,50 @@ static int by_start(const void *left, const void *right)
     return COMPARE(((const struct range *)left)->start, ((const struct range *)right)->start);
 }
 
-static void settle_all(struct mapping_table *table, size_t scan, const struct vma_list *vmas)
+static void settle_all(struct mapping_table *table, const struct vma_list *vmas)
 {
-    struct range_list changed = {0};
+    struct range_list *changed = &table->changed;
     uint64_t done = 0;
     size_t next = 0;
 
-    for (size_t i = scan; i < table->changed.ranges.count; i++)
-        vec_push(&changed.ranges, table->changed.ranges.items[i]);
-    vec_sort(&changed.ranges, by_start);
+    vec_sort(&changed->ranges, by_start);
     vec_for_each (vma, &vmas->vmas) {
-        settle_unchanged(table, (struct range){done, vma->start}, NULL, &changed, &next);
-        settle_unchanged(table, (struct range){vma->start, vma->end}, vma, &changed, &next);
+        settle_unchanged(table, (struct range){done, vma->start}, NULL, changed, &next);
+        settle_unchanged(table, (struct range){vma->start, vma->end}, vma, changed, &next);
         done = vma->end;
     }
-    settle_unchanged(table, (struct range){done, UINT64_MAX}, NULL, &changed, &next);
-    vec_free(&changed.ranges);
+    settle_unchanged(table, (struct range){done, UINT64_MAX}, NULL, changed, &next);
 }
 
-static void apply_label(struct mapping_table *table, const struct region_label *label)
+static void apply_claims(struct mapping_table *table, const struct claim_list *list)
 {
-    uint64_t at = label->start;
+    uint16_t category = CATEGORY_ID_NONE;
 
-    for (struct mapping *mapping; (mapping = first_within(table, at, label->end));
-         at = mapping->end) {
-        if (label->overrides || !mapping->made_ns)
-            reassign(table, mapping, label->category);
+    table->standing.claims.count = 0;
+    vec_for_each (claim, &list->claims) {
+        /* They come in long runs of one category. */
+        if (claim == list->claims.items || claim->category != claim[-1].category)
+            category = categories_id(table->categories, claim->category);
+        apply_claim(table, claim, category, (struct range){0, UINT64_MAX});
+        if (category && claim->as_of_ns == CLAIM_STANDING) {
+            vec_push(&table->standing.claims, *claim);
+            vec_last(&table->standing.claims)->category =
+                categories_name(table->categories, category);
+        }
     }
 }
 
-void mapping_table_label(struct mapping_table *table, const struct region_label *label)
-{
-    apply_label(table, label);
-    raise_peaks(table, label->category);
-}
-
-size_t mapping_table_begin_scan(struct mapping_table *table)
+void mapping_table_begin_scan(struct mapping_table *table)
 {
     table->scans++;
-    return table->changed.ranges.count;
 }
 
-void mapping_table_end_scan(struct mapping_table *table, size_t scan, const struct vma_list *vmas,
-                            const struct label_list *labels)
+void mapping_table_end_scan(struct mapping_table *table, const struct vma_list *vmas,
+                            const struct claim_list *claims)
 {
     if (vmas) {
-        settle_all(table, scan, vmas);
-        vec_for_each (label, &labels->labels)
-            apply_label(table, label);
-        vec_for_each (claim, &table->claims.claims)
-            apply_claim(table, claim, 0, UINT64_MAX);
+        settle_all(table, vmas);
+        apply_claims(table, claims);
         for (int category = 0; category < CATEGORY_ID_LIMIT; category++)
             raise_peaks(table, category);
     }

@@ -5,8 +5,8 @@ struct category_sites {
     int64_t resident, limit;
 };
 
-static void follow_mappings(const struct mapping_list *mappings, const char *const *names,
-                            struct report *report)
+static void follow_mappings(const struct mapping_list *mappings,
+                            const struct categories *categories, struct report *report)
 {
     struct table largest = {0}; /* from a site's key to its largest mapping */
 
@@ -22,19 +22,19 @@ static void follow_mappings(const struct mapping_list *mappings, const char *con
 
         /* The allocator's mappings are not a category of the report. */
         if (mapping && mapping->category != CATEGORY_ID_ALLOCATOR)
-            site->category = names[mapping->category];
+            site->category = categories_name(categories, mapping->category);
     }
     table_release(&largest);
 }
 
-void sites_fit_categories(const struct mapping_list *mappings, const char *const *names,
+void sites_fit_categories(const struct mapping_list *mappings, const struct categories *categories,
                           struct report *report)
 {
     AUTO_FREE struct category_sites *sums = mem_alloc(report->categories.count + 1, sizeof(*sums));
     struct table by_name = {0}; /* sites and categories share their names' addresses */
     bool exceeded = false;
 
-    follow_mappings(mappings, names, report);
+    follow_mappings(mappings, categories, report);
     for (size_t i = 0; i < report->categories.count; i++) {
         sums[i].limit = report->categories.items[i].usage.resident_bytes;
         if (sums[i].limit != FIGURE_UNKNOWN)

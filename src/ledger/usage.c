@@ -2,6 +2,13 @@
  * allocator's mappings, so only what is left of these is shown, and not as anyone's mmap. */
 #include "nmtbpf/ledger/ledger.h"
 
+static const char *const heap_row_names[HEAP_ROWS] = {
+    [HEAP_ROW_BEFORE_ATTACH] = CATEGORY_MALLOC_BEFORE_ATTACH,
+    [HEAP_ROW_FREE] = CATEGORY_MALLOC_FREE,
+    [HEAP_ROW_OVERHEAD] = CATEGORY_MALLOC_OVERHEAD,
+    [HEAP_ROW_UNTRACKED] = CATEGORY_MALLOC_UNTRACKED,
+};
+
 struct account {
     struct share mapped; /* less the blocks that lie there */
     struct share blocks; /* its malloc blocks, or its row of the allocator's remainder */
@@ -48,13 +55,14 @@ static int64_t take_space(struct share *from, int64_t bytes)
     return bytes;
 }
 
-static void take_blocks_from_mappings(const struct usage_input *input, struct account *accounts)
+static void take_blocks_from_mappings(const struct usage_input *input, struct account *accounts,
+                                      size_t count)
 {
     int64_t live = 0;
 
-    for (size_t id = 0; id < input->category_count; id++)
+    for (size_t id = 0; id < count; id++)
         live += accounts[id].blocks.committed;
-    for (size_t id = 0; input->residency && id < input->category_count; id++) {
+    for (size_t id = 0; input->residency && id < count; id++) {
         if (id != CATEGORY_ID_ALLOCATOR)
             live -= take_space(&accounts[id].mapped,
                                MIN(live, input->residency->categories[id].host_bytes));
@@ -71,17 +79,17 @@ static int64_t excess_of(const struct share *share)
 
 /* The counters are newer than the scan. A block that has since been freed has left its pages to the
  * allocator, and a new one has taken some, as far as either no longer fits. */
-static void follow_blocks_since_scan(const struct usage_input *input, struct account *accounts)
+static void follow_blocks_since_scan(struct account *accounts, size_t count)
 {
     struct share *heap = &accounts[CATEGORY_ID_ALLOCATOR].mapped;
 
-    for (size_t id = 0; id < input->category_count; id++) {
+    for (size_t id = 0; id < count; id++) {
         struct share *blocks = &accounts[id].blocks;
 
         pages_add(&heap->pages,
                   pages_take(&blocks->pages, MIN(excess_of(blocks), -excess_of(heap)), 0));
     }
-    for (size_t id = 0; id < input->category_count; id++) {
+    for (size_t id = 0; id < count; id++) {
         struct share *blocks = &accounts[id].blocks;
 
         pages_add(&blocks->pages,
@@ -116,12 +124,12 @@ static void add_earlier_blocks(struct account *account, const struct earlier_blo
     }
 }
 
-static void split_heap(const struct usage_input *input, struct account *accounts)
+static void split_heap(const struct usage_input *input, struct account *accounts, size_t count)
 {
     struct share *remainder = &accounts[CATEGORY_ID_ALLOCATOR].mapped, rows[HEAP_ROWS];
     int64_t tracked_count = 0;
 
-    for (size_t id = 0; id < input->category_count; id++)
+    for (size_t id = 0; id < count; id++)
         tracked_count += MAX(accounts[id].malloc.live_count, 0);
     heap_census_split(input->census, input->coverage, tracked_count, *remainder, rows);
     *remainder = (struct share){0};
@@ -129,11 +137,10 @@ static void split_heap(const struct usage_input *input, struct account *accounts
     enum heap_row unowned =
         rows[HEAP_ROW_BEFORE_ATTACH].committed ? HEAP_ROW_BEFORE_ATTACH : HEAP_ROW_UNTRACKED;
 
-    for (size_t i = 0; i < input->earlier_count; i++)
-        add_earlier_blocks(&accounts[input->earlier[i].category], &input->earlier[i],
-                           &rows[unowned]);
+    vec_for_each (earlier, &input->earlier->blocks)
+        add_earlier_blocks(&accounts[earlier->category], earlier, &rows[unowned]);
     for (size_t row = 0; row < HEAP_ROWS; row++) {
-        uint16_t id = input->heap_categories[row];
+        uint16_t id = categories_id(input->categories, heap_row_names[row]);
 
         add_share(&accounts[id ? id : CATEGORY_ID_ALLOCATOR].blocks, rows[row]);
     }
@@ -203,7 +210,7 @@ static void add_to_total(struct usage *total, const struct usage *usage)
 
 static bool is_listed(const struct usage_input *input, size_t id, const struct usage *usage)
 {
-    return id - CATEGORY_ID_FIRST_RULE < input->rule_category_count || usage->reserved_bytes ||
+    return categories_is_rule(input->categories, id) || usage->reserved_bytes ||
            usage->resident_bytes > 0 || usage->swap_bytes > 0 || usage->malloc.live_count > 0 ||
            usage->malloc.allocated_count > 0 || usage->mmap.peak_reserved_bytes ||
            (id != CATEGORY_ID_ALLOCATOR && input->mappings->categories[id].used);
@@ -239,22 +246,27 @@ static void copy_unknown_regions(const struct residency *residency, struct repor
 
 void usage_fill(const struct usage_input *input, struct sampled_peaks *peaks, struct report *report)
 {
-    AUTO_FREE struct account *accounts = mem_alloc(input->category_count, sizeof(*accounts));
+    for (size_t row = 0; row < HEAP_ROWS; row++)
+        categories_id(input->categories, heap_row_names[row]);
 
-    for (size_t id = CATEGORY_ID_UNKNOWN; id < input->category_count; id++)
+    size_t count = categories_count(input->categories);
+    AUTO_FREE struct account *accounts = mem_alloc(count, sizeof(*accounts));
+
+    for (size_t id = CATEGORY_ID_UNKNOWN; id < count; id++)
         open_account(input, id, &accounts[id]);
-    take_blocks_from_mappings(input, accounts);
-    follow_blocks_since_scan(input, accounts);
-    split_heap(input, accounts);
+    take_blocks_from_mappings(input, accounts, count);
+    follow_blocks_since_scan(accounts, count);
+    split_heap(input, accounts, count);
     report->total = (struct usage){0};
-    for (size_t id = CATEGORY_ID_UNKNOWN; id < input->category_count; id++) {
+    for (size_t id = CATEGORY_ID_UNKNOWN; id < count; id++) {
         struct usage usage = category_usage(input, id, &accounts[id]);
 
         sample_peaks(&usage, &peaks->committed[id], &peaks->resident[id]);
         add_to_total(&report->total, &usage);
         if (is_listed(input, id, &usage))
-            vec_push(&report->categories,
-                     (struct category){.name = input->names[id], .usage = usage});
+            vec_push(
+                &report->categories,
+                (struct category){.name = categories_name(input->categories, id), .usage = usage});
     }
     finish_total(input, peaks, &report->total);
     if (input->residency)

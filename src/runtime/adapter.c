@@ -73,13 +73,13 @@ void adapter_add(const struct runtime_host *host, struct code code, int64_t time
     code_map_add(host->code, &code);
 }
 
-void adapter_add_region(struct runtime_memory *out, const char *category, uint64_t start,
-                        uint64_t end)
+void adapter_claim_reservation(struct claim_list *out, const char *category, uint64_t start,
+                               uint64_t end)
 {
     if (start && start < end && !(end >> MAX_ADDRESS_BITS))
-        vec_push(&out->regions,
-                 (struct runtime_region){align_down(start, page_size()), align_up(end, page_size()),
-                                         category, .standing = true});
+        vec_push(&out->claims,
+                 (struct claim){align_down(start, page_size()), align_up(end, page_size()),
+                                category, CLAIM_ANY_KIND, CLAIM_STANDING});
 }
 
 static const char *intern_clean(struct string_pool *strings, const char *text)

@@ -4,8 +4,6 @@
 #include "nmtbpf/runtime/runtime.h"
 #include "nmtbpf/target/remote.h"
 
-extern const struct runtime_ops hotspot_ops, v8_ops, gdb_jit_ops, qemu_ops, native_image_ops;
-
 /* Where a symbol is in the process, or 0. */
 uint64_t adapter_symbol(const struct runtime_module *module, const char *name);
 /* The initial value of an int variable, as the file has it. */
@@ -23,9 +21,9 @@ bool adapter_keep(const struct runtime_host *host, const struct code *code, enum
                   int64_t time_ns);
 void adapter_add(const struct runtime_host *host, struct code code, int64_t time_ns);
 
-/* Adds a standing region, to the end of its last page, unless it is empty or absurd. */
-void adapter_add_region(struct runtime_memory *out, const char *category, uint64_t start,
-                        uint64_t end);
+/* Adds a standing claim, to the end of its last page, unless it is empty or absurd. */
+void adapter_claim_reservation(struct claim_list *out, const char *category, uint64_t start,
+                               uint64_t end);
 
 /* Private anonymous memory that is neither the first stack nor the program break's. */
 static inline bool vma_is_plain(const struct vma *vma)

@@ -1,10 +1,12 @@
-#include "adapter.h"
+#include "nmtbpf/runtime/runtime.h"
 
-extern const struct runtime_ops box64_ops;
+extern const struct runtime_ops hotspot_ops, v8_ops, qemu_ops, box64_ops, native_image_ops, go_ops,
+    cpython_ops, gdb_jit_ops;
 
 /* V8 and QEMU also carry the GDB hook, so that comes last. */
 const struct runtime_ops *const runtime_registry[] = {
-    &hotspot_ops, &v8_ops, &qemu_ops, &box64_ops, &native_image_ops, &gdb_jit_ops, NULL,
+    &hotspot_ops, &v8_ops,      &qemu_ops,    &box64_ops, &native_image_ops,
+    &go_ops,      &cpython_ops, &gdb_jit_ops, NULL,
 };
 
 size_t runtime_find_probes(struct elf_file *file, struct probe_request probes[RUNTIME_MAX_PROBES])
@@ -16,7 +18,8 @@ size_t runtime_find_probes(struct elf_file *file, struct probe_request probes[RU
     for (size_t i = 0; rc == -ENOENT && runtime_registry[i]; i++) {
         void *self;
 
-        rc = runtime_registry[i]->open(&no_process, &module, &self, NULL);
+        if (runtime_registry[i]->open)
+            rc = runtime_registry[i]->open(&no_process, &module, &self, NULL);
         if (!rc)
             runtime_registry[i]->close(self);
     }

@@ -119,6 +119,8 @@ struct runtime_tags runtime_set_add_module(struct runtime_set *set, struct elf_f
         struct runtime_module module = {.file = file, .bias = bias};
         struct error why;
 
+        if (!runtime_registry[i]->open)
+            continue;
         *adapter = (struct adapter){.ops = runtime_registry[i],
                                     .host = {set->target, NULL, &set->code, set->count,
                                              &set->store->strings, set->by_instruction}};
@@ -291,24 +293,6 @@ void runtime_set_find_names(struct runtime_set *set, bool fresh)
     }
 }
 
-void runtime_set_memory(struct runtime_set *set, const struct vma_list *vmas,
-                        struct runtime_memory *memory)
-{
-    memory->read_ns = now_ns();
-    for_each_adapter (adapter, set) {
-        if (adapter->started && adapter->ops->memory) {
-            remote_forget(set->remote);
-            adapter->ops->memory(adapter->self, vmas, memory);
-        }
-    }
-}
-
-void runtime_set_reserved(const struct runtime_set *set, uint64_t *start, uint64_t *end)
-{
-    *start = set->reserved_start;
-    *end = set->reserved_end;
-}
-
 static bool has_adapter_at_work(const struct runtime_set *set)
 {
     for_each_adapter (adapter, set)
@@ -339,12 +323,12 @@ static bool is_accounted_for(const struct runtime_set *set, const struct jit_map
     return false;
 }
 
-void runtime_set_mappings(struct runtime_set *set, const struct jit_mapping *mappings, size_t count)
+void runtime_set_mappings(struct runtime_set *set, const struct jit_mapping_list *list)
 {
     struct runtime_host generic = {.code = &set->code, .source = GENERIC_SOURCE};
     int64_t now = now_ns();
 
-    for (const struct jit_mapping *mapping = mappings; mapping < mappings + count; mapping++) {
+    vec_for_each (mapping, &list->mappings) {
         struct name name = {0};
 
         if (is_accounted_for(set, mapping))

@@ -156,6 +156,13 @@ static int compare_with_address(const void *key, const void *element)
     return address < vma->start ? -1 : address >= vma->end;
 }
 
+bool vma_is_private_anonymous(const struct vma *vma)
+{
+    return !vma->shared && (vma->prot & PROT_READ) &&
+           (!vma->path[0] || starts_with(vma->path, "[anon:") ||
+            starts_with(vma->path, "/anon_hugepage") || strcmp(vma->path, "[heap]") == 0);
+}
+
 const struct vma *vma_list_find(const struct vma_list *list, uint64_t address)
 {
     if (!list->vmas.count)

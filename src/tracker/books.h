@@ -16,13 +16,14 @@ void process_trace_syscalls(struct process *process);
 bool process_traces_malloc(const struct process *process);
 enum call_coverage process_call_coverage(const struct process *process);
 
+/* Just after `vmas` was read, or NULL if it could not be. `effort` is an enum scan_effort, and
+ * SCAN_NONE asks no owner. False if the scan has failed. */
+bool books_end_scan(struct process *process, const struct vma_list *vmas, int effort);
+
 /* The rest is called under `reporting`. */
 
-/* Just after `vmas` was read: asks the owners of memory which of it is theirs. False if the
- * process has died since. */
-bool books_claim_regions(struct process *process, const struct vma_list *vmas, bool fresh);
 /* After a scan that has succeeded. */
 void books_note_scan(struct process *process, const struct target_status *status);
-/* Also under `lock`. It may add categories. */
+/* Also under `lock`. */
 void books_add_to_input(struct process *process, struct usage_input *input);
 void books_fill_report(struct process *process, struct report *report);

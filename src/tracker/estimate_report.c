@@ -82,7 +82,8 @@ static void fill_categories(const struct process *process, struct report *report
         int64_t margin = 0;
 
         for (size_t id = 0; id < CATEGORY_ID_LIMIT; id++) {
-            if (margins[id] && strcmp(process->category_names[id], category->name) == 0)
+            if (margins[id] &&
+                strcmp(categories_name(process->categories, id), category->name) == 0)
                 margin += margins[id];
         }
         fill_category(report, category, margin);

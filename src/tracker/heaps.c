@@ -79,15 +79,6 @@ void heaps_refresh(struct process *process, enum scan_effort effort)
     process->heaps = heap_watch_latest(process->heap_watch);
 }
 
-void heaps_add_labels(const struct process *process, struct label_list *labels)
-{
-    if (!process->heaps)
-        return;
-    vec_for_each (range, &process->heaps->malloc_ranges)
-        vec_push(&labels->labels,
-                 (struct region_label){range->start, range->end, CATEGORY_ID_ALLOCATOR, false});
-}
-
 bool heaps_cover_allocator(struct process *process)
 {
     const struct heap_summary *heap = heap_set_find(process->heaps, HEAP_GLIBC);

@@ -34,7 +34,7 @@ static uint16_t adopt_module(struct process *process, struct module *module)
     if (!known)
         vec_push(&process->modules, module);
 
-    uint16_t category = process_category(process, module->name);
+    uint16_t category = categories_id(process->categories, module->name);
 
     pthread_mutex_unlock(&process->tracker->lock);
     if (!known)
@@ -130,15 +130,12 @@ int image_update(struct process *process, bool held, struct error *err)
 {
     struct tracker *tracker = process->tracker;
     struct vma_list vmas = {0};
-    struct label_list labels = {0};
     int rc = 0;
 
     process->bpf.state->rescan_asked = false;
     pthread_mutex_lock(&tracker->lock);
     events_drain(tracker);
-
-    size_t scan = mapping_table_begin_scan(process->mappings);
-
+    mapping_table_begin_scan(process->mappings);
     pthread_mutex_unlock(&tracker->lock);
 
     bool alive = target_read_maps(process->target, &vmas, NULL) == 0;
@@ -148,13 +145,7 @@ int image_update(struct process *process, bool held, struct error *err)
 
     /* The loader's own mmap calls have no probe. With launch, this keeps the totals and their peaks
      * in step with them. When attached, the first full scan knows more, so that is left to it. */
-    pthread_mutex_lock(&tracker->lock);
-    events_drain(tracker);
-    image_add_labels(process, &labels);
-    mapping_table_end_scan(process->mappings, scan, alive && process->from_start ? &vmas : NULL,
-                           &labels);
-    pthread_mutex_unlock(&tracker->lock);
-    vec_free(&labels.labels);
+    books_end_scan(process, alive && process->from_start ? &vmas : NULL, SCAN_NONE);
     vma_list_release(&vmas);
     return rc;
 }
@@ -165,35 +156,19 @@ void image_forget_code(struct process *process)
         probes_set_code(process->tracker->probes, &process->bpf, code->start, code->end, NULL);
 }
 
-static struct region_label image_label(const struct code_mapping *code, uint64_t start,
-                                       uint64_t end, bool overrides)
+void image_list_code(struct process *process, struct loaded_code_list *list)
 {
-    return (struct region_label){align_down(code->bias + start, page_size()),
-                                 align_up(code->bias + end, page_size()),
-                                 CATEGORY_ID_PROGRAM_IMAGES, overrides};
-}
-
-void image_add_labels(const struct process *process, struct label_list *labels)
-{
-    const struct module *last = NULL;
-
+    pthread_mutex_lock(&process->tracker->lock);
     vec_for_each (code, &process->code) {
-        uint64_t start, end;
+        const struct module *module = code->module;
 
-        /* A second mapping of the same code, as node makes, has no data around it. */
-        if (!code->module || code->module == last) {
-            if (code->module)
-                vec_push(&labels->labels, (struct region_label){code->start, code->end,
-                                                                CATEGORY_ID_PROGRAM_IMAGES, false});
-            continue;
-        }
-        last = code->module;
-        elf_file_extent(code->module->file, &start, &end);
-        /* The kernel leaves the gaps between segments free, for anyone's small mappings. */
-        vec_push(&labels->labels, image_label(code, start, end, false));
-        for (size_t i = 0; elf_file_next_segment(code->module->file, &i, &start, &end);)
-            vec_push(&labels->labels, image_label(code, start, end, true));
+        if (module)
+            vec_push(&list->code,
+                     (struct loaded_code){code->start, code->end, code->bias, module->file,
+                                          module->name, module->allocators.name,
+                                          module->allocators.untraced != NULL});
     }
+    pthread_mutex_unlock(&process->tracker->lock);
 }
 
 const char *image_allocator(const struct process *process)

@@ -16,7 +16,7 @@
 
 #include "nmtbpf/analysis/estimator.h"
 #include "nmtbpf/analysis/leaks.h"
-#include "nmtbpf/ledger/ledger.h"
+#include "nmtbpf/ledger/survey.h"
 #include "nmtbpf/model/history.h"
 #include "nmtbpf/symbolize/perf_names.h"
 #include "nmtbpf/tracker/tracker.h"
@@ -54,6 +54,7 @@ struct process {
     struct target *target;
     struct tracked_process bpf;
     struct jit_watch *jit;
+    struct categories *categories;
     struct attachment attachment; /* main alone */
     struct sampler sampler;       /* likewise */
     bool scanned_at_exit;         /* likewise */
@@ -66,9 +67,7 @@ struct process {
     struct mapping_table *mappings;
     VEC(struct code_mapping) code;
     VEC(struct module *) modules; /* every one that it has had */
-    const char *category_names[CATEGORY_ID_LIMIT];
-    size_t category_count;
-    struct report *notes; /* holds its warnings and the losses that user space counts */
+    struct report *notes;         /* holds its warnings and the losses that user space counts */
     bool probes_missing;
     int64_t untracked_children;
     bool exited, out_of_memory;
@@ -83,8 +82,7 @@ struct process {
     struct sampled_peaks peaks;
     struct table stacks; /* from a site's key to its named frames */
     struct perf_names *perf_names;
-    VEC(struct jit_mapping) jit_mappings; /* as of the last scan */
-    struct table code_makers;             /* from a site's key to its module's name */
+    struct jit_mapping_list jit_mappings; /* as of the last scan */
     struct leak_detector *leaks;
     struct history_recorder *history;
     struct books *books; /* books.h */
@@ -143,6 +141,7 @@ struct tracker {
     VEC(struct report *) finished_children;
     struct arena stack_arena;            /* reports point into it */
     VEC(struct perf_names *) perf_names; /* of every process so far, since they hold frames */
+    VEC(struct categories *) categories; /* likewise */
     struct report *final;                /* once tracking has ended */
 };
 
@@ -166,9 +165,6 @@ void process_finish_child(struct process *process);
 /* Frees it without touching the kernel's tables. */
 void process_destroy(struct process *process);
 struct process *process_find(const struct tracker *tracker, pid_t pid);
-/* Under `lock`. The id for a name that outlasts the process, or CATEGORY_ID_NONE if none is left.
- */
-uint16_t process_category(struct process *process, const char *name);
 
 /* These take `lock`. A warning is given once. */
 __attribute__((format(printf, 2, 3))) void process_warn(struct process *process, const char *format,
@@ -182,8 +178,7 @@ void process_mark_probes_missing(struct process *process);
  * process cannot have used a new library yet. */
 int image_update(struct process *process, bool held, struct error *err);
 void image_forget_code(struct process *process);
-/* Under `lock`. */
-void image_add_labels(const struct process *process, struct label_list *labels);
+void image_list_code(struct process *process, struct loaded_code_list *list);
 /* Under `lock`. The one that serves malloc, or NULL. */
 const char *image_allocator(const struct process *process);
 
@@ -228,11 +223,6 @@ void estimates_fill_report(struct process *process, struct report *report);
  * the heap's size contradicts. */
 void estimates_add_findings(struct process *process, struct report *report);
 
-/* code_memory.c */
-
-/* Under both locks, after a scan: makes JIT code `Code`, and fills jit_mappings. */
-void code_memory_label(struct process *process, const struct vma_list *vmas);
-
 /* events.c */
 
 int events_start_pump(struct tracker *tracker, struct error *err);
@@ -271,8 +261,7 @@ void site_list_name(struct site *site, void *context);
 void heaps_start(struct process *process);
 /* Takes the latest walk, or for SCAN_FRESH makes one. */
 void heaps_refresh(struct process *process, enum scan_effort effort);
-void heaps_add_labels(const struct process *process, struct label_list *labels);
-/* Whether those labels cover all the memory of the allocator that serves malloc. */
+/* Whether its ranges cover all the memory of the allocator that serves malloc. */
 bool heaps_cover_allocator(struct process *process);
 /* The report has its sites. */
 void heaps_fill_report(struct process *process, struct report *report);

@@ -219,18 +219,16 @@ void jit_watch_add_module(struct jit_watch *watch, struct elf_file *file, uint64
     pthread_mutex_unlock(&watch->hub->lock);
 }
 
-static void scan(struct jit_watch *watch, const struct jit_mapping *mappings, size_t count,
-                 bool fresh)
+static void scan(struct jit_watch *watch, const struct jit_mapping_list *mappings, bool fresh)
 {
     start_runtimes(watch);
     runtime_set_scan(watch->runtimes, fresh);
     take_events(watch->hub);
     runtime_set_find_names(watch->runtimes, fresh);
-    runtime_set_mappings(watch->runtimes, mappings, count);
+    runtime_set_mappings(watch->runtimes, mappings);
 }
 
-void jit_watch_refresh(struct jit_watch *watch, const struct jit_mapping *mappings, size_t count,
-                       bool fresh)
+void jit_watch_refresh(struct jit_watch *watch, const struct jit_mapping_list *mappings, bool fresh)
 {
     const struct code_map *code = runtime_set_code(watch->runtimes);
 
@@ -243,7 +241,7 @@ void jit_watch_refresh(struct jit_watch *watch, const struct jit_mapping *mappin
         runtime_set_events_lost(watch->runtimes);
     watch->lost_events = lost;
     if (!target_has_exited(watch->target))
-        scan(watch, mappings, count, fresh);
+        scan(watch, mappings, fresh);
     if (watch->perf_map && code->count) {
         watch->perf_map_error.text[0] = '\0';
         watch->perf_map_current = !perf_map_update(watch->perf_map, code, &watch->perf_map_error);
@@ -268,22 +266,6 @@ void jit_watch_report(struct jit_watch *watch, struct report *report)
                     strerror(-watch->layout_error));
     if (watch->lost_events)
         report_add_loss(report, "jit_event_dropped", (int64_t)watch->lost_events);
-    pthread_mutex_unlock(&watch->hub->lock);
-}
-
-void jit_watch_memory(struct jit_watch *watch, const struct vma_list *vmas,
-                      struct runtime_memory *memory)
-{
-    pthread_mutex_lock(&watch->hub->lock);
-    start_runtimes(watch);
-    runtime_set_memory(watch->runtimes, vmas, memory);
-    pthread_mutex_unlock(&watch->hub->lock);
-}
-
-void jit_watch_reserved(struct jit_watch *watch, uint64_t *start, uint64_t *end)
-{
-    pthread_mutex_lock(&watch->hub->lock);
-    runtime_set_reserved(watch->runtimes, start, end);
     pthread_mutex_unlock(&watch->hub->lock);
 }
 

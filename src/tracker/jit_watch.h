@@ -43,18 +43,12 @@ void jit_watch_add_module(struct jit_watch *watch, struct elf_file *file, uint64
 /* Brings the figures and the perf map up to date; for a worker, since it reads the target. Scans
  * of the runtime's memory are paced by their cost unless `fresh`: set that for a requested report
  * and for the last one. `mappings` are by address. Harmless once the process has exited. */
-void jit_watch_refresh(struct jit_watch *watch, const struct jit_mapping *mappings, size_t count,
+void jit_watch_refresh(struct jit_watch *watch, const struct jit_mapping_list *mappings,
                        bool fresh);
 
 /* Sets report->jit and report->target.runtime, and adds warnings and losses. */
 void jit_watch_report(struct jit_watch *watch, struct report *report);
 
-/* Fills an empty `memory` from the runtimes' own tables. It reads the target, so call it without
- * the tracker's `lock`, just after reading `vmas`. */
-void jit_watch_memory(struct jit_watch *watch, const struct vma_list *vmas,
-                      struct runtime_memory *memory);
-/* The address range that a runtime has reserved for code; empty if there is none. */
-void jit_watch_reserved(struct jit_watch *watch, uint64_t *start, uint64_t *end);
 /* Whether the file where the target would write its own map is the one that nmtbpf keeps. */
 bool jit_watch_owns_map(struct jit_watch *watch);
 

@@ -3,17 +3,6 @@
 
 #include <stdarg.h>
 
-static const char *const builtin_names[CATEGORY_ID_FIRST_RULE] = {
-    [CATEGORY_ID_NONE] = "",
-    [CATEGORY_ID_UNKNOWN] = CATEGORY_UNKNOWN,
-    [CATEGORY_ID_ALLOCATOR] = CATEGORY_MALLOC_UNTRACKED,
-    [CATEGORY_ID_THREAD] = CATEGORY_THREAD,
-    [CATEGORY_ID_CODE] = CATEGORY_CODE,
-    [CATEGORY_ID_PROGRAM_IMAGES] = CATEGORY_PROGRAM_IMAGES,
-    [CATEGORY_ID_MAPPED_FILES] = CATEGORY_MAPPED_FILES,
-    [CATEGORY_ID_SHARED_MEMORY] = CATEGORY_SHARED_MEMORY,
-};
-
 #define MAX_WARNINGS 64
 
 void process_warn(struct process *process, const char *format, ...)
@@ -50,18 +39,6 @@ void process_mark_probes_missing(struct process *process)
     pthread_mutex_unlock(&process->tracker->lock);
 }
 
-uint16_t process_category(struct process *process, const char *name)
-{
-    for (size_t id = CATEGORY_ID_UNKNOWN; id < process->category_count; id++) {
-        if (strcmp(process->category_names[id], name) == 0)
-            return id;
-    }
-    if (process->category_count == CATEGORY_ID_LIMIT)
-        return CATEGORY_ID_NONE;
-    process->category_names[process->category_count] = name;
-    return process->category_count++;
-}
-
 struct process *process_find(const struct tracker *tracker, pid_t pid)
 {
     vec_for_each (process, &tracker->processes) {
@@ -82,17 +59,15 @@ static struct process *process_create(struct tracker *tracker, struct target *ta
     process->started_at = time(NULL);
     process->command = target_command(target);
     process->program = target_program(target);
-    process->mappings = mapping_table_create();
+    process->categories =
+        categories_create(tracker->rules.categories.items, tracker->rules.categories.count);
+    process->mappings = mapping_table_create(process->categories);
     process->books = books_create();
     process->estimates = estimates_create();
     process->notes = report_create();
     process->wait_status = -1;
     process->leaks = leak_detector_create();
     process->history = history_recorder_create();
-    for (size_t id = 0; id < ARRAY_SIZE(builtin_names); id++)
-        process->category_names[process->category_count++] = builtin_names[id];
-    vec_for_each (name, &tracker->rules.categories)
-        process->category_names[process->category_count++] = *name;
     return process;
 }
 
@@ -119,8 +94,7 @@ void process_destroy(struct process *process)
     books_destroy(process->books);
     table_release(&process->stacks);
     jit_watch_destroy(process->jit);
-    vec_free(&process->jit_mappings);
-    table_release(&process->code_makers);
+    vec_free(&process->jit_mappings.mappings);
     leak_detector_destroy(process->leaks);
     history_recorder_destroy(process->history);
     target_close(process->target);
@@ -152,16 +126,9 @@ static void leave_kernel(struct process *process)
     probes_remove_process(process->tracker->probes, &process->bpf);
 }
 
-static uint16_t find_category(void *context, const char *name)
+static uint16_t find_category(void *categories, const char *name)
 {
-    struct process *process = context;
-
-    pthread_mutex_lock(&process->tracker->lock);
-
-    uint16_t category = process_category(process, name);
-
-    pthread_mutex_unlock(&process->tracker->lock);
-    return category;
+    return categories_id(categories, name);
 }
 
 /* --perf-map names the target's own map: its children keep theirs where perf looks. */
@@ -174,7 +141,7 @@ static void watch_jit(struct process *process, bool is_root)
         .no_perf_map = options->no_perf_map,
         .by_instruction = options->perf_map_instructions,
         .find_category = find_category,
-        .context = process,
+        .context = process->categories,
     };
 
     process->jit = jit_watch_create(process->tracker->jit, process->target, &watch);
@@ -189,6 +156,7 @@ static int take_over(struct process *process, struct process *previous, bool lin
         leave_kernel(previous);
     process->perf_names = perf_names_create();
     vec_push(&tracker->perf_names, process->perf_names);
+    vec_push(&tracker->categories, process->categories);
 
     int rc = probes_add_process(tracker->probes, target_pid(process->target), &process->bpf);
 

@@ -65,28 +65,20 @@ static bool read_mappings(struct process *process, enum scan_effort effort, stru
                           struct mapping_list *mappings)
 {
     struct tracker *tracker = process->tracker;
-    struct label_list labels = {0};
 
     pthread_mutex_lock(&tracker->lock);
     events_drain(tracker);
-
-    size_t scan = mapping_table_begin_scan(process->mappings);
-
+    mapping_table_begin_scan(process->mappings);
     pthread_mutex_unlock(&tracker->lock);
 
-    bool alive = target_read_smaps(process->target, vmas, NULL) == 0 &&
-                 books_claim_regions(process, vmas, effort == SCAN_FRESH);
+    bool alive = books_end_scan(
+        process, target_read_smaps(process->target, vmas, NULL) == 0 ? vmas : NULL, effort);
 
     pthread_mutex_lock(&tracker->lock);
-    events_drain(tracker);
-    heaps_add_labels(process, &labels);
-    image_add_labels(process, &labels);
-    mapping_table_end_scan(process->mappings, scan, alive ? vmas : NULL, &labels);
-    if (alive)
-        code_memory_label(process, vmas);
     mapping_table_list(process->mappings, mappings);
     pthread_mutex_unlock(&tracker->lock);
-    vec_free(&labels.labels);
+    if (alive)
+        survey_jit_mappings(mappings, vmas, process->categories, &process->jit_mappings);
     return alive;
 }
 
@@ -118,7 +110,6 @@ void process_scan(struct process *process, enum scan_effort effort)
         scan_memory(process, effort);
         estimates_refresh(process);
     }
-    jit_watch_refresh(process->jit, process->jit_mappings.items, process->jit_mappings.count,
-                      effort == SCAN_FRESH);
+    jit_watch_refresh(process->jit, &process->jit_mappings, effort == SCAN_FRESH);
     process_read_perf_map(process);
 }

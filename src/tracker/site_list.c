@@ -96,7 +96,7 @@ static int64_t resident_bytes(const struct residency *residency, const struct si
 static void add_site(void *context, uint64_t key, const struct site_counters *counters)
 {
     struct site_listing *listing = context;
-    const char *category = listing->process->category_names[counters->category % CATEGORY_ID_LIMIT];
+    const char *category = categories_name(listing->process->categories, counters->category);
     struct site site = {
         .id = key,
         .category = category ? category : CATEGORY_UNKNOWN,

@@ -114,8 +114,7 @@ static void fill_usage(struct process *process, struct report *report)
     process->peaks.total_resident = MAX(process->peaks.total_resident, process->kernel_peak_bytes);
 
     struct usage_input input = {
-        .names = process->category_names,
-        .rule_category_count = process->tracker->rules.categories.count,
+        .categories = process->categories,
         .total = process_traces_malloc(process) ? &total : NULL,
         .counters = process_traces_malloc(process) ? counters : NULL,
         .mappings = mapping_table_summary(process->mappings),
@@ -123,7 +122,6 @@ static void fill_usage(struct process *process, struct report *report)
     };
 
     books_add_to_input(process, &input);
-    input.category_count = process->category_count;
     usage_fill(&input, &process->peaks, report);
 }
 
@@ -146,7 +144,7 @@ struct report *process_report(struct process *process, bool with_names)
     process_read_perf_map(process);
     site_list_fill(process, &mappings, report);
     estimates_fill_report(process, report);
-    sites_fit_categories(&mappings, process->category_names, report);
+    sites_fit_categories(&mappings, process->categories, report);
     vec_free(&mappings.mappings);
     for (size_t i = 0; with_names && i < report->sites.count; i++)
         site_list_name(&report->sites.items[i], process);

@@ -287,6 +287,9 @@ void tracker_destroy(struct tracker *tracker)
     vec_free(&tracker->processes);
     vec_free(&tracker->queue);
     jit_hub_destroy(tracker->jit);
+    vec_for_each (categories, &tracker->categories)
+        categories_destroy(*categories);
+    vec_free(&tracker->categories);
     arena_release(&tracker->stack_arena);
     probes_destroy(tracker->probes);
     module_registry_release(&tracker->modules);

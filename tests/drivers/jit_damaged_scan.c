@@ -1,7 +1,7 @@
 /* jit_damaged_scan PID ROUNDS: runs the adapters over a real runtime while its memory seems to be
  * corrupt. The process is only read: the damage is done to nmtbpf's copies, by standing in for
  * libc's process_vm_readv. Prints how many entries an undamaged scan finds, and then the fewest. */
-#include "nmtbpf/runtime/runtime_set.h"
+#include "nmtbpf/ledger/survey.h"
 
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -34,27 +34,18 @@ ssize_t process_vm_readv(pid_t pid, const struct iovec *local, unsigned long loc
     return got;
 }
 
-struct loaded_file {
-    struct elf_file *file;
-    uint64_t bias;
-};
-
-struct file_list {
-    VEC(struct loaded_file) files;
-};
-
-static void open_files(const struct target *target, struct file_list *list)
+static void open_files(const struct target *target, struct loaded_code_list *list)
 {
     struct vma_list maps = {0};
 
     target_read_maps(target, &maps, NULL);
     vec_for_each (vma, &maps.vmas) {
         int fd = vma->inode && !vma->offset ? target_open_mapped(target, vma) : -1;
-        struct loaded_file loaded;
+        struct loaded_code loaded = {.name = "module"};
 
         if (fd >= 0 && elf_file_open(fd, &loaded.file, NULL) == 0) {
             elf_file_bias(loaded.file, vma->start, 0, &loaded.bias);
-            vec_push(&list->files, loaded);
+            vec_push(&list->code, loaded);
         }
     }
     vma_list_release(&maps);
@@ -72,24 +63,31 @@ static void collect_frame(struct code *code, void *context)
     vec_push(events, event);
 }
 
-static void find_regions(struct runtime_set *set, const struct target *target)
+/* The first inquiry reads the runtime's description of itself. */
+static void find_regions(const struct target *target, const struct loaded_code_list *list,
+                         unsigned spacing)
 {
-    struct runtime_memory memory = {0};
+    struct survey *survey = survey_create();
     struct vma_list maps = {0};
+    struct survey_input input = {&maps, list, .now_ns = now_ns()};
 
     target_read_maps(target, &maps, NULL);
-    runtime_set_memory(set, &maps, &memory);
-    runtime_memory_release(&memory);
+    words_per_fault = seed % 2 ? spacing : 0;
+    survey_ask(survey, target, &input, true);
+    words_per_fault = spacing;
+    survey_ask(survey, target, &input, true);
+    survey_destroy(survey);
     vma_list_release(&maps);
 }
 
-static size_t scan(const struct target *target, const struct file_list *list, unsigned spacing)
+static size_t scan(const struct target *target, const struct loaded_code_list *list,
+                   unsigned spacing)
 {
     struct frame_store store = {0};
     struct runtime_set *set = runtime_set_create(target, &store);
     VEC(struct jit_event) frames = {0};
 
-    vec_for_each (loaded, &list->files)
+    vec_for_each (loaded, &list->code)
         runtime_set_add_module(set, loaded->file, loaded->bias, "module", true);
     /* In every other round, the description of the runtime is damaged too. */
     words_per_fault = seed % 2 ? spacing : 0;
@@ -102,7 +100,7 @@ static size_t scan(const struct target *target, const struct file_list *list, un
 
     size_t count = runtime_set_code(set)->count;
 
-    find_regions(set, target);
+    find_regions(target, list, spacing);
     vec_free(&frames);
     runtime_set_destroy(set);
     pool_release(&store.strings);
@@ -112,7 +110,7 @@ static size_t scan(const struct target *target, const struct file_list *list, un
 
 int main(int argc, char **argv)
 {
-    struct file_list list = {0};
+    struct loaded_code_list list = {0};
     struct target *target;
 
     if (argc != 3 || target_open((pid_t)strtol(argv[1], NULL, 10), &target, NULL))
@@ -129,9 +127,9 @@ int main(int argc, char **argv)
         fewest = MIN(fewest, count);
     }
     printf("%zu %zu\n", whole, fewest);
-    vec_for_each (loaded, &list.files)
+    vec_for_each (loaded, &list.code)
         elf_file_close(loaded->file);
-    vec_free(&list.files);
+    vec_free(&list.code);
     target_close(target);
     return 0;
 }

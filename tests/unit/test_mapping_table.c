@@ -32,22 +32,39 @@ static void call(struct mapping_table *table, enum event_kind kind, uint64_t fir
                                                .category = page.category});
 }
 
-static void scan(struct mapping_table *table, size_t begun, uint64_t first, uint64_t count)
+static int create_categories(void **state)
+{
+    *state = categories_create((const char *[]){"rule"}, 1);
+    assert_int_equal(categories_id(*state, "module"), MODULE);
+    assert_int_equal(categories_id(*state, "other module"), OTHER_MODULE);
+    assert_int_equal(categories_id(*state, "heap"), HEAP);
+    return 0;
+}
+
+static int destroy_categories(void **state)
+{
+    categories_destroy(*state);
+    return 0;
+}
+
+/* Finds one mapping. `claim` is on every page, if it has a category. */
+static void end_scan(struct mapping_table *table, uint64_t first, uint64_t count,
+                     struct claim claim)
 {
     struct vma_list vmas = {0};
 
+    claim.end = PAGES * PAGE;
     vec_push(&vmas.vmas,
              (struct vma){first * PAGE, (first + count) * PAGE, .prot = READ_WRITE, .path = ""});
-    mapping_table_end_scan(table, begun, &vmas, &(struct label_list){0});
+    mapping_table_end_scan(table, &vmas, &(struct claim_list){{&claim, claim.category != NULL, 1}});
     vma_list_release(&vmas);
 }
 
-static void claim(struct mapping_table *table, enum claim_reach reach, int64_t as_of_ns)
+static void scan_with_claim(struct mapping_table *table, uint64_t count, enum claim_reach reach,
+                            int64_t as_of_ns)
 {
-    struct claim_list list = {.first_module = MODULE};
-
-    vec_push(&list.claims, (struct claim){0, PAGES * PAGE, as_of_ns, HEAP, reach});
-    mapping_table_set_claims(table, &list);
+    mapping_table_begin_scan(table);
+    end_scan(table, 1, count, (struct claim){.category = "heap", reach, as_of_ns});
 }
 
 static int64_t pages_of(const struct mapping_table *table, uint16_t category)
@@ -85,12 +102,11 @@ static void assert_agrees(struct mapping_table *table, const struct page *model,
 
 static void random_calls_agree_with_an_array_of_pages(void **state)
 {
-    struct mapping_table *table = mapping_table_create();
+    struct mapping_table *table = mapping_table_create(*state);
     struct page model[PAGES] = {0};
     int64_t peaks[HEAP + 1] = {0};
     uint64_t seed = 1;
 
-    (void)state;
     for (uint64_t now = 1; now < 5000; now++) {
         enum event_kind kind = (enum event_kind)random_below(&seed, EVENT_REMAP);
         uint64_t first = random_below(&seed, PAGES);
@@ -111,34 +127,42 @@ static void random_calls_agree_with_an_array_of_pages(void **state)
 
 static void a_claim_takes_only_what_it_reaches(void **state)
 {
-    static const int64_t taken[] = {[CLAIM_UNOWNED] = 8, [CLAIM_ANONYMOUS] = 9, [CLAIM_ANY] = 11};
+    static const int64_t taken[] = {
+        [CLAIM_UNOWNED] = 8, [CLAIM_ANONYMOUS] = 9, [CLAIM_ANY_KIND] = 11, [CLAIM_ALL] = 15};
 
-    (void)state;
-    for (enum claim_reach reach = CLAIM_UNOWNED; reach <= CLAIM_ANY; reach++) {
-        struct mapping_table *table = mapping_table_create();
+    for (enum claim_reach reach = CLAIM_UNOWNED; reach <= CLAIM_ALL; reach++) {
+        struct mapping_table *table = mapping_table_create(*state);
 
         call(table, EVENT_MAP, 1, 1, (struct page){MODULE, READ_WRITE}, 10);
         call(table, EVENT_MAP, 2, 2, (struct page){CATEGORY_ID_MAPPED_FILES, READ_WRITE}, 10);
         call(table, EVENT_MAP, 4, 4, (struct page){RULE, READ_WRITE}, 10);
         call(table, EVENT_MAP, 16, 16, (struct page){OTHER_MODULE, READ_WRITE}, 30);
-        claim(table, reach, 20);
-        scan(table, mapping_table_begin_scan(table), 1, 31);
+        scan_with_claim(table, 31, reach, 20);
         assert_int_equal(pages_of(table, HEAP), taken[reach]);
-        assert_int_equal(pages_of(table, RULE), 4);
+        assert_int_equal(pages_of(table, RULE), reach == CLAIM_ALL ? 0 : 4);
         assert_int_equal(pages_of(table, OTHER_MODULE), 16);
         mapping_table_destroy(table);
     }
 }
 
+static void a_claim_on_what_is_unseen_spares_every_makers_mapping(void **state)
+{
+    struct mapping_table *table = mapping_table_create(*state);
+
+    call(table, EVENT_MAP, 2, 3, (struct page){MODULE, READ_WRITE}, 10);
+    scan_with_claim(table, 10, CLAIM_ALL, CLAIM_UNSEEN);
+    assert_int_equal(pages_of(table, HEAP), 7);
+    assert_int_equal(pages_of(table, MODULE), 3);
+    mapping_table_destroy(table);
+}
+
 static void a_standing_claim_keeps_a_heap_out_of_its_modules_peak(void **state)
 {
-    struct mapping_table *table = mapping_table_create();
+    struct mapping_table *table = mapping_table_create(*state);
     const struct mapping_totals *totals = mapping_table_summary(table)->categories;
 
-    (void)state;
     call(table, EVENT_MAP, 1, 10, (struct page){MODULE, READ_WRITE}, 10);
-    claim(table, CLAIM_ANONYMOUS, CLAIM_STANDING);
-    scan(table, mapping_table_begin_scan(table), 1, 10);
+    scan_with_claim(table, 10, CLAIM_ANONYMOUS, CLAIM_STANDING);
     call(table, EVENT_MAP, 20, 30, (struct page){MODULE, READ_WRITE}, 20);
     call(table, EVENT_UNMAP, 20, 30, (struct page){0}, 30);
     assert_int_equal(totals[MODULE].peak_committed, 0);
@@ -148,13 +172,12 @@ static void a_standing_claim_keeps_a_heap_out_of_its_modules_peak(void **state)
 
 static void calls_during_a_scan_are_newer_than_it(void **state)
 {
-    struct mapping_table *table = mapping_table_create();
-    size_t begun = mapping_table_begin_scan(table);
+    struct mapping_table *table = mapping_table_create(*state);
 
-    (void)state;
+    mapping_table_begin_scan(table);
     call(table, EVENT_UNMAP, 3, 2, (struct page){0}, 10);
     call(table, EVENT_MAP, 20, 5, (struct page){MODULE, READ_WRITE}, 20);
-    scan(table, begun, 1, 10);
+    end_scan(table, 1, 10, (struct claim){0});
     assert_int_equal(pages_of(table, CATEGORY_ID_UNKNOWN), 8);
     assert_int_equal(pages_of(table, MODULE), 5);
     mapping_table_destroy(table);
@@ -165,9 +188,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_calls_agree_with_an_array_of_pages),
         cmocka_unit_test(a_claim_takes_only_what_it_reaches),
+        cmocka_unit_test(a_claim_on_what_is_unseen_spares_every_makers_mapping),
         cmocka_unit_test(a_standing_claim_keeps_a_heap_out_of_its_modules_peak),
         cmocka_unit_test(calls_during_a_scan_are_newer_than_it),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, create_categories, destroy_categories);
 }

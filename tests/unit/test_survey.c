@@ -1,8 +1,7 @@
 /* This program is its own target, and has the marks by which every owner is recognised. */
 #include "unit.h"
 
-#include "nmtbpf/heap/survey.h"
-#include "nmtbpf/model/report.h"
+#include "nmtbpf/ledger/survey.h"
 
 #include <fcntl.h>
 #include <sys/auxv.h>
@@ -22,14 +21,14 @@ static volatile uint64_t roots[512];
 struct subject {
     struct target *target;
     struct vma_list vmas;
-    struct survey_modules modules;
+    struct loaded_code_list modules;
     uint64_t *area;
 };
 
 static int set_up(void **state)
 {
     struct subject *subject = *state = mem_alloc(1, sizeof(*subject));
-    struct survey_module module = {.name = "self", .allocator = "jemalloc"};
+    struct loaded_code module = {.name = "self", .allocator = "musl", .has_nameless_malloc = true};
     uint64_t start = (uintptr_t)mmap(NULL, AREA_BYTES + (2 << 20), PROT_READ | PROT_WRITE,
                                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     struct vma area = {align_up(start, 2 << 20), .prot = PROT_READ | PROT_WRITE, .path = "",
@@ -40,9 +39,7 @@ static int set_up(void **state)
     assert_int_equal(target_open(getpid(), &subject->target, NULL), 0);
     assert_int_equal(elf_file_open(open("/proc/self/exe", O_RDONLY), &module.file, NULL), 0);
     module.bias = getauxval(AT_ENTRY) - elf_file_entry(module.file);
-    vec_push(&subject->modules.modules, module);
-    module.allocator = "musl";
-    vec_push(&subject->modules.modules, module);
+    vec_push(&subject->modules.code, module);
     area.end = area.start + AREA_BYTES;
     subject->area = (uint64_t *)area.start;
     vec_push(&subject->vmas.vmas, data.start < area.start ? data : area);
@@ -54,20 +51,28 @@ static int tear_down(void **state)
 {
     struct subject *subject = *state;
 
-    elf_file_close(subject->modules.modules.items[0].file);
-    vec_free(&subject->modules.modules);
+    elf_file_close(subject->modules.code.items[0].file);
+    vec_free(&subject->modules.code);
     vma_list_release(&subject->vmas);
     target_close(subject->target);
     free(subject);
     return 0;
 }
 
-static struct owned_ranges run_survey(const struct subject *subject)
+/* The claims on the area. */
+static struct claim_list run_survey(const struct subject *subject)
 {
+    struct survey_input input = {&subject->vmas, &subject->modules, .now_ns = now_ns()};
     struct survey *survey = survey_create();
-    struct owned_ranges found = {0};
+    struct claim_list all = {0}, found = {0};
 
-    survey_run(survey, subject->target, &subject->vmas, &subject->modules, true, &found);
+    assert_true(survey_ask(survey, subject->target, &input, true));
+    survey_claims(survey, &input, &all);
+    vec_for_each (claim, &all.claims) {
+        if (strcmp(claim->category, CATEGORY_PROGRAM_IMAGES) != 0)
+            vec_push(&found.claims, *claim);
+    }
+    vec_free(&all.claims);
     survey_destroy(survey);
     return found;
 }
@@ -98,10 +103,10 @@ static void memory_full_of_pointers_and_sizes_has_no_owner(void **state)
         for (size_t i = 0; i < ARRAY_SIZE(roots); i++)
             roots[i] = random_word(subject, &seed);
 
-        struct owned_ranges found = run_survey(subject);
+        struct claim_list found = run_survey(subject);
 
-        vec_for_each (range, &found.ranges)
-            fail_msg("%s claimed a range", range->category ? range->category : "malloc");
+        vec_for_each (range, &found.claims)
+            fail_msg("%s claimed a range", range->category);
     }
     assert_int_equal(mincore(subject->area + USED_BYTES / 8, AREA_BYTES - USED_BYTES, in_memory),
                      0);
@@ -117,13 +122,13 @@ static void a_chunk_of_v8_must_agree_with_its_own_address(void **state)
     memcpy((void *)chunk, header, sizeof(header));
     memcpy((void *)(chunk + CHUNK_BYTES), header, sizeof(header));
 
-    struct owned_ranges found = run_survey(subject);
+    struct claim_list found = run_survey(subject);
 
-    assert_int_equal(found.ranges.count, 1);
-    assert_string_equal(found.ranges.items[0].category, CATEGORY_V8_HEAP);
-    assert_int_equal(found.ranges.items[0].start, chunk);
-    assert_int_equal(found.ranges.items[0].end, chunk + CHUNK_BYTES);
-    vec_free(&found.ranges);
+    assert_int_equal(found.claims.count, 1);
+    assert_string_equal(found.claims.items[0].category, "V8 Heap");
+    assert_int_equal(found.claims.items[0].start, chunk);
+    assert_int_equal(found.claims.items[0].end, chunk + CHUNK_BYTES);
+    vec_free(&found.claims);
 }
 
 int main(void)

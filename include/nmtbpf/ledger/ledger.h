@@ -119,18 +119,18 @@ struct earlier_blocks {
     int64_t bytes, count;
 };
 
+struct earlier_list {
+    VEC(struct earlier_blocks) blocks;
+};
+
 struct usage_input {
-    const char *const *names; /* of each category */
-    size_t category_count;
-    size_t rule_category_count;                     /* these are listed even when empty */
+    struct categories *categories;                  /* gains those of the allocator's remainder */
     const struct malloc_counters *total, *counters; /* NULL if malloc is not traced */
     const struct mapping_summary *mappings;
     const struct residency *residency; /* NULL if no scan has succeeded */
     const struct heap_census *census;
     enum call_coverage coverage;
-    uint16_t heap_categories[HEAP_ROWS];
-    const struct earlier_blocks *earlier;
-    size_t earlier_count;
+    const struct earlier_list *earlier;
 };
 
 /* Fills the report's total, categories and unknown regions. */
@@ -139,5 +139,5 @@ void usage_fill(const struct usage_input *input, struct sampled_peaks *peaks,
 
 /* Makes the report's sites agree with its categories: a site of mappings follows them to the
  * category that has claimed them, and no category's sites have more resident than it has. */
-void sites_fit_categories(const struct mapping_list *mappings, const char *const *names,
+void sites_fit_categories(const struct mapping_list *mappings, const struct categories *categories,
                           struct report *report);

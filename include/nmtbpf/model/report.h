@@ -17,8 +17,6 @@
 #define CATEGORY_PROGRAM_IMAGES "Program Images"
 #define CATEGORY_MAPPED_FILES "Mapped Files"
 #define CATEGORY_SHARED_MEMORY "Shared Memory"
-#define CATEGORY_GO_HEAP "Go Heap"
-#define CATEGORY_V8_HEAP "V8 Heap"
 #define CATEGORY_MALLOC_BEFORE_ATTACH "Malloc Before Attach"
 #define CATEGORY_MALLOC_FREE "Malloc Free"
 #define CATEGORY_MALLOC_OVERHEAD "Malloc Overhead"

@@ -1,18 +1,22 @@
-/* The interface to a language runtime. An adapter only reads the target, fills a code map and names
- * regions; the tracker places its probes and hands it their events. A new one is one file and one
+/* The interface to a language runtime. An adapter only reads the target, fills a code map and
+ * claims memory; others place its probes and hand it their events. A new one is a folder and one
  * line in registry.c. */
 #pragma once
 
 #include "nmtbpf/abi/jit_abi.h"
 #include "nmtbpf/elf/elf_file.h"
 #include "nmtbpf/model/report.h"
+#include "nmtbpf/owner/owner.h"
 #include "nmtbpf/probe/probe_plan.h"
 #include "nmtbpf/runtime/code_map.h"
-#include "nmtbpf/runtime/runtime_memory.h"
 #include "nmtbpf/target/target.h"
 
 #define RUNTIME_MAX_PROBES 6
 #define RUNTIME_PROBE_FAMILY "jit"
+
+/* As NMT names them. */
+#define CATEGORY_JAVA_HEAP "Java Heap"
+#define CATEGORY_IMAGE_HEAP "Image Heap"
 
 /* What an adapter is given. It outlasts the adapter. */
 struct runtime_host {
@@ -48,6 +52,10 @@ struct runtime_frames {
 /* Calls come one at a time. Those marked optional may be NULL. */
 struct runtime_ops {
     const char *name;
+    const struct memory_owner *owner; /* optional; it shares no state with the rest */
+
+    /* A runtime that only claims memory has none of the rest, and reports do not name it. */
+
     /* The hook is often linked into programs that compile nothing: report it once there is code. */
     bool often_unused;
 
@@ -60,8 +68,6 @@ struct runtime_ops {
      * part of `layout`. Another error means a version that is not understood. */
     int (*start)(void *self, struct jit_layout *layout, struct error *err);
 
-    /* Optional: adds the regions and the counts that its tables give. */
-    void (*memory)(void *self, const struct vma_list *vmas, struct runtime_memory *out);
     /* Optional: says what cannot be seen in this process. */
     void (*warn)(const void *self, struct report *report);
 

@@ -51,15 +51,13 @@ struct jit_mapping {
     const char *module; /* the one that mapped it; NULL if unknown */
 };
 
-/* All of them. Each that no adapter accounts for becomes one entry, named after its module. */
-void runtime_set_mappings(struct runtime_set *set, const struct jit_mapping *mappings,
-                          size_t count);
+struct jit_mapping_list {
+    VEC(struct jit_mapping) mappings; /* by address */
+};
 
-/* Fills an empty `memory`. */
-void runtime_set_memory(struct runtime_set *set, const struct vma_list *vmas,
-                        struct runtime_memory *memory);
-/* The address range that a runtime has reserved for code; empty if there is none. */
-void runtime_set_reserved(const struct runtime_set *set, uint64_t *start, uint64_t *end);
+/* All of them. Each that no adapter accounts for becomes one entry, named after its module. */
+void runtime_set_mappings(struct runtime_set *set, const struct jit_mapping_list *list);
+
 /* Whether an adapter has a name for this token or return address. */
 bool runtime_set_knows(const struct runtime_set *set, uint64_t entry);
 /* The frames for a token or a return address: at least one. */

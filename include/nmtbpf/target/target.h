@@ -73,6 +73,8 @@ int target_read_smaps(const struct target *target, struct vma_list *list, struct
 int vma_list_parse(FILE *text, struct vma_list *list);
 const struct vma *vma_list_find(const struct vma_list *list, uint64_t address);
 void vma_list_release(struct vma_list *list);
+/* And readable. */
+bool vma_is_private_anonymous(const struct vma *vma);
 
 /* Opens the very file that is mapped, even if it was since deleted or replaced. Returns the
  * descriptor or -errno; only regular files are opened. */

@@ -9,15 +9,13 @@
 static int hotspot_open(const struct runtime_host *host, struct runtime_module *module, void **self,
                         struct error *err)
 {
-    struct hotspot vm = {.host = host, .memory.host = host};
+    struct hotspot vm = {.host = host};
 
     (void)err;
     if (!vm_structs_locate(module, &vm.symbols))
         return -ENOENT;
     adapter_probe(module, "_ZN9CodeCache6commitEP8CodeBlob", JIT_OP_PUBLISH, 1, 0);
     adapter_probe(module, "_ZN9CodeCache4freeEP8CodeBlob", JIT_OP_FREE, 1, 0);
-    if (elf_file_section_range(module->file, ".bss", &vm.memory.statics))
-        vm.memory.statics.vaddr += module->bias;
     if (host->strings)
         hotspot_read_tags(module, host->strings, &vm.tags);
 
@@ -26,14 +24,6 @@ static int hotspot_open(const struct runtime_host *host, struct runtime_module *
     module->tags = kept->tags.names;
     module->tag_count = kept->tags.count;
     return 0;
-}
-
-static void hotspot_close(void *self)
-{
-    struct hotspot *vm = self;
-
-    vec_free(&vm->memory.spaces.tables);
-    free(vm);
 }
 
 static int find_heaps(struct hotspot *vm, struct error *err)
@@ -58,9 +48,8 @@ static int find_heaps(struct hotspot *vm, struct error *err)
     return 0;
 }
 
-static int hotspot_start(void *self, struct jit_layout *frames, struct error *err)
+int hotspot_find_code_heaps(struct hotspot *vm, struct error *err)
 {
-    struct hotspot *vm = self;
     const struct hotspot_layout *l = &vm->layout;
     int rc = vm->layout_read ? 0 : hotspot_read_layout(vm, err);
 
@@ -70,7 +59,15 @@ static int hotspot_start(void *self, struct jit_layout *frames, struct error *er
 
     /* The interpreter is made after the heaps, and before any Java code runs. */
     vm->interpreter = hotspot_get(vm, hotspot_get(vm, 0, l->interpreter), l->interpreter_code);
-    rc = vm->interpreter ? find_heaps(vm, err) : -EAGAIN;
+    return vm->interpreter ? find_heaps(vm, err) : -EAGAIN;
+}
+
+static int hotspot_start(void *self, struct jit_layout *frames, struct error *err)
+{
+    struct hotspot *vm = self;
+    const struct hotspot_layout *l = &vm->layout;
+    int rc = hotspot_find_code_heaps(vm, err);
+
     if (rc)
         return rc;
     memcpy(frames->hotspot.heaps, vm->heaps, sizeof(vm->heaps));
@@ -226,48 +223,12 @@ static void hotspot_reserved(void *self, uint64_t *start, uint64_t *end)
     }
 }
 
-static void hotspot_memory(void *self, const struct vma_list *vmas, struct runtime_memory *out)
-{
-    struct hotspot *vm = self;
-
-    hotspot_add_regions(&vm->memory, vmas, out);
-    for (size_t i = 0; i < vm->heap_count; i++) {
-        uint64_t map = vm->heap_objects[i] + vm->layout.heap_segment_map.offset;
-
-        adapter_add_region(out, CATEGORY_CODE, vm->heaps[i].start, vm->heaps[i].end);
-        adapter_add_region(out, CATEGORY_CODE, vm->heaps[i].segment_map,
-                           hotspot_get(vm, map, vm->layout.space_end));
-    }
-    hotspot_add_counts(vm->host->remote, &vm->tags, out);
-}
-
-static void hotspot_warn(const void *self, struct report *report)
-{
-    const struct hotspot *vm = self;
-
-    if (!vm->tags.count)
-        report_warn(report, "libjvm is stripped, so its malloc blocks count under libjvm and not "
-                            "under the JVM's own categories; use a JDK that keeps its symbols");
-    if (vm->memory.layout.heap_has_views)
-        report_warn(report,
-                    "this ZGC maps its heap %d times over, and " CATEGORY_JAVA_HEAP
-                    " counts each view as RSS does: the heap's own size is 1/%d of its committed "
-                    "bytes",
-                    Z_HEAP_VIEWS, Z_HEAP_VIEWS);
-    if (vm->memory.spaces.searched && !vm->memory.spaces.metadata_list)
-        report_warn(report,
-                    "the Metaspace of this HotSpot %d was not found, so it counts under "
-                    "libjvm or " CATEGORY_UNKNOWN,
-                    vm->layout.version);
-}
-
 const struct runtime_ops hotspot_ops = {
     .name = "hotspot",
+    .owner = &hotspot_owner,
     .open = hotspot_open,
-    .close = hotspot_close,
+    .close = free,
     .start = hotspot_start,
-    .memory = hotspot_memory,
-    .warn = hotspot_warn,
     .event = hotspot_event,
     .scan = hotspot_scan,
     .reserved = hotspot_reserved,

@@ -1,7 +1,7 @@
 /* What the parts of the HotSpot adapter share. */
 #pragma once
 
-#include "memory.h"
+#include "structs.h"
 #include "tags.h"
 
 #define MAX_BLOB_NAME 128
@@ -35,7 +35,6 @@ struct hotspot {
     struct vm_structs_symbols symbols;
     struct hotspot_layout layout;
     struct hotspot_tags tags;
-    struct hotspot_memory memory;
     struct jit_code_heap heaps[JIT_MAX_CODE_HEAPS];
     uint64_t heap_objects[JIT_MAX_CODE_HEAPS];
     size_t heap_count;
@@ -51,6 +50,10 @@ static inline uint64_t hotspot_get(const struct hotspot *vm, uint64_t object, st
 
 /* -EAGAIN until the JVM's tables are filled. */
 int hotspot_read_layout(struct hotspot *vm, struct error *err);
+/* Reads the layout if need be. -EAGAIN until the JVM is about to run Java code. */
+int hotspot_find_code_heaps(struct hotspot *vm, struct error *err);
+
+extern const struct memory_owner hotspot_owner;
 
 uint64_t hotspot_code_begin(const struct hotspot *vm, uint64_t blob);
 bool hotspot_blob_name(const struct hotspot *vm, uint64_t blob, char name[MAX_BLOB_NAME]);

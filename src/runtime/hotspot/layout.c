@@ -123,8 +123,6 @@ int hotspot_read_layout(struct hotspot *vm, struct error *err)
                  ? fill_layout(remote, &structs, &vm->layout, err)
                  : -EAGAIN;
 
-    if (!rc)
-        hotspot_read_memory_layout(remote, &structs, &vm->memory.layout);
     vm_structs_release(&structs);
     return rc;
 }

@@ -113,7 +113,7 @@ static struct elf_range reserved_heap(const struct hotspot_memory *vm)
 
 /* ZGC maps parts of one file into a reservation far from all other memory. Before it had
  * generations, it did so three times over. */
-static void add_z_heap(const struct vma_list *vmas, struct runtime_memory *out)
+static void add_z_heap(const struct vma_list *vmas, struct claim_list *out)
 {
     const struct vma *all = vmas->vmas.items;
 
@@ -129,11 +129,11 @@ static void add_z_heap(const struct vma_list *vmas, struct runtime_memory *out)
             backed |= backing;
         }
         if (backed)
-            adapter_add_region(out, CATEGORY_JAVA_HEAP, all[first].start, all[end - 1].end);
+            adapter_claim_reservation(out, CATEGORY_JAVA_HEAP, all[first].start, all[end - 1].end);
     }
 }
 
-static void add_collector_tables(const struct hotspot_memory *vm, struct runtime_memory *out)
+static void add_collector_tables(const struct hotspot_memory *vm, struct claim_list *out)
 {
     const struct memory_layout *l = &vm->layout;
     struct remote *remote = vm->host->remote;
@@ -143,7 +143,8 @@ static void add_collector_tables(const struct hotspot_memory *vm, struct runtime
         uint64_t table = vm_get(remote, vm_get(remote, 0, l->barriers), l->card_table);
         uint64_t cards = vm_get(remote, table, l->cards);
 
-        adapter_add_region(out, CATEGORY_GC, cards, cards + vm_get(remote, table, l->cards_size));
+        adapter_claim_reservation(out, CATEGORY_GC, cards,
+                                  cards + vm_get(remote, table, l->cards_size));
     }
     vec_for_each (record, &vm->spaces.tables) {
         uint64_t words[RECORD_WORDS];
@@ -154,27 +155,27 @@ static void add_collector_tables(const struct hotspot_memory *vm, struct runtime
 }
 
 /* The archive is reserved together with the class space, with padding up to where that starts. */
-static void add_archive(const struct hotspot_memory *vm, struct runtime_memory *out)
+static void add_archive(const struct hotspot_memory *vm, struct claim_list *out)
 {
     uint64_t start = vm_get(vm->host->remote, 0, vm->layout.archive_start);
     uint64_t end = vm_get(vm->host->remote, 0, vm->layout.archive_end);
 
-    vec_for_each (region, &out->regions) {
+    vec_for_each (region, &out->claims) {
         if (strcmp(region->category, CATEGORY_CLASS) == 0 &&
             region->start - end < ARCHIVE_ALIGNMENT)
             end = region->start;
     }
-    adapter_add_region(out, CATEGORY_SHARED_CLASS_SPACE, start, end);
+    adapter_claim_reservation(out, CATEGORY_SHARED_CLASS_SPACE, start, end);
 }
 
 /* The JVM replaces its list whenever a thread comes or goes, and may then free the old one. */
-static void add_stacks(const struct hotspot_memory *vm, struct runtime_memory *out)
+static void add_stacks(const struct hotspot_memory *vm, struct claim_list *out)
 {
     const struct memory_layout *l = &vm->layout;
     struct remote *remote = vm->host->remote;
     uint64_t list = vm_get(remote, 0, l->thread_list), threads = vm_get(remote, list, l->threads);
     uint64_t count = vm_get(remote, list, l->thread_count);
-    size_t before = out->regions.count;
+    size_t before = out->claims.count;
 
     for (uint64_t i = 0; i < count && count <= MAX_THREADS; i++) {
         uint64_t thread = remote_u64(remote, threads + i * sizeof(thread));
@@ -182,16 +183,16 @@ static void add_stacks(const struct hotspot_memory *vm, struct runtime_memory *o
         uint64_t size = vm_get(remote, thread, l->stack_size);
 
         if (size && size <= MAX_STACK_BYTES && size < end && (end | size) % page_size() == 0)
-            vec_push(&out->regions,
-                     (struct runtime_region){end - size, end, CATEGORY_THREAD, false});
+            vec_push(&out->claims,
+                     (struct claim){end - size, end, CATEGORY_THREAD, .reach = CLAIM_ANY_KIND});
     }
     remote_forget(remote);
     if (vm_get(remote, 0, l->thread_list) != list)
-        out->regions.count = before;
+        out->claims.count = before;
 }
 
 void hotspot_add_regions(struct hotspot_memory *vm, const struct vma_list *vmas,
-                         struct runtime_memory *out)
+                         struct claim_list *out)
 {
     struct elf_range heap = reserved_heap(vm);
 
@@ -204,5 +205,5 @@ void hotspot_add_regions(struct hotspot_memory *vm, const struct vma_list *vmas,
     if (vm->layout.collector == COLLECTOR_Z)
         add_z_heap(vmas, out);
     else
-        adapter_add_region(out, CATEGORY_JAVA_HEAP, heap.vaddr, heap.vaddr + heap.size);
+        adapter_claim_reservation(out, CATEGORY_JAVA_HEAP, heap.vaddr, heap.vaddr + heap.size);
 }

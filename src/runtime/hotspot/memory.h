@@ -4,6 +4,12 @@
 
 #include "structs.h"
 
+/* As NMT names them. */
+#define CATEGORY_GC "GC"
+#define CATEGORY_METASPACE "Metaspace"
+#define CATEGORY_CLASS "Class"
+#define CATEGORY_SHARED_CLASS_SPACE "Shared class space"
+
 #define Z_HEAP_VIEWS 3
 
 enum collector {
@@ -49,23 +55,22 @@ struct hotspot_memory {
 };
 
 void hotspot_add_regions(struct hotspot_memory *vm, const struct vma_list *vmas,
-                         struct runtime_memory *out);
+                         struct claim_list *out);
 
-/* hotspot_search.c */
+/* search.c */
 
 /* `heap` is the collected heap, which is not searched. */
 void hotspot_search(struct hotspot_memory *vm, struct elf_range heap);
-void hotspot_add_metaspace(const struct hotspot_memory *vm, struct runtime_memory *out);
+void hotspot_add_metaspace(const struct hotspot_memory *vm, struct claim_list *out);
 
-/* hotspot_tables.c */
+/* tables.c */
 
 #define RECORD_WORDS 6
 
 /* Adds the collector's tables that a record starting with these words describes. */
 struct record_shape {
     enum collector collector; /* COLLECTOR_OTHER for any */
-    void (*decode)(const struct hotspot_memory *vm, const uint64_t *words,
-                   struct runtime_memory *out);
+    void (*decode)(const struct hotspot_memory *vm, const uint64_t *words, struct claim_list *out);
 };
 
 /* Ends with one that has no `decode`. The first is a VirtualSpace. */

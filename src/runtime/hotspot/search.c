@@ -58,7 +58,7 @@ static bool may_be_object(const struct search *search, uint64_t address)
            state != PAGE_ABSENT;
 }
 
-static bool may_be_table(const struct search *search, const struct runtime_region *region)
+static bool may_be_table(const struct search *search, const struct claim *region)
 {
     if (region->start < LOWEST_TABLE || (region->start < search->heap.vaddr + search->heap.size &&
                                          region->end > search->heap.vaddr))
@@ -77,20 +77,20 @@ static void try_shape(struct search *search, const struct record_shape *shape, u
                       const uint64_t *words)
 {
     struct hotspot_spaces *spaces = &search->vm->spaces;
-    struct runtime_memory found = {0};
+    struct claim_list found = {0};
 
     shape->decode(search->vm, words, &found);
 
-    bool valid = found.regions.count && spaces->tables.count < MAX_TABLES &&
-                 !table_get(&search->table_starts, found.regions.items[0].start);
+    bool valid = found.claims.count && spaces->tables.count < MAX_TABLES &&
+                 !table_get(&search->table_starts, found.claims.items[0].start);
 
-    vec_for_each (region, &found.regions)
+    vec_for_each (region, &found.claims)
         valid = valid && may_be_table(search, region);
     if (valid) {
-        table_put(&search->table_starts, found.regions.items[0].start, search);
+        table_put(&search->table_starts, found.claims.items[0].start, search);
         vec_push(&spaces->tables, (struct table_record){address, shape});
     }
-    runtime_memory_release(&found);
+    vec_free(&found.claims);
 }
 
 static void enqueue(struct search *search, struct object object)
@@ -140,28 +140,29 @@ static void search_collector(struct search *search)
 
 /* Returns false, and adds nothing, unless the nodes add up to a total that the list holds. */
 static bool add_nodes(struct remote *remote, uint64_t list, const char *category,
-                      struct runtime_memory *out)
+                      struct claim_list *out)
 {
     uint64_t header[LIST_WORDS], node[NODE_WORDS], total = 0;
-    size_t before = out->regions.count;
+    size_t before = out->claims.count;
 
     if (!remote_read(remote, list, header, sizeof(header)))
         return false;
     node[NODE_NEXT] = header[LIST_FIRST_NODE];
     for (size_t i = 0; i < MAX_NODES && remote_read(remote, node[NODE_NEXT], node, sizeof(node));
          i++) {
-        adapter_add_region(out, category, node[NODE_START], node[NODE_START] + node[NODE_SIZE]);
+        adapter_claim_reservation(out, category, node[NODE_START],
+                                  node[NODE_START] + node[NODE_SIZE]);
         total += node[NODE_SIZE];
     }
     for (size_t i = LIST_FIRST_NODE + 1; !node[NODE_NEXT] && i < LIST_WORDS; i++) {
         if (header[i] * sizeof(uint64_t) == total)
             return true;
     }
-    out->regions.count = before;
+    out->claims.count = before;
     return false;
 }
 
-void hotspot_add_metaspace(const struct hotspot_memory *vm, struct runtime_memory *out)
+void hotspot_add_metaspace(const struct hotspot_memory *vm, struct claim_list *out)
 {
     add_nodes(vm->host->remote, vm->spaces.metadata_list, CATEGORY_METASPACE, out);
     add_nodes(vm->host->remote, vm->spaces.class_list, CATEGORY_CLASS, out);

@@ -15,15 +15,15 @@ static bool is_power_of_two(uint64_t value, uint64_t min, uint64_t max)
     return value >= min && value <= max && !(value & (value - 1));
 }
 
-static void add_table(struct runtime_memory *out, uint64_t start, uint64_t end)
+static void add_table(struct claim_list *out, uint64_t start, uint64_t end)
 {
     if (start % page_size() == 0)
-        adapter_add_region(out, CATEGORY_GC, start, end);
+        adapter_claim_reservation(out, CATEGORY_GC, start, end);
 }
 
 /* VirtualSpace and PSVirtualSpace: the reservation, then the part of it that is committed. */
 static void decode_space(const struct hotspot_memory *vm, const uint64_t *words,
-                         struct runtime_memory *out)
+                         struct claim_list *out)
 {
     (void)vm;
     if (words[2] == words[0] && words[3] >= words[0] && words[3] <= words[1])
@@ -32,7 +32,7 @@ static void decode_space(const struct hotspot_memory *vm, const uint64_t *words,
 
 /* G1PageBasedVirtualSpace: the reservation, the size of its last page, and that of the others. */
 static void decode_g1_space(const struct hotspot_memory *vm, const uint64_t *words,
-                            struct runtime_memory *out)
+                            struct claim_list *out)
 {
     (void)vm;
     if (is_power_of_two(words[3], page_size(), 1 << 30) &&
@@ -42,7 +42,7 @@ static void decode_g1_space(const struct hotspot_memory *vm, const uint64_t *wor
 
 /* G1CMMarkStack up to 21: the most chunks that it may have, the array, and the chunks in that. */
 static void decode_g1_stack(const struct hotspot_memory *vm, const uint64_t *words,
-                            struct runtime_memory *out)
+                            struct claim_list *out)
 {
     (void)vm;
     if (is_power_of_two(words[0], MIN_G1_CHUNKS, MAX_G1_CHUNKS) &&
@@ -53,7 +53,7 @@ static void decode_g1_stack(const struct hotspot_memory *vm, const uint64_t *wor
 /* Its ChunkAllocator since: the least, the most and the present number of chunks, the number of
  * buckets, a flag, and the buckets, each as large as all before it together. */
 static void decode_g1_buckets(const struct hotspot_memory *vm, const uint64_t *words,
-                              struct runtime_memory *out)
+                              struct claim_list *out)
 {
     uint64_t least = words[0], most = words[1], buckets = words[3];
 
@@ -70,7 +70,7 @@ static void decode_g1_buckets(const struct hotspot_memory *vm, const uint64_t *w
 
 /* ZGranuleMap: a number of pointers, and their array. */
 static void decode_z_map(const struct hotspot_memory *vm, const uint64_t *words,
-                         struct runtime_memory *out)
+                         struct claim_list *out)
 {
     (void)vm;
     if (is_power_of_two(words[0], MIN_Z_GRANULES, MAX_Z_GRANULES))
@@ -79,7 +79,7 @@ static void decode_z_map(const struct hotspot_memory *vm, const uint64_t *words,
 
 /* ZMarkStackSpace: its start, its top, and the end of what is committed. */
 static void decode_z_stack(const struct hotspot_memory *vm, const uint64_t *words,
-                           struct runtime_memory *out)
+                           struct claim_list *out)
 {
     uint64_t committed = words[2] - words[0], limit = vm->layout.z_mark_stack_limit;
 

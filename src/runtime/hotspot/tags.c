@@ -144,11 +144,11 @@ static uint64_t bytes_per_tag(const struct hotspot_tags *tags)
 }
 
 void hotspot_add_counts(struct remote *remote, const struct hotspot_tags *tags,
-                        struct runtime_memory *memory)
+                        struct owner_answer *answer)
 {
     uint32_t level = remote_u32(remote, tags->nmt.level);
     uint64_t stride = bytes_per_tag(tags);
-    size_t first = memory->counts.count;
+    size_t first = answer->blocks.count;
 
     if (!stride || (level != NMT_SUMMARY && level != NMT_DETAIL))
         return;
@@ -158,10 +158,11 @@ void hotspot_add_counts(struct remote *remote, const struct hotspot_tags *tags,
 
         /* More than an address space holds: these are no counters. */
         if ((count | bytes) >> 48) {
-            memory->counts.count = first;
+            answer->blocks.count = first;
             return;
         }
-        vec_push(&memory->counts,
-                 (struct runtime_count){tags->names[i], (int64_t)bytes, (int64_t)count});
+        if (bytes)
+            vec_push(&answer->blocks,
+                     (struct owned_blocks){tags->names[i], (int64_t)bytes, (int64_t)count});
     }
 }

@@ -19,4 +19,4 @@ void hotspot_read_tags(const struct runtime_module *module, struct string_pool *
                        struct hotspot_tags *tags);
 /* Adds NMT's counters, if it is on. */
 void hotspot_add_counts(struct remote *remote, const struct hotspot_tags *tags,
-                        struct runtime_memory *memory);
+                        struct owner_answer *answer);

@@ -13,26 +13,21 @@
 #define CHUNK_ALIGNMENT (512 * 1024)
 #define MIN_LARGE_ARRAY_BYTES (64 * 1024)
 #define MAX_CHUNK_READS 65536
+#define HEAP_SECTION ".svm_heap"
 
 struct native_image {
-    const struct runtime_host *host;
+    const struct target *target;
     uint64_t address, size, file_offset; /* of the section, where the loader put it */
 };
 
 static int image_open(const struct runtime_host *host, struct runtime_module *module, void **self,
                       struct error *err)
 {
-    struct elf_range section;
-    uint64_t offset;
-
+    (void)host;
     (void)err;
-    if (!elf_file_section_range(module->file, ".svm_heap", &section) ||
-        !elf_file_offset_of(module->file, section.vaddr, &offset))
+    if (!elf_file_has_section(module->file, HEAP_SECTION))
         return -ENOENT;
-
-    struct native_image *image = *self = mem_alloc(1, sizeof(*image));
-
-    *image = (struct native_image){host, module->bias + section.vaddr, section.size, offset};
+    *self = mem_alloc(1, 1); /* only so that reports name the runtime */
     return 0;
 }
 
@@ -55,17 +50,17 @@ static uint64_t reservation_end(const struct vma_list *vmas, uint64_t start)
 
 /* Returns whether the isolate has a reservation. */
 static bool add_isolate(const struct native_image *image, const struct vma_list *vmas,
-                        uint64_t start, struct runtime_memory *out)
+                        uint64_t start, struct claim_list *out)
 {
     uint64_t end = align_up(start + image->size, page_size()), last = reservation_end(vmas, end);
     const struct vma *below = vma_list_find(vmas, start - 1);
 
     /* Inaccessible pages come first, so that a null reference faults. */
     if (last && below && below->prot == PROT_NONE && vma_is_plain(below))
-        adapter_add_region(out, CATEGORY_JAVA_HEAP, MAX(below->start, start - CHUNK_ALIGNMENT),
-                           start);
-    adapter_add_region(out, CATEGORY_JAVA_HEAP, end, last);
-    adapter_add_region(out, CATEGORY_IMAGE_HEAP, start, end);
+        adapter_claim_reservation(out, CATEGORY_JAVA_HEAP,
+                                  MAX(below->start, start - CHUNK_ALIGNMENT), start);
+    adapter_claim_reservation(out, CATEGORY_JAVA_HEAP, end, last);
+    adapter_claim_reservation(out, CATEGORY_IMAGE_HEAP, start, end);
     return last != 0;
 }
 
@@ -96,8 +91,8 @@ static uint64_t chunk_size(const struct native_image *image, const struct vma *v
     uint64_t words[2 + sizeof(struct chunk_links) / sizeof(uint64_t)];
     uint8_t state;
 
-    if (target_page_states(image->host->target, start, 1, &state) || state != PAGE_RESIDENT ||
-        !target_read(image->host->target, start, words, sizeof(words)))
+    if (target_page_states(image->target, start, 1, &state) || state != PAGE_RESIDENT ||
+        !target_read(image->target, start, words, sizeof(words)))
         return 0;
 
     uint64_t origin = words[0] > start ? 0 : start, size = origin + words[0] - start;
@@ -114,7 +109,7 @@ static uint64_t chunk_size(const struct native_image *image, const struct vma *v
 
 /* The kernel merges neighbours, so a mapping may hold many chunks and other memory besides. */
 static void add_chunks(const struct native_image *image, const struct vma_list *vmas,
-                       struct runtime_memory *out)
+                       struct claim_list *out)
 {
     size_t reads = 0;
 
@@ -125,16 +120,16 @@ static void add_chunks(const struct native_image *image, const struct vma_list *
             uint64_t end = align_up(at + chunk_size(image, vma, at), page_size());
 
             if (end > at)
-                vec_push(&out->regions,
-                         (struct runtime_region){at, end, CATEGORY_JAVA_HEAP, false});
+                vec_push(&out->claims,
+                         (struct claim){at, end, CATEGORY_JAVA_HEAP, .reach = CLAIM_ANY_KIND});
             at = end > at ? end : align_up(at + 1, CHUNK_ALIGNMENT);
         }
     }
 }
 
-static void image_memory(void *self, const struct vma_list *vmas, struct runtime_memory *out)
+static void add_heaps(const struct native_image *image, const struct vma_list *vmas,
+                      struct claim_list *out)
 {
-    const struct native_image *image = self;
     const struct vma *loaded = vma_list_find(vmas, image->address);
     bool copied = false, reserved = false;
 
@@ -149,17 +144,41 @@ static void image_memory(void *self, const struct vma_list *vmas, struct runtime
     }
     /* Without isolates the section is used where it is. With them it may not be copied yet. */
     if (!copied)
-        vec_push(&out->regions,
-                 (struct runtime_region){align_up(image->address, page_size()),
-                                         align_down(image->address + image->size, page_size()),
-                                         CATEGORY_IMAGE_HEAP, false});
+        vec_push(&out->claims, (struct claim){align_up(image->address, page_size()),
+                                              align_down(image->address + image->size, page_size()),
+                                              CATEGORY_IMAGE_HEAP, .reach = CLAIM_ANY_KIND});
     if (!reserved)
         add_chunks(image, vmas, out);
 }
 
+static void claim_heaps(struct inquiry *inquiry)
+{
+    const struct loaded_code *module = inquiry->module;
+    struct elf_range section;
+    uint64_t offset;
+
+    if (elf_file_section_range(module->file, HEAP_SECTION, &section) &&
+        elf_file_offset_of(module->file, section.vaddr, &offset))
+        add_heaps(&(struct native_image){inquiry->target, module->bias + section.vaddr,
+                                         section.size, offset},
+                  inquiry->vmas, &inquiry->answer->ranges);
+}
+
+static bool holds_image(const struct loaded_code *module)
+{
+    return elf_file_has_section(module->file, HEAP_SECTION);
+}
+
+static const struct memory_owner owner = {
+    .lives_in = holds_image,
+    .claim = claim_heaps,
+    .pace = ASK_EVERY_SCAN,
+    .any_page_size = true,
+};
+
 const struct runtime_ops native_image_ops = {
     .name = "native-image",
+    .owner = &owner,
     .open = image_open,
     .close = free,
-    .memory = image_memory,
 };

@@ -148,6 +148,7 @@ static bool v8_event(void *self, const struct jit_event *event)
 
 const struct runtime_ops v8_ops = {
     .name = "v8",
+    .owner = &v8_owner,
     .open = v8_open,
     .close = v8_close,
     .start = v8_start,

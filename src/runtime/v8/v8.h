@@ -119,3 +119,7 @@ void v8_add_regexp(const struct v8 *v8, struct code entry, const char *pattern, 
 bool v8_scan(void *self, enum scan_depth depth, int64_t time_ns);
 void v8_find_names(void *self);
 void v8_name_frame(void *self, const struct jit_event *event, struct runtime_frames *out);
+
+/* chunks.c */
+
+extern const struct memory_owner v8_owner;

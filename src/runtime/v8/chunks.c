@@ -1,8 +1,9 @@
 /* V8's heap is made of aligned chunks. Each has a record that starts with its size and goes on to
  * the two ends of its area for objects. Up to node 20 that is the chunk's header; later the header
  * points to it. The order of the other fields changes from release to release. */
-#include "owner.h"
+#include "v8.h"
 
+#define CATEGORY_V8_HEAP "V8 Heap"
 #define CHUNK_ALIGNMENT (256 << 10)
 #define MAX_HEADER_BYTES (16 << 10)
 #define RECORD_WORDS 12
@@ -17,10 +18,10 @@ static uint64_t size_from_record(const struct inquiry *inquiry, uint64_t chunk,
     for (size_t i = 0; i < RECORD_WORDS; i++) {
         uint64_t offset = record[i] - chunk;
 
-        if (!size && record[i] % HEAP_PAGE_BYTES == 0 && record[i] < chunk &&
+        if (!size && record[i] % OWNER_PAGE_BYTES == 0 && record[i] < chunk &&
             inquiry_is_anonymous(inquiry, chunk, record[i]))
             size = record[i];
-        else if (size && !end && offset <= size && size - offset < 2 * HEAP_PAGE_BYTES)
+        else if (size && !end && offset <= size && size - offset < 2 * OWNER_PAGE_BYTES)
             end = record[i];
         else if (size && offset && offset < MIN(size, MAX_HEADER_BYTES))
             has_start = true;
@@ -45,19 +46,14 @@ static uint64_t chunk_size_at(struct inquiry *inquiry, uint64_t chunk)
 /* Chunks of code are executable, and count as Code. */
 static void find_chunks(struct inquiry *inquiry)
 {
-    range_list chunks = inquiry_find_aligned(inquiry, CHUNK_ALIGNMENT, chunk_size_at);
-
-    vec_for_each (chunk, &chunks)
-        inquiry_add(inquiry, (struct owned_range){chunk->start, chunk->end, CATEGORY_V8_HEAP,
-                                                  .overrides = true});
-    vec_free(&chunks);
+    inquiry_add_aligned(inquiry, CATEGORY_V8_HEAP, CHUNK_ALIGNMENT, chunk_size_at);
 }
 
-static bool holds_v8(const struct survey_module *module)
+static bool holds_v8(const struct loaded_code *module)
 {
     struct elf_symbol symbol;
 
     return elf_file_find_symbol(module->file, "_ZN2v82V810GetVersionEv", &symbol);
 }
 
-const struct memory_owner v8_owner = {.lives_in = holds_v8, .find = find_chunks};
+const struct memory_owner v8_owner = {.lives_in = holds_v8, .claim = find_chunks};

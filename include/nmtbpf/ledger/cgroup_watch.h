@@ -10,6 +10,6 @@ struct cgroup_watch *cgroup_watch_create(void);
 void cgroup_watch_destroy(struct cgroup_watch *watch);
 
 void cgroup_watch_refresh(struct cgroup_watch *watch, const struct target *target,
-                          int64_t anonymous_bytes);
+                          int64_t anonymous_bytes, int64_t now_ms);
 /* Gives the last reading, which outlasts the process, and a warning if nmtbpf shares a limit. */
 void cgroup_watch_report(const struct cgroup_watch *watch, struct report *report);

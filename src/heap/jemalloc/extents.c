@@ -1,12 +1,12 @@
 /* jemalloc 5. It keeps its own structures in base blocks. Among them is the record of each extent,
  * used or not, and the leaves of a radix tree that leads from a page to that record. The tree's
  * root is one of its variables. */
-#include "owner.h"
+#include "nmtbpf/owner/owner.h"
 
 #define BLOCK_ALIGNMENT (2ULL << 20)
 /* A leaf has a word for each page of one GiB. Its other bits hold a size class and flags. */
 #define LEAF_SPAN (1ULL << 30)
-#define LEAF_BYTES (LEAF_SPAN / HEAP_PAGE_BYTES * sizeof(uint64_t))
+#define LEAF_BYTES (LEAF_SPAN / OWNER_PAGE_BYTES * sizeof(uint64_t))
 #define RECORD_MASK 0xffffffffffc0ULL
 #define ENTRIES_TO_TRY 8
 
@@ -40,9 +40,12 @@ static uint64_t block_size_at(struct inquiry *inquiry, uint64_t at)
                : 0;
 }
 
-static bool is_in_block(const range_list *blocks, uint64_t start, uint64_t size)
+/* The first `count` claims are the base blocks. */
+static bool is_in_block(const struct claim_list *list, size_t count, uint64_t start, uint64_t size)
 {
-    vec_for_each (block, blocks) {
+    for (size_t i = 0; i < count; i++) {
+        const struct claim *block = &list->claims.items[i];
+
         if (start >= block->start && start < block->end)
             return size <= block->end - start;
     }
@@ -50,20 +53,20 @@ static bool is_in_block(const range_list *blocks, uint64_t start, uint64_t size)
 }
 
 /* The extent that an entry leads to, if that does hold the entry's page; else an empty one. */
-static struct heap_range extent_of(struct inquiry *inquiry, uint64_t leaf, struct slot entry)
+static struct claim extent_of(struct inquiry *inquiry, uint64_t leaf, struct slot entry)
 {
     uint64_t words[RECORD_WORDS];
 
     if (!inquiry_read(inquiry, entry.value & RECORD_MASK, words, RECORD_WORDS))
-        return (struct heap_range){0};
+        return (struct claim){0};
 
-    uint64_t start = align_down(words[RECORD_ADDRESS], HEAP_PAGE_BYTES);
-    uint64_t size = align_down(words[RECORD_SIZE], HEAP_PAGE_BYTES);
-    uint64_t page = (entry.address - leaf) / sizeof(uint64_t) * HEAP_PAGE_BYTES;
+    uint64_t start = align_down(words[RECORD_ADDRESS], OWNER_PAGE_BYTES);
+    uint64_t size = align_down(words[RECORD_SIZE], OWNER_PAGE_BYTES);
+    uint64_t page = (entry.address - leaf) / sizeof(uint64_t) * OWNER_PAGE_BYTES;
 
     return (page - start) % LEAF_SPAN < size && inquiry_is_anonymous(inquiry, start, size)
-               ? (struct heap_range){start, start + size}
-               : (struct heap_range){0};
+               ? (struct claim){start, start + size, CATEGORY_ALLOCATOR, .reach = CLAIM_ANONYMOUS}
+               : (struct claim){0};
 }
 
 /* Some entries are stale, or are being changed. */
@@ -84,11 +87,11 @@ static void add_extents(struct inquiry *inquiry, uint64_t leaf)
     uint64_t last = 0;
 
     vec_for_each (entry, &entries.slots) {
-        struct heap_range extent =
-            entry->value == last ? (struct heap_range){0} : extent_of(inquiry, leaf, *entry);
+        struct claim extent =
+            entry->value == last ? (struct claim){0} : extent_of(inquiry, leaf, *entry);
 
         if (extent.end) {
-            inquiry_add(inquiry, (struct owned_range){extent.start, extent.end, .overrides = true});
+            inquiry_add(inquiry, extent);
             last = entry->value;
         }
     }
@@ -97,23 +100,24 @@ static void add_extents(struct inquiry *inquiry, uint64_t leaf)
 
 static void find_jemalloc(struct inquiry *inquiry)
 {
-    range_list blocks = inquiry_find_aligned(inquiry, BLOCK_ALIGNMENT, block_size_at);
+    const struct claim_list *found = &inquiry->answer->ranges;
+
+    inquiry_add_aligned(inquiry, CATEGORY_ALLOCATOR, BLOCK_ALIGNMENT, block_size_at);
+
+    size_t blocks = found->claims.count;
     struct slots roots = inquiry_roots(inquiry);
 
-    vec_for_each (block, &blocks)
-        inquiry_add(inquiry, (struct owned_range){block->start, block->end, .overrides = true});
     vec_for_each (root, &roots.slots) {
-        if (is_in_block(&blocks, root->value, LEAF_BYTES) && is_leaf(inquiry, root->value))
+        if (is_in_block(found, blocks, root->value, LEAF_BYTES) && is_leaf(inquiry, root->value))
             add_extents(inquiry, root->value);
     }
     vec_free(&roots.slots);
-    vec_free(&blocks);
 }
 
-static bool may_hold_jemalloc(const struct survey_module *module)
+static bool may_hold_jemalloc(const struct loaded_code *module)
 {
     return module->has_nameless_malloc ||
            (module->allocator && strcmp(module->allocator, "jemalloc") == 0);
 }
 
-const struct memory_owner jemalloc_owner = {.lives_in = may_hold_jemalloc, .find = find_jemalloc};
+const struct memory_owner jemalloc_owner = {.lives_in = may_hold_jemalloc, .claim = find_jemalloc};

@@ -4,10 +4,10 @@
  *
  * The records, and the lists of chunks that hold the spans and their mark bits, are outside the
  * heap. They count under the program, as they do when it is seen to map them. */
-#include "owner.h"
-
 #include "nmtbpf/base/table.h"
+#include "nmtbpf/runtime/runtime.h"
 
+#define CATEGORY_GO_HEAP "Go Heap"
 #define ARENA_BYTES (64ULL << 20)
 #define INDEX_ENTRIES (1ULL << 22)
 #define INDEX_BYTES (INDEX_ENTRIES * sizeof(uint64_t))
@@ -45,7 +45,7 @@ struct go_search {
 
 static void note_page(struct go_search *search, uint64_t address)
 {
-    table_put(&search->known_pages, align_down(address, HEAP_PAGE_BYTES), search);
+    table_put(&search->known_pages, align_down(address, OWNER_PAGE_BYTES), search);
 }
 
 /* x86-64 numbers the arenas from the bottom of the kernel's half of the address space. */
@@ -84,9 +84,9 @@ static bool is_span_table(struct go_search *search, uint64_t table, uint64_t are
 
 static void add_own(struct inquiry *inquiry, uint64_t start, uint64_t size)
 {
-    inquiry_add(inquiry, (struct owned_range){.start = start,
-                                              .end = start + size,
-                                              .category = inquiry->module->name});
+    inquiry_add(
+        inquiry,
+        (struct claim){.start = start, .end = start + size, .category = inquiry->module->name});
 }
 
 static bool add_arena(struct go_search *search, uint64_t number, uint64_t record)
@@ -98,12 +98,11 @@ static bool add_arena(struct go_search *search, uint64_t number, uint64_t record
     for (size_t i = 0; i < ARRAY_SIZE(span_table_offsets); i++) {
         uint64_t size = span_table_offsets[i] + SPAN_TABLE_BYTES + PAGE_BITMAPS_BYTES;
 
-        if (record % HEAP_PAGE_BYTES || !inquiry_is_anonymous(search->inquiry, record, size) ||
+        if (record % OWNER_PAGE_BYTES || !inquiry_is_anonymous(search->inquiry, record, size) ||
             !is_span_table(search, record + span_table_offsets[i], arena))
             continue;
-        inquiry_add(search->inquiry,
-                    (struct owned_range){arena, arena + ARENA_BYTES, CATEGORY_GO_HEAP,
-                                         .overrides = true, .standing = true});
+        inquiry_add(search->inquiry, (struct claim){arena, arena + ARENA_BYTES, CATEGORY_GO_HEAP,
+                                                    CLAIM_ANONYMOUS, CLAIM_STANDING});
         add_own(search->inquiry, record, size);
         return true;
     }
@@ -113,7 +112,7 @@ static bool add_arena(struct go_search *search, uint64_t number, uint64_t record
 /* Most candidates are pointers into the heap, which their first word rules out. */
 static bool may_be_index(struct inquiry *inquiry, uint64_t index)
 {
-    if (index % HEAP_PAGE_BYTES || !inquiry_is_anonymous(inquiry, index, INDEX_BYTES))
+    if (index % OWNER_PAGE_BYTES || !inquiry_is_anonymous(inquiry, index, INDEX_BYTES))
         return false;
 
     struct slots first = inquiry_slots(inquiry, index, index + INDEX_BYTES, 1);
@@ -149,13 +148,13 @@ static void add_list(struct go_search *search, const struct chunk_list *list, ui
     uint64_t header[2];
     bool known = false;
 
-    while (at && at % HEAP_PAGE_BYTES == 0 && chunks.count < MAX_CHUNKS &&
+    while (at && at % OWNER_PAGE_BYTES == 0 && chunks.count < MAX_CHUNKS &&
            !table_get(&chunks, at) &&
            inquiry_is_anonymous(search->inquiry, at, list->chunk_bytes) &&
            inquiry_read(search->inquiry, at, header, ARRAY_SIZE(header)) &&
            (!list->link_word || header[0] - 1 < 2 * list->chunk_bytes)) {
         table_put(&chunks, at, search);
-        for (uint64_t page = at; page < at + list->chunk_bytes && !known; page += HEAP_PAGE_BYTES)
+        for (uint64_t page = at; page < at + list->chunk_bytes && !known; page += OWNER_PAGE_BYTES)
             known = table_get(&search->known_pages, page);
         at = header[list->link_word];
     }
@@ -182,9 +181,11 @@ static void find_go(struct inquiry *inquiry)
     vec_free(&roots.slots);
 }
 
-static bool holds_go(const struct survey_module *module)
+static bool holds_go(const struct loaded_code *module)
 {
     return elf_file_has_section(module->file, ".go.buildinfo");
 }
 
-const struct memory_owner go_owner = {.lives_in = holds_go, .find = find_go};
+static const struct memory_owner owner = {.lives_in = holds_go, .claim = find_go};
+
+const struct runtime_ops go_ops = {.name = "go", .owner = &owner};

@@ -1,6 +1,6 @@
 /* glibc and musl keep a thread's descriptor at the top of its stack. Wherever the version puts
  * them, it has a pointer to itself and then, side by side, the stack's address and size. */
-#include "owner.h"
+#include "thread_stacks.h"
 
 #include "nmtbpf/base/text.h"
 
@@ -30,10 +30,10 @@ static uint64_t add_stack(struct inquiry *inquiry, uint64_t end)
         uint64_t at = start + i * sizeof(*words), base = words[i], size = words[i + 1];
 
         if (knows_itself && base < at && size - MIN_STACK_BYTES < MAX_STACK_BYTES &&
-            base + size - at < MAX_DESCRIPTOR_DEPTH && (base | size) % HEAP_PAGE_BYTES == 0 &&
+            base + size - at < MAX_DESCRIPTOR_DEPTH && (base | size) % OWNER_PAGE_BYTES == 0 &&
             vma_list_find(inquiry->vmas, base)) {
-            inquiry_add(inquiry, (struct owned_range){base, base + size, CATEGORY_THREAD,
-                                                      .overrides = true});
+            inquiry_add(inquiry, (struct claim){base, base + size, CATEGORY_THREAD,
+                                                .reach = CLAIM_ANONYMOUS});
             return base;
         }
         knows_itself |= base == at;
@@ -52,13 +52,13 @@ static void add_live_threads(struct inquiry *inquiry)
         cleanup_close(&fd);
         return;
     }
-    for (struct dirent *task; !inquiry->reader.failure && (task = readdir(tasks));) {
+    for (struct dirent *task; !inquiry_is_spent(inquiry) && (task = readdir(tasks));) {
         uint64_t head, size;
         int64_t tid;
 
         if (parse_integer(task->d_name, 1, INT_MAX, &tid) &&
             syscall(SYS_get_robust_list, (int)tid, &head, &size) == 0 && head)
-            add_stack(inquiry, align_up(head, HEAP_PAGE_BYTES));
+            add_stack(inquiry, align_up(head, OWNER_PAGE_BYTES));
     }
     closedir(tasks);
 }
@@ -86,4 +86,4 @@ static void find_stacks(struct inquiry *inquiry)
     add_live_threads(inquiry);
 }
 
-const struct memory_owner stack_owner = {.find = find_stacks};
+const struct memory_owner thread_stack_owner = {.claim = find_stacks};

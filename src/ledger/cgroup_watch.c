@@ -1,4 +1,4 @@
-#include "cgroup_watch.h"
+#include "nmtbpf/ledger/cgroup_watch.h"
 
 #include "nmtbpf/base/file.h"
 #include "nmtbpf/base/text.h"
@@ -46,7 +46,7 @@ static void locate(struct cgroup_watch *watch, const char *membership)
 }
 
 void cgroup_watch_refresh(struct cgroup_watch *watch, const struct target *target,
-                          int64_t anonymous_bytes)
+                          int64_t anonymous_bytes, int64_t now_ms)
 {
     AUTO_FREE char *membership = target_read_proc(target, "cgroup", NULL);
     struct target_status status;
@@ -61,7 +61,7 @@ void cgroup_watch_refresh(struct cgroup_watch *watch, const struct target *targe
         cgroup_read(&watch->place, anonymous_bytes, watch->self_located ? &watch->own_place : NULL,
                     &watch->reading);
     if (watch->has_reading)
-        charge_history_add(&watch->history, now_ms(), &watch->reading);
+        charge_history_add(&watch->history, now_ms, &watch->reading);
 }
 
 void cgroup_watch_report(const struct cgroup_watch *watch, struct report *report)

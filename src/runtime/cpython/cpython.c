@@ -1,8 +1,7 @@
 /* CPython serves small objects from arenas that it maps itself, and lists those in one array. An
  * arena is cut into pools, each of which has the arena's index in its header. */
-#include "owner.h"
-
 #include "nmtbpf/base/table.h"
+#include "nmtbpf/runtime/runtime.h"
 
 #define POOLS_PER_ARENA 64
 #define SMALL_POOL_BYTES 4096 /* up to 3.9 */
@@ -27,7 +26,7 @@ static bool is_arena(const struct inquiry *inquiry, const uint64_t *entry, uint6
     uint64_t pools = entry[ARENA_POOL_COUNTS] >> 32;
 
     return pools == POOLS_PER_ARENA - (uint64_t)(start % pool_bytes != 0) &&
-           (uint32_t)entry[ARENA_POOL_COUNTS] <= pools && start % HEAP_PAGE_BYTES == 0 &&
+           (uint32_t)entry[ARENA_POOL_COUNTS] <= pools && start % OWNER_PAGE_BYTES == 0 &&
            entry[ARENA_NEXT_POOL] % pool_bytes == 0 && entry[ARENA_NEXT_POOL] - start <= size &&
            inquiry_is_anonymous(inquiry, start, size);
 }
@@ -65,9 +64,9 @@ static void add_arenas(struct inquiry *inquiry, uint64_t array, uint64_t pool_by
         if (start && !is_arena(inquiry, entry, pool_bytes))
             return;
         if (start)
-            inquiry_add(inquiry, (struct owned_range){.start = start,
-                                                      .end = start + POOLS_PER_ARENA * pool_bytes,
-                                                      .category = inquiry->module->name});
+            inquiry_add(inquiry, (struct claim){.start = start,
+                                                .end = start + POOLS_PER_ARENA * pool_bytes,
+                                                .category = inquiry->module->name});
     }
 }
 
@@ -100,15 +99,17 @@ static void find_arenas(struct inquiry *inquiry)
     vec_free(&roots.slots);
 }
 
-static bool holds_cpython(const struct survey_module *module)
+static bool holds_cpython(const struct loaded_code *module)
 {
     struct elf_symbol symbol;
 
     return elf_file_find_symbol(module->file, "PyObject_Malloc", &symbol);
 }
 
-const struct memory_owner cpython_owner = {
+static const struct memory_owner owner = {
     .lives_in = holds_cpython,
-    .find = find_arenas,
-    .once = true,
+    .claim = find_arenas,
+    .pace = ASK_UNTIL_FOUND,
 };
+
+const struct runtime_ops cpython_ops = {.name = "cpython", .owner = &owner};
