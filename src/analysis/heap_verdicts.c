@@ -7,26 +7,8 @@
 
 #include <inttypes.h>
 
-#define NEGLIGIBLE_BYTES (1 << 20)
-#define ALWAYS_NOTABLE_BYTES (256 << 20)
-#define NOTABLE_PERCENT 10
 /* Every healthy heap has gaps between its blocks. */
 #define NOTABLE_GAP_PERCENT 30
-
-static bool is_share(const struct heap_summary *heap, int64_t bytes, int percent)
-{
-    return bytes >= NEGLIGIBLE_BYTES && bytes >= heap->resident_bytes / 100 * percent;
-}
-
-static bool is_notable(const struct heap_summary *heap, int64_t bytes)
-{
-    return bytes >= ALWAYS_NOTABLE_BYTES || is_share(heap, bytes, NOTABLE_PERCENT);
-}
-
-bool heap_is_pinned(const struct heap_summary *heap)
-{
-    return is_notable(heap, heap->pinned_bytes);
-}
 
 static void add_finding(struct report *report, enum finding_kind kind, int64_t bytes, int64_t site,
                         const char *text)
@@ -39,30 +21,21 @@ static void add_finding(struct report *report, enum finding_kind kind, int64_t b
                                                  .text = text});
 }
 
-static void judge_retention(struct report *report, const struct heap_summary *heap)
+static const char *amount(struct report *report, const struct heap_summary *heap, int64_t bytes)
 {
-    struct arena *arena = &report->arena;
-    struct size_text size = size_text(heap->reclaimable_bytes);
+    bool needs_name = heap->kind->has_many;
 
-    if (is_notable(heap, heap->reclaimable_bytes))
-        add_finding(
-            report, FINDING_RETENTION, heap->reclaimable_bytes, FIGURE_UNKNOWN,
-            heap->kind == HEAP_GLIBC
-                ? arena_printf(arena,
-                               "malloc_trim would return %s that is free and still "
-                               "resident. Call malloc_trim(0) after freeing in bulk.",
-                               size.text)
-                : arena_printf(arena,
-                               "%s of %s is whole free pages, which Boost never gives "
-                               "back. Use shrink_to_fit, or copy the data to a new segment.",
-                               size.text, heap->name));
-    if (is_notable(heap, heap->stranded_bytes))
-        add_finding(report, FINDING_RETENTION, heap->stranded_bytes, FIGURE_UNKNOWN,
-                    arena_printf(arena,
-                                 "%s is free at the top of thread arenas, where malloc_trim does "
-                                 "not reach. Set MALLOC_TRIM_THRESHOLD_=131072, or "
-                                 "MALLOC_ARENA_MAX=1 and then call malloc_trim(0).",
-                                 size_text(heap->stranded_bytes).text));
+    return arena_printf(&report->arena, "%s%s%s", size_text(bytes).text, needs_name ? " of " : "",
+                        needs_name ? heap->name : "");
+}
+
+static void judge_retention(struct report *report, const struct heap_summary *heap, int64_t bytes,
+                            struct heap_remedy remedy)
+{
+    if (remedy.after && heap_is_notable(heap, bytes))
+        add_finding(report, FINDING_RETENTION, bytes, FIGURE_UNKNOWN,
+                    arena_printf(&report->arena, "%s%s%s", remedy.before ?: "",
+                                 amount(report, heap, bytes), remedy.after));
 }
 
 /* ", 980 of them from parse_line", or "". */
@@ -85,16 +58,15 @@ static const char *blame(struct report *report, const struct heap_summary *heap)
 static void judge_fragmentation(struct report *report, const struct heap_summary *heap)
 {
     struct arena *arena = &report->arena;
-    const char *place = heap->kind == HEAP_BOOST ? arena_printf(arena, " of %s", heap->name) : "";
-    const char *caveat = heap->kind == HEAP_GLIBC ? " malloc_trim cannot return it." : "";
+    const char *caveat = heap->kind->fragmentation_caveat ?: "";
 
-    if (heap_is_pinned(heap)) {
+    if (heap_is_notable(heap, heap->pinned_bytes)) {
         add_finding(report, FINDING_FRAGMENTATION, heap->pinned_bytes,
                     heap->pin_count ? heap->pins[0].site : FIGURE_UNKNOWN,
                     arena_printf(arena,
-                                 "%s%s is pinned by %" PRId64 " small blocks%s.%s Give long-lived "
+                                 "%s is pinned by %" PRId64 " small blocks%s.%s Give long-lived "
                                  "blocks a pool of their own, or free them with their neighbours.",
-                                 size_text(heap->pinned_bytes).text, place, heap->pinning_count,
+                                 amount(report, heap, heap->pinned_bytes), heap->pinning_count,
                                  blame(report, heap), caveat));
         return;
     }
@@ -103,12 +75,12 @@ static void judge_fragmentation(struct report *report, const struct heap_summary
 
     int64_t gaps = heap->resident_free_bytes - heap->reclaimable_bytes - heap->stranded_bytes;
 
-    if (is_share(heap, gaps, NOTABLE_GAP_PERCENT))
+    if (heap_is_share(heap, gaps, NOTABLE_GAP_PERCENT))
         add_finding(report, FINDING_FRAGMENTATION, gaps, FIGURE_UNKNOWN,
                     arena_printf(arena,
-                                 "%s%s is free in gaps between live blocks.%s Use fewer distinct "
+                                 "%s is free in gaps between live blocks.%s Use fewer distinct "
                                  "sizes, or a pool for each, so that the gaps are filled again.",
-                                 size_text(gaps).text, place, caveat));
+                                 amount(report, heap, gaps), caveat));
 }
 
 /* A site has another index in every report, so each gets its own copy of the pins. */
@@ -138,10 +110,10 @@ void report_add_heaps(struct report *report, struct heap_set *set)
         *heap = set->heaps.items[i];
         if (heap->pin_count)
             heap->pins = resolve_pins(report, heap);
-        judge_retention(report, heap);
+        judge_retention(report, heap, heap->reclaimable_bytes, heap->kind->reclaimable);
+        judge_retention(report, heap, heap->stranded_bytes, heap->kind->stranded);
         judge_fragmentation(report, heap);
-        /* That tracked blocks are only a part of a heap is normal, and shown with its figures. */
-        if (heap->note && heap->kind != HEAP_TRACKED)
+        if (heap->note)
             report_warn(report, "heap of %s: %s", heap->name, heap->note);
     }
     vec_for_each (refusal, &set->refusals)

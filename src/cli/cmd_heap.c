@@ -56,15 +56,17 @@ static int explain_no_heap(const struct options *options, const struct heap_set 
 
     if (set->refusals.count)
         return fail(err, -EINVAL, "%s", set->refusals.items[0]);
+
+    AUTO_FREE char *sought = heap_list_sought(!pid, pid ? " and no " : " or ");
+
     if (pid)
         return fail(err, -ENOENT,
-                    "process %d has no heap of glibc's malloc and no Boost segment; for another "
-                    "allocator, `nmtbpf -p %d` shows the pages of the blocks that it tracks",
-                    pid, pid);
+                    "process %d has no %s; for another allocator, `nmtbpf -p %d` shows the pages "
+                    "of the blocks that it tracks",
+                    pid, sought, pid);
     return fail(err, -EINVAL,
-                "%s is not a Boost.Interprocess rbtree_best_fit segment or a chainbase database; "
-                "for a process use -p PID, and for a saved report `nmtbpf report`",
-                options->files[0]);
+                "%s is not %s; for a process use -p PID, and for a saved report `nmtbpf report`",
+                options->files[0], sought);
 }
 
 static int read_heaps(const struct options *options, struct report *report, struct error *err)

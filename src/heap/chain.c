@@ -16,7 +16,7 @@
 
 static bool starts_a_run(const struct chain *chain, uint64_t at)
 {
-    struct block block;
+    struct chain_block block;
 
     for (int i = 0; i < BLOCKS_TO_AGREE && at < chain->limit; i++, at += block.size) {
         if (!chain->read_block(chain->context, at, &block))
@@ -45,7 +45,7 @@ static uint64_t find_next_run(struct reader *reader, const struct chain *chain, 
 
 /* What is left, from `at` on, of a recent block that has since grown over that place. */
 static bool find_merged(const struct chain *chain, const uint64_t *recent, uint64_t at,
-                        struct block *block)
+                        struct chain_block *block)
 {
     for (int i = 0; i < RECENT_BLOCKS; i++) {
         if (recent[i] && chain->read_block(chain->context, recent[i], block) &&
@@ -61,13 +61,13 @@ void chain_count_free(struct heap_draft *draft, struct tally *tally, uint64_t at
 {
     uint64_t page = align_up(at, HEAP_PAGE_BYTES);
 
-    draft_count_free(draft, size);
+    draft_add_free(draft, tally, at, size);
     if (page - at < FREE_BLOCK_HEAD && page + HEAP_PAGE_BYTES <= at + size)
         tally_hold(tally, page, page + 1);
 }
 
 static void count_block(const struct chain *chain, struct heap_draft *draft, struct tally *tally,
-                        uint64_t at, struct block block)
+                        uint64_t at, struct chain_block block)
 {
     if (block.state == BLOCK_FREE) {
         chain_count_free(draft, tally, at, block.size);
@@ -78,23 +78,22 @@ static void count_block(const struct chain *chain, struct heap_draft *draft, str
         draft->summary.overhead_bytes += (int64_t)block.size;
         tally_cover(tally, at, at + block.size);
     } else {
-        draft_count_used(draft, block.size);
-        tally_add_block(tally, at, block.size);
+        draft_add_used(draft, tally, at, block.size);
         if (chain->saw_used)
             chain->saw_used(chain->context, at, block.size);
     }
 }
 
-static struct block recover(struct reader *reader, const struct chain *chain,
-                            const uint64_t *recent, uint64_t at, struct heap_summary *summary)
+static struct chain_block recover(struct reader *reader, const struct chain *chain,
+                                  const uint64_t *recent, uint64_t at, struct heap_summary *summary)
 {
-    struct block block;
+    struct chain_block block;
 
     if (chain->read_block(chain->context, at, &block) || find_merged(chain, recent, at, &block)) {
         summary->changing = true;
         return block;
     }
-    return (struct block){find_next_run(reader, chain, at + GRAIN) - at, BLOCK_UNWALKED};
+    return (struct chain_block){find_next_run(reader, chain, at + GRAIN) - at, BLOCK_UNWALKED};
 }
 
 uint64_t chain_walk(struct walk *walk, const struct chain *chain, struct heap_draft *draft,
@@ -105,7 +104,7 @@ uint64_t chain_walk(struct walk *walk, const struct chain *chain, struct heap_dr
     uint64_t recent[RECENT_BLOCKS] = {0}, at = chain->first;
 
     for (uint64_t count = 0; at < chain->limit && !reader->failure; count++) {
-        struct block block;
+        struct chain_block block;
 
         if (chain->read_block(chain->context, at, &block)) {
             recent[count % RECENT_BLOCKS] = at;
@@ -116,7 +115,7 @@ uint64_t chain_walk(struct walk *walk, const struct chain *chain, struct heap_dr
             if (chain->ends_early && chain->ends_early(chain->context, at))
                 break;
             block = fills_left ? recover(reader, chain, recent, at, &draft->summary)
-                               : (struct block){chain->limit - at, BLOCK_UNWALKED};
+                               : (struct chain_block){chain->limit - at, BLOCK_UNWALKED};
             fills_left -= MIN(fills_left, reader->fills - fills_before);
         }
         count_block(chain, draft, tally, at, block);

@@ -17,7 +17,8 @@ uint64_t anonymous_run_end(const struct vma_list *maps, const struct vma *vma)
     return vma->end;
 }
 
-void search_hint_previous(struct search *search, const struct walk *walk, enum heap_kind kind)
+void search_hint_previous(struct search *search, const struct walk *walk,
+                          const struct heap_kind *kind)
 {
     if (!walk->options->previous)
         return;

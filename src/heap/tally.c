@@ -3,6 +3,7 @@
 #include "nmtbpf/base/text.h"
 
 #define SMALL_BLOCK_BYTES HEAP_PAGE_BYTES
+#define STARTS_PER_CARRY 64
 
 _Static_assert(sizeof(struct page_cell) == 2, "a walk takes two bytes a page");
 
@@ -12,6 +13,7 @@ void tally_init(struct tally *tally, uint64_t start, uint64_t end, const char *l
                             .end = align_up(end, HEAP_PAGE_BYTES),
                             .label = label};
     tally->cells = mem_alloc((tally->end - tally->start) / HEAP_PAGE_BYTES, sizeof(*tally->cells));
+    tally->carries = mem_alloc((tally->end - tally->start) / HEAP_PAGE_BYTES, 1);
     tally_cover(tally, tally->start, start);
     tally_cover(tally, end, tally->end);
 }
@@ -19,7 +21,10 @@ void tally_init(struct tally *tally, uint64_t start, uint64_t end, const char *l
 void tally_release(struct tally *tally)
 {
     free(tally->cells);
+    free(tally->carries);
+    vec_free(&tally->blocks);
     tally->cells = NULL;
+    tally->carries = NULL;
 }
 
 static struct page_cell *cell_at(struct tally *tally, uint64_t address)
@@ -27,9 +32,9 @@ static struct page_cell *cell_at(struct tally *tally, uint64_t address)
     return &tally->cells[(address - tally->start) / HEAP_PAGE_BYTES];
 }
 
-static int grains_in_use(struct page_cell cell)
+static int units_in_use(struct page_cell cell)
 {
-    return cell.grains == CELL_HELD ? 0 : cell.grains;
+    return cell.units == CELL_HELD ? 0 : cell.units;
 }
 
 /* Clamped, since blocks that were read at different moments may overlap. */
@@ -38,9 +43,9 @@ static inline void change_range(struct tally *tally, uint64_t start, uint64_t en
     while (start < end) {
         uint64_t stop = MIN(end, align_down(start, HEAP_PAGE_BYTES) + HEAP_PAGE_BYTES);
         struct page_cell *cell = cell_at(tally, start);
-        int grains = grains_in_use(*cell) + sign * (int)(stop / GRAIN - start / GRAIN);
+        int units = units_in_use(*cell) + sign * (int)(stop / UNIT_BYTES - start / UNIT_BYTES);
 
-        cell->grains = MAX(0, MIN(grains, PAGE_GRAINS));
+        cell->units = MAX(0, MIN(units, PAGE_UNITS));
         start = stop;
     }
 }
@@ -50,37 +55,54 @@ void tally_cover(struct tally *tally, uint64_t start, uint64_t end)
     change_range(tally, start, end, 1);
 }
 
+static inline void change_starts(struct tally *tally, uint64_t start, int sign)
+{
+    struct page_cell *cell = cell_at(tally, start);
+    int starts = cell->starts + sign;
+
+    cell->starts = starts;
+    if (starts != cell->starts)
+        tally->carries[cell - tally->cells] += sign;
+}
+
 void tally_add_block(struct tally *tally, uint64_t start, uint64_t size)
 {
     struct page_cell *cell = cell_at(tally, start), was = *cell;
 
     /* Most blocks lie within one page, and this is the inner loop of every walk. */
     if (start % HEAP_PAGE_BYTES + size <= HEAP_PAGE_BYTES &&
-        was.grains + size / GRAIN <= PAGE_GRAINS) {
-        *cell = (struct page_cell){was.grains + size / GRAIN, was.starts + 1};
+        was.units + size / UNIT_BYTES <= PAGE_UNITS && was.starts < STARTS_PER_CARRY - 1) {
+        *cell = (struct page_cell){was.units + size / UNIT_BYTES, was.starts + 1};
         return;
     }
     change_range(tally, start, start + size, 1);
-    cell->starts += size <= SMALL_BLOCK_BYTES;
+    change_starts(tally, start, size <= SMALL_BLOCK_BYTES);
 }
 
-void tally_remove_block(struct tally *tally, uint64_t start, uint64_t size)
+void tally_copy(struct tally *to, const struct tally *from)
 {
-    change_range(tally, start, start + size, -1);
-    cell_at(tally, start)->starts -= size <= SMALL_BLOCK_BYTES;
+    uint64_t start = MAX(to->start, from->start), end = MIN(to->end, from->end);
+    size_t into = (start - to->start) / HEAP_PAGE_BYTES, pages = (end - start) / HEAP_PAGE_BYTES;
+    size_t skipped = (start - from->start) / HEAP_PAGE_BYTES;
+
+    memcpy(to->cells + into, from->cells + skipped, pages * sizeof(*to->cells));
+    memcpy(to->carries + into, from->carries + skipped, pages);
 }
 
 void tally_hold(struct tally *tally, uint64_t start, uint64_t end)
 {
     for (uint64_t at = align_down(start, HEAP_PAGE_BYTES); at < end; at += HEAP_PAGE_BYTES) {
-        if (!cell_at(tally, at)->grains)
-            cell_at(tally, at)->grains = CELL_HELD;
+        if (!cell_at(tally, at)->units)
+            cell_at(tally, at)->units = CELL_HELD;
     }
 }
 
-void draft_init(struct heap_draft *draft, enum heap_kind kind, const char *name)
+void draft_init(struct heap_draft *draft, const struct heap_kind *kind, const char *name,
+                const struct heap_walk_options *options)
 {
-    *draft = (struct heap_draft){.summary = {.kind = kind, .name = name}, .started_ms = now_ms()};
+    *draft = (struct heap_draft){.summary = {.kind = kind, .name = name},
+                                 .started_ms = now_ms(),
+                                 .lists_blocks = options->list_blocks};
 }
 
 void draft_release(struct heap_draft *draft)
@@ -105,7 +127,7 @@ void draft_count_used(struct heap_draft *draft, uint64_t size)
     draft->summary.used_bytes += (int64_t)size;
 }
 
-void draft_count_free(struct heap_draft *draft, uint64_t size)
+static void count_free(struct heap_draft *draft, uint64_t size)
 {
     struct heap_size_class *class = class_of(draft, size);
 
@@ -116,41 +138,86 @@ void draft_count_free(struct heap_draft *draft, uint64_t size)
     draft->summary.largest_free_bytes = MAX(draft->summary.largest_free_bytes, (int64_t)size);
 }
 
-bool draft_recount_as_free(struct heap_draft *draft, uint64_t size)
+static struct heap_block as_listed(const struct heap_draft *draft, uint64_t start, uint64_t size,
+                                   bool is_free)
+{
+    const struct heap_kind *kind = draft->summary.kind;
+
+    return (struct heap_block){start + kind->payload_offset, size - kind->rounding.header, is_free};
+}
+
+void draft_add_used(struct heap_draft *draft, struct tally *tally, uint64_t start, uint64_t size)
+{
+    draft_count_used(draft, size);
+    tally_add_block(tally, start, size);
+    if (draft->lists_blocks)
+        vec_push(&tally->blocks, as_listed(draft, start, size, false));
+}
+
+void draft_add_free(struct heap_draft *draft, struct tally *tally, uint64_t start, uint64_t size)
+{
+    count_free(draft, size);
+    if (draft->lists_blocks)
+        vec_push(&tally->blocks, as_listed(draft, start, size, true));
+}
+
+static int by_address(const void *left, const void *right)
+{
+    return COMPARE(((const struct heap_block *)left)->address,
+                   ((const struct heap_block *)right)->address);
+}
+
+static bool list_as_free(struct tally *tally, struct heap_block wanted)
+{
+    struct heap_block *block =
+        tally->blocks.count
+            ? bsearch(&wanted, tally->blocks.items, tally->blocks.count, sizeof(wanted), by_address)
+            : NULL;
+
+    if (!block || block->is_free || block->size != wanted.size)
+        return false;
+    block->is_free = true;
+    return true;
+}
+
+bool draft_turn_free(struct heap_draft *draft, struct tally *tally, uint64_t start, uint64_t size)
 {
     struct heap_size_class *class = class_of(draft, size);
 
-    if (!class->used_count || class->used_bytes < (int64_t)size)
+    if (!class->used_count || class->used_bytes < (int64_t)size ||
+        (draft->lists_blocks && !list_as_free(tally, as_listed(draft, start, size, true))))
         return false;
+    change_range(tally, start, start + size, -1);
+    change_starts(tally, start, -(size <= SMALL_BLOCK_BYTES));
     class->used_count--;
     class->used_bytes -= (int64_t)size;
     draft->summary.used_count--;
     draft->summary.used_bytes -= (int64_t)size;
-    draft_count_free(draft, size);
+    count_free(draft, size);
     return true;
 }
 
 /* The first page of the wholly free run that ends the tally. */
 static size_t free_tail(const struct tally *tally, size_t pages)
 {
-    while (pages && !tally->cells[pages - 1].grains)
+    while (pages && !tally->cells[pages - 1].units)
         pages--;
     return pages;
 }
 
-/* `before` is the previous page, from which a small block may reach into this one. */
-static void count_resident_page(struct heap_summary *heap, struct page_cell cell,
-                                struct page_cell before, bool stranded)
+/* A small block may reach into this page from the one before it. */
+static void count_resident_page(struct heap_summary *heap, struct page_cell cell, int starts,
+                                int starts_before, bool stranded)
 {
-    int grains = grains_in_use(cell), unused = HEAP_PAGE_BYTES - grains * GRAIN;
+    int units = units_in_use(cell), unused = HEAP_PAGE_BYTES - units * UNIT_BYTES;
 
     heap->resident_bytes += HEAP_PAGE_BYTES;
     heap->resident_free_bytes += unused;
-    if (!cell.grains) {
+    if (!cell.units) {
         *(stranded ? &heap->stranded_bytes : &heap->reclaimable_bytes) += HEAP_PAGE_BYTES;
-    } else if (grains && grains <= PAGE_GRAINS / 2 && (cell.starts || before.starts)) {
+    } else if (units && units <= PAGE_UNITS / 2 && (starts || starts_before)) {
         heap->pinned_bytes += unused;
-        heap->pinning_count += cell.starts;
+        heap->pinning_count += starts;
     }
 }
 
@@ -161,24 +228,25 @@ static uint8_t *finish_tally(struct tally *tally, struct reader *reader, struct 
     size_t stranded_from = tally->tail_stays ? free_tail(tally, count) : count;
     uint8_t *pages = (uint8_t *)tally->cells;
     uint64_t next_present = reader_skip_absent(reader, tally->start, tally->end);
-    struct page_cell before = {0};
+    int starts_before = 0;
 
     for (size_t i = 0; i < count && !reader->failure; i++) {
         struct page_cell cell = tally->cells[i];
+        int starts = cell.starts + tally->carries[i] * STARTS_PER_CARRY;
         uint64_t address = tally->start + i * HEAP_PAGE_BYTES;
-        uint8_t page = (grains_in_use(cell) * 100 + PAGE_GRAINS - 1) / PAGE_GRAINS;
+        uint8_t page = (units_in_use(cell) * 100 + PAGE_UNITS - 1) / PAGE_UNITS;
 
         if (address == next_present) {
             if (reader_page_state(reader, address) == PAGE_RESIDENT) {
                 page |= HEAP_PAGE_RESIDENT;
-                count_resident_page(heap, cell, before, i >= stranded_from);
+                count_resident_page(heap, cell, starts, starts_before, i >= stranded_from);
             }
             next_present = reader_skip_absent(reader, address + HEAP_PAGE_BYTES, tally->end);
         }
         /* Not writing zeros keeps the empty stretches of a sparse segment out of our own memory. */
         if (pages[i] != page)
             pages[i] = page;
-        before = cell;
+        starts_before = starts;
         if (i % 4096 == 0)
             reader_spend(reader, 4096 * 16);
     }
@@ -200,10 +268,16 @@ void draft_finish(struct heap_draft *draft, struct reader *reader, struct heap_s
     vec_for_each (tally, &draft->tallies) {
         uint8_t *pages = finish_tally(tally, reader, heap);
 
-        vec_push(&set->page_arrays, pages);
+        vec_push(&set->arrays, pages);
+        vec_push(&set->arrays, tally->blocks.items);
         regions[heap->region_count++] =
-            (struct heap_region){tally->start, arena_strdup(&set->arena, tally->label), pages,
-                                 (tally->end - tally->start) / HEAP_PAGE_BYTES};
+            (struct heap_region){tally->start,
+                                 arena_strdup(&set->arena, tally->label),
+                                 pages,
+                                 (tally->end - tally->start) / HEAP_PAGE_BYTES,
+                                 tally->blocks.items,
+                                 tally->blocks.count};
+        tally->blocks.items = NULL;
     }
     heap->regions = regions;
     heap->name = text_clean(arena_strdup(&set->arena, heap->name));

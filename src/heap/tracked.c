@@ -1,6 +1,6 @@
 /* What the tracked blocks add to a walk: occupancy for an allocator that has no walker, and the
  * sites of the blocks that pin pages. */
-#include "glibc/glibc.h"
+#include "walk.h"
 
 #include "nmtbpf/base/table.h"
 
@@ -9,6 +9,16 @@
 #define MAX_ADDRESS (1ULL << 56)
 #define MAX_PINS 10
 #define BLOCK_WORK 2048
+/* The padding of so few blocks is a few pages, whatever their sizes. */
+#define FEW_BLOCKS 1024
+
+const struct heap_kind tracked_heap_kind = {
+    .name = "tracked",
+    /* What allocators with size classes have in common. Their classes and caches differ. */
+    .rounding = {.step = 16, .least = 8, .classes_per_doubling = 4, .error = 0.15},
+    .title = "tracked blocks of ",
+    .partial_reason = "not every block was tracked",
+};
 
 struct occupancy {
     struct reader reader;
@@ -40,8 +50,9 @@ static bool add_block(void *context, uint64_t address, uint64_t size, uint64_t s
         return true;
     }
 
-    /* An 8-byte block takes a whole grain, so that only a wholly free page shows as 0. */
-    uint64_t start = align_down(address, GRAIN), end = align_up(address + MAX(size, 1), GRAIN);
+    /* Even an empty block takes a unit, so that only a wholly free page shows as 0. */
+    uint64_t start = align_down(address, UNIT_BYTES);
+    uint64_t end = align_up(address + MAX(size, 1), UNIT_BYTES);
     struct tally *slab = slab_at(state, start);
 
     draft_count_used(&state->draft, size);
@@ -61,17 +72,15 @@ static void add_region(struct occupancy *state, struct heap_range run)
     const struct tally *first = slab_at(state, run.start), *last = slab_at(state, run.end - 1);
     struct tally tally;
 
-    while (!first->cells[(run.start - first->start) / HEAP_PAGE_BYTES].grains)
+    while (!first->cells[(run.start - first->start) / HEAP_PAGE_BYTES].units)
         run.start += HEAP_PAGE_BYTES;
-    while (!last->cells[(run.end - 1 - last->start) / HEAP_PAGE_BYTES].grains)
+    while (!last->cells[(run.end - 1 - last->start) / HEAP_PAGE_BYTES].units)
         run.end -= HEAP_PAGE_BYTES;
     tally_init(&tally, run.start, run.end, "blocks");
     for (uint64_t at = run.start; at < run.end;) {
         struct tally *slab = slab_at(state, at);
 
-        memcpy(tally.cells + (at - run.start) / HEAP_PAGE_BYTES,
-               slab->cells + (at - slab->start) / HEAP_PAGE_BYTES,
-               (MIN(run.end, slab->end) - at) / HEAP_PAGE_BYTES * sizeof(*tally.cells));
+        tally_copy(&tally, slab);
         tally_release(slab);
         at = slab->end;
     }
@@ -108,15 +117,15 @@ static void mark_unknown(struct heap_summary *heap)
         heap->pinned_bytes = heap->pinning_count = FIGURE_UNKNOWN;
 }
 
-int heap_add_tracked(struct heap_set *set, const struct target *target,
-                     const struct tracked_blocks *blocks, const struct heap_walk_options *options)
+static int add_heap(struct heap_set *set, const struct target *target,
+                    const struct tracked_blocks *blocks, const struct heap_walk_options *options)
 {
     const struct vma_list no_maps = {0};
     struct heap_source source = heap_source_of_process(target, &no_maps);
     struct occupancy state = {0};
 
     reader_init(&state.reader, &source, options);
-    draft_init(&state.draft, HEAP_TRACKED, blocks->allocator);
+    draft_init(&state.draft, &tracked_heap_kind, options->allocator, options);
     state.draft.summary.partial = !blocks->complete;
 
     int rc = blocks->list(blocks->context, add_block, &state);
@@ -151,13 +160,13 @@ struct matching {
 static bool match_block(void *context, uint64_t address, uint64_t size, uint64_t site_id)
 {
     struct matching *state = context;
-    bool is_glibc = state->heap->kind == HEAP_GLIBC;
-    const uint8_t *page = heap_page_at(state->heap, address - (is_glibc ? CHUNK_HEADER : 0));
+    const struct heap_kind *kind = state->heap->kind;
+    const uint8_t *page = heap_page_at(state->heap, address - kind->payload_offset);
 
-    if (page && is_glibc) {
-        uint64_t chunk = MAX(align_up(size + CHUNK_SIZE_FIELD, GRAIN), CHUNK_MIN);
-
-        state->padding += (int64_t)(chunk - CHUNK_SIZE_FIELD - size);
+    if (page && kind->allocator) {
+        state->padding +=
+            (int64_t)(heap_footprint(&kind->rounding, (double)size, 1) - (double)size) -
+            kind->rounding.header;
         state->count++;
     }
     if (page && heap_page_is_sparse(*page) && size <= HEAP_PAGE_BYTES) {
@@ -195,26 +204,44 @@ static void keep_top_pins(struct matching *state, struct heap_set *set, struct h
     vec_free(&pins);
 }
 
-int heap_match_tracked(struct heap_set *set, const struct tracked_blocks *blocks,
-                       const struct heap_walk_options *options)
+static void match_blocks(struct heap_set *set, const struct heap_summary *heap,
+                         const struct tracked_blocks *blocks,
+                         const struct heap_walk_options *options)
 {
-    const struct heap_summary *heap = heap_set_find(set, HEAP_TRACKED);
-    struct matching state = {.reader = {.options = options, .step = ""},
-                             .heap = heap ? heap : heap_set_find(set, HEAP_GLIBC)};
+    struct matching state = {.reader = {.options = options, .step = ""}, .heap = heap};
 
-    if (!state.heap)
-        return 0;
-
-    int rc = blocks->list(blocks->context, match_block, &state);
-
-    rc = state.reader.failure ? state.reader.failure : rc;
-    if (!rc)
-        keep_top_pins(&state, set, &set->heaps.items[state.heap - set->heaps.items]);
-    if (!rc && state.heap->kind == HEAP_GLIBC) {
+    if (blocks->list(blocks->context, match_block, &state) == 0 && !state.reader.failure) {
+        keep_top_pins(&state, set, &set->heaps.items[heap - set->heaps.items]);
         set->tracked_padding_bytes = state.padding;
         set->tracked_count = state.count;
     }
     table_release(&state.pins);
     arena_release(&state.arena);
+}
+
+/* A listing reads the kernel's whole table, so padding alone is worth one only now and then, or
+ * when many blocks have come or gone. */
+static bool is_padding_stale(const struct heap_set *set, const struct heap_walk_options *options)
+{
+    int64_t listed = MAX(set->tracked_count, 0);
+
+    return options->search_part == 1 ||
+           llabs(set->live_count - listed) > MAX(listed / 8, FEW_BLOCKS);
+}
+
+int heap_add_tracked(struct heap_set *set, const struct target *target,
+                     const struct tracked_blocks *blocks, const struct heap_walk_options *options)
+{
+    bool walked = set->malloc_kind != NULL;
+    int rc = walked ? 0 : add_heap(set, target, blocks, options);
+    const struct heap_summary *heap = heap_set_find(set, set->malloc_kind ?: &tracked_heap_kind);
+
+    if (options->previous) {
+        set->tracked_padding_bytes = options->previous->tracked_padding_bytes;
+        set->tracked_count = options->previous->tracked_count;
+    }
+    if (!rc && heap &&
+        (heap_is_notable(heap, heap->pinned_bytes) || (walked && is_padding_stale(set, options))))
+        match_blocks(set, heap, blocks, options);
     return rc;
 }

@@ -4,14 +4,6 @@
 
 #include <stdarg.h>
 
-/* glibc goes first, so that no later search spends time on its arenas. */
-static const struct heap_walker *const walkers[] = {&glibc_walker, &boost_walker};
-
-bool heap_walker_serves(const char *allocator)
-{
-    return !allocator || strcmp(allocator, "glibc") == 0;
-}
-
 bool heap_keep_budget(void *deadline, const char *step, uint64_t done, uint64_t total)
 {
     (void)step, (void)done, (void)total;
@@ -78,6 +70,7 @@ void walk_finish(struct walk *walk, struct heap_draft *draft)
     struct heap_summary *heap = &draft->summary;
 
     heap->partial = heap->unwalked_bytes > 0;
+    heap->header_bytes = heap->used_count * heap->kind->rounding.header;
     if (!heap->note)
         heap->note = explain_doubt(walk, heap);
     walk->reader.met_swap = false;
@@ -99,12 +92,17 @@ int heap_walk_source(const struct heap_source *source, const struct heap_walk_op
                         .bytes_left = WALK_MAX_BYTES};
 
     reader_init(&walk.reader, source, options);
-    for (size_t i = 0; i < ARRAY_SIZE(walkers) && !walk.reader.failure; i++)
-        walkers[i]->walk_all(&walk);
+    for (size_t i = 0; heap_walkers[i] && !walk.reader.failure; i++) {
+        if (!source->is_file || heap_walkers[i]->in_file)
+            heap_walkers[i]->walk_all(&walk);
+    }
 
     int rc = walk.reader.failure;
 
     vec_sort(&walk.set->heaps, largest_first);
+    vec_sort(&walk.set->malloc_ranges, compare_ranges);
+    if (heap_kind_of_allocator(options->allocator)->allocator)
+        walk.set->malloc_kind = heap_kind_of_allocator(options->allocator);
     reader_release(&walk.reader);
     vec_free(&walk.arenas);
     if (rc)

@@ -1,4 +1,5 @@
-/* What the walkers share. A new kind of heap is one heap_walker and one line in walk.c. */
+/* What the walkers share. A new kind of heap is a folder that defines NAME_walker, and one line
+ * in registry.c. */
 #pragma once
 
 #include "tally.h"
@@ -19,11 +20,17 @@ struct walk {
 };
 
 struct heap_walker {
+    struct heap_kind kind;
+    /* For "process 1 has no ..." and "FILE is not ...". NULL if it does not walk files. */
+    const char *in_process, *in_file;
     /* Adds every heap of its kind to the set, or a refusal for one that it cannot read. */
     void (*walk_all)(struct walk *walk);
 };
 
-extern const struct heap_walker glibc_walker, boost_walker;
+/* In the order in which they run, and ending in NULL. */
+extern const struct heap_walker *const heap_walkers[];
+/* The heap of an allocator that has no walker, as far as its tracked blocks show it. */
+extern const struct heap_kind tracked_heap_kind;
 
 /* Runs every walker. Returns 0 or -errno. */
 int heap_walk_source(const struct heap_source *source, const struct heap_walk_options *options,
@@ -39,6 +46,9 @@ int compare_ranges(const void *left, const void *right);
 
 /* Chains: blocks that lie end to end, each giving its size (chain.c) */
 
+/* The blocks of a chain start and end on multiples of this. */
+#define GRAIN 16
+
 enum block_state {
     BLOCK_USED,
     BLOCK_FREE,
@@ -46,7 +56,7 @@ enum block_state {
     BLOCK_UNWALKED,
 };
 
-struct block {
+struct chain_block {
     uint64_t size;
     enum block_state state;
 };
@@ -55,8 +65,8 @@ struct chain {
     uint64_t first, limit; /* no block starts at or after the limit */
     void *context;
     /* False unless the block agrees with its successor. It ends within the tally. */
-    bool (*read_block)(void *context, uint64_t at, struct block *block);
-    /* Both may be NULL. */
+    bool (*read_block)(void *context, uint64_t at, struct chain_block *block);
+    /* Both may be NULL. A block that looks used may yet turn out to be free. */
     void (*saw_used)(void *context, uint64_t at, uint64_t size);
     bool (*ends_early)(void *context, uint64_t at); /* asked at a break */
 };
@@ -82,7 +92,8 @@ struct search {
 };
 
 /* Adds the regions of the previous walk's heaps of this kind. */
-void search_hint_previous(struct search *search, const struct walk *walk, enum heap_kind kind);
+void search_hint_previous(struct search *search, const struct walk *walk,
+                          const struct heap_kind *kind);
 /* Frees the hints. */
 void search_run(struct walk *walk, struct search *search);
 /* The end of the run of private anonymous mappings that starts with `vma`. */

@@ -3,24 +3,22 @@
  * that is the free space; otherwise it is the used blocks that nobody saw. */
 #include "nmtbpf/ledger/ledger.h"
 
-/* Until the tracked blocks have been listed: sizes are rounded up to 16. */
-#define USUAL_PADDING 8
-
 static int64_t clamp(int64_t value, int64_t most)
 {
     return MAX(MIN(value, most), 0);
 }
 
+/* Until the tracked blocks have been listed, each is taken to be rounded up by half a step. */
 static double mean_padding(const struct heap_set *set)
 {
     return set->tracked_count > 0 ? (double)set->tracked_padding_bytes / (double)set->tracked_count
-                                  : USUAL_PADDING;
+                                  : set->malloc_kind->rounding.step / 2.0;
 }
 
 void heap_census_update(struct heap_census *census, const struct heap_set *set, int64_t untouched,
                         enum call_coverage coverage)
 {
-    const struct heap_summary *heap = heap_set_find(set, HEAP_GLIBC);
+    const struct heap_summary *heap = heap_set_malloc(set);
 
     census->taken = heap != NULL;
     if (!heap)

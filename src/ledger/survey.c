@@ -171,7 +171,7 @@ static void claim_images(const struct survey_input *input, struct claim_list *li
  * partial heap may have the program's own sbrk memory in it. */
 static void claim_walked_heap(const struct heap_set *set, struct claim_list *list)
 {
-    const struct heap_summary *heap = heap_set_find(set, HEAP_GLIBC);
+    const struct heap_summary *heap = heap_set_malloc(set);
     int64_t as_of_ns = heap && !heap->partial ? set->began_ns : CLAIM_UNSEEN;
 
     vec_for_each (range, &set->malloc_ranges)

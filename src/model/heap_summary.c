@@ -1,14 +1,28 @@
 #include "nmtbpf/model/heap_summary.h"
 
-const char *heap_kind_name(enum heap_kind kind)
-{
-    static const char *const names[] = {
-        [HEAP_GLIBC] = "glibc",
-        [HEAP_BOOST] = "boost-rbtree",
-        [HEAP_TRACKED] = "tracked",
-    };
+#include <math.h>
 
-    return names[kind];
+#define NEGLIGIBLE_BYTES (1 << 20)
+#define ALWAYS_NOTABLE_BYTES (256 << 20)
+#define NOTABLE_PERCENT 10
+
+double heap_footprint(const struct size_rounding *rounding, double bytes, double count)
+{
+    if (count <= 0)
+        return 0;
+
+    double size = bytes / count, whole = round(size), step = rounding->step;
+
+    if (rounding->classes_per_doubling && whole <= rounding->least)
+        step = rounding->least;
+    else if (rounding->classes_per_doubling)
+        step = MAX(exp2(ceil(log2(whole)) - 1) / rounding->classes_per_doubling, step);
+
+    /* Blocks of several sizes, whose mean is seldom whole, are rounded up by half a step. */
+    double rounded = fabs(size - whole) < 1e-6 ? step * ceil((whole + rounding->header) / step)
+                                               : size + rounding->header + step / 2;
+
+    return count * MAX(rounded, MAX(rounding->least, step));
 }
 
 int64_t heap_size(const struct heap_summary *heap)
@@ -55,6 +69,16 @@ const uint8_t *heap_page_at(const struct heap_summary *heap, uint64_t address)
     return region ? &region->pages[(address - region->start) / HEAP_PAGE_BYTES] : NULL;
 }
 
+bool heap_is_share(const struct heap_summary *heap, int64_t bytes, int percent)
+{
+    return bytes >= NEGLIGIBLE_BYTES && bytes >= heap->resident_bytes / 100 * percent;
+}
+
+bool heap_is_notable(const struct heap_summary *heap, int64_t bytes)
+{
+    return bytes >= ALWAYS_NOTABLE_BYTES || heap_is_share(heap, bytes, NOTABLE_PERCENT);
+}
+
 struct heap_set *heap_set_create(void)
 {
     struct heap_set *set = mem_alloc(1, sizeof(*set));
@@ -75,9 +99,9 @@ void heap_set_release(struct heap_set *set)
 {
     if (!set || --set->references > 0)
         return;
-    vec_for_each (pages, &set->page_arrays)
-        free(*pages);
-    vec_free(&set->page_arrays);
+    vec_for_each (array, &set->arrays)
+        free(*array);
+    vec_free(&set->arrays);
     vec_free(&set->heaps);
     vec_free(&set->refusals);
     vec_free(&set->malloc_ranges);
@@ -85,11 +109,16 @@ void heap_set_release(struct heap_set *set)
     free(set);
 }
 
-const struct heap_summary *heap_set_find(const struct heap_set *set, enum heap_kind kind)
+const struct heap_summary *heap_set_find(const struct heap_set *set, const struct heap_kind *kind)
 {
     for (size_t i = 0; set && i < set->heaps.count; i++) {
         if (set->heaps.items[i].kind == kind)
             return &set->heaps.items[i];
     }
     return NULL;
+}
+
+const struct heap_summary *heap_set_malloc(const struct heap_set *set)
+{
+    return set && set->malloc_kind ? heap_set_find(set, set->malloc_kind) : NULL;
 }

@@ -132,11 +132,10 @@ static void take_census(struct process *process)
     pthread_mutex_lock(&process->tracker->lock);
 
     enum call_coverage coverage = process_call_coverage(process);
-    bool serves_malloc = heap_walker_serves(image_allocator(process));
 
     pthread_mutex_unlock(&process->tracker->lock);
-    heap_census_update(&books->census, serves_malloc ? process->heaps : NULL,
-                       process->residency->untouched_bytes, coverage);
+    heap_census_update(&books->census, process->heaps, process->residency->untouched_bytes,
+                       coverage);
 }
 
 void books_note_scan(struct process *process, const struct target_status *status)

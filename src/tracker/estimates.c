@@ -67,18 +67,19 @@ static site_totals_list read_sites(struct process *process)
     return sites;
 }
 
-static enum size_rounding rounding_of(struct process *process)
+static const struct size_rounding *rounding_of(struct process *process)
 {
     pthread_mutex_lock(&process->tracker->lock);
 
     const char *allocator = image_allocator(process);
 
     pthread_mutex_unlock(&process->tracker->lock);
-    return heap_walker_serves(allocator) ? ROUNDING_GLIBC : ROUNDING_SIZE_CLASSES;
+    return &heap_kind_of_allocator(allocator)->rounding;
 }
 
 /* What the counted blocks take of the heap. */
-static int64_t tracked_footprint(const struct process *process, enum size_rounding rounding)
+static int64_t tracked_footprint(const struct process *process,
+                                 const struct size_rounding *rounding)
 {
     double bytes = 0;
 
@@ -103,7 +104,7 @@ static void estimate(struct estimates *estimates)
 void estimates_begin(struct process *process)
 {
     struct estimates *estimates = process->estimates;
-    enum size_rounding rounding = rounding_of(process);
+    const struct size_rounding *rounding = rounding_of(process);
     site_totals_list sites = read_sites(process);
 
     pthread_mutex_lock(&estimates->lock);
@@ -166,15 +167,14 @@ static void observe_walk(const struct process *process)
 {
     struct estimates *estimates = process->estimates;
     const struct heap_set *set = process->heaps;
-    const struct heap_summary *heap = heap_set_find(set, HEAP_GLIBC);
+    const struct heap_summary *heap = heap_set_malloc(set);
 
-    if (!heap || estimates->rounding != ROUNDING_GLIBC ||
-        heap->unwalked_bytes > heap->used_bytes / MOST_UNWALKED)
+    if (!heap || heap->unwalked_bytes > heap->used_bytes / MOST_UNWALKED)
         return;
 
     int64_t at_ms = process->started_ms + heap->walked_at_ms;
-    int64_t tracked =
-        (int64_t)heap_footprint(ROUNDING_GLIBC, (double)set->live_bytes, (double)set->live_count);
+    int64_t tracked = (int64_t)heap_footprint(&heap->kind->rounding, (double)set->live_bytes,
+                                              (double)set->live_count);
 
     observe(estimates, GAUGE_USED, at_ms, heap->used_bytes, tracked);
     turnover_observe(&estimates->turnover, at_ms, heap->used_bytes, set->live_bytes);
@@ -183,7 +183,7 @@ static void observe_walk(const struct process *process)
 void estimates_refresh(struct process *process)
 {
     struct estimates *estimates = process->estimates;
-    enum size_rounding rounding = rounding_of(process);
+    const struct size_rounding *rounding = rounding_of(process);
 
     pthread_mutex_lock(&estimates->lock);
     estimates->rounding = rounding;

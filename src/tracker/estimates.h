@@ -13,7 +13,7 @@ struct estimates {
     struct heap_growth *growth;
     struct estimator *estimator; /* NULL until the process is sampled */
     struct estimator_verdict verdict;
-    enum size_rounding rounding;
+    const struct size_rounding *rounding;
     int64_t since_ms, bursts;
     /* A long watch slows the target, so the heap's size in that time says little of its trend. */
     int64_t slowed_from_ms, slowed_until_ms;

@@ -81,9 +81,9 @@ void heaps_refresh(struct process *process, enum scan_effort effort)
 
 bool heaps_cover_allocator(struct process *process)
 {
-    const struct heap_summary *heap = heap_set_find(process->heaps, HEAP_GLIBC);
+    const struct heap_summary *heap = heap_set_malloc(process->heaps);
 
-    return heap && !heap->partial && heap_walker_serves(gather_facts(process).allocator);
+    return heap && !heap->partial;
 }
 
 static void name_pins(struct process *process, const struct heap_summary *heap,

@@ -9,9 +9,9 @@
 #pragma once
 
 #include "books.h"
-#include "heap_watch.h"
 #include "jit_watch.h"
 #include "modules.h"
+#include "nmtbpf/heap/heap_watch.h"
 #include "sampler.h"
 
 #include "nmtbpf/analysis/estimator.h"

@@ -1,6 +1,7 @@
 /* heap_walks repeat PID COUNT: walks a process again and again, and prints a line for each heap.
+ * heap_walks list PID: prints the kind, address, size and state of every block.
  * heap_walks watch PID SECONDS: keeps it under a heap watch, and prints what that cost. */
-#include "../../src/tracker/heap_watch.h"
+#include "nmtbpf/heap/heap_watch.h"
 
 #include <inttypes.h>
 #include <time.h>
@@ -18,11 +19,34 @@ static int repeat(const struct target *target, long count)
             return 1;
         }
         vec_for_each (heap, &set->heaps)
-            printf("%s %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64 " %d\n",
-                   heap_kind_name(heap->kind), heap->used_bytes, heap_size(heap),
-                   heap->unwalked_bytes, heap->drift_bytes, heap->changing);
+            printf("%s %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64 " %d\n", heap->kind->name,
+                   heap->used_bytes, heap_size(heap), heap->unwalked_bytes, heap->drift_bytes,
+                   heap->changing);
         heap_set_release(set);
     }
+    return 0;
+}
+
+static void print_blocks(const struct heap_summary *heap)
+{
+    for (const struct heap_region *region = heap->regions;
+         region < heap->regions + heap->region_count; region++) {
+        for (size_t i = 0; i < region->block_count; i++)
+            printf("%s %" PRIu64 " %" PRIu64 " %s\n", heap->kind->name, region->blocks[i].address,
+                   (uint64_t)region->blocks[i].size, region->blocks[i].is_free ? "free" : "used");
+    }
+}
+
+static int list(const struct target *target)
+{
+    const struct heap_walk_options options = {.list_blocks = true, .search_everywhere = true};
+    struct heap_set *set;
+
+    if (heap_walk_process(target, &options, &set, NULL))
+        return 1;
+    vec_for_each (heap, &set->heaps)
+        print_blocks(heap);
+    heap_set_release(set);
     return 0;
 }
 
@@ -49,14 +73,16 @@ int main(int argc, char **argv)
     struct target *target;
     struct error err;
 
-    if (argc != 4)
+    if (argc < 3)
         return 2;
     if (target_open(atoi(argv[2]), &target, &err)) {
         log_message("%s", err.text);
         return 1;
     }
 
-    int status = (strcmp(argv[1], "watch") == 0 ? watch : repeat)(target, atol(argv[3]));
+    int status = argc == 3
+                     ? list(target)
+                     : (strcmp(argv[1], "watch") == 0 ? watch : repeat)(target, atol(argv[3]));
 
     target_close(target);
     return status;

@@ -1,11 +1,12 @@
 """`nmtbpf heap` on glibc, against mallinfo2, the program's own pointers and malloc_trim."""
 
 import os
+import struct
 import subprocess
 
 import pytest
 from harness import BUILD, MIB, Process, build, nmtbpf
-from heaps import PAGE, occupancy, only_heap, percent, repeat_walks, shapes, walk
+from heaps import PAGE, drive, occupancy, only_heap, percent, repeat_walks, shapes, walk
 
 RUNTIMES = BUILD / "runtimes"
 
@@ -66,6 +67,23 @@ def test_totals_and_pages_equal_the_programs_own(command, tmp_path):
             else:
                 assert found == wanted, hex(page)
     assert not expected
+
+
+def test_the_listed_blocks_are_those_that_the_program_holds(command, tmp_path):
+    with shapes(3, command) as target:
+        target.do("mix", 20000)
+        target.do("map")
+        info = target.do("blocks", tmp_path / "blocks")
+        lines = [line.split() for line in drive("list", target.pid).splitlines()]
+        cached = glibc_heap(target)["thread_cache_bytes"]
+    held = set(struct.iter_unpack("QQ", (tmp_path / "blocks").read_bytes()))
+    blocks = [(int(start), int(start) + int(size), state) for _, start, size, state in lines]
+    used = {(start, end) for start, end, state in blocks if state == "used"}
+    assert all(one[1] <= other[0] for one, other in zip(blocks, blocks[1:]))
+    # Each thread also has its cache, a block that it forgot, and the C library's records of it.
+    assert held <= used and len(used - held) <= 4 * 3
+    free = sum(end - start + 8 for start, end, state in blocks if state == "free")
+    assert free == info["free"] + cached > info["free"]
 
 
 def test_without_tcache_the_totals_need_no_allowance(command):

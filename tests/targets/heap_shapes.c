@@ -219,6 +219,21 @@ static void write_chunks(const char *path)
     close(fd);
 }
 
+static void write_blocks(const char *path)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+
+    for (struct worker *worker = workers; worker < workers + thread_count; worker++) {
+        for (size_t i = 0; i <= worker->count; i++) {
+            char *block = i < worker->count ? worker->blocks[i] : worker->marker;
+
+            if (block)
+                write_extent(fd, (uintptr_t)block, (uintptr_t)block + malloc_usable_size(block));
+        }
+    }
+    close(fd);
+}
+
 static void damage(void)
 {
     size_t *block = (size_t *)workers[0].blocks[workers[0].count / 2];
@@ -239,6 +254,8 @@ static void obey(char *line)
         on_threads(1, churn);
     else if (strstr(line, "chunks ") == line)
         write_chunks(line + strlen("chunks "));
+    else if (strstr(line, "blocks ") == line)
+        write_blocks(line + strlen("blocks "));
     else if (strstr(line, "damage ") == line)
         damage();
     else if (strstr(line, "sbrk ") == line)

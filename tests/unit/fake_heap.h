@@ -210,7 +210,8 @@ static inline void fake_boost(struct fake_process *process)
 /* What must hold of any result, however damaged the heap was. */
 static inline bool fake_result_is_sane(const struct heap_summary *heap)
 {
-    int64_t used = 0, resident = 0;
+    int64_t used = 0, resident = 0, listed[2] = {0};
+    uint64_t end = 0;
 
     for (size_t i = 0; i < HEAP_SIZE_CLASSES; i++)
         used += heap->sizes[i].used_bytes;
@@ -219,12 +220,20 @@ static inline bool fake_result_is_sane(const struct heap_summary *heap)
 
         if (i && region->start < region[-1].start + region[-1].page_count * HEAP_PAGE_BYTES)
             return false;
+        for (size_t j = 0; j < region->block_count; j++) {
+            if (region->blocks[j].address < end)
+                return false;
+            end = region->blocks[j].address + region->blocks[j].size;
+            listed[region->blocks[j].is_free]++;
+        }
         for (size_t page = 0; page < region->page_count; page++) {
             if (heap_page_percent(region->pages[page]) > 100)
                 return false;
             resident += heap_page_is_resident(region->pages[page]) * HEAP_PAGE_BYTES;
         }
     }
+    if (end && (listed[0] != heap->used_count || listed[1] != heap->free_count))
+        return false;
     return used == heap->used_bytes && used >= 0 && heap->free_bytes >= 0 &&
            heap->unwalked_bytes >= 0 && heap->drift_bytes >= 0 &&
            heap->partial == (heap->unwalked_bytes > 0) && (!heap->partial || heap->note) &&
@@ -276,7 +285,7 @@ static inline bool fake_survives(void (*build)(struct fake_process *), const voi
 {
     AUTO_FREE struct fake_process *process = fake_create();
     struct fake_patches patches = {data, size / sizeof(struct fake_patch)};
-    struct heap_walk_options options = {.read_storage = size % 2};
+    struct heap_walk_options options = {.read_storage = size % 2, .list_blocks = size / 2 % 2};
     struct heap_set *set;
 
     build(process);

@@ -2,6 +2,7 @@
 #include "nmtbpf/analysis/estimator.h"
 #include "nmtbpf/analysis/rate_log.h"
 #include "nmtbpf/analysis/turnover.h"
+#include "nmtbpf/heap/heap.h"
 #include "unit.h"
 
 #include <math.h>
@@ -89,7 +90,8 @@ static void run_for(struct simulation *run, int seconds)
 
         struct growth_figures figures = heap_growth_figures(run->growth, run->now_ms);
 
-        run->verdict = estimator_estimate(run->estimator, run->now_ms, ROUNDING_GLIBC, &figures);
+        run->verdict = estimator_estimate(run->estimator, run->now_ms,
+                                          &heap_kind_of_allocator("glibc")->rounding, &figures);
     }
 }
 

@@ -29,7 +29,7 @@ static void glibc_totals_are_exact(void **state)
     fake_glibc(process);
 
     struct heap_set *set = walk(process, true);
-    const struct heap_summary *heap = heap_set_find(set, HEAP_GLIBC);
+    const struct heap_summary *heap = heap_set_malloc(set);
 
     assert_int_equal(heap->used_bytes, process->used_bytes);
     assert_int_equal(heap->free_bytes, process->free_bytes);
@@ -107,7 +107,7 @@ static void boost_drift_is_against_the_managers_counter(void **state)
     *fake_word(process, FAKE_MANAGER + 80) += 480;
 
     struct heap_set *set = walk(process, false);
-    const struct heap_summary *heap = heap_set_find(set, HEAP_BOOST);
+    const struct heap_summary *heap = heap_set_find(set, heap_kind_named("boost-rbtree"));
 
     assert_int_equal(heap->used_bytes, process->used_bytes);
     assert_int_equal(heap->free_bytes, process->free_bytes);
@@ -141,6 +141,57 @@ static void damaged_heaps_give_sane_results(void **state)
     damage_at_random(fake_boost);
 }
 
+static void blocks_of_8_bytes_fill_their_pages(void **state)
+{
+    AUTO_FREE struct fake_process *process = fake_create();
+    const struct heap_kind kind = {.name = "slab"};
+    const struct heap_walk_options options = {.list_blocks = true};
+    struct heap_source source = {process, .page_states = fake_page_states};
+    struct heap_set *set = heap_set_create();
+    const uint64_t start = FAKE_ANONYMOUS, second = start + HEAP_PAGE_BYTES;
+    struct heap_draft draft;
+    struct reader reader;
+    struct tally tally;
+
+    (void)state;
+    reader_init(&reader, &source, &options);
+    draft_init(&draft, &kind, "slab", &options);
+    tally_init(&tally, start, start + 2 * HEAP_PAGE_BYTES, "slab");
+    for (uint64_t at = start; at < tally.end; at += 8)
+        draft_add_used(&draft, &tally, at, 8);
+    for (uint64_t at = second; at < tally.end; at += 16)
+        assert_true(draft_turn_free(&draft, &tally, at, 8));
+    assert_false(draft_turn_free(&draft, &tally, second, 8));
+    vec_push(&draft.tallies, tally);
+    draft_finish(&draft, &reader, set);
+
+    const struct heap_summary *heap = set->heaps.items;
+
+    assert_true(fake_result_is_sane(heap));
+    assert_int_equal(heap->regions->block_count, 1024);
+    assert_int_equal(heap_page_percent(*heap_page_at(heap, start)), 100);
+    assert_int_equal(heap_page_percent(*heap_page_at(heap, second)), 50);
+    assert_int_equal(heap->pinned_bytes, HEAP_PAGE_BYTES / 2);
+    assert_int_equal(heap->pinning_count, 256);
+    draft_release(&draft);
+    reader_release(&reader);
+    heap_set_release(set);
+}
+
+static void every_kind_is_complete_and_has_its_own_names(void **state)
+{
+    (void)state;
+    for (const struct heap_walker *const *walker = heap_walkers; *walker; walker++) {
+        const struct heap_kind *kind = &(*walker)->kind;
+
+        assert_ptr_equal(heap_kind_named(kind->name), kind);
+        assert_true((*walker)->in_process && kind->reclaimable.after && kind->rounding.step);
+        if (kind->allocator)
+            assert_true(heap_kind_of_allocator(kind->allocator) == kind && kind->rounding.error);
+    }
+    assert_ptr_equal(heap_kind_named("tracked"), heap_kind_of_allocator("one without a walker"));
+}
+
 static bool refuse(void *calls, const char *step, uint64_t done, uint64_t total)
 {
     (void)step, (void)done, (void)total;
@@ -172,6 +223,7 @@ static struct report *judge(struct heap_summary heap)
     struct report *report = report_create();
 
     heap.name = "glibc";
+    heap.kind = heap_kind_named(heap.name);
     vec_push(&set->heaps, heap);
     vec_push(&report->sites, (struct site){.id = 3});
     vec_push(&report->sites, (struct site){.id = 7});
@@ -225,6 +277,8 @@ int main(void)
         cmocka_unit_test(swap_is_read_only_on_request),
         cmocka_unit_test(boost_drift_is_against_the_managers_counter),
         cmocka_unit_test(damaged_heaps_give_sane_results),
+        cmocka_unit_test(blocks_of_8_bytes_fill_their_pages),
+        cmocka_unit_test(every_kind_is_complete_and_has_its_own_names),
         cmocka_unit_test(a_cancelled_reader_reads_no_more),
         cmocka_unit_test(verdicts_follow_the_pages),
     };

@@ -45,10 +45,12 @@ static void the_rows_add_up_whatever_the_census_says(void **state)
 
 static int64_t unowned_after_walk(struct heap_census *census, int64_t used, int64_t tracked)
 {
+    static const struct heap_kind kind = {.rounding.step = 16};
     struct heap_set *set = heap_set_create();
 
+    set->malloc_kind = &kind;
     vec_push(&set->heaps,
-             (struct heap_summary){.kind = HEAP_GLIBC, .used_bytes = used, .resident_bytes = used});
+             (struct heap_summary){.kind = &kind, .used_bytes = used, .resident_bytes = used});
     set->live_bytes = tracked;
     heap_census_update(census, set, 0, CALLS_ALL_SINCE_ATTACH);
     heap_set_release(set);

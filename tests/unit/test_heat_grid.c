@@ -18,7 +18,7 @@ static void each_page_has_its_own_cell_when_there_is_room(void **state)
     const enum heat wanted[] = {HEAT_FREE, HEAT_QUARTER,        HEAT_QUARTER,
                                 HEAT_HALF, HEAT_THREE_QUARTERS, HEAT_FULL,
                                 HEAT_FULL, HEAT_ABSENT,         HEAT_ABSENT_USED};
-    struct heap_region region = {0x1000, "main arena", pages, sizeof(pages)};
+    struct heap_region region = {0x1000, "main arena", pages, .page_count = sizeof(pages)};
     struct heap_summary heap = heap_of(&region, 1);
     struct heat_grid grid;
 
@@ -33,7 +33,7 @@ static void each_page_has_its_own_cell_when_there_is_room(void **state)
 static void one_used_page_keeps_a_cell_from_looking_free(void **state)
 {
     uint8_t pages[1024];
-    struct heap_region region = {0, "segment", pages, sizeof(pages)};
+    struct heap_region region = {0, "segment", pages, .page_count = sizeof(pages)};
     struct heap_summary heap = heap_of(&region, 1);
     struct heat_grid grid;
 
@@ -50,7 +50,7 @@ static void a_sparse_64_gb_heap_shows_its_used_pages_one_by_one(void **state)
 {
     const size_t count = 16 << 20;
     AUTO_FREE uint8_t *pages = mem_alloc(count, 1);
-    struct heap_region region = {0, "segment", pages, count};
+    struct heap_region region = {0, "segment", pages, .page_count = count};
     struct heap_summary heap = heap_of(&region, 1);
     struct heat_grid grid;
 
@@ -94,7 +94,8 @@ static void any_heap_fits_and_every_page_is_counted_once(void **state)
             uint8_t *pages = arena_alloc(&arena, count, 1);
 
             fill_at_random(pages, count, &seed);
-            regions[i] = (struct heap_region){(uint64_t)i << 32, "arena", pages, count};
+            regions[i] =
+                (struct heap_region){(uint64_t)i << 32, "arena", pages, .page_count = count};
             for (size_t page = 0; page < count; page++)
                 resident += heap_page_is_resident(pages[page]) * HEAP_PAGE_BYTES;
         }

@@ -121,9 +121,14 @@ static const struct cgroup_charge *any_cgroup(uint64_t *seed, struct arena *aren
 static struct report *any_report(uint64_t *seed)
 {
     static const uint8_t pages[5000] = {0x80, 0x81, 0xe4, 50, [4000] = 0xa0};
-    static const struct heap_region region = {0x7000, HOSTILE, pages, sizeof(pages)};
-    static const struct heap_summary heaps[] = {
-        {.name = HOSTILE, .note = HOSTILE, .regions = &region, .region_count = 1}, {.name = ""}};
+    static const struct heap_region region = {0x7000, HOSTILE, pages, .page_count = sizeof(pages)};
+    static const struct heap_kind heap_kind = {.name = HOSTILE};
+    static const struct heap_summary heaps[] = {{.kind = &heap_kind,
+                                                 .name = HOSTILE,
+                                                 .note = HOSTILE,
+                                                 .regions = &region,
+                                                 .region_count = 1},
+                                                {.kind = &heap_kind, .name = ""}};
     static const struct jit_kind kind = {HOSTILE, 10, 1};
     static const struct jit_summary jit = {HOSTILE, 10, 1, HOSTILE, &kind, 1};
     struct report *report = report_create();

@@ -1,4 +1,4 @@
-#include "nmtbpf/model/heap_summary.h"
+#include "nmtbpf/heap/heap.h"
 #include "nmtbpf/output/report_json.h"
 #include "unit.h"
 
@@ -91,7 +91,8 @@ static void add_random_heap(uint64_t *seed, struct report *report)
     for (size_t i = 0; i < region.page_count; i++)
         pages[i] = random_below(seed, 101) | (random_below(seed, 2) ? HEAP_PAGE_RESIDENT : 0);
     region.pages = pages;
-    *heap = (struct heap_summary){.name = "glibc",
+    *heap = (struct heap_summary){.kind = heap_kind_named("glibc"),
+                                  .name = "glibc",
                                   .regions = arena_copy(&report->arena, &region, sizeof(region)),
                                   .region_count = 1};
     heap->sizes[random_below(seed, HEAP_SIZE_CLASSES)].free_count = 1;

@@ -4,6 +4,7 @@
 
 #include "nmtbpf/analysis/heap_growth.h"
 #include "nmtbpf/analysis/leaks.h"
+#include "nmtbpf/model/heap_summary.h"
 
 /* One burst: a window in which allocations were recorded, then a watch on frees alone. */
 struct burst {
@@ -46,14 +47,6 @@ struct estimator_verdict {
     int64_t margin_bytes;   /* of the sum over all sites */
 };
 
-/* What a request takes of the heap. */
-enum size_rounding {
-    ROUNDING_GLIBC,
-    ROUNDING_SIZE_CLASSES,
-};
-
-double heap_footprint(enum size_rounding rounding, double bytes, double count);
-
 struct estimator;
 
 /* `sites` are the exact figures so far, which are carried over. */
@@ -64,7 +57,7 @@ void estimator_add_burst(struct estimator *estimator, const struct burst *burst,
                          const struct site_totals *sites, size_t count);
 /* Works out every site's estimate afresh. */
 struct estimator_verdict estimator_estimate(struct estimator *estimator, int64_t at_ms,
-                                            enum size_rounding rounding,
+                                            const struct size_rounding *rounding,
                                             const struct growth_figures *growth);
 
 /* These give what estimator_estimate last worked out. NULL for no such site, or past the end. */

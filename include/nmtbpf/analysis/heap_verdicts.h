@@ -6,6 +6,3 @@
 /* Gives the report the heaps of `set`, a finding for each retention or fragmentation that matters,
  * and a warning for each doubt or refusal. The report's sites must be in place. */
 void report_add_heaps(struct report *report, struct heap_set *set);
-
-/* Whether the heap's sparse pages are worth a finding, and so a search for who pins them. */
-bool heap_is_pinned(const struct heap_summary *heap);

@@ -7,7 +7,17 @@
 
 #define HEAP_SEARCH_PARTS 16
 
+/* The kind of that name, or NULL. */
+const struct heap_kind *heap_kind_named(const char *name);
+/* The kind that this allocator's heap has: that of its walker, or else that of tracked blocks. NULL
+ * is a malloc that has not been identified, which is most likely the C library's. */
+const struct heap_kind *heap_kind_of_allocator(const char *allocator);
+/* What the walkers look for in a process or in a file, in words, for the caller to free. */
+char *heap_list_sought(bool in_file, const char *separator);
+
 struct heap_walk_options {
+    const char *allocator; /* the process's malloc, as for heap_kind_of_allocator */
+    bool list_blocks;      /* give each region its blocks, at 16 bytes each */
     /* Look at every page of anonymous memory for heaps that do not start a mapping. Otherwise only
      * a few megabytes are searched, and the places that `previous` knows. */
     bool search_everywhere;
@@ -41,17 +51,10 @@ struct tracked_blocks {
     void *context;
     /* Visits them in any order. Returns 0, or -errno if it could not list them all. */
     int (*list)(void *context, heap_block_visitor visit, void *visit_context);
-    const char *allocator;
     bool complete; /* every live block is among them */
 };
 
-/* Whether the walkers can read the heap of this allocator; NULL is one that is not known. */
-bool heap_walker_serves(const char *allocator);
-
-/* Adds a HEAP_TRACKED heap, for an allocator that has no walker. */
+/* Adds what the tracked blocks show: a heap of them if the allocator has no walker, the pins of
+ * malloc's heap, and their padding. Fails only if that heap is lacking. */
 int heap_add_tracked(struct heap_set *set, const struct target *target,
                      const struct tracked_blocks *blocks, const struct heap_walk_options *options);
-
-/* Gives the malloc heap of the set its pins, and the set its tracked padding. */
-int heap_match_tracked(struct heap_set *set, const struct tracked_blocks *blocks,
-                       const struct heap_walk_options *options);

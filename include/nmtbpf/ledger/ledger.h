@@ -97,7 +97,7 @@ enum call_coverage {
     CALLS_ALL,
 };
 
-/* Takes in a new walk of glibc's heap. `untouched` is the part of the tracked blocks' size that is
+/* Takes in a new walk of malloc's heap. `untouched` is the part of the tracked blocks' size that is
  * not resident. */
 void heap_census_update(struct heap_census *census, const struct heap_set *set, int64_t untouched,
                         enum call_coverage coverage);

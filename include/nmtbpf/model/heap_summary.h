@@ -3,10 +3,34 @@
 
 #include "nmtbpf/model/report.h"
 
-enum heap_kind {
-    HEAP_GLIBC,   /* every arena and mmapped chunk of the process */
-    HEAP_BOOST,   /* one Boost.Interprocess rbtree_best_fit segment */
-    HEAP_TRACKED, /* another allocator, as far as its tracked blocks show it */
+/* What a request takes of the heap. */
+struct size_rounding {
+    uint32_t header, step, least;
+    uint32_t classes_per_doubling; /* 0 if the step is the same for all sizes */
+    double error;                  /* of heap_footprint, as a part of it */
+};
+
+/* What `count` requests for `bytes` in all take. */
+double heap_footprint(const struct size_rounding *rounding, double bytes, double count);
+
+/* A finding's words on either side of its amount. */
+struct heap_remedy {
+    const char *before, *after;
+};
+
+/* All that code outside a walker knows of its heaps. A loaded report may have a kind that a later
+ * release added, which has only a name. Any other text may be NULL where it does not apply. */
+struct heap_kind {
+    const char *name;      /* in JSON and metrics */
+    const char *allocator; /* the malloc that it serves, as report_target names it */
+    bool has_many;         /* a process may have several, so findings say which they mean */
+    struct size_rounding rounding;
+    uint32_t payload_offset; /* from the start of a block to the address that the program holds */
+
+    const char *title;          /* goes before the name of a heap */
+    const char *partial_reason; /* if it is always the same */
+    struct heap_remedy reclaimable, stranded;
+    const char *fragmentation_caveat;
 };
 
 #define HEAP_PAGE_BYTES 4096
@@ -30,11 +54,21 @@ static inline bool heap_page_is_sparse(uint8_t page)
     return page > HEAP_PAGE_RESIDENT && page <= HEAP_PAGE_RESIDENT + 50;
 }
 
+/* As the program sees it: without its header, and at its usable size. */
+struct heap_block {
+    uint64_t address;
+    uint64_t size : 63;
+    uint64_t is_free : 1; /* also in a thread's cache */
+};
+
 struct heap_region {
     uint64_t start;    /* page-aligned; an offset if the heap was read from a file */
     const char *label; /* "main arena", "arena 2", "mmapped chunks", "segment", "blocks" */
     const uint8_t *pages;
     size_t page_count;
+    /* By address, each once; only from a walk that was asked to list them. Not saved. */
+    const struct heap_block *blocks;
+    size_t block_count;
 };
 
 /* Class i holds the blocks of 2^i to 2^(i+1) - 1 bytes. */
@@ -53,8 +87,8 @@ struct heap_pin {
 
 /* Any figure but used_bytes and used_count may be FIGURE_UNKNOWN. */
 struct heap_summary {
-    enum heap_kind kind;
-    const char *name; /* "glibc", "jemalloc", a segment's path, "anonymous memory" */
+    const struct heap_kind *kind;
+    const char *name; /* an allocator, a segment's path, "anonymous memory" */
     bool from_file;   /* no process: a page counts as resident unless it is a hole in the file */
     bool partial;     /* blocks are missing from the figures; `note` says why */
     bool changing;    /* the heap was seen to change during the walk */
@@ -69,14 +103,14 @@ struct heap_summary {
 
     int64_t used_count, free_count;
     int64_t header_bytes;       /* the part of used_bytes that is block headers */
-    int64_t thread_cache_bytes; /* the part of free_bytes in glibc's tcache */
+    int64_t thread_cache_bytes; /* the part of free_bytes in threads' caches */
     int64_t largest_free_bytes;
     int64_t drift_bytes; /* how far the walk is from the allocator's own counters */
 
     int64_t resident_bytes;
     int64_t resident_free_bytes; /* the next three are disjoint parts of it */
-    int64_t reclaimable_bytes;   /* free pages that could go back now: by malloc_trim, for glibc */
-    int64_t stranded_bytes;      /* free pages at the top of thread arenas, which it leaves */
+    int64_t reclaimable_bytes;   /* free pages that could go back now, by the kind's remedy */
+    int64_t stranded_bytes;      /* free pages that this remedy leaves */
     int64_t pinned_bytes;        /* the free part of sparse pages that hold small blocks */
     int64_t pinning_count;       /* those blocks */
 
@@ -87,13 +121,14 @@ struct heap_summary {
     size_t region_count;
 };
 
-/* "glibc", "boost-rbtree" or "tracked". */
-const char *heap_kind_name(enum heap_kind kind);
 /* The sum of used, free, overhead and unwalked bytes, as far as they are known. */
 int64_t heap_size(const struct heap_summary *heap);
 size_t heap_page_count(const struct heap_summary *heap);
 /* The byte of the page that holds `address`, or NULL. */
 const uint8_t *heap_page_at(const struct heap_summary *heap, uint64_t address);
+/* Whether so many of its bytes are worth a finding: `percent` of those that are resident. */
+bool heap_is_share(const struct heap_summary *heap, int64_t bytes, int percent);
+bool heap_is_notable(const struct heap_summary *heap, int64_t bytes);
 
 struct heap_range {
     uint64_t start, end;
@@ -103,18 +138,18 @@ struct heap_range {
  * and it does not change once it has been handed on. */
 struct heap_set {
     VEC(struct heap_summary) heaps;
-    VEC(const char *) refusals; /* heaps that were found and could not be read, and why */
-    /* The address space of the glibc heap, by address: the main heap, the whole reservation of
-     * every other one, and mmapped chunks. */
+    VEC(const char *) refusals;          /* heaps that were found and could not be read, and why */
+    const struct heap_kind *malloc_kind; /* see heap_set_malloc */
+    /* The address space of the walked heaps of allocators, by address, with what they reserve. */
     VEC(struct heap_range) malloc_ranges;
-    /* What glibc adds to the tracked blocks' sizes beyond their headers, and how many blocks that
+    /* What malloc adds to the tracked blocks' sizes beyond their headers, and how many blocks that
      * is over. They may come from an earlier walk, so use their ratio. Or FIGURE_UNKNOWN. */
     int64_t tracked_padding_bytes, tracked_count;
     int64_t began_ns;
     int64_t live_bytes, live_count; /* what the probes counted, half-way through the walk */
     int64_t spare_bytes; /* of malloc_ranges: given back by a thread arena, and still writable */
 
-    VEC(void *) page_arrays; /* to free */
+    VEC(void *) arrays; /* of pages and blocks, to free */
     struct arena arena;
     _Atomic int references;
 };
@@ -124,4 +159,6 @@ struct heap_set *heap_set_retain(struct heap_set *set);
 /* Accepts NULL. */
 void heap_set_release(struct heap_set *set);
 /* The first heap of that kind, or NULL. `set` may be NULL. */
-const struct heap_summary *heap_set_find(const struct heap_set *set, enum heap_kind kind);
+const struct heap_summary *heap_set_find(const struct heap_set *set, const struct heap_kind *kind);
+/* The walked heap that the process's malloc allocates from, or NULL. `set` may be NULL. */
+const struct heap_summary *heap_set_malloc(const struct heap_set *set);

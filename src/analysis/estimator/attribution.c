@@ -22,10 +22,6 @@
 #define MIN_LEAK_SHARE 0.02
 #define DOMINANT_SHARE 0.9
 #define DEVIATIONS 1.96
-/* Of heap_footprint: glibc hands out a larger chunk where the rest would be too small to use, and
- * other allocators' classes and caches differ. */
-#define GLIBC_FOOTPRINT_ERROR 0.05
-#define SIZE_CLASS_FOOTPRINT_ERROR 0.15
 
 struct weight {
     struct blocks kept; /* of its samples, those that stay for good as far as is known */
@@ -37,7 +33,7 @@ struct weight {
 
 struct division {
     const struct growth_figures *growth;
-    enum size_rounding rounding;
+    const struct size_rounding *rounding;
     double carried_scale; /* below 1 if the heap has since shrunk */
     double new_bytes;     /* of the growth, beyond what is carried */
     double sudden_bytes;  /* likewise, but in steps that the steady rate does not account for */
@@ -49,23 +45,6 @@ struct division {
     enum growth_cause cause;
     bool trusted;
 };
-
-double heap_footprint(enum size_rounding rounding, double bytes, double count)
-{
-    if (count <= 0)
-        return 0;
-
-    double size = bytes / count, whole = round(size);
-    bool is_glibc = rounding == ROUNDING_GLIBC;
-    /* Other allocators have four classes for each doubling. */
-    double step = is_glibc ? 16 : whole <= 8 ? 8 : MAX(exp2(ceil(log2(whole)) - 3), 16);
-    double header = is_glibc ? 8 : 0;
-    /* Blocks of several sizes, whose mean is seldom whole, are rounded up by half a step. */
-    double rounded =
-        fabs(size - whole) < 1e-6 ? step * ceil((whole + header) / step) : size + header + step / 2;
-
-    return count * MAX(rounded, is_glibc ? 32 : step);
-}
 
 /* A block's free is seen if it comes while frees are watched, or if a later block at its address is
  * freed then. So the part that is seen lies between the watched part of the time and all. */
@@ -90,7 +69,7 @@ static bool long_watch_knows_better(const struct sampled_site *site, bool turns_
 }
 
 static struct weight weigh(const struct estimator *estimator, const struct sampled_site *site,
-                           enum size_rounding rounding)
+                           const struct size_rounding *rounding)
 {
     const struct cohort *brief = &site->by_short_watch, *lasting = &site->by_long_watch;
     double survivors = brief->surviving_samples + lasting->surviving_samples;
@@ -206,7 +185,8 @@ static bool is_trusted(const struct estimator *estimator, const struct division 
 }
 
 static struct division divide(const struct estimator *estimator, int64_t at_ms,
-                              enum size_rounding rounding, const struct growth_figures *growth)
+                              const struct size_rounding *rounding,
+                              const struct growth_figures *growth)
 {
     struct division division = {
         .growth = growth, .rounding = rounding, .sudden_bytes = growth->spike_bytes};
@@ -225,11 +205,6 @@ static struct division divide(const struct estimator *estimator, int64_t at_ms,
     return division;
 }
 
-static double footprint_error(enum size_rounding rounding)
-{
-    return rounding == ROUNDING_GLIBC ? GLIBC_FOOTPRINT_ERROR : SIZE_CLASS_FOOTPRINT_ERROR;
-}
-
 /* As a part of the site's share. */
 static double relative_margin(const struct division *division, const struct weight *weight)
 {
@@ -240,7 +215,7 @@ static double relative_margin(const struct division *division, const struct weig
     /* Until churn is ruled out, the site may hold none of the growth, or all of it. */
     if (!division->trusted)
         return MAX(1, (1 - share) / share);
-    return MAX(MIN(hypot(margin, footprint_error(division->rounding)), 1), 1 - division->explained);
+    return MAX(MIN(hypot(margin, division->rounding->error), 1), 1 - division->explained);
 }
 
 /* Totals of what was allocated are read as counters, so they never fall. */
@@ -297,7 +272,7 @@ static void estimate_site(const struct estimator *estimator, const struct divisi
 }
 
 struct estimator_verdict estimator_estimate(struct estimator *estimator, int64_t at_ms,
-                                            enum size_rounding rounding,
+                                            const struct size_rounding *rounding,
                                             const struct growth_figures *growth)
 {
     struct division division = divide(estimator, at_ms, rounding, growth);
@@ -307,7 +282,7 @@ struct estimator_verdict estimator_estimate(struct estimator *estimator, int64_t
     vec_for_each (site, &estimator->sites) {
         estimate_site(estimator, &division, *site);
         doubtful += (*site)->carried.bytes * division.carried_scale +
-                    (*site)->share.bytes * footprint_error(rounding);
+                    (*site)->share.bytes * rounding->error;
     }
     estimator->unexplained_bytes =
         division.sudden_bytes + division.new_bytes * (1 - division.explained);

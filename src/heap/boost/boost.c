@@ -24,6 +24,8 @@
 #define CHAINBASE_MAGIC "CHAINB01"
 #define CHAINBASE_MANAGER 1024
 
+extern const struct heap_walker boost_walker;
+
 /* Managed files and shared memory, chainbase, and a buffer of the program's own. */
 static const uint64_t manager_offsets[] = {16, CHAINBASE_MANAGER, 0};
 /* mutex_family and null_mutex_family. */
@@ -115,7 +117,7 @@ static enum recognition recognise(struct reader *reader, uint64_t page, uint64_t
     return NO_SEGMENT;
 }
 
-static bool read_block(void *context, uint64_t at, struct block *block)
+static bool read_block(void *context, uint64_t at, struct chain_block *block)
 {
     const struct segment_walk *state = context;
     uint64_t field = reader_word(state->reader, at + BLOCK_SIZE_FIELD);
@@ -126,7 +128,8 @@ static bool read_block(void *context, uint64_t at, struct block *block)
 
     const uint64_t *next = reader_peek(state->reader, at + grains * GRAIN, BLOCK_HEADER);
 
-    *block = (struct block){grains * GRAIN, field & BLOCK_ALLOCATED ? BLOCK_USED : BLOCK_FREE};
+    *block =
+        (struct chain_block){grains * GRAIN, field & BLOCK_ALLOCATED ? BLOCK_USED : BLOCK_FREE};
     if (!next)
         return false;
     if (block->state == BLOCK_USED)
@@ -157,7 +160,6 @@ static void attempt_walk(struct walk *walk, const struct segment *segment, struc
     /* get_free_memory() counts all from the end block on as free. */
     summary->free_bytes += (int64_t)(segment->end - segment->end_block);
     summary->overhead_bytes = (int64_t)(segment->first_block - segment->start);
-    summary->header_bytes = summary->used_count * BLOCK_SIZE_FIELD;
     summary->changing |= memcmp(&before, &after, sizeof(before)) != 0;
     summary->drift_bytes =
         (int64_t)MIN(distance(after.allocated, summary->used_bytes), segment->end - segment->start);
@@ -177,7 +179,7 @@ static void walk_segment(struct walk *walk, const struct segment *segment, const
 
     do {
         draft_release(&draft);
-        draft_init(&draft, HEAP_BOOST, name);
+        draft_init(&draft, &boost_walker.kind, name, walk->options);
         attempt_walk(walk, segment, &draft);
     } while (walk_should_retry(walk, &draft, ++attempt));
     /* The flag is set for as long as the database is open, so it says nothing of a process. */
@@ -307,8 +309,19 @@ static void walk_boost(struct walk *walk)
     /* managed_heap_memory takes its buffer from malloc. */
     vec_for_each (range, &walk->set->malloc_ranges)
         vec_push(&search.hints, *range);
-    search_hint_previous(&search, walk, HEAP_BOOST);
+    search_hint_previous(&search, walk, &boost_walker.kind);
     search_run(walk, &search);
 }
 
-const struct heap_walker boost_walker = {.walk_all = walk_boost};
+const struct heap_walker boost_walker = {
+    .kind.name = "boost-rbtree",
+    .kind.has_many = true,
+    .kind.rounding = {.header = BLOCK_SIZE_FIELD, .step = GRAIN, .least = BLOCK_MIN},
+    .kind.payload_offset = BLOCK_HEADER,
+    .kind.title = "Boost segment in ",
+    .kind.reclaimable.after = " is whole free pages, which Boost never gives back. Use "
+                              "shrink_to_fit, or copy the data to a new segment.",
+    .in_process = "Boost segment",
+    .in_file = "a Boost.Interprocess rbtree_best_fit segment or a chainbase database",
+    .walk_all = walk_boost,
+};

@@ -110,10 +110,7 @@ static bool advance(struct glibc_heap *heap, struct entry *entry, uint64_t offse
 
 static bool free_entry(struct glibc_heap *heap, const struct entry *entry)
 {
-    if (!draft_recount_as_free(&heap->draft, entry->size))
-        return false;
-    tally_remove_block(entry->tally, entry->chunk, entry->size);
-    return true;
+    return draft_turn_free(&heap->draft, entry->tally, entry->chunk, entry->size);
 }
 
 /* Whether the list could be followed to its end. A loop, which a double free makes, is caught by

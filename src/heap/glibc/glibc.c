@@ -10,7 +10,7 @@ struct span_walk {
     const struct glibc_span *span;
 };
 
-static bool read_chunk(void *context, uint64_t at, struct block *block)
+static bool read_chunk(void *context, uint64_t at, struct chain_block *block)
 {
     const struct span_walk *state = context;
     struct reader *reader = &state->heap->walk->reader;
@@ -131,7 +131,7 @@ static bool attempt_walk(struct glibc_heap *heap)
 
     forget_attempt(heap);
     walk->arenas.count = 0;
-    draft_init(&heap->draft, HEAP_GLIBC, "glibc");
+    draft_init(&heap->draft, &glibc_walker.kind, "glibc", walk->options);
     reader_forget(&walk->reader);
     glibc_list_spans(heap);
     vec_for_each (span, &heap->spans)
@@ -175,16 +175,14 @@ static void finish(struct glibc_heap *heap)
     }
     vec_for_each (range, &walk->arenas)
         vec_push(&walk->set->malloc_ranges, *range);
-    vec_for_each (range, &heap->mmapped)
-        vec_push(&walk->set->malloc_ranges, *range);
-    vec_sort(&walk->set->malloc_ranges, compare_ranges);
+    vec_for_each (chunk, &heap->mmapped)
+        vec_push(&walk->set->malloc_ranges, chunk->mapping);
     walk->set->spare_bytes = count_spare_bytes(heap);
     if (heap->unlocated_bytes && heap->unlocated_bytes == (uint64_t)summary->unwalked_bytes &&
         !walk->reader.met_swap)
         summary->note = arena_printf(
             &walk->set->arena, "%s that glibc counts was not found in memory, and is left out",
             size_text(summary->unwalked_bytes).text);
-    summary->header_bytes = summary->used_count * CHUNK_SIZE_FIELD;
     walk_finish(walk, &heap->draft);
 }
 
@@ -211,4 +209,19 @@ static void walk_glibc(struct walk *walk)
     forget_attempt(&heap);
 }
 
-const struct heap_walker glibc_walker = {.walk_all = walk_glibc};
+const struct heap_walker glibc_walker = {
+    .kind.name = "glibc",
+    .kind.allocator = "glibc",
+    /* It hands out a larger chunk where the rest would be too small to use. */
+    .kind.rounding = {.header = CHUNK_SIZE_FIELD, .step = GRAIN, .least = CHUNK_MIN, .error = 0.05},
+    .kind.payload_offset = CHUNK_HEADER,
+    .kind.reclaimable = {"malloc_trim would return ",
+                         " that is free and still resident. Call malloc_trim(0) after freeing in "
+                         "bulk."},
+    .kind.stranded.after =
+        " is free at the top of thread arenas, where malloc_trim does not reach. Set "
+        "MALLOC_TRIM_THRESHOLD_=131072, or MALLOC_ARENA_MAX=1 and then call malloc_trim(0).",
+    .kind.fragmentation_caveat = " malloc_trim cannot return it.",
+    .in_process = "heap of glibc's malloc",
+    .walk_all = walk_glibc,
+};

@@ -16,6 +16,8 @@
 #define FASTBIN_COUNT 10
 #define BIN_COUNT 127
 
+extern const struct heap_walker glibc_walker;
+
 /* Where the fields of struct malloc_state are. */
 struct arena_layout {
     uint32_t bins;
@@ -34,6 +36,11 @@ struct glibc_span {
     bool has_top; /* otherwise it ends in fenceposts */
 };
 
+struct mmapped_chunk {
+    struct heap_range mapping; /* first, for compare_ranges */
+    uint64_t header;           /* the last one on its first page */
+};
+
 struct glibc_heap {
     struct walk *walk;
     struct heap_draft draft; /* its first tallies are those of the spans, in the same order */
@@ -44,7 +51,7 @@ struct glibc_heap {
     VEC(struct glibc_arena) arenas;
     VEC(struct glibc_span) spans; /* by address */
     VEC(uint64_t) tcaches;        /* chunks that may be a thread's cache */
-    range_list mmapped;
+    VEC(struct mmapped_chunk) mmapped;
     uint64_t unlocated_bytes; /* in glibc's sums, and in no span or chunk that was found */
 };
 
@@ -54,17 +61,17 @@ enum glibc_presence {
     GLIBC_UNKNOWN_LAYOUT,
 };
 
-/* glibc_arenas.c */
+/* arenas.c */
 enum glibc_presence glibc_find_main_arena(struct glibc_heap *heap);
 /* Fills `arenas` and `spans`. What the spans miss of an arena's memory is counted as unwalked. */
 void glibc_list_spans(struct glibc_heap *heap);
 bool glibc_read_arena(struct glibc_heap *heap, uint64_t address, struct glibc_arena *arena);
 const struct glibc_span *glibc_span_at(const struct glibc_heap *heap, uint64_t address);
 
-/* glibc_caches.c */
+/* caches.c */
 void glibc_note_tcache(struct glibc_heap *heap, uint64_t chunk, uint64_t size);
 /* Recounts as free the chunks in fastbins and tcaches, which look used to their neighbours. */
 void glibc_free_cached(struct glibc_heap *heap);
 
-/* glibc_mmapped.c */
+/* mmapped.c */
 void glibc_add_mmapped(struct glibc_heap *heap);

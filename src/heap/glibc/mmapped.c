@@ -28,7 +28,7 @@ static uint64_t mapping_length(const uint64_t *header, uint64_t offset)
 
 /* An aligned block has a second header just before it, the only one that realloc keeps current.
  * From 2.43 that may be the only one. */
-static uint64_t length_from_first_page(struct reader *reader, uint64_t page)
+static struct mmapped_chunk read_first_page(struct reader *reader, uint64_t page)
 {
     const uint64_t *words = reader_peek(reader, page, HEAP_PAGE_BYTES);
 
@@ -37,20 +37,37 @@ static uint64_t length_from_first_page(struct reader *reader, uint64_t page)
         uint64_t length = mapping_length(words + offset / 8, offset);
 
         if (length)
-            return length;
+            return (struct mmapped_chunk){{page, page + length}, page + offset};
     }
-    return 0;
+    return (struct mmapped_chunk){{page, page}, page};
+}
+
+/* A block that is aligned to more than a page may start on a later one. */
+static uint64_t find_block(struct reader *reader, const struct mmapped_chunk *chunk)
+{
+    uint64_t start = chunk->mapping.start, length = chunk->mapping.end - start;
+
+    for (uint64_t alignment = 2 * HEAP_PAGE_BYTES; chunk->header == start && alignment < length;
+         alignment *= 2) {
+        uint64_t block = align_up(start + 1, alignment);
+        const uint64_t *header = reader_peek(reader, block - CHUNK_HEADER, CHUNK_HEADER);
+
+        if (header && mapping_length(header, block - CHUNK_HEADER - start) == length)
+            return block;
+    }
+    return chunk->header + CHUNK_HEADER;
 }
 
 static uint64_t probe(void *context, uint64_t page, uint64_t limit)
 {
     struct mmapped_search *search = context;
-    uint64_t length = length_from_first_page(&search->heap->walk->reader, page);
+    struct mmapped_chunk chunk = read_first_page(&search->heap->walk->reader, page);
+    uint64_t length = chunk.mapping.end - page;
 
     if (!length || length > limit - page || length > search->expected - search->found)
         return 0;
     search->found += length;
-    vec_push(&search->heap->mmapped, (struct heap_range){page, page + length});
+    vec_push(&search->heap->mmapped, chunk);
     return length;
 }
 
@@ -88,16 +105,23 @@ static uint64_t read_count(struct glibc_heap *heap)
 /* Neighbours share a region. */
 static void count_chunks(struct glibc_heap *heap)
 {
-    const struct heap_range *chunks = heap->mmapped.items;
+    const struct mmapped_chunk *chunks = heap->mmapped.items;
 
     for (size_t first = 0, last = 0; last < heap->mmapped.count; last++) {
+        uint64_t end = chunks[last].mapping.end;
         struct tally tally;
 
-        draft_count_used(&heap->draft, chunks[last].end - chunks[last].start);
-        if (last + 1 < heap->mmapped.count && chunks[last + 1].start == chunks[last].end)
+        draft_count_used(&heap->draft, end - chunks[last].mapping.start);
+        if (last + 1 < heap->mmapped.count && chunks[last + 1].mapping.start == end)
             continue;
-        tally_init(&tally, chunks[first].start, chunks[last].end, "mmapped chunks");
+        tally_init(&tally, chunks[first].mapping.start, end, "mmapped chunks");
         tally_cover(&tally, tally.start, tally.end);
+        for (size_t i = first; heap->draft.lists_blocks && i <= last; i++) {
+            uint64_t block = find_block(&heap->walk->reader, &chunks[i]);
+
+            vec_push(&tally.blocks,
+                     (struct heap_block){.address = block, .size = chunks[i].mapping.end - block});
+        }
         vec_push(&heap->draft.tallies, tally);
         first = last + 1;
     }
@@ -116,7 +140,7 @@ void glibc_add_mmapped(struct glibc_heap *heap)
 
     if (is_done(&state))
         return;
-    search_hint_previous(&search, heap->walk, HEAP_GLIBC);
+    search_hint_previous(&search, heap->walk, &glibc_walker.kind);
     search_run(heap->walk, &search);
     vec_sort(&heap->mmapped, compare_ranges);
     count_chunks(heap);

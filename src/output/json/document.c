@@ -308,8 +308,8 @@ static void complete_report(struct loader *loader, struct report *report)
     for (size_t i = 0; i < report->heap_count; i++) {
         struct heap_summary *heap = (struct heap_summary *)&report->heaps[i];
 
-        if (!heap->name)
-            heap->name = heap_kind_name(heap->kind);
+        if (!heap->name && heap->kind)
+            heap->name = heap->kind->name;
         for (size_t pin = 0; pin < heap->pin_count; pin++)
             check_site_index(loader, report, heap->pins[pin].site);
     }

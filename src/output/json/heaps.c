@@ -1,5 +1,5 @@
 /* Heaps, with their pages in base64. */
-#include "nmtbpf/model/heap_summary.h"
+#include "nmtbpf/heap/heap.h"
 #include "shape.h"
 
 struct bytes {
@@ -154,11 +154,25 @@ static const struct field pin_fields[] = {
 };
 static const struct shape pin_shape = SHAPE(struct heap_pin, pin_fields);
 
-static const char *const kinds[] = {
-    [HEAP_GLIBC] = "glibc", [HEAP_BOOST] = "boost-rbtree", [HEAP_TRACKED] = "tracked", NULL};
+static void write_kind(struct json_writer *json, const struct field *field, const void *object)
+{
+    json_put_text(json, field->key, ((const struct heap_summary *)object)->kind->name);
+}
+
+static void read_kind(struct loader *loader, const struct field *field, void *object)
+{
+    struct heap_kind later = {
+        .name = pool_intern(&loader->strings, json_take_text(loader->json) ?: "")};
+
+    (void)field;
+    ((struct heap_summary *)object)->kind =
+        heap_kind_named(later.name) ?: arena_copy(&loader->strings.arena, &later, sizeof(later));
+}
+
+static const struct codec kind_codec = {write_kind, read_kind, NULL};
 
 static const struct field heap_fields[] = {
-    FIELD(struct heap_summary, kind, choice, .choices = kinds, .required = true),
+    FIELD(struct heap_summary, kind, kind, .required = true),
     FIELD(struct heap_summary, name, text),
     FIELD(struct heap_summary, from_file, flag),
     FIELD(struct heap_summary, partial, flag),

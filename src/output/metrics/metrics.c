@@ -202,7 +202,7 @@ static void add_findings(struct exposition *to, const struct report *report)
 
 static void add_heap(struct exposition *to, const struct heap_summary *heap)
 {
-    struct label kind = {"kind", heap_kind_name(heap->kind)};
+    struct label kind = {"kind", heap->kind->name};
     struct label partial = {"partial", heap->partial ? "true" : "false"};
 
     ADD(to, HEAP_USED, heap->used_bytes, kind, partial);

@@ -14,14 +14,11 @@
 
 static void print_title(FILE *out, const struct report *report, const struct heap_summary *heap)
 {
-    static const char *const kinds[] = {[HEAP_GLIBC] = "",
-                                        [HEAP_BOOST] = "Boost segment in ",
-                                        [HEAP_TRACKED] = "tracked blocks of "};
-
-    fprintf(out, "Heap: %s%s", kinds[heap->kind], heap->name ? heap->name : "?");
-    if (heap->partial)
-        fputs(heap->kind == HEAP_TRACKED ? " (partial: not every block was tracked)" : " (partial)",
-              out);
+    fprintf(out, "Heap: %s%s", heap->kind->title ?: "", heap->name ? heap->name : "?");
+    if (heap->partial && heap->kind->partial_reason)
+        fprintf(out, " (partial: %s)", heap->kind->partial_reason);
+    else if (heap->partial)
+        fputs(" (partial)", out);
     if (heap->changing)
         fprintf(out, " (changed during the walk, drift %s)",
                 heap->drift_bytes < 0 ? "unknown" : size_text(heap->drift_bytes).text);

@@ -15,7 +15,7 @@ struct heap_watch_options {
     void *context;
     /* Visits the live malloc blocks of this process, in any order, without holding a lock that
      * tracking or reporting needs. Returns 0, or -errno if it could not list them all. It is called
-     * from the watch's thread and from heap_watch_walk_now, one at a time. May be NULL. */
+     * from the watch's thread and from heap_watch_walk_now, maybe at once. May be NULL. */
     int (*list_blocks)(void *context, heap_block_visitor visit, void *visit_context);
     /* Their sum and number, under the same terms. May be NULL. */
     struct live_blocks (*count_blocks)(void *context);
@@ -40,8 +40,9 @@ void heap_watch_destroy(struct heap_watch *watch);
 
 void heap_watch_set_facts(struct heap_watch *watch, struct heap_watch_facts facts);
 
-/* Walks at full speed on the caller's thread, and gives up after `budget_ms` of its own processor
- * time, which leaves the last result in place. Returns whether the result is fresh. */
+/* Walks at full speed on the caller's thread, waiting for no other walk, and gives up after
+ * `budget_ms` of its own processor time, which leaves the last result in place. Returns whether the
+ * result is fresh. */
 bool heap_watch_walk_now(struct heap_watch *watch, int64_t budget_ms);
 
 /* Whether the last heap_watch_walk_now ran out of time. */
