@@ -2,25 +2,37 @@
 #include "nmtbpf/runtime/runtime_set.h"
 
 #include "adapter.h"
+#include "nmtbpf/base/pacer.h"
 #include "nmtbpf/model/jit_summary.h"
 
 #include <inttypes.h>
 
 #define GENERIC_SOURCE JIT_MAX_SOURCES
 #define MAX_STACK_ENTRIES (1 << 20)
-/* The pause after a scan, in multiples of what it took: at most 1% of a core goes on them. */
-#define SCAN_PAUSE_FACTOR 100
+/* Scans get one part in this of a core, and so do searches for names. */
+#define SCAN_PACE 100
+
+enum adapter_state {
+    ADAPTER_STARTING,
+    ADAPTER_RUNNING,
+    ADAPTER_REFUSED, /* its runtime is of a version that is not understood */
+};
 
 struct adapter {
     const struct runtime_ops *ops;
-    void *self; /* NULL once it has given up */
+    void *self; /* NULL if it could not be opened */
     struct runtime_host host;
-    const char *module;
+    char *module;
     uint64_t bias;
-    bool started, used;
+    struct jit_source extent;
+    _Atomic enum adapter_state state;
+    struct error refusal;
+    uint64_t reserved_start, reserved_end;
+    bool used;
     bool unprobed; /* some probe is missing, so scans do all the work */
     bool stale;    /* events were missed */
-    int64_t next_scan_ns, next_search_ns, missed;
+    struct pacer scans, searches;
+    int64_t missed;
 };
 
 struct named_entry {
@@ -30,49 +42,55 @@ struct named_entry {
 
 struct runtime_set {
     const struct target *target;
-    struct remote *remote; /* NULL until there is an adapter */
     struct code_map code;
-    struct adapter adapters[JIT_MAX_SOURCES];
-    size_t count;
-    struct jit_layout layout;
-    bool by_instruction, layout_changed, has_mappings;
-    uint64_t reserved_start, reserved_end;
-    const char *refused; /* a runtime of a version that is not understood */
-    const char *refusal;
+    struct adapter *adapters[JIT_MAX_SOURCES];
+    _Atomic size_t count; /* rises once the new adapter is whole */
+    bool by_instruction, has_mappings;
     struct table tokens, addresses; /* of struct named_entry */
-    struct frame_store *store;
+    struct string_pool strings;
+    struct arena entries;
 };
 
-#define for_each_adapter(adapter, set)                                                             \
-    for (__typeof__(*(set)->adapters) *(adapter) = (set)->adapters;                                \
-         (adapter) < (set)->adapters + (set)->count; (adapter)++)
+static struct adapter *adapter_at(const struct runtime_set *set, size_t source)
+{
+    return source < set->count ? set->adapters[source] : NULL;
+}
 
-struct runtime_set *runtime_set_create(const struct target *target, struct frame_store *store)
+#define for_each_adapter(each, set)                                                                \
+    for (struct adapter * (each) = adapter_at(set, 0); each;                                       \
+         (each) = adapter_at(set, (each)->host.source + 1))
+
+struct runtime_set *runtime_set_create(const struct target *target, bool by_instruction)
 {
     struct runtime_set *set = mem_alloc(1, sizeof(*set));
 
     set->target = target;
-    set->store = store;
+    set->by_instruction = by_instruction;
     return set;
+}
+
+void runtime_set_stop(struct runtime_set *set)
+{
+    while (set->count) {
+        struct adapter *adapter = set->adapters[--set->count];
+
+        if (adapter->self)
+            adapter->ops->close(adapter->self);
+        remote_destroy(adapter->host.remote);
+        free(adapter->module);
+        free(adapter);
+    }
 }
 
 void runtime_set_destroy(struct runtime_set *set)
 {
-    if (!set)
-        return;
-    for_each_adapter (adapter, set)
-        if (adapter->self)
-            adapter->ops->close(adapter->self);
-    remote_destroy(set->remote);
+    runtime_set_stop(set);
     code_map_release(&set->code);
     table_release(&set->tokens);
     table_release(&set->addresses);
+    pool_release(&set->strings);
+    arena_release(&set->entries);
     free(set);
-}
-
-void runtime_set_by_instruction(struct runtime_set *set, bool wanted)
-{
-    set->by_instruction = wanted;
 }
 
 const struct code_map *runtime_set_code(const struct runtime_set *set)
@@ -80,106 +98,96 @@ const struct code_map *runtime_set_code(const struct runtime_set *set)
     return &set->code;
 }
 
-static void refuse(struct runtime_set *set, const struct runtime_ops *ops, const struct error *why)
+static bool start_adapter(struct adapter *adapter)
 {
-    set->refused = ops->name;
-    set->refusal = pool_intern(&set->store->strings, why->text);
+    const struct runtime_ops *ops = adapter->ops;
+
+    remote_forget(adapter->host.remote);
+
+    int rc = ops->start ? ops->start(adapter->self, &adapter->refusal) : 0;
+
+    if (!rc && ops->reserved)
+        ops->reserved(adapter->self, &adapter->reserved_start, &adapter->reserved_end);
+    if (rc != -EAGAIN)
+        adapter->state = rc ? ADAPTER_REFUSED : ADAPTER_RUNNING;
+    return !rc;
 }
 
-static void add_adapter(struct runtime_set *set, const struct runtime_module *module,
-                        const char *name, bool probed)
+/* False if no runtime recognises the module. */
+static bool open_adapter(struct adapter *adapter, struct runtime_module module)
 {
-    struct adapter *adapter = &set->adapters[set->count];
+    int rc = -ENOENT;
     uint64_t start, end;
 
-    if (!set->remote)
-        set->remote = remote_create(set->target);
-    adapter->host.remote = set->remote;
-    adapter->module = pool_intern(&set->store->strings, name);
-    adapter->bias = module->bias;
-    adapter->unprobed = module->probes_missing || !probed;
-    elf_file_extent(module->file, &start, &end);
-    set->layout.sources[set->count++] =
-        (struct jit_source){.start = module->bias + start, .end = module->bias + end};
-    set->layout_changed = true;
+    for (size_t i = 0; rc == -ENOENT && runtime_registry[i]; i++) {
+        adapter->ops = runtime_registry[i];
+        if (adapter->ops->open)
+            rc = adapter->ops->open(&adapter->host, &module, &adapter->self, &adapter->refusal);
+    }
+    if (rc == -ENOENT)
+        return false;
+    elf_file_extent(module.file, &start, &end);
+    adapter->extent = (struct jit_source){.start = module.bias + start, .end = module.bias + end};
+    adapter->host.remote = remote_create(adapter->host.target);
+    adapter->module = mem_strdup(module.name);
+    adapter->bias = module.bias;
+    adapter->unprobed = module.probes_missing;
+    adapter->state = rc ? ADAPTER_REFUSED : ADAPTER_STARTING;
+    return true;
 }
 
-struct runtime_tags runtime_set_add_module(struct runtime_set *set, struct elf_file *file,
-                                           uint64_t bias, const char *name, bool probed)
+bool runtime_set_add_module(struct runtime_set *set, const struct runtime_module *module)
 {
-    struct runtime_tags tags = {0};
-    int rc = -ENOENT;
-
     /* A file's code may be in several mappings. */
     for_each_adapter (adapter, set)
-        if (adapter->bias == bias && strcmp(adapter->module, name) == 0)
-            return tags;
-    for (size_t i = 0; rc == -ENOENT && runtime_registry[i] && set->count < JIT_MAX_SOURCES; i++) {
-        struct adapter *adapter = &set->adapters[set->count];
-        struct runtime_module module = {.file = file, .bias = bias};
-        struct error why;
+        if (adapter->bias == module->bias && strcmp(adapter->module, module->name) == 0)
+            return false;
 
-        if (!runtime_registry[i]->open)
-            continue;
-        *adapter = (struct adapter){.ops = runtime_registry[i],
-                                    .host = {set->target, NULL, &set->code, set->count,
-                                             &set->store->strings, set->by_instruction}};
-        rc = adapter->ops->open(&adapter->host, &module, &adapter->self, &why);
-        if (!rc)
-            add_adapter(set, &module, name, probed);
-        else if (rc != -ENOENT)
-            refuse(set, adapter->ops, &why);
-        for (; !rc && tags.count < module.tag_count; tags.count++)
-            tags.names[tags.count] = module.tags[tags.count];
+    struct adapter *adapter = mem_alloc(1, sizeof(*adapter));
+
+    adapter->host =
+        (struct runtime_host){set->target, NULL, &set->code, set->count, set->by_instruction};
+    adapter->scans = adapter->searches = (struct pacer){.one_part_in = SCAN_PACE};
+    if (set->count == JIT_MAX_SOURCES || !open_adapter(adapter, *module)) {
+        free(adapter);
+        return false;
     }
-    return tags;
-}
-
-void runtime_set_tag_categories(struct runtime_set *set, const uint16_t ids[RUNTIME_MAX_TAGS])
-{
-    memcpy(set->layout.tag_categories, ids, sizeof(set->layout.tag_categories));
-    set->layout_changed = true;
-}
-
-bool runtime_set_has_adapters(const struct runtime_set *set)
-{
-    return set->count != 0;
+    /* A runtime that is already running has its frames walked from the first probe on. */
+    if (adapter->state == ADAPTER_STARTING && !adapter->ops->start_is_slow)
+        start_adapter(adapter);
+    set->adapters[set->count] = adapter;
+    set->count++;
+    return adapter->state != ADAPTER_REFUSED;
 }
 
 bool runtime_set_is_starting(const struct runtime_set *set)
 {
     for_each_adapter (adapter, set)
-        if (adapter->self && !adapter->started)
+        if (adapter->state == ADAPTER_STARTING)
             return true;
     return false;
 }
 
-const struct jit_layout *runtime_set_start(struct runtime_set *set)
+struct jit_layout runtime_set_layout(const struct runtime_set *set)
 {
-    bool changed = set->layout_changed;
+    struct jit_layout layout = {0};
 
     for_each_adapter (adapter, set) {
-        const struct runtime_ops *ops = adapter->ops;
-        struct error why;
-
-        if (!adapter->self || adapter->started)
-            continue;
-        remote_forget(set->remote);
-
-        int rc = ops->start ? ops->start(adapter->self, &set->layout, &why) : 0;
-
-        adapter->started = rc == 0;
-        changed |= adapter->started;
-        if (rc == 0 && ops->reserved)
-            ops->reserved(adapter->self, &set->reserved_start, &set->reserved_end);
-        if (rc && rc != -EAGAIN) {
-            refuse(set, ops, &why);
-            ops->close(adapter->self);
-            adapter->self = NULL;
-        }
+        layout.sources[adapter->host.source] = adapter->extent;
+        if (adapter->self && adapter->ops->describe)
+            adapter->ops->describe(adapter->self, adapter->state == ADAPTER_RUNNING, &layout);
     }
-    set->layout_changed = false;
-    return changed ? &set->layout : NULL;
+    return layout;
+}
+
+bool runtime_set_start(struct runtime_set *set)
+{
+    bool started = false;
+
+    for_each_adapter (adapter, set)
+        if (adapter->state == ADAPTER_STARTING)
+            started |= start_adapter(adapter);
+    return started;
 }
 
 /* Takes the frames, or failing those the name of the code at `pc`. */
@@ -193,7 +201,7 @@ static struct named_entry *name_entry(struct runtime_set *set, struct runtime_fr
 
     size_t count = found->frames.count;
     struct named_entry *entry =
-        arena_alloc(&set->store->arena, 1, sizeof(*entry) + count * sizeof(struct frame));
+        arena_alloc(&set->entries, 1, sizeof(*entry) + count * sizeof(struct frame));
 
     vec_for_each (frame, &found->frames) {
         frame->offset = pc;
@@ -206,7 +214,7 @@ static struct named_entry *name_entry(struct runtime_set *set, struct runtime_fr
 static void name_token(struct runtime_set *set, const struct adapter *adapter,
                        const struct jit_event *event)
 {
-    struct runtime_frames found = {.strings = &set->store->strings};
+    struct runtime_frames found = {.strings = &set->strings};
 
     if (table_get(&set->tokens, event->object) || set->tokens.count >= MAX_STACK_ENTRIES)
         return;
@@ -217,14 +225,14 @@ static void name_token(struct runtime_set *set, const struct adapter *adapter,
 
 void runtime_set_handle(struct runtime_set *set, const struct jit_event *events, size_t count)
 {
-    if (set->remote)
-        remote_forget(set->remote);
+    for_each_adapter (adapter, set)
+        remote_forget(adapter->host.remote);
     for (size_t i = 0; i < count; i++) {
         const struct jit_event *event = &events[i];
-        struct adapter *adapter = event->source < set->count ? &set->adapters[event->source] : NULL;
+        struct adapter *adapter = adapter_at(set, event->source);
 
         /* What comes before the start is found by the first scan. */
-        if (!adapter || !adapter->started || !adapter->ops->event)
+        if (!adapter || adapter->state != ADAPTER_RUNNING || !adapter->ops->event)
             continue;
         if (event->type == JIT_FRAME) {
             name_token(set, adapter, event);
@@ -241,11 +249,11 @@ void runtime_set_events_lost(struct runtime_set *set)
         adapter->stale = true;
 }
 
-static int64_t pause_after(int64_t began_ns)
+static void charge_since(struct pacer *pacer, int64_t began_ns)
 {
     int64_t now = now_ns();
 
-    return now + (now - began_ns) * SCAN_PAUSE_FACTOR;
+    pacer_charge(pacer, now, now - began_ns);
 }
 
 static void scan(struct runtime_set *set, struct adapter *adapter, bool fresh)
@@ -253,8 +261,8 @@ static void scan(struct runtime_set *set, struct adapter *adapter, bool fresh)
     int64_t began = now_ns();
     uint64_t version = set->code.version;
 
-    remote_forget(set->remote);
-    if (!fresh && began < adapter->next_scan_ns) {
+    remote_forget(adapter->host.remote);
+    if (!fresh && !pacer_is_due(&adapter->scans, began)) {
         adapter->ops->scan(adapter->self, SCAN_UNPROBED, began);
         return;
     }
@@ -264,16 +272,16 @@ static void scan(struct runtime_set *set, struct adapter *adapter, bool fresh)
         adapter->stale = false;
     }
     adapter->used |= set->code.version != version;
-    adapter->next_scan_ns = pause_after(began);
+    charge_since(&adapter->scans, began);
     /* Names were thrown away, and must be found before the map is written. */
     if (adapter->unprobed)
-        adapter->next_search_ns = 0;
+        adapter->searches = (struct pacer){.one_part_in = SCAN_PACE};
 }
 
 void runtime_set_scan(struct runtime_set *set, bool fresh)
 {
     for_each_adapter (adapter, set)
-        if (adapter->started && adapter->ops->scan)
+        if (adapter->state == ADAPTER_RUNNING && adapter->ops->scan)
             scan(set, adapter, fresh);
 }
 
@@ -282,23 +290,25 @@ void runtime_set_find_names(struct runtime_set *set, bool fresh)
     for_each_adapter (adapter, set) {
         int64_t began = now_ns();
 
-        if (!adapter->started || !adapter->ops->find_names ||
-            (!fresh && began < adapter->next_search_ns))
+        if (adapter->state != ADAPTER_RUNNING || !adapter->ops->find_names ||
+            (!fresh && !pacer_is_due(&adapter->searches, began)))
             continue;
-        remote_forget(set->remote);
+        remote_forget(adapter->host.remote);
         adapter->ops->find_names(adapter->self);
-        adapter->next_search_ns = pause_after(began);
+        charge_since(&adapter->searches, began);
         if (adapter->unprobed)
-            adapter->next_scan_ns = MAX(adapter->next_scan_ns, adapter->next_search_ns);
+            charge_since(&adapter->scans, began);
     }
 }
 
-static bool has_adapter_at_work(const struct runtime_set *set)
+/* Room that a runtime has made for code, and may not have used yet. */
+static bool is_room_of(const struct adapter *adapter, const struct jit_mapping *mapping)
 {
-    for_each_adapter (adapter, set)
-        if (adapter->self && adapter->ops->scan && (adapter->used || !adapter->ops->often_unused))
-            return true;
-    return false;
+    if (adapter->state != ADAPTER_RUNNING)
+        return adapter->state == ADAPTER_STARTING;
+    return (mapping->start >= adapter->reserved_start && mapping->start < adapter->reserved_end) ||
+           (!mapping->resident && adapter->ops->scan &&
+            (adapter->used || !adapter->ops->often_unused));
 }
 
 /* Freed code claims a mapping too, unless another module is known to have made that since. */
@@ -306,19 +316,15 @@ static bool is_accounted_for(const struct runtime_set *set, const struct jit_map
 {
     const struct code *code;
 
-    if ((mapping->start >= set->reserved_start && mapping->start < set->reserved_end) ||
-        (!mapping->resident && has_adapter_at_work(set)))
-        return true;
+    for_each_adapter (adapter, set)
+        if (is_room_of(adapter, mapping))
+            return true;
     for (uint64_t at = mapping->start;
          at < mapping->end && (code = code_map_find(&set->code, at, mapping->end - at));
          at = code->start + code->size)
         if (code->source != GENERIC_SOURCE &&
             (!code->freed || !mapping->module ||
-             strcmp(mapping->module, set->adapters[code->source].module) == 0))
-            return true;
-    /* Room that a runtime has made for code, and not used yet. */
-    for_each_adapter (adapter, set)
-        if (adapter->self && !adapter->started)
+             strcmp(mapping->module, set->adapters[code->source]->module) == 0))
             return true;
     return false;
 }
@@ -364,8 +370,7 @@ size_t runtime_set_resolve(struct runtime_set *set, uint64_t entry, const struct
 
         named = table_get(&set->addresses, key);
         if (!named && set->addresses.count < MAX_STACK_ENTRIES) {
-            named =
-                name_entry(set, &(struct runtime_frames){.strings = &set->store->strings}, entry);
+            named = name_entry(set, &(struct runtime_frames){.strings = &set->strings}, entry);
             table_put(&set->addresses, key, named);
         }
     }
@@ -420,12 +425,15 @@ static void warn_about(const struct adapter *adapter, struct report *report)
 struct jit_summary *runtime_set_report(const struct runtime_set *set, struct report *report)
 {
     const struct adapter *chief = NULL;
+    const char *refused = NULL;
 
-    if (set->refusal)
-        report_warn(report, "%s; its code is only counted by mapping, without function names",
-                    set->refusal);
     for_each_adapter (adapter, set) {
-        if (!adapter->started || (adapter->ops->often_unused && !adapter->used))
+        if (adapter->state == ADAPTER_REFUSED) {
+            refused = adapter->ops->name;
+            report_warn(report, "%s; its code is only counted by mapping, without function names",
+                        adapter->refusal.text);
+        }
+        if (adapter->state != ADAPTER_RUNNING || (adapter->ops->often_unused && !adapter->used))
             continue;
         warn_about(adapter, report);
         if (!chief || (chief->ops->often_unused && !adapter->ops->often_unused))
@@ -434,7 +442,7 @@ struct jit_summary *runtime_set_report(const struct runtime_set *set, struct rep
     if (set->code.dropped)
         report_warn(report, "%" PRId64 " pieces of JIT code are not counted: the limit is %d",
                     set->code.dropped, CODE_MAP_MAX_ENTRIES);
-    report->target.runtime = chief ? chief->ops->name : set->refused;
+    report->target.runtime = chief ? chief->ops->name : refused;
     if (chief && !chief->ops->scan)
         chief = NULL;
     if (!chief && !set->has_mappings)

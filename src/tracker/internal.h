@@ -9,7 +9,6 @@
 #pragma once
 
 #include "books.h"
-#include "jit_watch.h"
 #include "modules.h"
 #include "nmtbpf/heap/heap_watch.h"
 #include "sampler.h"
@@ -18,6 +17,7 @@
 #include "nmtbpf/analysis/leaks.h"
 #include "nmtbpf/ledger/survey.h"
 #include "nmtbpf/model/history.h"
+#include "nmtbpf/runtime/jit_watch.h"
 #include "nmtbpf/symbolize/perf_names.h"
 #include "nmtbpf/tracker/tracker.h"
 
@@ -142,6 +142,7 @@ struct tracker {
     struct arena stack_arena;            /* reports point into it */
     VEC(struct perf_names *) perf_names; /* of every process so far, since they hold frames */
     VEC(struct categories *) categories; /* likewise */
+    VEC(struct jit_watch *) jit_watches; /* likewise */
     struct report *final;                /* once tracking has ended */
 };
 

@@ -93,7 +93,8 @@ void process_destroy(struct process *process)
     free(process->residency);
     books_destroy(process->books);
     table_release(&process->stacks);
-    jit_watch_destroy(process->jit);
+    if (process->jit)
+        jit_watch_stop(process->jit);
     vec_free(&process->jit_mappings.mappings);
     leak_detector_destroy(process->leaks);
     history_recorder_destroy(process->history);
@@ -145,6 +146,7 @@ static void watch_jit(struct process *process, bool is_root)
     };
 
     process->jit = jit_watch_create(process->tracker->jit, process->target, &watch);
+    vec_push(&process->tracker->jit_watches, process->jit);
 }
 
 /* Under `reporting`. Takes the slot that `previous` gives up, if there is no other. */

@@ -286,6 +286,9 @@ void tracker_destroy(struct tracker *tracker)
     vec_free(&tracker->finished_children);
     vec_free(&tracker->processes);
     vec_free(&tracker->queue);
+    vec_for_each (watch, &tracker->jit_watches)
+        jit_watch_destroy(*watch);
+    vec_free(&tracker->jit_watches);
     jit_hub_destroy(tracker->jit);
     vec_for_each (categories, &tracker->categories)
         categories_destroy(*categories);

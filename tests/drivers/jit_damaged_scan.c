@@ -83,14 +83,14 @@ static void find_regions(const struct target *target, const struct loaded_code_l
 static size_t scan(const struct target *target, const struct loaded_code_list *list,
                    unsigned spacing)
 {
-    struct frame_store store = {0};
-    struct runtime_set *set = runtime_set_create(target, &store);
+    struct runtime_set *set = runtime_set_create(target, false);
     VEC(struct jit_event) frames = {0};
 
-    vec_for_each (loaded, &list->code)
-        runtime_set_add_module(set, loaded->file, loaded->bias, "module", true);
     /* In every other round, the description of the runtime is damaged too. */
     words_per_fault = seed % 2 ? spacing : 0;
+    vec_for_each (loaded, &list->code)
+        runtime_set_add_module(
+            set, &(struct runtime_module){loaded->file, loaded->bias, .name = "module"});
     runtime_set_start(set);
     words_per_fault = spacing;
     runtime_set_scan(set, true);
@@ -103,8 +103,6 @@ static size_t scan(const struct target *target, const struct loaded_code_list *l
     find_regions(target, list, spacing);
     vec_free(&frames);
     runtime_set_destroy(set);
-    pool_release(&store.strings);
-    arena_release(&store.arena);
     return count;
 }
 

@@ -24,18 +24,21 @@ struct runtime_host {
     struct remote *remote; /* remote.h */
     struct code_map *code;
     uint8_t source;
-    struct string_pool *strings; /* outlasts every report; NULL when there is no process */
-    bool by_instruction;         /* an entry for each guest instruction, where the runtime tells */
+    bool by_instruction; /* an entry for each guest instruction, where the runtime tells */
 };
 
 struct runtime_module {
     struct elf_file *file;
     uint64_t bias;
-    struct probe_request probes[RUNTIME_MAX_PROBES]; /* filled by `open` */
+    const char *name;
+    /* The id of the process's category of that name, or 0. NULL when there is no process. */
+    uint16_t (*find_category)(void *context, const char *name);
+    void *context;
+
+    /* Filled by `open`. */
+    struct probe_request probes[RUNTIME_MAX_PROBES];
     size_t probe_count;
-    bool probes_missing;     /* the file lacks a symbol to place one on */
-    const char *const *tags; /* its categories of malloc blocks, by their numbers */
-    size_t tag_count;
+    bool probes_missing; /* there is no symbol to place one on, or no safe place */
 };
 
 enum scan_depth {
@@ -64,9 +67,14 @@ struct runtime_ops {
     int (*open)(const struct runtime_host *host, struct runtime_module *module, void **self,
                 struct error *err);
     void (*close)(void *self);
-    /* Optional. Called until it stops returning -EAGAIN, and before all that follow. Fills its own
-     * part of `layout`. Another error means a version that is not understood. */
-    int (*start)(void *self, struct jit_layout *layout, struct error *err);
+    /* Optional. Called until it stops returning -EAGAIN, and before all that follow. Another error
+     * means a version that is not understood. */
+    int (*start)(void *self, struct error *err);
+    /* `start` searches or adds code, so it is not tried while the loader waits. */
+    bool start_is_slow;
+    /* Optional: fills its own part of `layout`. It may run beside any other call, so it reads only
+     * what `open` set, and if `started` what `start` did. */
+    void (*describe)(const void *self, bool started, struct jit_layout *layout);
 
     /* Optional: says what cannot be seen in this process. */
     void (*warn)(const void *self, struct report *report);

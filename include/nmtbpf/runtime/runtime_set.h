@@ -1,39 +1,28 @@
-/* The JIT runtimes of one process, and the code map that they share. One call at a time. */
+/* The JIT runtimes of one process, and the code map that they share. Calls come one at a time,
+ * except for the three that say otherwise. */
 #pragma once
 
 #include "nmtbpf/runtime/runtime.h"
 
 struct runtime_set;
 
-/* Holds the frames that sets give out, which a report may show after their process has gone. */
-struct frame_store {
-    struct string_pool strings;
-    struct arena arena;
-};
-
-/* The categories that a module's runtime gives to malloc blocks, by their numbers. */
-struct runtime_tags {
-    const char *names[RUNTIME_MAX_TAGS];
-    size_t count;
-};
-
-/* `target` and `store` outlast the set. */
-struct runtime_set *runtime_set_create(const struct target *target, struct frame_store *store);
+struct runtime_set *runtime_set_create(const struct target *target, bool by_instruction);
+/* Closes the adapters and lets go of the target. Names can still be asked for. */
+void runtime_set_stop(struct runtime_set *set);
 void runtime_set_destroy(struct runtime_set *set);
-/* Before any module is added. */
-void runtime_set_by_instruction(struct runtime_set *set, bool wanted);
 const struct code_map *runtime_set_code(const struct runtime_set *set);
 
-/* Tells of a loaded file, which is not kept. `probed`: all of runtime_find_probes are in place. */
-struct runtime_tags runtime_set_add_module(struct runtime_set *set, struct elf_file *file,
-                                           uint64_t bias, const char *name, bool probed);
-/* Puts the ids of those categories in the layout. */
-void runtime_set_tag_categories(struct runtime_set *set, const uint16_t ids[RUNTIME_MAX_TAGS]);
-/* Whether any module is a runtime's, and whether one of those has yet to initialise itself. */
-bool runtime_set_has_adapters(const struct runtime_set *set);
+/* These three touch no code and no name, and may run beside the rest. */
+
+/* Tells of a loaded file, which is not kept. True if it is a new one, and has a runtime that is
+ * understood. Not beside itself or runtime_set_stop. */
+bool runtime_set_add_module(struct runtime_set *set, const struct runtime_module *module);
+/* Whether a runtime has yet to initialise itself. */
 bool runtime_set_is_starting(const struct runtime_set *set);
-/* Starts the adapters whose runtimes are ready. Returns the layout if that changed it. */
-const struct jit_layout *runtime_set_start(struct runtime_set *set);
+struct jit_layout runtime_set_layout(const struct runtime_set *set);
+
+/* Starts the adapters whose runtimes are ready. True if there were any: the layout is then new. */
+bool runtime_set_start(struct runtime_set *set);
 
 /* Events come in batches, each handed over after all of its events have happened. */
 void runtime_set_handle(struct runtime_set *set, const struct jit_event *events, size_t count);
@@ -60,7 +49,7 @@ void runtime_set_mappings(struct runtime_set *set, const struct jit_mapping_list
 
 /* Whether an adapter has a name for this token or return address. */
 bool runtime_set_knows(const struct runtime_set *set, uint64_t entry);
-/* The frames for a token or a return address: at least one. */
+/* The frames for a token or a return address: at least one. They last as long as the set. */
 size_t runtime_set_resolve(struct runtime_set *set, uint64_t entry, const struct frame **frames);
 /* Sets report->target.runtime and adds warnings. Returns report->jit, NULL without a JIT. */
 struct jit_summary *runtime_set_report(const struct runtime_set *set, struct report *report);

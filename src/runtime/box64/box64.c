@@ -9,10 +9,14 @@
 #include "../guest_names.h"
 #include "block.h"
 
+#include "nmtbpf/base/pacer.h"
+
 #define MAX_LAYOUTS 16
 /* One block that fits no layout may be half written. */
 #define BLOCKS_TO_REFUSE 8
-#define LONGEST_PAUSE_NS 250000000L
+/* Until there is a block, searches get one part in this of the time, after an eager beginning. */
+#define SEARCH_PACE 100
+#define EAGER_SEARCH_NS 200000000
 
 _Static_assert(BOX64_RECORD_BYTES <= JIT_COPY_WORDS * 8, "an event holds a record");
 
@@ -21,7 +25,7 @@ struct box64 {
     const struct box64_layout *layout;
     struct guest_names *names;
     struct box64_instructions instructions; /* of the block in hand */
-    int64_t opened_ns, next_try_ns;
+    struct pacer searches;
     bool is_32_bit;
 };
 
@@ -68,8 +72,9 @@ static int box64_open(const struct runtime_host *host, struct runtime_module *mo
 
     struct box64 *box = mem_alloc(1, sizeof(*box));
 
-    *box = (struct box64){
-        .host = host, .names = guest_names_create(host->target), .opened_ns = now_ns()};
+    *box = (struct box64){.host = host,
+                          .names = guest_names_create(host->target),
+                          .searches = {SEARCH_PACE, EAGER_SEARCH_NS}};
     add_probes(module);
     *self = box;
     return 0;
@@ -223,19 +228,18 @@ static void try_layouts(void *context, uint64_t stub, const void *record)
             box64_block_instructions(vote->box->host->remote, &block, &vote->box->instructions);
 }
 
-static int box64_start(void *self, struct jit_layout *layout, struct error *err)
+static int box64_start(void *self, struct error *err)
 {
     struct box64 *box = self;
     struct vote vote = {.box = box};
     int64_t now = now_ns();
     size_t best = 0;
 
-    (void)layout;
     /* With its translator turned off, box64 never makes a block. */
-    if (now < box->next_try_ns)
+    if (!pacer_is_due(&box->searches, now))
         return -EAGAIN;
     box64_search(box->host->target, box->host->remote, try_layouts, &vote);
-    box->next_try_ns = now + MIN((now - box->opened_ns) / 8, LONGEST_PAUSE_NS);
+    pacer_charge(&box->searches, now_ns(), now_ns() - now);
     for (size_t i = 1; i < MAX_LAYOUTS; i++)
         best = vote.fitting[i] > vote.fitting[best] ? i : best;
     if (vote.fitting[best] > vote.blocks / 2) {
@@ -266,6 +270,7 @@ const struct runtime_ops box64_ops = {
     .open = box64_open,
     .close = box64_close,
     .start = box64_start,
+    .start_is_slow = true,
     .warn = box64_warn,
     .event = box64_event,
     .scan = box64_scan,

@@ -47,13 +47,12 @@ static int gdb_jit_open(const struct runtime_host *host, struct runtime_module *
     return 0;
 }
 
-static int gdb_jit_start(void *self, struct jit_layout *layout, struct error *err)
+static void gdb_jit_describe(const void *self, bool started, struct jit_layout *layout)
 {
     const struct gdb_jit *jit = self;
 
-    (void)err;
+    (void)started;
     layout->sources[jit->host->source].gdb_descriptor = jit->descriptor;
-    return 0;
 }
 
 static void object_destroy(struct object *object)
@@ -197,7 +196,7 @@ const struct runtime_ops gdb_jit_ops = {
     .often_unused = true,
     .open = gdb_jit_open,
     .close = gdb_jit_close,
-    .start = gdb_jit_start,
+    .describe = gdb_jit_describe,
     .event = gdb_jit_event,
     .scan = gdb_jit_scan,
 };

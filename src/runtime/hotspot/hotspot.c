@@ -6,6 +6,17 @@
 #define FREE_SEGMENT 0xff
 #define HIGHEST_C1_LEVEL 3
 
+static void find_tag_categories(const struct runtime_module *module, uint16_t *ids)
+{
+    struct string_pool names = {0};
+    struct hotspot_tags tags = {0};
+
+    hotspot_read_tags(module, &names, &tags);
+    for (size_t i = 0; i < tags.count; i++)
+        ids[i] = module->find_category(module->context, tags.names[i]);
+    pool_release(&names);
+}
+
 static int hotspot_open(const struct runtime_host *host, struct runtime_module *module, void **self,
                         struct error *err)
 {
@@ -16,13 +27,9 @@ static int hotspot_open(const struct runtime_host *host, struct runtime_module *
         return -ENOENT;
     adapter_probe(module, "_ZN9CodeCache6commitEP8CodeBlob", JIT_OP_PUBLISH, 1, 0);
     adapter_probe(module, "_ZN9CodeCache4freeEP8CodeBlob", JIT_OP_FREE, 1, 0);
-    if (host->strings)
-        hotspot_read_tags(module, host->strings, &vm.tags);
-
-    struct hotspot *kept = *self = memcpy(mem_alloc(1, sizeof(vm)), &vm, sizeof(vm));
-
-    module->tags = kept->tags.names;
-    module->tag_count = kept->tags.count;
+    if (module->find_category)
+        find_tag_categories(module, vm.tag_categories);
+    *self = memcpy(mem_alloc(1, sizeof(vm)), &vm, sizeof(vm));
     return 0;
 }
 
@@ -48,8 +55,9 @@ static int find_heaps(struct hotspot *vm, struct error *err)
     return 0;
 }
 
-int hotspot_find_code_heaps(struct hotspot *vm, struct error *err)
+int hotspot_start(void *self, struct error *err)
 {
+    struct hotspot *vm = self;
     const struct hotspot_layout *l = &vm->layout;
     int rc = vm->layout_read ? 0 : hotspot_read_layout(vm, err);
 
@@ -62,14 +70,14 @@ int hotspot_find_code_heaps(struct hotspot *vm, struct error *err)
     return vm->interpreter ? find_heaps(vm, err) : -EAGAIN;
 }
 
-static int hotspot_start(void *self, struct jit_layout *frames, struct error *err)
+static void hotspot_describe(const void *self, bool started, struct jit_layout *frames)
 {
-    struct hotspot *vm = self;
+    const struct hotspot *vm = self;
     const struct hotspot_layout *l = &vm->layout;
-    int rc = hotspot_find_code_heaps(vm, err);
 
-    if (rc)
-        return rc;
+    memcpy(frames->tag_categories, vm->tag_categories, sizeof(vm->tag_categories));
+    if (!started)
+        return;
     memcpy(frames->hotspot.heaps, vm->heaps, sizeof(vm->heaps));
     frames->hotspot.interpreter = vm->interpreter;
     frames->hotspot.segment_shift = vm->segment_shift;
@@ -77,7 +85,6 @@ static int hotspot_start(void *self, struct jit_layout *frames, struct error *er
     frames->hotspot.frame_size_offset = l->blob_frame_size.offset;
     frames->hotspot.compile_id_offset = l->nmethod_compile_id.offset;
     frames->hotspot.source = vm->host->source;
-    return 0;
 }
 
 uint64_t hotspot_code_begin(const struct hotspot *vm, uint64_t blob)
@@ -229,6 +236,7 @@ const struct runtime_ops hotspot_ops = {
     .open = hotspot_open,
     .close = free,
     .start = hotspot_start,
+    .describe = hotspot_describe,
     .event = hotspot_event,
     .scan = hotspot_scan,
     .reserved = hotspot_reserved,

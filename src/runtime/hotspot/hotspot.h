@@ -34,7 +34,7 @@ struct hotspot {
     const struct runtime_host *host;
     struct vm_structs_symbols symbols;
     struct hotspot_layout layout;
-    struct hotspot_tags tags;
+    uint16_t tag_categories[RUNTIME_MAX_TAGS];
     struct jit_code_heap heaps[JIT_MAX_CODE_HEAPS];
     uint64_t heap_objects[JIT_MAX_CODE_HEAPS];
     size_t heap_count;
@@ -50,8 +50,8 @@ static inline uint64_t hotspot_get(const struct hotspot *vm, uint64_t object, st
 
 /* -EAGAIN until the JVM's tables are filled. */
 int hotspot_read_layout(struct hotspot *vm, struct error *err);
-/* Reads the layout if need be. -EAGAIN until the JVM is about to run Java code. */
-int hotspot_find_code_heaps(struct hotspot *vm, struct error *err);
+/* Reads the layout and finds the code heaps. -EAGAIN until the JVM is about to run Java code. */
+int hotspot_start(void *self, struct error *err);
 
 extern const struct memory_owner hotspot_owner;
 

@@ -6,6 +6,7 @@
 struct jvm {
     struct runtime_host host;
     struct string_pool tag_names;
+    struct hotspot_tags tags;
     struct hotspot vm;
     struct hotspot_memory memory;
     int start_error; /* -EAGAIN until it has made its heaps */
@@ -16,11 +17,11 @@ static struct jvm *jvm_create(const struct inquiry *inquiry)
     struct runtime_module module = {.file = inquiry->module->file, .bias = inquiry->module->bias};
     struct jvm *jvm = mem_alloc(1, sizeof(*jvm));
 
-    jvm->host = (struct runtime_host){.target = inquiry->target, .strings = &jvm->tag_names};
+    jvm->host.target = inquiry->target;
     jvm->vm.host = jvm->memory.host = &jvm->host;
     jvm->start_error = -EAGAIN;
     vm_structs_locate(&module, &jvm->vm.symbols);
-    hotspot_read_tags(&module, &jvm->tag_names, &jvm->vm.tags);
+    hotspot_read_tags(&module, &jvm->tag_names, &jvm->tags);
     if (elf_file_section_range(module.file, ".bss", &jvm->memory.statics))
         jvm->memory.statics.vaddr += module.bias;
     return jvm;
@@ -38,7 +39,7 @@ static void jvm_destroy(void *state)
 static int jvm_start(struct jvm *jvm)
 {
     struct vm_structs structs = {0};
-    int rc = hotspot_find_code_heaps(&jvm->vm, NULL);
+    int rc = hotspot_start(&jvm->vm, NULL);
 
     if (!rc && vm_structs_read(jvm->host.remote, &jvm->vm.symbols, &structs))
         hotspot_read_memory_layout(jvm->host.remote, &structs, &jvm->memory.layout);
@@ -69,14 +70,14 @@ static void jvm_claim(struct inquiry *inquiry)
         return;
     hotspot_add_regions(&jvm->memory, inquiry->vmas, &inquiry->answer->ranges);
     claim_code_heaps(&jvm->vm, &inquiry->answer->ranges);
-    hotspot_add_counts(inquiry->remote, &jvm->vm.tags, inquiry->answer);
+    hotspot_add_counts(inquiry->remote, &jvm->tags, inquiry->answer);
 }
 
 static void jvm_warn(const void *state, struct report *report)
 {
     const struct jvm *jvm = state;
 
-    if (!jvm->start_error && !jvm->vm.tags.count)
+    if (!jvm->start_error && !jvm->tags.count)
         report_warn(report, "libjvm is stripped, so its malloc blocks count under libjvm and not "
                             "under the JVM's own categories; use a JDK that keeps its symbols");
     if (jvm->memory.layout.heap_has_views)

@@ -85,16 +85,15 @@ static void v8_close(void *self)
     free(v8);
 }
 
-static int v8_start(void *self, struct jit_layout *layout, struct error *err)
+static void v8_describe_frames(const void *self, bool started, struct jit_layout *layout)
 {
     const struct v8 *v8 = self;
 
-    (void)err;
+    (void)started;
     layout->v8.shared_offset = v8->version->function_shared;
     layout->v8.shared_type = v8->shared_type;
     layout->v8.name_offset = v8->version->shared_name;
     layout->v8.source = v8->host->source;
-    return 0;
 }
 
 static void announce(struct v8 *v8, const struct jit_event *event)
@@ -151,7 +150,7 @@ const struct runtime_ops v8_ops = {
     .owner = &v8_owner,
     .open = v8_open,
     .close = v8_close,
-    .start = v8_start,
+    .describe = v8_describe_frames,
     .event = v8_event,
     .scan = v8_scan,
     .find_names = v8_find_names,
