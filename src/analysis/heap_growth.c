@@ -1,17 +1,22 @@
 #include "nmtbpf/analysis/heap_growth.h"
 
-#include "slope.h"
+#include "nmtbpf/base/series.h"
 
 #include <math.h>
 
-/* With this spacing a series spans about five minutes, so a leak that starts late shows soon. */
-#define RECENT_SPACING_MS 4000
+#define MIN_POINTS 6
+#define MIN_SPAN_MS 4000
+#define MIN_GROWTH_BYTES (64 * 1024)
 /* Walks of a huge heap are too far apart to follow it. */
 #define MAX_WALK_LAG_MS 15000
 #define MAX_EARLY_WALK_LAG_MS 2000
 #define ENOUGH_WALKS 16
 /* Of the growth so far. */
 #define SMALL_SWING 0.1
+
+static const struct series_plan whole_run_plan = {.first_slot_ms = 250};
+/* It spans about four minutes, so a leak that starts late shows soon. */
+static const struct series_plan recent_plan = {.first_slot_ms = 250, .widest_slot_ms = 4000};
 
 struct gauge {
     struct series recent, whole_run;
@@ -26,11 +31,7 @@ struct heap_growth {
 
 struct heap_growth *heap_growth_create(void)
 {
-    struct heap_growth *growth = mem_alloc(1, sizeof(*growth));
-
-    for (size_t i = 0; i < HEAP_GAUGES; i++)
-        growth->gauges[i].recent.max_spacing_ms = RECENT_SPACING_MS;
-    return growth;
+    return mem_alloc(1, sizeof(struct heap_growth));
 }
 
 void heap_growth_destroy(struct heap_growth *growth)
@@ -45,21 +46,21 @@ static const struct gauge *best_gauge(const struct heap_growth *growth)
     const struct gauge *resident = &growth->gauges[GAUGE_RESIDENT];
     int64_t lag_ms = resident->last.at_ms - used->last.at_ms;
     /* A few walks far apart show a trend less surely than many scans do. */
-    bool serves = used->recent.count >= ENOUGH_WALKS
+    bool serves = used->recent.slots.count >= ENOUGH_WALKS
                       ? lag_ms <= MAX_WALK_LAG_MS
                       : lag_ms <= MAX_EARLY_WALK_LAG_MS &&
-                            2 * resident->recent.count <= 3 * used->recent.count + 2;
+                            2 * resident->recent.slots.count <= 3 * used->recent.slots.count + 2;
 
-    if (used->recent.count && serves)
+    if (used->recent.slots.count && serves)
         return used;
-    return resident->recent.count ? resident : NULL;
+    return resident->recent.slots.count ? resident : NULL;
 }
 
 static int64_t grown_bytes(const struct heap_growth *growth)
 {
     const struct gauge *gauge = best_gauge(growth);
 
-    return gauge ? gauge->last.bytes - gauge->earlier_bytes : growth->exact_bytes;
+    return gauge ? gauge->last.amount - gauge->earlier_bytes : growth->exact_bytes;
 }
 
 void heap_growth_observe(struct heap_growth *growth, enum heap_gauge which, int64_t at_ms,
@@ -67,15 +68,15 @@ void heap_growth_observe(struct heap_growth *growth, enum heap_gauge which, int6
 {
     struct gauge *gauge = &growth->gauges[which];
 
-    if (gauge->recent.count && at_ms <= gauge->last.at_ms)
+    if (gauge->recent.slots.count && at_ms <= gauge->last.at_ms)
         return;
     if (tracked_bytes != FIGURE_UNKNOWN)
         gauge->earlier_bytes = bytes - tracked_bytes;
-    else if (!gauge->recent.count)
+    else if (!gauge->recent.slots.count)
         gauge->earlier_bytes = bytes - grown_bytes(growth);
     gauge->last = (struct series_point){at_ms, bytes};
-    series_add(&gauge->recent, gauge->last);
-    series_add(&gauge->whole_run, gauge->last);
+    series_add(&gauge->recent, recent_plan, gauge->last);
+    series_add(&gauge->whole_run, whole_run_plan, gauge->last);
 }
 
 void heap_growth_leave_exact(struct heap_growth *growth, int64_t tracked_bytes)
@@ -83,14 +84,14 @@ void heap_growth_leave_exact(struct heap_growth *growth, int64_t tracked_bytes)
     growth->exact_bytes = tracked_bytes;
 }
 
-static void follow_trend(const struct gauge *gauge, const struct slope *slope, int64_t at_ms,
+static void follow_trend(const struct gauge *gauge, const struct series_line *line, int64_t at_ms,
                          struct growth_figures *figures)
 {
     int64_t unmeasured_ms = MIN(MAX(at_ms - gauge->last.at_ms, 0), MAX_WALK_LAG_MS);
-    double unmeasured = slope->bytes_per_second * (double)unmeasured_ms / 1000;
-    double above = (double)gauge->last.bytes - slope->origin_bytes -
-                   slope->bytes_per_second * (double)gauge->last.at_ms / 1000;
-    bool is_swing = fabs(above) <= 2 * slope->noise_bytes + SMALL_SWING * figures->bytes;
+    double unmeasured = line->rate * (double)unmeasured_ms / 1000;
+    double above =
+        (double)gauge->last.amount - line->origin - line->rate * (double)gauge->last.at_ms / 1000;
+    bool is_swing = fabs(above) <= 2 * line->noise + SMALL_SWING * figures->bytes;
 
     figures->spike_bytes = is_swing ? 0 : MAX(above, 0);
     figures->bytes =
@@ -98,21 +99,36 @@ static void follow_trend(const struct gauge *gauge, const struct slope *slope, i
     figures->margin_bytes += unmeasured;
 }
 
+/* True if the series rises beyond doubt, and with no sign of levelling off. */
+static bool fit_rise(const struct series *series, struct series_line *line)
+{
+    size_t count = series->slots.count;
+
+    if (count < MIN_POINTS)
+        return false;
+    *line = series_fit(series, count);
+    return line->span_ms >= MIN_SPAN_MS && line->lowest_rate > 0 &&
+           line->rate * (double)line->span_ms / 1000 >= MIN_GROWTH_BYTES &&
+           series_fit(series, MAX(count / 3, 3)).highest_rate >= line->rate / 2;
+}
+
 struct growth_figures heap_growth_figures(const struct heap_growth *growth, int64_t at_ms)
 {
     const struct gauge *gauge = best_gauge(growth);
-    struct slope recent = gauge ? series_slope(&gauge->recent) : (struct slope){0};
-    struct slope slope = recent.growing || !gauge ? recent : series_slope(&gauge->whole_run);
-    struct growth_figures figures = {
-        .bytes = (double)MAX(grown_bytes(growth), 0),
-        .margin_bytes = recent.noise_bytes,
-        .growing = slope.growing,
-        .bytes_per_second = slope.bytes_per_second,
-        .margin_bytes_per_second = slope.margin,
-        .span_ms = slope.span_ms,
-    };
+    struct growth_figures figures = {.bytes = (double)MAX(grown_bytes(growth), 0)};
+    struct series_line line = {0};
 
-    if (gauge && recent.growing)
-        follow_trend(gauge, &recent, at_ms, &figures);
+    if (!gauge)
+        return figures;
+    figures.growing = fit_rise(&gauge->recent, &line);
+    figures.margin_bytes = line.noise;
+    if (figures.growing)
+        follow_trend(gauge, &line, at_ms, &figures);
+    else
+        figures.growing = fit_rise(&gauge->whole_run, &line);
+    figures.bytes_per_second = line.rate;
+    figures.margin_bytes_per_second =
+        MAX(line.highest_rate - line.rate, line.rate - line.lowest_rate);
+    figures.span_ms = line.span_ms;
     return figures;
 }

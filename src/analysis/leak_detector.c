@@ -1,21 +1,20 @@
 #include "nmtbpf/analysis/leaks.h"
 
 #include "nmtbpf/base/table.h"
-#include "trend.h"
+#include "site_growth.h"
 
 /* Before an OOM kill a process stalls while the kernel looks for memory, and its leak with it. */
 #define MAX_STALL_MS (5 * 60 * 1000)
 
-/* A site that holds memory. Most never grow, and so never need a trend. */
+/* A site that holds memory. */
 struct watched_site {
     uint64_t id;
     enum site_kind kind;
-    struct trend_sample latest;
-    struct trend *trend;
-    struct growth last_growth; /* when it last was a leak, which was at leaked_ms */
-    int64_t leaked_ms;
-    uint32_t round;    /* in which it was last seen */
-    uint32_t position; /* in that round's list */
+    struct site_sample latest;
+    struct site_growth *growth;   /* NULL until it grows, which most never do */
+    int64_t leaked_ms, leak_rate; /* when it last was a leak */
+    uint32_t round;               /* in which it was last seen */
+    uint32_t position;            /* in that round's list */
 };
 
 struct leak_detector {
@@ -33,7 +32,7 @@ struct leak_detector *leak_detector_create(void)
 
 static void free_site(struct watched_site *watched)
 {
-    free(watched->trend);
+    free(watched->growth);
     free(watched);
 }
 
@@ -63,7 +62,7 @@ static struct watched_site *find_site(struct leak_detector *detector, uint64_t i
 }
 
 static struct watched_site *add_site(struct leak_detector *detector, const struct site *site,
-                                     struct trend_sample sample)
+                                     struct site_sample sample)
 {
     struct watched_site *watched = mem_alloc(1, sizeof(*watched));
 
@@ -72,18 +71,23 @@ static struct watched_site *add_site(struct leak_detector *detector, const struc
     return watched;
 }
 
-static void add_sample(struct watched_site *watched, struct trend_sample sample)
+static void add_sample(struct watched_site *watched, struct site_sample sample)
 {
-    if (!watched->trend && sample.live_bytes > watched->latest.live_bytes) {
-        watched->trend = mem_alloc(1, sizeof(*watched->trend));
-        trend_start(watched->trend, watched->latest);
+    if (!watched->growth && sample.live_bytes > watched->latest.live_bytes) {
+        watched->growth = mem_alloc(1, sizeof(*watched->growth));
+        site_growth_start(watched->growth, watched->latest);
     }
     watched->latest = sample;
-    if (!watched->trend)
+    if (!watched->growth)
         return;
-    trend_add(watched->trend, sample);
-    if (trend_is_growing(watched->trend, &watched->last_growth))
+    site_growth_add(watched->growth, sample);
+
+    int64_t rate = site_growth_rate(watched->growth);
+
+    if (rate) {
+        watched->leak_rate = rate;
         watched->leaked_ms = sample.at_ms;
+    }
 }
 
 /* A site that has given everything back has leaked nothing so far. */
@@ -110,7 +114,7 @@ void leak_detector_observe(struct leak_detector *detector, int64_t at_ms, const 
         if (site->live_bytes <= 0 || site->live_margin_bytes)
             continue;
 
-        struct trend_sample sample = {at_ms, site->live_bytes, MAX(site->allocated_bytes, 0)};
+        struct site_sample sample = {at_ms, site->live_bytes, MAX(site->allocated_bytes, 0)};
         struct watched_site *watched = find_site(detector, site->id, &expected);
 
         if (!watched)
@@ -132,12 +136,12 @@ void leak_detector_suspects(const struct leak_detector *detector, leak_suspect_l
         const struct watched_site *watched = *listed;
         int64_t stalled_ms = watched->latest.at_ms - watched->leaked_ms;
 
-        if (watched->leaked_ms && stalled_ms <= MAX_STALL_MS)
+        if (watched->leak_rate && stalled_ms <= MAX_STALL_MS)
             vec_push(suspects, (struct leak_suspect){
                                    .site_id = watched->id,
                                    .kind = watched->kind,
-                                   .bytes_per_second = watched->last_growth.bytes_per_second,
-                                   .for_ms = watched->last_growth.for_ms,
+                                   .bytes_per_second = watched->leak_rate,
+                                   .for_ms = watched->leaked_ms - watched->growth->first.at_ms,
                                    .stalled = stalled_ms > 0,
                                });
     }

@@ -2,25 +2,34 @@
 
 #define SPAN_MS 10000
 
+static const struct series_plan plan = {.first_slot_ms = 200, .widest_slot_ms = 200};
+
+/* By the line through all recent walks: two alone differ by the churn between them, and a turnover
+ * that has ended must not go on clearing sites. */
+static struct series_line add_and_fit(struct series *series, struct series_point point)
+{
+    series_add(series, plan, point);
+
+    size_t count = series_count_since(series, point.at_ms - SPAN_MS);
+
+    return count < 2 ? (struct series_line){0} : series_fit(series, count);
+}
+
 void turnover_observe(struct turnover *turnover, int64_t at_ms, int64_t used_bytes,
                       int64_t tracked_bytes)
 {
-    if (at_ms <= turnover->observed_ms)
-        return;
-    turnover->observed_ms = at_ms;
-    turnover->used_change =
-        rate_log_add(&turnover->used, (struct rate_mark){at_ms, used_bytes}, SPAN_MS);
-    turnover->older_change = rate_log_add(
-        &turnover->older, (struct rate_mark){at_ms, used_bytes - tracked_bytes}, SPAN_MS);
+    turnover->used_line = add_and_fit(&turnover->used, (struct series_point){at_ms, used_bytes});
+    turnover->older_line =
+        add_and_fit(&turnover->older, (struct series_point){at_ms, used_bytes - tracked_bytes});
 }
 
 static bool is_turnover(const struct turnover *turnover, const struct leak_suspect *suspect)
 {
-    int64_t half = suspect->bytes_per_second * turnover->used_change.at_ms / 2000;
+    double half = (double)suspect->bytes_per_second / 2;
 
     /* An estimate's rate is its share of the heap's own growth. */
-    return suspect->kind == SITE_MALLOC && !suspect->survivors &&
-           turnover->used_change.amount < half && -turnover->older_change.amount > half;
+    return suspect->kind == SITE_MALLOC && !suspect->survivors && turnover->used_line.rate < half &&
+           -turnover->older_line.rate > half && turnover->older_line.highest_rate < 0;
 }
 
 void turnover_clear_suspects(const struct turnover *turnover, leak_suspect_list *suspects)

@@ -13,7 +13,7 @@ struct cgroup_watch {
     bool located, self_located, has_reading;
     struct cgroup_place place, own_place;
     struct cgroup_reading reading;
-    struct charge_history history;
+    struct series history;
 };
 
 struct cgroup_watch *cgroup_watch_create(void)

@@ -10,8 +10,8 @@ static void fill_mode(struct process *process, struct report *report)
     const struct tracker_options *options = &process->tracker->options;
     struct estimates *estimates = process->estimates;
     struct probe_cost cost = probes_cost(&process->bpf, &process->tracker->traps);
-    struct rate_mark minute =
-        rate_log_add(&estimates->minute_costs, (struct rate_mark){now_ms(), cost.ns}, MINUTE_MS);
+    struct series_point minute = series_advance(
+        &estimates->minute_costs, (struct series_point){now_ms(), cost.ns}, MINUTE_MS);
 
     report->estimated = estimates->sampled;
     report->mode = options->mode == TRACKER_MAPS ? "maps" : report->estimated ? "burst" : "exact";

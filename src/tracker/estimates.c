@@ -14,7 +14,7 @@ struct estimates *estimates_create(void)
 
     pthread_mutex_init(&estimates->lock, NULL);
     estimates->growth = heap_growth_create();
-    rate_log_add(&estimates->minute_costs, (struct rate_mark){now_ms(), 0}, MINUTE_MS);
+    series_advance(&estimates->minute_costs, (struct series_point){now_ms(), 0}, MINUTE_MS);
     return estimates;
 }
 

@@ -9,7 +9,7 @@ struct estimates {
     _Atomic bool sampled;
     struct turnover turnover; /* under `reporting` */
     pthread_mutex_t lock;     /* of what follows */
-    struct rate_log minute_costs;
+    struct series minute_costs;
     struct heap_growth *growth;
     struct estimator *estimator; /* NULL until the process is sampled */
     struct estimator_verdict verdict;

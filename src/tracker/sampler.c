@@ -50,14 +50,14 @@ static void enter(struct sampler *sampler, enum sampler_phase phase, struct read
 {
     sampler->phase = phase;
     sampler->phase_began = now;
-    sampler->second_costs.count = 0;
+    sampler->second_costs.slots.count = 0;
 }
 
 /* The probes' share of the last second. Time before this phase counts as free. */
 static double recent_share(struct sampler *sampler, struct reading now)
 {
-    struct rate_mark recent = rate_log_add(
-        &sampler->second_costs, (struct rate_mark){now.at_ns / MS, now.cost.ns}, SECOND_MS);
+    struct series_point recent = series_advance(
+        &sampler->second_costs, (struct series_point){now.at_ns / MS, now.cost.ns}, SECOND_MS);
 
     return (double)recent.amount / (double)(MAX(recent.at_ms, SECOND_MS) * MS);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "nmtbpf/analysis/estimator.h"
-#include "nmtbpf/analysis/rate_log.h"
+#include "nmtbpf/base/series.h"
 #include "nmtbpf/probe/probes.h"
 
 #define MINUTE_MS 60000
@@ -25,7 +25,7 @@ struct reading {
 struct sampler {
     enum sampler_phase phase;
     struct reading phase_began, burst_began;
-    struct rate_log second_costs; /* of this phase */
+    struct series second_costs; /* of this phase */
     int64_t burst_due_ms, mappings_due_ms, long_watch_due_ms;
     int64_t long_watch_pause_ms, long_watch_allowance_ns;
     double resting_share; /* of a core, that the other probes take */

@@ -125,7 +125,7 @@ static void v2_is_read_up_to_the_ancestor_with_least_room(void **state)
     assert_int_equal(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
 }
 
-static struct cgroup_charge observe(struct charge_history *history, int64_t second, int64_t held,
+static struct cgroup_charge observe(struct series *history, int64_t second, int64_t held,
                                     int64_t page_cache)
 {
     struct cgroup_reading reading = {
@@ -142,7 +142,7 @@ static struct cgroup_charge observe(struct charge_history *history, int64_t seco
 
 static void growth_is_that_of_the_last_minute_without_the_page_cache(void **state)
 {
-    struct charge_history history = {0};
+    struct series history = {0};
     struct cgroup_charge charge = observe(&history, 0, 0, 0);
     int64_t second = 1;
 

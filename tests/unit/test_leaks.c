@@ -1,4 +1,4 @@
-#include "../../src/analysis/trend.h"
+#include "../../src/analysis/site_growth.h"
 #include "nmtbpf/analysis/leaks.h"
 #include "nmtbpf/model/folding.h"
 #include "unit.h"
@@ -30,22 +30,22 @@ SHAPE(evicting_cache, 5000 * MIN(t, end / 2) + 1 + (int64_t)random_below(seed, 2
 SHAPE(filling_cache, (int64_t)(1e8 * (1.01 - exp(-6.0 * (double)t / (double)end))))
 SHAPE(one_step, t < end - 2 ? 1000 : 100000000)
 
-static bool grows(shape live_at, int64_t end, uint64_t seed, struct growth *growth)
+static int64_t rate_of(shape live_at, int64_t end, uint64_t seed)
 {
-    struct trend_sample sample = {0, live_at(0, end, &seed), 0};
+    struct site_sample sample = {0, live_at(0, end, &seed), 0};
     bool churns = live_at == churn || live_at == under_churn || live_at == evicting_cache;
-    struct trend trend;
+    struct site_growth growth;
 
-    trend_start(&trend, sample);
+    site_growth_start(&growth, sample);
     for (int64_t t = 1; t <= end; t++) {
         int64_t live = live_at(t, end, &seed);
 
         sample.allocated_bytes += churns ? 1000000000 : MAX(live - sample.live_bytes, 0);
         sample.at_ms = t * 1000 + (int64_t)random_below(&seed, 20);
         sample.live_bytes = live;
-        trend_add(&trend, sample);
+        site_growth_add(&growth, sample);
     }
-    return trend_is_growing(&trend, growth);
+    return site_growth_rate(&growth);
 }
 
 static void leaks_are_told_from_other_shapes_in_runs_of_any_length(void **state)
@@ -53,15 +53,14 @@ static void leaks_are_told_from_other_shapes_in_runs_of_any_length(void **state)
     (void)state;
     const shape leaks[] = {steady, after_start_up, late, under_churn, in_steps, doubling};
     const shape others[] = {churn, sawtooth, full_cache, evicting_cache, filling_cache, one_step};
-    struct growth growth;
 
     for (int64_t end = 16; end < WEEK; end = end < 2000 ? end * 9 / 8 : end * 4) {
         for (size_t i = 0; i < ARRAY_SIZE(leaks); i++) {
-            if (!grows(leaks[i], end, end, &growth))
+            if (!rate_of(leaks[i], end, end))
                 fail_msg("leak %zu was missed in a run of %ld s", i, end);
         }
         for (size_t i = 0; i < ARRAY_SIZE(others); i++) {
-            if (grows(others[i], end, end, &growth))
+            if (rate_of(others[i], end, end))
                 fail_msg("shape %zu was called a leak in a run of %ld s", i, end);
         }
     }
@@ -71,23 +70,18 @@ static void the_rate_is_right_from_the_fourth_sample_to_a_week(void **state)
 {
     (void)state;
     const int64_t ends[] = {3, 10, 1000, WEEK};
-    struct growth growth;
 
-    for (size_t i = 0; i < ARRAY_SIZE(ends); i++) {
-        assert_true(grows(steady, ends[i], 1, &growth));
-        assert_in_range(growth.bytes_per_second, 4950, 5050);
-        assert_in_range(growth.for_ms, ends[i] * 1000, ends[i] * 1000 + 20);
-    }
+    for (size_t i = 0; i < ARRAY_SIZE(ends); i++)
+        assert_in_range(rate_of(steady, ends[i], 1), 4950, 5050);
 }
 
 static void churn_is_hardly_ever_a_leak_by_chance(void **state)
 {
     (void)state;
-    struct growth growth;
     size_t mistakes = 0;
 
     for (uint64_t seed = 0; seed < 20000; seed++)
-        mistakes += grows(churn, 2 + (int64_t)seed % 20, seed, &growth);
+        mistakes += rate_of(churn, 2 + (int64_t)seed % 20, seed) > 0;
     assert_in_range(mistakes, 0, 10);
 }
 

@@ -3,13 +3,12 @@
 #pragma once
 
 #include "nmtbpf/analysis/leaks.h"
-#include "nmtbpf/analysis/rate_log.h"
+#include "nmtbpf/base/series.h"
 
 /* Starts zeroed. */
 struct turnover {
-    struct rate_log used, older;
-    struct rate_mark used_change, older_change; /* of late */
-    int64_t observed_ms;
+    struct series used, older;
+    struct series_line used_line, older_line; /* of late */
 };
 
 /* `used_bytes` is the heap's size, and `tracked_bytes` the part that was allocated since the

@@ -1,6 +1,7 @@
 /* Reads the memory cgroup of a process, v1 or v2. */
 #pragma once
 
+#include "nmtbpf/base/series.h"
 #include "nmtbpf/model/cgroup_charge.h"
 
 #include <limits.h>
@@ -33,16 +34,5 @@ bool cgroup_read(struct cgroup_place *place, int64_t anonymous_bytes,
 /* FIGURE_UNKNOWN if the cgroup has gone. */
 int64_t cgroup_oom_kills(const struct cgroup_place *place);
 
-#define CHARGE_HISTORY_SAMPLES 64
-
-/* The last minute of a charge. Zeroed, it is empty. */
-struct charge_history {
-    struct charge_sample {
-        int64_t at_ms, bytes;
-    } samples[CHARGE_HISTORY_SAMPLES];
-    size_t count;
-};
-
 /* Adds the reading, and gives it its growth and its time to the limit. */
-void charge_history_add(struct charge_history *history, int64_t at_ms,
-                        struct cgroup_reading *reading);
+void charge_history_add(struct series *history, int64_t at_ms, struct cgroup_reading *reading);
