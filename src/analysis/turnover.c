@@ -25,11 +25,15 @@ void turnover_observe(struct turnover *turnover, int64_t at_ms, int64_t used_byt
 
 static bool is_turnover(const struct turnover *turnover, const struct leak_suspect *suspect)
 {
+    const struct series_line *older = &turnover->older_line;
     double half = (double)suspect->bytes_per_second / 2;
+    /* A walk and the probes' count are not of one instant, so churn makes their difference swing.
+     */
+    bool shrinks = -older->rate * (double)older->span_ms / 1000 > 2 * older->noise;
 
     /* An estimate's rate is its share of the heap's own growth. */
     return suspect->kind == SITE_MALLOC && !suspect->survivors && turnover->used_line.rate < half &&
-           -turnover->older_line.rate > half && turnover->older_line.highest_rate < 0;
+           shrinks && -older->rate > half;
 }
 
 void turnover_clear_suspects(const struct turnover *turnover, leak_suspect_list *suspects)

@@ -239,7 +239,7 @@ static void only_growth_that_replaces_older_blocks_is_dropped(void **state)
 static void a_turnover_that_has_ended_clears_no_leak_however_the_heap_swings(void **state)
 {
     (void)state;
-    for (uint64_t round = 1; round <= 20; round++) {
+    for (uint64_t round = 1; round <= 500; round++) {
         struct leak_suspect suspect = {.kind = SITE_MALLOC, .bytes_per_second = 100000};
         leak_suspect_list suspects = {&suspect, 1, 1};
         struct turnover turnover = {0};
