@@ -125,9 +125,11 @@ static void a_chunk_of_v8_must_agree_with_its_own_address(void **state)
     struct claim_list found = run_survey(subject);
 
     assert_int_equal(found.claims.count, 1);
-    assert_string_equal(found.claims.items[0].category, "V8 Heap");
-    assert_int_equal(found.claims.items[0].start, chunk);
-    assert_int_equal(found.claims.items[0].end, chunk + CHUNK_BYTES);
+    vec_for_each (claim, &found.claims) {
+        assert_string_equal(claim->category, "V8 Heap");
+        assert_int_equal(claim->start, chunk);
+        assert_int_equal(claim->end, chunk + CHUNK_BYTES);
+    }
     vec_free(&found.claims);
 }
 
