@@ -99,19 +99,19 @@ static void describe_plan(struct checkup *checkup, const char *module,
 
 static void check_file(struct checkup *checkup, const struct target *target, const struct vma *vma)
 {
-    int fd = target_open_mapped(target, vma);
+    struct target_file *source;
     struct file_allocators found = {0};
     struct unwind_table unwind = {0};
     struct probe_plan plan = {0};
     struct elf_file *file;
 
-    if (fd < 0 || elf_file_open(fd, &file, NULL))
+    if (target_open_mapped(target, vma, &source) || elf_file_open(source, ELF_CODE, &file))
         return;
 
     struct symbolizer *symbolizer = symbolizer_create(file, vma->path, target);
     const char *module = symbolizer_module(symbolizer);
 
-    allocators_find(file, module, target_runs_file(target, elf_file_fd(file)), true, &found);
+    allocators_find(file, module, target_runs_file(target, source), true, &found);
     if (found.name)
         say(checkup, OK, "allocator", "%s, in %s", found.name, vma->path);
     if (found.untraced)
@@ -151,6 +151,8 @@ static void check_target(struct checkup *checkup, pid_t pid)
             check_file(checkup, target, vma);
         }
     }
+    for (size_t i = 0; target_file_warning(target, i); i++)
+        say(checkup, NOTE, "file", "%s", target_file_warning(target, i));
     if (!checkup->allocator_found)
         say(checkup, NOTE, "allocator",
             "none that can be traced: expect mappings, but no malloc figures");

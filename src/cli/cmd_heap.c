@@ -2,6 +2,7 @@
 #include "nmtbpf/analysis/heap_verdicts.h"
 #include "nmtbpf/base/text.h"
 #include "nmtbpf/heap/heap.h"
+#include "nmtbpf/target/opener.h"
 #include "outputs.h"
 
 #include <sys/stat.h>
@@ -45,6 +46,8 @@ static int walk_process(pid_t pid, const struct heap_walk_options *options, stru
     report->target.command = arena_strdup(&report->arena, command);
     report->target.program = arena_strdup(&report->arena, program);
     rc = heap_walk_process(target, options, set, err);
+    for (size_t i = 0; target_file_warning(target, i); i++)
+        report_warn(report, "%s", target_file_warning(target, i));
     target_close(target);
     return rc;
 }

@@ -1,7 +1,7 @@
 /* The dynamic segment. The loader needs it, so it is there even when section headers are not. */
 #include "internal.h"
 
-#define MAX_DYNAMIC_ENTRIES 4096
+#define MAX_DYNAMIC_BYTES 65536
 #define MAX_HASH_BUCKETS (1 << 24)
 #define MAX_CHAIN_LENGTH 4096
 
@@ -35,29 +35,26 @@ static uint64_t *field_for(struct dynamic_info *info, int64_t tag)
     }
 }
 
-struct dynamic_info elf_read_dynamic(const struct elf_file *file)
+void elf_load_dynamic(struct elf_file *file, const struct elf_view *view)
 {
     const Elf64_Phdr *segment = elf_find_segment(file, PT_DYNAMIC);
-    struct dynamic_info info = {0};
+    Elf_Data *entries = segment
+                            ? elf_view_range(view, segment->p_offset,
+                                             MIN(segment->p_filesz, MAX_DYNAMIC_BYTES), ELF_T_DYN)
+                            : NULL;
+    GElf_Dyn entry;
 
-    if (!segment)
-        return info;
-
-    size_t count = MIN(segment->p_filesz / sizeof(Elf64_Dyn), MAX_DYNAMIC_ENTRIES);
-    AUTO_FREE Elf64_Dyn *entries = elf_load_at(file, segment->p_offset, count * sizeof(*entries));
-
-    for (size_t i = 0; entries && i < count && entries[i].d_tag != DT_NULL; i++) {
-        uint64_t *field = field_for(&info, entries[i].d_tag);
+    for (int i = 0; gelf_getdyn(entries, i, &entry) && entry.d_tag != DT_NULL; i++) {
+        uint64_t *field = field_for(&file->dynamic_info, entry.d_tag);
 
         if (field)
-            *field = entries[i].d_un.d_val;
+            *field = entry.d_un.d_val;
     }
-    return info;
 }
 
 bool elf_file_is_static(const struct elf_file *file)
 {
-    return elf_read_dynamic(file).needed == 0;
+    return file->dynamic_info.needed == 0;
 }
 
 /* The table stores no count: the last symbol is the one that ends the last chain. */
@@ -93,13 +90,15 @@ static size_t count_from_gnu_hash(const struct elf_file *file, uint64_t vaddr)
     return 0;
 }
 
-size_t elf_count_dynamic_symbols(const struct elf_file *file, const struct dynamic_info *info)
+size_t elf_count_dynamic_symbols(const struct elf_file *file)
 {
-    const Elf64_Shdr *section = elf_find_section_of_type(file, SHT_DYNSYM);
+    const struct dynamic_info *info = &file->dynamic_info;
     uint32_t counts[2]; /* of buckets and of symbols */
+    GElf_Shdr section;
 
-    if (section && section->sh_addr == info->symbols)
-        return section->sh_size / sizeof(Elf64_Sym);
+    if (elf_next_section_of_type(file, &(size_t){0}, SHT_DYNSYM, &section) &&
+        section.sh_addr == info->symbols)
+        return section.sh_size / sizeof(Elf64_Sym);
     if (info->hash && elf_file_read(file, info->hash, counts, sizeof(counts)) == sizeof(counts))
         return counts[1];
     return info->gnu_hash ? count_from_gnu_hash(file, info->gnu_hash) : 0;
@@ -129,7 +128,7 @@ static void add_slots(struct elf_file *file, struct elf_range range, bool of_plt
 
 void elf_load_slots(struct elf_file *file)
 {
-    struct dynamic_info info = elf_read_dynamic(file);
+    struct dynamic_info info = file->dynamic_info;
 
     /* A static program has no dynamic segment to tell of these. */
     if (!info.plt_relocations.size)

@@ -4,193 +4,132 @@
 #include "nmtbpf/base/table.h"
 
 #include <sys/auxv.h>
-#include <sys/stat.h>
 
 #define MAX_SEGMENTS 1024
 #define MAX_NOTE_BYTES 4096
 #define MAX_IDENTITY_BYTES 4096
 
-static bool read_unchecked(const struct elf_file *file, uint64_t offset, void *buffer, size_t size)
-{
-    if (offset > file->size || size > file->size - offset)
-        return false;
-    if (file->image) {
-        memcpy(buffer, file->image + offset, size);
-        return true;
-    }
-    for (size_t done = 0; done < size;) {
-        ssize_t got = pread(file->fd, (char *)buffer + done, size - done, offset + done);
-
-        if (got == 0 || (got < 0 && errno != EINTR))
-            return false;
-        done += MAX(got, 0);
-    }
-    return true;
-}
-
 static uint64_t hash_identity(const struct elf_file *file)
 {
     uint8_t bytes[MAX_IDENTITY_BYTES];
+    ssize_t got = target_file_read(file->source, file->identity_offset, bytes, file->identity_size);
 
-    if (!read_unchecked(file, file->identity_offset, bytes, file->identity_size))
-        return 0;
-    return hash_bytes(0, bytes, file->identity_size);
+    return hash_bytes(0, bytes, MAX(got, 0));
 }
 
-bool elf_file_is_intact(const struct elf_file *file)
+bool elf_is_intact(const struct elf_file *file)
 {
+    const struct stat *then = target_file_info(file->source);
     struct stat now;
 
-    if (file->image)
-        return true;
-    if (fstat(file->fd, &now) != 0 || (uint64_t)now.st_size != file->size)
-        return false;
-
     /* A build id vouches for the content, so such a file may be touched. */
-    bool touched = now.st_mtim.tv_sec != file->modified.tv_sec ||
-                   now.st_mtim.tv_nsec != file->modified.tv_nsec;
-
-    return (file->build_id[0] || !touched) && hash_identity(file) == file->identity_hash;
+    return target_file_stat(file->source, &now) == 0 && now.st_size == then->st_size &&
+           (file->build_id[0] || memcmp(&now.st_mtim, &then->st_mtim, sizeof(now.st_mtim)) == 0) &&
+           hash_identity(file) == file->identity_hash;
 }
 
 bool elf_read_at(const struct elf_file *file, uint64_t offset, void *buffer, size_t size)
 {
     /* Checked afterwards, since the file may change during the read. */
-    return read_unchecked(file, offset, buffer, size) && elf_file_is_intact(file);
+    return target_file_read(file->source, offset, buffer, size) == (ssize_t)size &&
+           elf_is_intact(file);
 }
 
-void *elf_load_at(const struct elf_file *file, uint64_t offset, uint64_t size)
+static void find_build_id_in(struct elf_file *file, const struct elf_view *view, uint64_t offset,
+                             uint64_t size, uint64_t align)
 {
-    if (size == 0 || size > MIN(file->size, ELF_MAX_SECTION_BYTES))
-        return NULL;
+    Elf_Data *notes = file->build_id[0] ? NULL
+                                        : elf_view_range(view, offset, MIN(size, MAX_NOTE_BYTES),
+                                                         align == 8 ? ELF_T_NHDR8 : ELF_T_NHDR);
+    size_t name, id;
+    GElf_Nhdr note;
 
-    void *block = mem_alloc(1, size + 1);
+    for (size_t at = 0; notes && (at = gelf_getnote(notes, at, &note, &name, &id));) {
+        const uint8_t *bytes = notes->d_buf;
 
-    if (elf_read_at(file, offset, block, size))
-        return block;
-    free(block);
-    return NULL;
-}
-
-static void set_identity(struct elf_file *file, uint64_t offset, size_t size)
-{
-    file->identity_offset = offset;
-    file->identity_size = size;
-    file->identity_hash = hash_identity(file);
-}
-
-static void find_build_id_in(struct elf_file *file, uint64_t offset, uint64_t size, uint64_t align)
-{
-    size = MIN(size, MAX_NOTE_BYTES);
-    align = align == 8 ? 8 : 4;
-
-    AUTO_FREE uint8_t *notes = file->build_id[0] ? NULL : elf_load_at(file, offset, size);
-    Elf64_Nhdr note;
-
-    for (uint64_t at = 0; notes && at + sizeof(note) <= size;) {
-        memcpy(&note, notes + at, sizeof(note));
-
-        uint64_t name = at + sizeof(note), data = align_up(name + note.n_namesz, align);
-
-        if (data + note.n_descsz > size)
-            return;
         if (note.n_type == NT_GNU_BUILD_ID && note.n_namesz == sizeof(ELF_NOTE_GNU) &&
-            memcmp(notes + name, ELF_NOTE_GNU, note.n_namesz) == 0 && note.n_descsz >= 2 &&
+            memcmp(bytes + name, ELF_NOTE_GNU, note.n_namesz) == 0 && note.n_descsz >= 2 &&
             note.n_descsz <= MAX_BUILD_ID_BYTES) {
             for (size_t i = 0; i < note.n_descsz; i++)
-                snprintf(file->build_id + 2 * i, 3, "%02x", notes[data + i]);
-            set_identity(file, offset + data, note.n_descsz);
+                snprintf(file->build_id + 2 * i, 3, "%02x", bytes[id + i]);
+            file->identity_offset = offset + id;
+            file->identity_size = note.n_descsz;
             return;
         }
-        at = align_up(data + note.n_descsz, align);
     }
 }
 
 /* Sections first: in a separate debug file, the segments' offsets may be stale. */
-static void find_build_id(struct elf_file *file)
+static void find_build_id(struct elf_file *file, const struct elf_view *view)
 {
-    for (size_t i = 0; i < MIN(file->section_count, MAX_SEGMENTS); i++) {
-        const Elf64_Shdr *section = &file->sections[i];
+    GElf_Shdr section;
 
-        if (section->sh_type == SHT_NOTE)
-            find_build_id_in(file, section->sh_offset, section->sh_size, section->sh_addralign);
-    }
+    for (size_t i = 0; elf_next_section_of_type(file, &i, SHT_NOTE, &section) && i < MAX_SEGMENTS;)
+        find_build_id_in(file, view, section.sh_offset, section.sh_size, section.sh_addralign);
     for (size_t i = 0; i < file->segment_count; i++) {
         const Elf64_Phdr *segment = &file->segments[i];
 
         if (segment->p_type == PT_NOTE)
-            find_build_id_in(file, segment->p_offset, segment->p_filesz, segment->p_align);
+            find_build_id_in(file, view, segment->p_offset, segment->p_filesz, segment->p_align);
     }
 }
 
-static int read_headers(struct elf_file *file, struct error *err)
+static int read_headers(struct elf_file *file, const struct elf_view *view, enum elf_use use)
 {
-    const Elf64_Ehdr *header = &file->header;
+    const Elf64_Ehdr *header = gelf_getehdr(file->elf, &file->header);
 
-    set_identity(file, 0, MIN(file->size, MAX_IDENTITY_BYTES));
-    if (!elf_read_at(file, 0, &file->header, sizeof(file->header)) ||
-        memcmp(header->e_ident, ELFMAG, SELFMAG) != 0)
-        return fail(err, -ENOEXEC, "not an ELF file");
-    if (header->e_ident[EI_CLASS] != ELFCLASS64 || header->e_ident[EI_DATA] != ELFDATA2LSB)
-        return fail(err, -ENOEXEC, "not a 64-bit little-endian ELF file");
     /* An emulator maps its guest's files, and a probe in one would corrupt the guest. */
-    if (header->e_machine != elf_native_machine)
-        return fail(err, -ENOEXEC, "an ELF file for another processor");
-    if (header->e_phentsize == sizeof(Elf64_Phdr) && header->e_phnum <= MAX_SEGMENTS)
-        file->segments = elf_load_at(file, header->e_phoff, header->e_phnum * sizeof(Elf64_Phdr));
-    file->segment_count = file->segments ? header->e_phnum : 0;
-    elf_load_section_headers(file);
-    find_build_id(file);
-    return 0;
+    if (header->e_ident[EI_CLASS] != ELFCLASS64 || header->e_ident[EI_DATA] != ELFDATA2LSB ||
+        header->e_machine != elf_native_machine ||
+        (use == ELF_CODE && header->e_type != ET_EXEC && header->e_type != ET_DYN))
+        return -ENOEXEC;
+    file->segments = header->e_phnum <= MAX_SEGMENTS ? elf64_getphdr(file->elf) : NULL;
+    if (file->segments)
+        elf_getphdrnum(file->elf, &file->segment_count);
+    file->section_names =
+        elf_strings(elf_view_section(view, elf_getscn(file->elf, header->e_shstrndx)));
+    if (file->section_names)
+        elf_getshdrnum(file->elf, &file->section_count);
+    file->identity_size = MAX_IDENTITY_BYTES;
+    find_build_id(file, view);
+    file->identity_hash = hash_identity(file);
+    if (use != ELF_HEADERS) {
+        elf_load_dynamic(file, view);
+        elf_load_symbols(file, view);
+    }
+    return elf_is_intact(file) ? 0 : -ESTALE;
 }
 
-static struct elf_file *create(int fd)
+int elf_file_open(struct target_file *source, enum elf_use use, struct elf_file **out)
 {
     struct elf_file *file = mem_alloc(1, sizeof(*file));
+    struct elf_view view;
+    int rc = elf_view_open(&view, source);
 
-    file->fd = fd;
+    *file = (struct elf_file){.source = source, .elf = view.elf};
     pthread_mutex_init(&file->lock, NULL);
-    return file;
-}
-
-static int finish_opening(struct elf_file *file, int rc, struct elf_file **out)
-{
-    *out = rc == 0 ? file : NULL;
+    rc = rc ? rc : read_headers(file, &view, use);
+    elf_view_close(&view);
+    *out = rc ? NULL : file;
     if (rc)
         elf_file_close(file);
     return rc;
 }
 
-int elf_file_open_debug(int fd, struct elf_file **out, struct error *err)
+int elf_file_open_path(const char *path, struct elf_file **out)
 {
-    struct elf_file *file = create(fd);
-    struct stat status;
+    struct target_file *source;
+    int rc = target_open_host_path(NULL, path, &source);
 
-    if (fstat(fd, &status) != 0)
-        return finish_opening(file, fail_errno(err, "cannot inspect the file"), out);
-    if (!S_ISREG(status.st_mode))
-        return finish_opening(file, fail(err, -ENOEXEC, "not a regular file"), out);
-    file->size = status.st_size;
-    file->modified = status.st_mtim;
-    return finish_opening(file, read_headers(file, err), out);
+    return rc ? rc : elf_file_open(source, ELF_CODE, out);
 }
 
-int elf_file_open(int fd, struct elf_file **out, struct error *err)
+int elf_file_open_image(const void *image, size_t size, struct elf_file **out)
 {
-    int rc = elf_file_open_debug(fd, out, err);
+    struct target_file *source;
+    int rc = target_file_of_bytes(image, size, &source);
 
-    if (rc || (*out)->header.e_type == ET_EXEC || (*out)->header.e_type == ET_DYN)
-        return rc;
-    return finish_opening(*out, fail(err, -ENOEXEC, "neither an executable nor a library"), out);
-}
-
-int elf_file_open_image(void *image, size_t size, struct elf_file **out, struct error *err)
-{
-    struct elf_file *file = create(-1);
-
-    file->image = image;
-    file->size = size;
-    return finish_opening(file, read_headers(file, err), out);
+    return rc ? rc : elf_file_open(source, ELF_NAMES, out);
 }
 
 int elf_file_open_vdso(struct elf_file **out)
@@ -199,31 +138,32 @@ int elf_file_open_vdso(struct elf_file **out)
 
     if (!header)
         return -ENOENT;
-
     /* The section headers come last. */
-    size_t size = header->e_shoff + (size_t)header->e_shnum * header->e_shentsize;
+    return elf_file_open_image(header, header->e_shoff + header->e_shnum * sizeof(Elf64_Shdr), out);
+}
 
-    return elf_file_open_image(memcpy(mem_alloc(1, size), header, size), size, out, NULL);
+struct target_file *elf_file_close_keeping_source(struct elf_file *file)
+{
+    struct target_file *source = file->source;
+
+    elf_end(file->elf);
+    pthread_mutex_destroy(&file->lock);
+    free(file->dynamic.buckets);
+    free(file->full.buckets);
+    vec_free(&file->slots);
+    free(file);
+    return source;
 }
 
 void elf_file_close(struct elf_file *file)
 {
-    if (!file)
-        return;
-    if (file->fd >= 0)
-        close(file->fd);
-    elf_release_symbols(file);
-    pthread_mutex_destroy(&file->lock);
-    free(file->image);
-    free(file->segments);
-    free(file->sections);
-    free(file->section_names);
-    free(file);
+    if (file)
+        target_file_close(elf_file_close_keeping_source(file));
 }
 
-int elf_file_fd(const struct elf_file *file)
+struct target_file *elf_file_source(const struct elf_file *file)
 {
-    return file->fd;
+    return file->source;
 }
 
 const char *elf_file_build_id(const struct elf_file *file)
@@ -345,7 +285,7 @@ uint64_t elf_file_bytes_at(const struct elf_file *file, uint64_t vaddr)
 
     uint64_t into = vaddr - segment->p_vaddr, offset = segment->p_offset + into;
 
-    return offset < file->size ? MIN(segment->p_filesz - into, file->size - offset) : 0;
+    return offset < elf_size(file) ? MIN(segment->p_filesz - into, elf_size(file) - offset) : 0;
 }
 
 size_t elf_file_read(const struct elf_file *file, uint64_t vaddr, void *buffer, size_t size)

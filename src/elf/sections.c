@@ -1,148 +1,108 @@
 /* Sections by name, decompressed where need be. A file may have none at all. */
 #include "internal.h"
 
-#include <zlib.h>
-
 /* Deflate cannot do better, so a header that claims more is false. */
 #define MAX_COMPRESSION_RATIO 1032
-#define MAX_SECTION_NAME_BYTES (1 << 20)
 
-void elf_load_section_headers(struct elf_file *file)
+static Elf_Scn *find_section(const struct elf_file *file, const char *name, GElf_Shdr *header)
 {
-    const Elf64_Ehdr *header = &file->header;
+    for (size_t i = 1; i < file->section_count; i++) {
+        Elf_Scn *section = elf_getscn(file->elf, i);
 
-    if (header->e_shentsize != sizeof(Elf64_Shdr) || header->e_shstrndx >= header->e_shnum)
-        return;
-    file->sections = elf_load_at(file, header->e_shoff, header->e_shnum * sizeof(Elf64_Shdr));
-    if (!file->sections)
-        return;
-    file->section_count = header->e_shnum;
-
-    const Elf64_Shdr *names = &file->sections[header->e_shstrndx];
-    size_t size = MIN(names->sh_size, MAX_SECTION_NAME_BYTES);
-
-    file->section_names = elf_load_at(file, names->sh_offset, size);
-    file->section_names_size = file->section_names ? size : 0;
-}
-
-static const Elf64_Shdr *find_section(const struct elf_file *file, const char *name)
-{
-    for (size_t i = 0; i < file->section_count; i++) {
-        const Elf64_Shdr *section = &file->sections[i];
-
-        if (section->sh_name < file->section_names_size &&
-            strcmp(file->section_names + section->sh_name, name) == 0)
+        if (gelf_getshdr(section, header) &&
+            strcmp(elf_string_at(file->section_names, header->sh_name), name) == 0)
             return section;
     }
     return NULL;
 }
 
-const Elf64_Shdr *elf_find_section_of_type(const struct elf_file *file, uint32_t type)
+Elf_Scn *elf_next_section_of_type(const struct elf_file *file, size_t *index, uint32_t type,
+                                  GElf_Shdr *header)
 {
-    for (size_t i = 0; i < file->section_count; i++) {
-        if (file->sections[i].sh_type == type)
-            return &file->sections[i];
+    while (++*index < file->section_count) {
+        Elf_Scn *section = elf_getscn(file->elf, *index);
+
+        if (gelf_getshdr(section, header) && header->sh_type == type)
+            return section;
     }
     return NULL;
 }
 
 bool elf_file_has_section(const struct elf_file *file, const char *name)
 {
-    return find_section(file, name) != NULL;
+    return find_section(file, name, &(GElf_Shdr){0}) != NULL;
 }
 
 bool elf_file_section_range(const struct elf_file *file, const char *name, struct elf_range *range)
 {
-    const Elf64_Shdr *section = find_section(file, name);
+    GElf_Shdr header;
+    bool found = find_section(file, name, &header);
 
-    if (section)
-        *range = (struct elf_range){section->sh_addr, section->sh_size};
-    return section != NULL;
+    if (found)
+        *range = (struct elf_range){header.sh_addr, header.sh_size};
+    return found;
 }
 
-/* Where a section's bytes are in the file. */
-struct content {
-    uint64_t offset, stored_size, size;
-    bool deflated;
-};
-
-/* Old toolchains, Go's among them, call a deflated .debug_info ".zdebug_info". It begins with
- * "ZLIB" and its big-endian size. */
-static struct content find_old_style_content(const struct elf_file *file, const char *name)
+/* Old toolchains, Go's among them, call a deflated .debug_info ".zdebug_info". */
+static Elf_Scn *find_content(const struct elf_file *file, const char *name, GElf_Shdr *header,
+                             bool *old_style)
 {
     AUTO_FREE char *old_name = mem_printf(".z%s", name + 1);
-    const Elf64_Shdr *section = find_section(file, old_name);
-    struct __attribute__((packed)) {
-        char magic[4];
-        uint64_t size;
-    } header;
+    Elf_Scn *section = find_section(file, name, header);
 
-    if (!section || !elf_read_at(file, section->sh_offset, &header, sizeof(header)) ||
-        memcmp(header.magic, "ZLIB", sizeof(header.magic)) != 0)
-        return (struct content){0};
-    return (struct content){section->sh_offset + sizeof(header), section->sh_size - sizeof(header),
-                            be64toh(header.size), true};
-}
-
-static struct content find_unchecked_content(const struct elf_file *file, const char *name)
-{
-    const Elf64_Shdr *section = find_section(file, name);
-    Elf64_Chdr header;
-
-    if (!section)
-        return find_old_style_content(file, name);
-    if (section->sh_type == SHT_NOBITS)
-        return (struct content){0};
-    if (!(section->sh_flags & SHF_COMPRESSED))
-        return (struct content){section->sh_offset, section->sh_size, section->sh_size, false};
-    if (!elf_read_at(file, section->sh_offset, &header, sizeof(header)) ||
-        header.ch_type != ELFCOMPRESS_ZLIB)
-        return (struct content){0};
-    return (struct content){section->sh_offset + sizeof(header), section->sh_size - sizeof(header),
-                            header.ch_size, true};
-}
-
-static struct content find_content(const struct elf_file *file, const char *name)
-{
-    struct content content = find_unchecked_content(file, name);
-
-    if (content.stored_size > file->size || content.size > ELF_MAX_SECTION_BYTES ||
-        content.size / MAX_COMPRESSION_RATIO > content.stored_size)
-        return (struct content){0};
-    return content;
-}
-
-static bool inflate_content(const struct elf_file *file, const struct content *content,
-                            void *buffer)
-{
-    uint8_t chunk[16384];
-    z_stream stream = {.next_out = buffer, .avail_out = content->size};
-    int rc = inflateInit(&stream);
-
-    for (uint64_t done = 0; rc == Z_OK && done < content->stored_size; done += sizeof(chunk)) {
-        stream.next_in = chunk;
-        stream.avail_in = MIN(sizeof(chunk), content->stored_size - done);
-        rc = elf_read_at(file, content->offset + done, chunk, stream.avail_in)
-                 ? inflate(&stream, Z_NO_FLUSH)
-                 : Z_ERRNO;
-    }
-    inflateEnd(&stream);
-    return rc == Z_STREAM_END && stream.avail_out == 0;
+    *old_style = !section;
+    section = section ? section : find_section(file, old_name, header);
+    return section && header->sh_type != SHT_NOBITS ? section : NULL;
 }
 
 size_t elf_file_section_size(const struct elf_file *file, const char *name)
 {
-    return find_content(file, name).size;
+    GElf_Shdr header;
+    bool old_style;
+
+    if (!find_content(file, name, &header, &old_style) || header.sh_size > elf_size(file))
+        return 0;
+
+    uint64_t size = header.sh_size;
+
+    /* libelf would read the whole section to tell. The old size follows "ZLIB", big-endian. */
+    if (old_style || (header.sh_flags & SHF_COMPRESSED)) {
+        uint64_t at = header.sh_offset + (old_style ? 4 : offsetof(Elf64_Chdr, ch_size));
+
+        if (!elf_read_at(file, at, &size, sizeof(size)))
+            return 0;
+        size = old_style ? be64toh(size) : size;
+    }
+    return size <= ELF_MAX_SECTION_BYTES && size / MAX_COMPRESSION_RATIO <= header.sh_size ? size
+                                                                                           : 0;
+}
+
+/* In a view of its own, since libelf keeps all that it has read until that ends. */
+static bool decompress(const struct elf_file *file, size_t index, bool old_style, void *buffer,
+                       size_t size)
+{
+    struct elf_view view;
+    Elf_Scn *section = elf_view_open(&view, file->source) ? NULL : elf_getscn(view.elf, index);
+    bool inflated = elf_view_section(&view, section) && elf_is_intact(file) &&
+                    (old_style ? elf_compress_gnu : elf_compress)(section, 0, 0) == 1;
+    Elf_Data *data = inflated ? elf_getdata(section, NULL) : NULL;
+    bool whole = data && data->d_size == size;
+
+    if (whole)
+        memcpy(buffer, data->d_buf, size);
+    elf_end(elf_view_close(&view));
+    return whole;
 }
 
 bool elf_file_read_section(const struct elf_file *file, const char *name, void *buffer, size_t size)
 {
-    struct content content = find_content(file, name);
+    GElf_Shdr header;
+    bool old_style;
+    Elf_Scn *section = size ? find_content(file, name, &header, &old_style) : NULL;
 
-    if (size == 0 || content.size != size)
-        return false;
-    return content.deflated ? inflate_content(file, &content, buffer)
-                            : elf_read_at(file, content.offset, buffer, size);
+    if (section && (old_style || (header.sh_flags & SHF_COMPRESSED)))
+        return decompress(file, elf_ndxscn(section), old_style, buffer, size);
+    return section && elf_read_at(file, header.sh_offset, buffer, size);
 }
 
 void *elf_file_load_section(const struct elf_file *file, const char *name, size_t *size)

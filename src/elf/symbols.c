@@ -1,4 +1,4 @@
-/* .dynsym and .symtab, loaded on first use and indexed by name. */
+/* .dynsym and .symtab, indexed by name. */
 #include "internal.h"
 
 #include "nmtbpf/base/table.h"
@@ -7,13 +7,17 @@
 #define MAX_HASHED_BYTES 128
 #define VERSION_HIDDEN 0x8000
 
+static const char *name_of(const struct symbol_table *table, const Elf64_Sym *symbol)
+{
+    return elf_string_at(table->names, symbol->st_name);
+}
+
 static bool is_usable(const struct symbol_table *table, const Elf64_Sym *symbol)
 {
     int type = ELF64_ST_TYPE(symbol->st_info);
 
     return (type == STT_FUNC || type == STT_OBJECT) && symbol->st_shndx != SHN_UNDEF &&
-           symbol->st_shndx != SHN_ABS && symbol->st_name < table->names_size &&
-           table->names[symbol->st_name];
+           symbol->st_shndx != SHN_ABS && *name_of(table, symbol);
 }
 
 static uint32_t *bucket_of(const struct symbol_table *table, const char *name)
@@ -23,55 +27,48 @@ static uint32_t *bucket_of(const struct symbol_table *table, const char *name)
     return &table->buckets[hash % table->bucket_count];
 }
 
-static void release_table(struct symbol_table *table)
+static void index_table(struct symbol_table *table, const Elf_Data *symbols, Elf_Data *names)
 {
-    free(table->symbols);
-    free(table->names);
-    free(table->versions);
-    free(table->buckets);
-    free(table->next);
-    *table = (struct symbol_table){0};
-}
-
-static void index_table(struct symbol_table *table)
-{
-    if (!table->symbols || !table->names) {
-        release_table(table);
+    if (!symbols || !names)
         return;
-    }
+    table->symbols = symbols->d_buf;
+    table->count = symbols->d_size / sizeof(Elf64_Sym);
+    table->names = elf_strings(names);
     table->bucket_count = table->count / 2 + 1;
-    table->buckets = mem_alloc(table->bucket_count, sizeof(*table->buckets));
-    table->next = mem_alloc(table->count + 1, sizeof(*table->next));
+    table->buckets = mem_alloc(table->bucket_count + table->count, sizeof(*table->buckets));
+    table->next = table->buckets + table->bucket_count;
     for (size_t i = 1; i < table->count; i++) {
         if (!is_usable(table, &table->symbols[i]))
             continue;
 
-        uint32_t *bucket = bucket_of(table, table->names + table->symbols[i].st_name);
+        uint32_t *bucket = bucket_of(table, name_of(table, &table->symbols[i]));
 
         table->next[i] = *bucket;
         *bucket = i;
     }
 }
 
-static void *load_at_vaddr(const struct elf_file *file, uint64_t vaddr, uint64_t size)
+static Elf_Data *load_at_vaddr(const struct elf_file *file, const struct elf_view *view,
+                               uint64_t vaddr, uint64_t size, Elf_Type type)
 {
     uint64_t offset;
 
-    return vaddr && elf_file_offset_of(file, vaddr, &offset) ? elf_load_at(file, offset, size)
-                                                             : NULL;
+    return vaddr && elf_file_offset_of(file, vaddr, &offset)
+               ? elf_view_range(view, offset, size, type)
+               : NULL;
 }
 
-static void load_dynamic_table(struct elf_file *file)
+static void load_dynamic_table(struct elf_file *file, const struct elf_view *view)
 {
-    struct dynamic_info info = elf_read_dynamic(file);
-    struct symbol_table *table = &file->dynamic;
+    const struct dynamic_info *info = &file->dynamic_info;
+    size_t count = elf_count_dynamic_symbols(file);
+    Elf_Data *versions =
+        load_at_vaddr(file, view, info->versions, count * sizeof(Elf64_Half), ELF_T_HALF);
 
-    table->count = elf_count_dynamic_symbols(file, &info);
-    table->symbols = load_at_vaddr(file, info.symbols, table->count * sizeof(Elf64_Sym));
-    table->versions = load_at_vaddr(file, info.versions, table->count * sizeof(uint16_t));
-    table->names = load_at_vaddr(file, info.names, info.names_size);
-    table->names_size = info.names_size;
-    index_table(table);
+    file->dynamic.versions = versions ? versions->d_buf : NULL;
+    index_table(&file->dynamic,
+                load_at_vaddr(file, view, info->symbols, count * sizeof(Elf64_Sym), ELF_T_SYM),
+                load_at_vaddr(file, view, info->names, info->names_size, ELF_T_BYTE));
 }
 
 /* In .symtab, a versioned name reads "memcpy@@GLIBC_2.14". */
@@ -81,41 +78,18 @@ static void cut_versions(char *names, size_t size)
         *at = '\0';
 }
 
-static void load_full_table(struct elf_file *file)
+void elf_load_symbols(struct elf_file *file, const struct elf_view *view)
 {
-    const Elf64_Shdr *section = elf_find_section_of_type(file, SHT_SYMTAB);
-    struct symbol_table *table = &file->full;
+    GElf_Shdr header;
+    Elf_Scn *section = elf_next_section_of_type(file, &(size_t){0}, SHT_SYMTAB, &header);
+    Elf_Data *names =
+        section ? elf_view_section(view, elf_getscn(file->elf, header.sh_link)) : NULL;
 
-    if (!section || section->sh_link >= file->section_count)
-        return;
-
-    const Elf64_Shdr *names = &file->sections[section->sh_link];
-
-    table->count = section->sh_size / sizeof(Elf64_Sym);
-    table->symbols = elf_load_at(file, section->sh_offset, section->sh_size);
-    table->names = elf_load_at(file, names->sh_offset, names->sh_size);
-    table->names_size = names->sh_size;
-    if (table->names)
-        cut_versions(table->names, table->names_size);
-    index_table(table);
-}
-
-static void load_symbols(struct elf_file *file)
-{
-    pthread_mutex_lock(&file->lock);
-    if (!file->symbols_loaded) {
-        load_dynamic_table(file);
-        load_full_table(file);
-        file->symbols_loaded = true;
+    load_dynamic_table(file, view);
+    if (names) {
+        cut_versions(names->d_buf, names->d_size);
+        index_table(&file->full, elf_view_section(view, section), names);
     }
-    pthread_mutex_unlock(&file->lock);
-}
-
-void elf_release_symbols(struct elf_file *file)
-{
-    release_table(&file->dynamic);
-    release_table(&file->full);
-    vec_free(&file->slots);
 }
 
 static struct elf_symbol describe(const struct elf_file *file, const struct symbol_table *table,
@@ -124,7 +98,7 @@ static struct elf_symbol describe(const struct elf_file *file, const struct symb
     const Elf64_Sym *symbol = &table->symbols[index];
 
     return (struct elf_symbol){
-        .name = table->names + symbol->st_name,
+        .name = name_of(table, symbol),
         .vaddr = symbol->st_value,
         .size = symbol->st_size,
         .function = ELF64_ST_TYPE(symbol->st_info) == STT_FUNC,
@@ -154,7 +128,6 @@ static bool find_in(const struct elf_file *file, const struct symbol_table *tabl
 
 bool elf_file_find_symbol(struct elf_file *file, const char *name, struct elf_symbol *symbol)
 {
-    load_symbols(file);
     return find_in(file, &file->dynamic, name, symbol) || find_in(file, &file->full, name, symbol);
 }
 
@@ -162,12 +135,11 @@ uint64_t elf_file_find_label(struct elf_file *file, const char *name)
 {
     const struct symbol_table *table = &file->dynamic;
 
-    load_symbols(file);
     for (size_t i = 1; i < table->count; i++) {
         const Elf64_Sym *symbol = &table->symbols[i];
 
         if (ELF64_ST_TYPE(symbol->st_info) == STT_NOTYPE && symbol->st_shndx != SHN_UNDEF &&
-            symbol->st_name < table->names_size && !strcmp(table->names + symbol->st_name, name))
+            strcmp(name_of(table, symbol), name) == 0)
             return elf_file_is_code(file, symbol->st_value) ? symbol->st_value : 0;
     }
     return 0;
@@ -177,7 +149,6 @@ void elf_file_for_each_symbol(struct elf_file *file, elf_symbol_visitor visit, v
 {
     const struct symbol_table *tables[] = {&file->dynamic, &file->full};
 
-    load_symbols(file);
     for (size_t t = 0; t < ARRAY_SIZE(tables); t++) {
         for (size_t i = 1; i < tables[t]->count; i++) {
             if (!is_usable(tables[t], &tables[t]->symbols[i]))
@@ -204,15 +175,14 @@ static const char *indirect_function_at(const struct symbol_table *table, uint64
         const Elf64_Sym *symbol = &table->symbols[i];
 
         if (ELF64_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC && symbol->st_value == resolver &&
-            symbol->st_name < table->names_size && table->names[symbol->st_name] != '_')
-            return table->names + symbol->st_name;
+            *name_of(table, symbol) != '_')
+            return name_of(table, symbol);
     }
     return NULL;
 }
 
 const char *elf_file_slot_symbol(struct elf_file *file, uint64_t vaddr)
 {
-    load_symbols(file);
     pthread_mutex_lock(&file->lock);
     if (!file->slots_loaded) {
         elf_load_slots(file);
@@ -233,8 +203,6 @@ const char *elf_file_slot_symbol(struct elf_file *file, uint64_t vaddr)
 
         return name ? name : indirect_function_at(&file->full, slot->resolver);
     }
-    if (!slot || slot->symbol >= table->count ||
-        table->symbols[slot->symbol].st_name >= table->names_size)
-        return NULL;
-    return table->names + table->symbols[slot->symbol].st_name;
+    return slot && slot->symbol < table->count ? name_of(table, &table->symbols[slot->symbol])
+                                               : NULL;
 }

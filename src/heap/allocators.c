@@ -205,7 +205,7 @@ static const char *find_signature(const struct elf_file *file)
 
     for (off_t at = 0; at < MAX_SIGNATURE_SCAN_BYTES;
          at += SIGNATURE_CHUNK_BYTES - SIGNATURE_OVERLAP) {
-        ssize_t got = pread(elf_file_fd(file), chunk, SIGNATURE_CHUNK_BYTES, at);
+        ssize_t got = target_file_read(elf_file_source(file), at, chunk, SIGNATURE_CHUNK_BYTES);
 
         for (size_t i = 0; got > 0 && i < ARRAY_SIZE(signatures); i++) {
             if (memmem(chunk, got, signatures[i].text, strlen(signatures[i].text)))

@@ -31,7 +31,7 @@ static uint64_t find_next_run(struct reader *reader, const struct chain *chain, 
     uint64_t last_fill = reader->fills + FILLS_PER_SEARCH;
 
     for (; at < chain->limit && reader->fills < last_fill; at += GRAIN) {
-        if (at % HEAP_PAGE_BYTES == 0 && reader->backing.fd < 0)
+        if (at % HEAP_PAGE_BYTES == 0 && !reader->backing.file)
             at = reader_skip_absent(reader, at, chain->limit);
         if (at >= chain->limit)
             break;

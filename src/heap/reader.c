@@ -25,7 +25,6 @@ void reader_init(struct reader *reader, const struct heap_source *source,
         .window = mem_resize(NULL, WINDOW_BYTES + 2 * READER_MAX_PEEK, 1),
         .source = source,
         .options = options,
-        .backing = {.fd = -1},
         .batches = mem_alloc(BATCH_SLOTS, sizeof(struct state_batch)),
         .generation = 1,
         .step = "",
@@ -34,14 +33,14 @@ void reader_init(struct reader *reader, const struct heap_source *source,
 
 void reader_release(struct reader *reader)
 {
-    cleanup_close(&reader->backing.fd);
+    target_file_close(reader->backing.file);
     free(reader->window);
     free(reader->batches);
 }
 
 void reader_set_backing(struct reader *reader, struct backing backing)
 {
-    cleanup_close(&reader->backing.fd);
+    target_file_close(reader->backing.file);
     reader->backing = backing;
     reader->window_size = 0;
 }
@@ -113,7 +112,7 @@ static const struct state_batch *batch_at(struct reader *reader, uint64_t addres
 
 static bool past_mapping(const struct reader *reader, uint64_t address)
 {
-    return reader->backing.fd >= 0 && address >= reader->backing.mapped_end;
+    return reader->backing.file && address >= reader->backing.mapped_end;
 }
 
 enum page_state reader_page_state(struct reader *reader, uint64_t address)
@@ -147,7 +146,7 @@ enum route {
 
 static enum route route_of(struct reader *reader, uint64_t address)
 {
-    bool backed = reader->backing.fd >= 0 && address >= reader->backing.start;
+    bool backed = reader->backing.file && address >= reader->backing.start;
 
     if (backed && reader->backing.shared)
         return ROUTE_FILE;
@@ -172,8 +171,8 @@ static ssize_t read_by(struct reader *reader, enum route route, uint64_t address
         return (ssize_t)size;
     }
     if (route == ROUTE_FILE)
-        return pread(backing->fd, into, size,
-                     (off_t)(address - backing->start + backing->file_offset));
+        return target_file_read(backing->file, address - backing->start + backing->file_offset,
+                                into, size);
     if (route == ROUTE_SWAP && !reader->options->read_storage) {
         reader->met_swap = true;
         return 0;

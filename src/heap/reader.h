@@ -11,7 +11,7 @@
 
 /* A file that stands behind the addresses from `start`. It may be longer than its mapping. */
 struct backing {
-    int fd; /* -1 for none */
+    struct target_file *file; /* or NULL */
     uint64_t start, mapped_end, file_offset;
     bool shared;
 };

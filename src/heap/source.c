@@ -2,9 +2,7 @@
 
 #include "nmtbpf/model/heap_summary.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 static ssize_t read_process(void *target, uint64_t address, void *buffer, size_t size)
 {
@@ -16,9 +14,14 @@ static int process_page_states(void *target, uint64_t start, size_t pages, uint8
     return target_page_states(target, start, pages, states);
 }
 
-static int open_mapped(void *target, const struct vma *vma)
+static struct target_file *open_mapped(void *target, const struct vma *vma)
 {
-    return target_open_mapped(target, vma);
+    struct target_file *file;
+
+    if (target_open_mapped(target, vma, &file) == 0 && target_file_read(file, 0, "", 0) == 0)
+        return file;
+    target_file_close(file);
+    return NULL;
 }
 
 struct heap_source heap_source_of_process(const struct target *target, const struct vma_list *maps)
@@ -39,31 +42,32 @@ bool process_has_memory(const struct target *target)
 
 int heap_file_open(struct heap_file *file, const char *path, struct error *err)
 {
-    struct stat info;
+    *file = (struct heap_file){0};
 
-    /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
-    *file = (struct heap_file){.fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)};
-    if (file->fd < 0 || fstat(file->fd, &info))
-        return fail_errno(err, "cannot open %s", path);
-    if (!S_ISREG(info.st_mode))
+    int rc = target_open_host_path(NULL, path, &file->source);
+
+    if (rc == -EINVAL)
         return fail(err, -EINVAL, "%s is not a regular file; give the file that holds the segment",
                     path);
-    vec_push(&file->maps.vmas, (struct vma){.end = info.st_size, .prot = PROT_READ, .path = path});
+    if (rc || (rc = (int)target_file_read(file->source, 0, "", 0)))
+        return fail(err, rc, "cannot open %s: %s", path, target_file_strerror(rc));
+    vec_push(&file->maps.vmas, (struct vma){.end = target_file_info(file->source)->st_size,
+                                            .prot = PROT_READ,
+                                            .path = path});
     return 0;
 }
 
 void heap_file_close(struct heap_file *file)
 {
-    cleanup_close(&file->fd);
+    target_file_close(file->source);
     vma_list_release(&file->maps);
 }
 
 static ssize_t read_file(void *context, uint64_t address, void *buffer, size_t size)
 {
     const struct heap_file *file = context;
-    ssize_t got = pread(file->fd, buffer, size, (off_t)address);
 
-    return got < 0 ? -errno : got;
+    return target_file_read(file->source, address, buffer, size);
 }
 
 static int file_page_states(void *context, uint64_t start, size_t pages, uint8_t *states)
@@ -72,10 +76,10 @@ static int file_page_states(void *context, uint64_t start, size_t pages, uint8_t
 
     /* Each page is asked about: SEEK_HOLE would search to the end of the file from every batch. */
     for (size_t page = 0; page < pages;) {
-        off_t data = lseek(file->fd, (off_t)(start + page * HEAP_PAGE_BYTES), SEEK_DATA);
+        off_t data = target_file_next_data(file->source, start + page * HEAP_PAGE_BYTES);
 
-        if (data < 0 && errno != ENXIO)
-            return -errno;
+        if (data < 0 && data != -ENXIO)
+            return (int)data;
 
         size_t next = data < 0 ? pages : MIN(pages, (data - start) / HEAP_PAGE_BYTES);
 

@@ -1,7 +1,7 @@
 /* Where a heap's bytes come from: a process, a file, or a buffer in a test. */
 #pragma once
 
-#include "nmtbpf/target/target.h"
+#include "nmtbpf/target/opener.h"
 
 struct heap_source {
     void *context;
@@ -10,7 +10,8 @@ struct heap_source {
     /* Each as its namesake in target.h. */
     ssize_t (*read_some)(void *context, uint64_t address, void *buffer, size_t size);
     int (*page_states)(void *context, uint64_t start, size_t pages, uint8_t *states);
-    int (*open_mapped)(void *context, const struct vma *vma); /* may be NULL */
+    /* Gives NULL for a file that cannot be read, and may itself be NULL. */
+    struct target_file *(*open_mapped)(void *context, const struct vma *vma);
 };
 
 struct heap_source heap_source_of_process(const struct target *target, const struct vma_list *maps);
@@ -20,7 +21,7 @@ bool process_has_memory(const struct target *target);
 
 /* A file as one mapping at address 0, whose holes are the absent pages. */
 struct heap_file {
-    int fd;
+    struct target_file *source;
     struct vma_list maps;
 };
 

@@ -1,8 +1,7 @@
 #include "elf_functions.h"
 
+#include "nmtbpf/elf/elf_view.h"
 #include "nmtbpf/runtime/code_map.h"
-
-#include <gelf.h>
 
 #define MAX_TABLE_BYTES (256 << 20)
 #define MAX_FUNCTIONS (1 << 20)
@@ -52,8 +51,10 @@ static bool address_of(Elf *elf, const GElf_Ehdr *file, const GElf_Sym *symbol, 
     return true;
 }
 
-static void read_functions(Elf *elf, const GElf_Ehdr *file, struct elf_functions *out)
+static void read_functions(const struct elf_view *view, const GElf_Ehdr *file,
+                           struct elf_functions *out)
 {
+    Elf *elf = view->elf;
     GElf_Shdr header, strings;
     Elf_Scn *section = find_symbols(elf, &header);
     size_t name_bytes = 0;
@@ -61,10 +62,11 @@ static void read_functions(Elf *elf, const GElf_Ehdr *file, struct elf_functions
 
     /* libelf would inflate compressed strings, to any size. */
     if (!section || !gelf_getshdr(elf_getscn(elf, header.sh_link), &strings) ||
-        strings.sh_size > MAX_TABLE_BYTES || (strings.sh_flags & SHF_COMPRESSED))
+        strings.sh_size > MAX_TABLE_BYTES || (strings.sh_flags & SHF_COMPRESSED) ||
+        !elf_view_section(view, elf_getscn(elf, header.sh_link)))
         return;
 
-    Elf_Data *data = elf_getdata(section, NULL);
+    Elf_Data *data = elf_view_section(view, section);
 
     for (int i = 0; out->functions.count < MAX_FUNCTIONS && name_bytes < MAX_NAME_BYTES &&
                     gelf_getsym(data, i, &symbol);
@@ -86,9 +88,9 @@ static void read_functions(Elf *elf, const GElf_Ehdr *file, struct elf_functions
     vec_sort(&out->functions, compare_functions);
 }
 
-/* Takes `elf`. */
-static bool read_elf(Elf *elf, struct elf_functions *out)
+static bool read_elf(const struct elf_view *view, struct elf_functions *out)
 {
+    Elf *elf = view->elf;
     GElf_Ehdr file;
     GElf_Phdr segment;
     bool valid = elf_kind(elf) == ELF_K_ELF && gelf_getehdr(elf, &file);
@@ -98,21 +100,28 @@ static bool read_elf(Elf *elf, struct elf_functions *out)
             vec_push(&out->segments, (struct elf_code_segment){segment.p_offset, segment.p_filesz,
                                                                segment.p_vaddr});
     if (valid)
-        read_functions(elf, &file, out);
-    elf_end(elf);
+        read_functions(view, &file, out);
     return valid;
 }
 
 bool elf_functions_read_image(char *image, size_t size, struct elf_functions *out)
 {
     elf_version(EV_CURRENT);
-    return read_elf(elf_memory(image, size), out);
+
+    struct elf_view view = {.elf = elf_memory(image, size)};
+    bool valid = read_elf(&view, out);
+
+    elf_end(view.elf);
+    return valid;
 }
 
-bool elf_functions_read_file(int fd, struct elf_functions *out)
+bool elf_functions_read_file(struct target_file *file, struct elf_functions *out)
 {
-    elf_version(EV_CURRENT);
-    return read_elf(elf_begin(fd, ELF_C_READ, NULL), out);
+    struct elf_view view;
+    bool valid = elf_view_open(&view, file) == 0 && read_elf(&view, out);
+
+    elf_end(elf_view_close(&view));
+    return valid;
 }
 
 void elf_functions_release(struct elf_functions *functions)

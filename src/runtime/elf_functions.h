@@ -4,6 +4,7 @@
 
 #include "nmtbpf/base/arena.h"
 #include "nmtbpf/base/vec.h"
+#include "nmtbpf/target/opener.h"
 
 struct elf_function {
     uint64_t start, size;
@@ -24,7 +25,7 @@ struct elf_functions {
 /* Both return false if it is not ELF. A relocatable object has its sections' addresses filled in.
  */
 bool elf_functions_read_image(char *image, size_t size, struct elf_functions *out);
-bool elf_functions_read_file(int fd, struct elf_functions *out);
+bool elf_functions_read_file(struct target_file *file, struct elf_functions *out);
 void elf_functions_release(struct elf_functions *functions);
 
 /* The function that holds the byte at this offset in the file, and how far into it that is. */

@@ -48,17 +48,17 @@ struct guest_names *guest_names_create(const struct target *target)
     return names;
 }
 
-/* Takes `fd`. A file that cannot be read has no functions. */
-static struct guest_file *read_file(int fd)
+/* Takes `source`, which may be NULL. A file that cannot be read has no functions. */
+static struct guest_file *read_file(struct target_file *source)
 {
     struct guest_file *file = mem_alloc(1, sizeof(*file));
 
-    if (fd >= 0 && elf_functions_read_file(fd, &file->code)) {
-        ssize_t size = pread(fd, file->head, sizeof(file->head), 0);
+    if (source && elf_functions_read_file(source, &file->code)) {
+        ssize_t size = target_file_read(source, 0, file->head, sizeof(file->head));
 
         file->head_size = MAX(size, 0);
     }
-    cleanup_close(&fd);
+    target_file_close(source);
     return file;
 }
 
@@ -101,27 +101,31 @@ static const struct guest_file *file_of(struct guest_names *names, const struct 
     uint64_t identity[] = {vma->device, vma->inode};
     uint64_t key = hash_text(hash_bytes(0, identity, sizeof(identity)), vma->path);
     struct guest_file *file = table_get(&names->files, key);
+    struct target_file *source;
 
     if (file || names->files.count == MAX_FILES)
         return file;
-    file = read_file(target_open_mapped(names->target, vma));
+    target_open_mapped(names->target, vma, &source);
+    file = read_file(source);
     table_put(&names->files, key, file);
     return file;
 }
 
 /* box64 puts its guest's path in place of its own, first on the command line. */
-static int open_program(const struct target *target)
+static struct target_file *open_program(const struct target *target)
 {
     AUTO_FREE char *command = target_read_proc(target, "cmdline", NULL);
     AUTO_FREE char *link = mem_printf("/proc/%d/cwd", target_live_thread(target));
     char folder[PATH_MAX] = "";
+    struct target_file *file;
 
     if (!command || (*command != '/' && readlink(link, folder, sizeof(folder) - 1) < 0))
-        return -ENOENT;
+        return NULL;
 
     AUTO_FREE char *path = mem_printf("%s/%s", folder, command);
 
-    return target_open_path(target, path);
+    target_open_path(target, path, &file);
+    return file;
 }
 
 static const struct guest_file *program_of(struct guest_names *names)

@@ -1,10 +1,14 @@
 /* The runtime, an agent or jcmd may write the same file, so each rewrite first asks whose it is.
  *
  * A map has no place for a signature that every reader would skip. nmtbpf signs its own with the
- * nanoseconds of the modification time instead, which anybody else's write erases. */
+ * nanoseconds of the modification time instead, which anybody else's write erases.
+ *
+ * The map is given to the target's user, or the runtime could no longer write its own. That user is
+ * trusted with nothing else: each version is a new file, renamed over whatever is there. */
 #include "nmtbpf/runtime/perf_map.h"
 
 #include "nmtbpf/base/file.h"
+#include "nmtbpf/target/opener.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -21,18 +25,24 @@
 struct perf_map {
     const struct target *target;
     char *path;
+    bool is_where_runtimes_write;
+    struct target_status status; /* as last read */
     struct output_file *file;
     struct stat written; /* the file as it was left; st_ino is 0 before the first write */
     uint64_t version;
+    uid_t written_for;
     char *buffer; /* the stream's, which is closed after its writer has returned */
 };
 
 struct perf_map *perf_map_create(const struct target *target, const char *path)
 {
     struct perf_map *map = mem_alloc(1, sizeof(*map));
+    AUTO_FREE char *usual = mem_printf("/tmp/perf-%d.map", target_pid(target));
 
     map->target = target;
-    map->path = path ? mem_strdup(path) : mem_printf("/tmp/perf-%d.map", target_pid(target));
+    map->path = mem_strdup(path ? path : usual);
+    map->is_where_runtimes_write = strcmp(map->path, usual) == 0;
+    target_read_status(target, &map->status);
     return map;
 }
 
@@ -62,6 +72,16 @@ static bool is_unchanged(const struct perf_map *map, const struct stat *info)
            memcmp(&info->st_mtim, &map->written.st_mtim, sizeof(info->st_mtim)) == 0;
 }
 
+static bool leads_to(const struct target *target, const char *descriptor, const struct stat *wanted)
+{
+    AUTO_FREE char *link = mem_printf("fd/%s", descriptor);
+    AUTO_CLOSE_FILE struct target_file *file = NULL;
+
+    return target_open_link(target, link, &file) == 0 &&
+           target_file_info(file)->st_ino == wanted->st_ino &&
+           target_file_info(file)->st_dev == wanted->st_dev;
+}
+
 /* Whether the target can write to the file through a descriptor that it holds. */
 static bool is_open_in_target(const struct perf_map *map, const struct stat *file)
 {
@@ -79,24 +99,13 @@ static bool is_open_in_target(const struct perf_map *map, const struct stat *fil
         char link[PATH_MAX] = {0};
         struct stat info;
 
-        /* The name comes first, since stat would wait for any file on a hung network mount. */
         found = readlinkat(fd, entry->d_name, link, sizeof(link) - 1) > 0 &&
-                strcmp(basename(link), name) == 0 && fstatat(fd, entry->d_name, &info, 0) == 0 &&
-                info.st_ino == file->st_ino && info.st_dev == file->st_dev &&
+                strcmp(basename(link), name) == 0 && leads_to(map->target, entry->d_name, file) &&
                 fstatat(fd, entry->d_name, &info, AT_SYMLINK_NOFOLLOW) == 0 &&
                 (info.st_mode & S_IWUSR);
     }
     closedir(folder);
     return found;
-}
-
-static bool is_target_user(const struct target *target, uid_t uid)
-{
-    AUTO_CLOSE int fd = target_open_proc(target, "status");
-    struct stat info;
-
-    /* A process that may not dump core shows as root's, so its user could be anyone. */
-    return fd < 0 || fstat(fd, &info) || info.st_uid == 0 || info.st_uid == uid;
 }
 
 static bool is_runtimes_own(const struct perf_map *map, const struct stat *info)
@@ -108,9 +117,30 @@ static bool is_runtimes_own(const struct perf_map *map, const struct stat *info)
     if (is_unchanged(map, info) ||
         info->st_mtim.tv_nsec == signature(info->st_size, info->st_mtime))
         return false;
-    /* An older file is left from an earlier process with this pid. */
+    /* An older file is left from an earlier process with this pid. One of root's may have had any
+     * user when it wrote. */
     return info->st_mtime + CLOCK_SLACK_SECONDS >= target_start_time(map->target) &&
-           (info->st_uid == 0 || is_target_user(map->target, info->st_uid));
+           (info->st_uid == 0 || map->status.file_uid == 0 || info->st_uid == map->status.file_uid);
+}
+
+/* Whether what is at the path may be replaced. */
+static int check_place(const struct perf_map *map, struct error *err)
+{
+    struct stat info;
+
+    if (lstat(map->path, &info))
+        return 0;
+    if (is_runtimes_own(map, &info))
+        return fail(err, -EEXIST,
+                    "%s was written by the target or another tool, and is left alone; remove "
+                    "it, or name another file with --perf-map",
+                    map->path);
+    /* Opening a pipe would wait for a reader. */
+    if (!S_ISREG(info.st_mode) && !S_ISLNK(info.st_mode))
+        return fail(err, -EINVAL,
+                    "cannot write %s: it is not a regular file; name another with --perf-map",
+                    map->path);
+    return 0;
 }
 
 /* Writes the number and a space so that they end at `end`. */
@@ -155,37 +185,42 @@ static int write_entries(FILE *stream, const void *context, struct error *err)
 
     times[1].tv_nsec = signature(ftello(stream), times[1].tv_sec);
     futimens(fileno(stream), times);
-    return fstat(fileno(stream), &map->written) ? fail_errno(err, "cannot write %s", map->path) : 0;
+    /* Without CAP_CHOWN it stays ours. */
+    if (map->is_where_runtimes_write &&
+        fchown(fileno(stream), map->status.file_uid, map->status.file_gid))
+        errno = 0;
+
+    /* Again, since writing takes long enough for the runtime to have begun its own. */
+    int rc = check_place(map, err);
+
+    return !rc && fstat(fileno(stream), &map->written)
+               ? fail_errno(err, "cannot write %s", map->path)
+               : rc;
 }
 
 int perf_map_update(struct perf_map *map, const struct code_map *code, struct error *err)
 {
     struct stat info;
 
-    if (lstat(map->path, &info) == 0) {
-        if (is_unchanged(map, &info) && map->version == code->version)
-            return 0;
-        if (is_runtimes_own(map, &info))
-            return fail(err, -EEXIST,
-                        "%s was written by the target or another tool, and is left alone; remove "
-                        "it, or name another file with --perf-map",
-                        map->path);
-        /* Opening a pipe would wait for a reader. */
-        if (!S_ISREG(info.st_mode) && !S_ISLNK(info.st_mode))
-            return fail(err, -EINVAL,
-                        "cannot write %s: it is not a regular file; name another with --perf-map",
-                        map->path);
-    }
+    /* A server may change its user after it has started. */
+    target_read_status(map->target, &map->status);
+    if (lstat(map->path, &info) == 0 && is_unchanged(map, &info) && map->version == code->version &&
+        map->written_for == map->status.file_uid)
+        return 0;
 
-    int rc = map->file ? 0 : output_file_open(map->path, FILE_OWNER_SELF, &map->file, err);
+    int rc = check_place(map, err);
 
+    if (!rc && !map->file)
+        rc = output_file_open(map->path, FILE_OWNER_SELF, &map->file, err);
     if (rc)
         return rc;
     if (output_file_is_stream(map->file))
         return fail(err, -EINVAL, "a perf map is rewritten, so --perf-map must name a file, not %s",
                     map->path);
     rc = output_file_write(map->file, write_entries, &(struct rewrite){map, code}, err);
-    if (!rc)
-        map->version = code->version;
-    return rc;
+    if (rc)
+        return rc;
+    map->version = code->version;
+    map->written_for = map->status.file_uid;
+    return 0;
 }

@@ -2,10 +2,10 @@
  * the debug file of another build would give wrong names. */
 #include "debug_files.h"
 
-#include <fcntl.h>
+#include "dwarf_image.h"
+
 #include <limits.h>
 #include <lzma.h>
-#include <sys/stat.h>
 #include <zlib.h>
 
 #define DEBUG_ROOT "/usr/lib/debug"
@@ -14,23 +14,23 @@
 #define MAX_EMBEDDED_BYTES (128 << 20)
 
 struct search {
-    const struct target *target, *self; /* whose roots to look in; either may be NULL */
-    const char *build_id;               /* or NULL, to go by the checksum */
+    const struct target *target; /* or NULL */
+    const char *build_id;        /* or NULL, to go by the checksum */
     uint32_t checksum;
     struct elf_file *found;
     char *found_path;
 };
 
-static bool has_checksum(int fd, uint32_t expected)
+static bool has_checksum(struct target_file *file, uint32_t expected)
 {
+    off_t size = target_file_info(file)->st_size;
     uint8_t chunk[32768];
     uint32_t checksum = 0;
-    struct stat status;
     ssize_t got;
 
-    if (fstat(fd, &status) != 0 || status.st_size > MAX_CHECKSUMMED_BYTES)
+    if (size > MAX_CHECKSUMMED_BYTES)
         return false;
-    for (off_t at = 0; at < status.st_size && (got = pread(fd, chunk, sizeof(chunk), at)) > 0;
+    for (off_t at = 0; at < size && (got = target_file_read(file, at, chunk, sizeof(chunk))) > 0;
          at += got)
         checksum = crc32(checksum, chunk, got);
     return checksum == expected;
@@ -45,16 +45,18 @@ static bool is_wanted(const struct search *search, const struct elf_file *file)
         return false;
     if (search->build_id)
         return build_id && strcmp(build_id, search->build_id) == 0;
-    return has_checksum(elf_file_fd(file), search->checksum);
+    return has_checksum(elf_file_source(file), search->checksum);
 }
 
 /* Takes `path`. */
-static void look_in(struct search *search, const struct target *root, char *path)
+static void look_in(struct search *search, bool on_host, char *path)
 {
-    int fd = root && !search->found ? target_open_path(root, path) : -1;
+    struct target_file *source = NULL;
     struct elf_file *file = NULL;
 
-    if (fd >= 0 && elf_file_open_debug(fd, &file, NULL) == 0 && is_wanted(search, file)) {
+    if (!search->found)
+        (on_host ? target_open_host_path : target_open_path)(search->target, path, &source);
+    if (source && elf_file_open(source, ELF_HEADERS, &file) == 0 && is_wanted(search, file)) {
         search->found = file;
         search->found_path = path;
         return;
@@ -66,7 +68,7 @@ static void look_in(struct search *search, const struct target *root, char *path
 /* A path that the target chose stays inside its root. */
 static void look_at(struct search *search, char *path)
 {
-    look_in(search, search->target ? search->target : search->self, path);
+    look_in(search, !search->target, path);
 }
 
 /* A container seldom has debug files, so the host's serve too. */
@@ -78,8 +80,8 @@ static void look_by_build_id(struct search *search)
     char *path =
         mem_printf(DEBUG_ROOT "/.build-id/%.2s/%s.debug", search->build_id, search->build_id + 2);
 
-    look_in(search, search->target, mem_strdup(path));
-    look_in(search, search->self, path);
+    look_at(search, mem_strdup(path));
+    look_in(search, true, path);
 }
 
 static int folder_length(const char *path)
@@ -113,7 +115,7 @@ static void look_by_debuglink(struct search *search, const struct elf_file *file
 }
 
 /* The section holds a path and then a build id. */
-static struct elf_file *find_shared(const struct search *first, const struct elf_file *file,
+static struct elf_file *find_shared(const struct target *target, const struct elf_file *file,
                                     const char *path)
 {
     size_t size;
@@ -123,7 +125,7 @@ static struct elf_file *find_shared(const struct search *first, const struct elf
         return NULL;
 
     AUTO_FREE char *build_id = mem_alloc(size, 2);
-    struct search search = {first->target, first->self, .build_id = build_id};
+    struct search search = {target, .build_id = build_id};
 
     for (size_t start = strlen(name) + 1, i = start; i < size; i++)
         snprintf(build_id + 2 * (i - start), 3, "%02x", (uint8_t)name[i]);
@@ -134,29 +136,33 @@ static struct elf_file *find_shared(const struct search *first, const struct elf
     return search.found;
 }
 
+/* Names may never be wanted, so the file is only read in earnest when they are. */
+static struct target_file *keep_for_later(struct elf_file *file)
+{
+    struct target_file *source = file ? elf_file_close_keeping_source(file) : NULL;
+
+    if (source)
+        target_file_rest(source);
+    return source;
+}
+
 struct debug_files debug_files_find(const struct elf_file *file, const char *path,
                                     const struct target *target)
 {
-    struct target *self = NULL;
-
-    target_open(getpid(), &self, NULL);
-
-    struct search search = {target, self, .build_id = elf_file_build_id(file)};
+    struct search search = {target, .build_id = elf_file_build_id(file)};
 
     if (!elf_file_has_section(file, ".debug_info")) {
         look_by_build_id(&search);
         look_by_debuglink(&search, file, path);
     }
 
-    struct debug_files files = {
-        .separate = search.found,
-        .shared = search.found ? find_shared(&search, search.found, search.found_path)
-                               : find_shared(&search, file, path),
-    };
+    const struct elf_file *with_dwarf = search.found ? search.found : file;
+    struct elf_file *shared =
+        find_shared(target, with_dwarf, search.found ? search.found_path : path);
+    size_t bytes = dwarf_image_size(with_dwarf) + dwarf_image_size(shared);
 
     free(search.found_path);
-    target_close(self);
-    return files;
+    return (struct debug_files){keep_for_later(search.found), keep_for_later(shared), bytes};
 }
 
 struct elf_file *debug_files_open_embedded(const struct elf_file *file)
@@ -165,7 +171,7 @@ struct elf_file *debug_files_open_embedded(const struct elf_file *file)
     AUTO_FREE uint8_t *packed = elf_file_load_section(file, ".gnu_debugdata", &size);
     lzma_stream stream = {.next_in = packed, .avail_in = size};
     struct elf_file *embedded = NULL;
-    uint8_t *image = NULL;
+    AUTO_FREE uint8_t *image = NULL;
 
     if (!packed)
         return NULL;
@@ -179,10 +185,8 @@ struct elf_file *debug_files_open_embedded(const struct elf_file *file)
         stream.avail_out = capacity - stream.total_out;
         rc = lzma_code(&stream, LZMA_FINISH);
     }
-    if (rc == LZMA_STREAM_END)
-        elf_file_open_image(image, stream.total_out, &embedded, NULL);
-    else
-        free(image);
+    if (rc == LZMA_STREAM_END && elf_file_open_image(image, stream.total_out, &embedded) == 0)
+        target_file_let_go(elf_file_source(embedded));
     lzma_end(&stream);
     return embedded;
 }

@@ -6,8 +6,9 @@
 
 /* Each is NULL if there is none that is proven to belong to the file. */
 struct debug_files {
-    struct elf_file *separate; /* by build id or .gnu_debuglink */
-    struct elf_file *shared;   /* the DWARF that dwz moved out: .gnu_debugaltlink */
+    struct target_file *separate; /* by build id or .gnu_debuglink */
+    struct target_file *shared;   /* the DWARF that dwz moved out: .gnu_debugaltlink */
+    size_t dwarf_bytes; /* that reading lines would take, from these or from the file itself */
 };
 
 /* `target` may be NULL. */

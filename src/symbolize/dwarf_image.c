@@ -65,13 +65,23 @@ static size_t lay_out(const struct elf_file *file, struct headers *headers)
     return size;
 }
 
+static bool has_dwarf(const struct elf_file *file)
+{
+    return file && (elf_file_section_size(file, ".debug_info") ||
+                    elf_file_section_size(file, ".debug_str"));
+}
+
+size_t dwarf_image_size(const struct elf_file *file)
+{
+    return has_dwarf(file) ? lay_out(file, &(struct headers){0}) : 0;
+}
+
 struct dwarf_image dwarf_image_load(const struct elf_file *file)
 {
     struct dwarf_image image = {0};
     struct headers headers;
 
-    if (!file ||
-        (!elf_file_section_size(file, ".debug_info") && !elf_file_section_size(file, ".debug_str")))
+    if (!has_dwarf(file))
         return image;
     image.size = lay_out(file, &headers);
     /* Names do without lines if there is no room for these. */

@@ -16,5 +16,6 @@ struct dwarf_image {
 };
 
 /* `file` may be NULL. */
+size_t dwarf_image_size(const struct elf_file *file);
 struct dwarf_image dwarf_image_load(const struct elf_file *file);
 void dwarf_image_release(struct dwarf_image *image);

@@ -5,11 +5,10 @@
 
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/symbolize/demangle.h"
+#include "nmtbpf/target/opener.h"
 #include "search.h"
 
-#include <limits.h>
 #include <pthread.h>
-#include <sys/stat.h>
 #include <time.h>
 
 #define CHUNK_BYTES 65536
@@ -31,14 +30,14 @@ struct span_list {
 struct perf_names {
     pthread_mutex_t lock;
 
-    bool knows_target;
     pid_t namespace_pid;
     uid_t owner;
-    time_t started;
+    time_t started; /* 0 until the target is known */
 
     /* How far the file has been read, and a hash of what came last, to notice a rewrite. */
     off_t offset;
     uint64_t tail_hash;
+    uint64_t identity; /* of the file when it had been read to its end */
 
     struct span_list list; /* by address, without overlaps */
     struct string_pool strings;
@@ -145,32 +144,37 @@ static size_t parse_chunk(struct perf_names *names, char *chunk, size_t size,
     return line == chunk && size == CHUNK_BYTES ? size : (size_t)(line - chunk);
 }
 
-static uint64_t hash_tail(int fd, off_t end)
+static uint64_t hash_tail(struct target_file *file, off_t end)
 {
     char tail[TAIL_BYTES];
     size_t size = MIN(end, TAIL_BYTES);
 
-    return size && pread(fd, tail, size, end - size) == (ssize_t)size ? hash_bytes(0, tail, size)
-                                                                      : 0;
+    return size && target_file_read(file, end - size, tail, size) == (ssize_t)size
+               ? hash_bytes(0, tail, size)
+               : 0;
 }
 
-static void read_new_lines(struct perf_names *names, int fd)
+static void read_new_lines(struct perf_names *names, struct target_file *file)
 {
     AUTO_FREE char *chunk = mem_resize(NULL, 1, CHUNK_BYTES);
     struct span_list lines = {0};
 
-    if (hash_tail(fd, names->offset) != names->tail_hash)
+    if (target_file_read(file, 0, chunk, 0) < 0)
+        return;
+    if (hash_tail(file, names->offset) != names->tail_hash)
         names->offset = 0;
     for (off_t stop = names->offset + MAX_BYTES_PER_REFRESH;
          names->offset < stop && lines.spans.count < MAX_SPANS;) {
-        ssize_t got = pread(fd, chunk, CHUNK_BYTES, names->offset);
+        ssize_t got = target_file_read(file, names->offset, chunk, CHUNK_BYTES);
         size_t used = got > 0 ? parse_chunk(names, chunk, got, &lines) : 0;
 
+        if (got == 0)
+            names->identity = target_file_identity(file);
         if (used == 0)
             break;
         names->offset += used;
     }
-    names->tail_hash = hash_tail(fd, names->offset);
+    names->tail_hash = hash_tail(file, names->offset);
     if (names->list.spans.count > MAX_SPANS)
         vec_free(&names->list.spans);
     if (lines.spans.count)
@@ -181,33 +185,25 @@ static void read_new_lines(struct perf_names *names, int fd)
 /* Asked each time, since a server may change its user after it has started. */
 static void learn_target(struct perf_names *names, const struct target *target)
 {
-    AUTO_FREE char *text = target_read_proc(target, "status", NULL);
-    const char *uids = text ? strstr(text, "\nUid:") : NULL;
     struct target_status status;
 
-    if (!uids)
+    if (target_read_status(target, &status))
         return;
-    /* The last of the four owns the files that the process makes. */
-    for (char *at = (char *)uids + strlen("\nUid:"); *at == '\t';)
-        names->owner = strtoul(at, &at, 10);
-    if (!names->knows_target && target_read_status(target, &status) == 0 &&
-        (names->started = target_start_time(target))) {
-        names->namespace_pid = status.namespace_pid;
-        names->knows_target = true;
-    }
+    names->owner = status.file_uid;
+    names->namespace_pid = status.namespace_pid;
+    if (!names->started)
+        names->started = target_start_time(target);
 }
 
-static bool is_trusted(const struct perf_names *names, int fd, const char *path)
+static bool is_trusted(const struct perf_names *names, const struct target_file *file,
+                       const char *path)
 {
-    AUTO_FREE char *link = mem_printf("/proc/self/fd/%d", fd);
-    char opened[PATH_MAX] = "";
-    struct stat status;
+    const struct stat *info = target_file_info(file);
 
     /* A symlink shows as a file of another name. */
-    return readlink(link, opened, sizeof(opened) - 1) > 0 &&
-           strcmp(basename(opened), basename(path)) == 0 && fstat(fd, &status) == 0 &&
-           status.st_nlink == 1 && (status.st_uid == 0 || status.st_uid == names->owner) &&
-           status.st_mtime + CLOCK_SLACK_SECONDS >= names->started;
+    return strcmp(basename(target_file_path(file)), basename(path)) == 0 && info->st_nlink == 1 &&
+           (info->st_uid == 0 || info->st_uid == names->owner) &&
+           info->st_mtime + CLOCK_SLACK_SECONDS >= names->started;
 }
 
 void perf_names_refresh(struct perf_names *names, const struct target *target)
@@ -216,10 +212,11 @@ void perf_names_refresh(struct perf_names *names, const struct target *target)
     learn_target(names, target);
 
     AUTO_FREE char *path = mem_printf("/tmp/perf-%d.map", names->namespace_pid);
-    AUTO_CLOSE int fd = names->knows_target ? target_open_path(target, path) : -1;
+    AUTO_CLOSE_FILE struct target_file *file = NULL;
 
-    if (fd >= 0 && is_trusted(names, fd, path))
-        read_new_lines(names, fd);
+    if (names->started && target_open_path(target, path, &file) == 0 &&
+        is_trusted(names, file, path) && target_file_identity(file) != names->identity)
+        read_new_lines(names, file);
     pthread_mutex_unlock(&names->lock);
 }
 

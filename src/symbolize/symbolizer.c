@@ -11,6 +11,9 @@
 #include <limits.h>
 #include <pthread.h>
 
+/* A file that can be found again gets no more than this part of what may be kept. */
+#define ON_DISK_SHARE 16
+
 struct resolved {
     size_t count;
     struct frame frames[];
@@ -18,12 +21,13 @@ struct resolved {
 
 struct symbolizer {
     struct elf_file *file;
-    struct debug_files debug;
     char *module;
+    bool is_split; /* it has a separate debug file */
 
-    pthread_mutex_t lock; /* for all that follows */
-    bool loaded;
-    struct elf_file *embedded;
+    pthread_mutex_t lock;     /* for all that follows */
+    struct debug_files debug; /* each until it has been read */
+    bool symbols_read, loaded;
+    struct elf_file *more_symbols; /* the separate debug file, or MiniDebugInfo */
     struct function_list list;
     struct debug_info *info;
     struct demangler *demangler;
@@ -64,6 +68,11 @@ struct symbolizer *symbolizer_create(struct elf_file *file, const char *path,
     symbolizer->file = file;
     symbolizer->module = module_name(path);
     symbolizer->debug = debug_files_find(file, path, target);
+    symbolizer->is_split = symbolizer->debug.separate != NULL;
+    /* Every stack passes through the C library, whose DWARF would double nmtbpf's memory for the
+     * lines of frames that are folded away. */
+    if (module_is_runtime(symbolizer->module))
+        symbolizer->debug.dwarf_bytes = 0;
     pthread_mutex_init(&symbolizer->lock, NULL);
     return symbolizer;
 }
@@ -73,9 +82,9 @@ void symbolizer_destroy(struct symbolizer *symbolizer)
     if (!symbolizer)
         return;
     debug_info_close(symbolizer->info);
-    elf_file_close(symbolizer->embedded);
-    elf_file_close(symbolizer->debug.separate);
-    elf_file_close(symbolizer->debug.shared);
+    elf_file_close(symbolizer->more_symbols);
+    target_file_close(symbolizer->debug.separate);
+    target_file_close(symbolizer->debug.shared);
     vec_free(&symbolizer->list.functions);
     table_release(&symbolizer->names);
     table_release(&symbolizer->resolved);
@@ -92,24 +101,77 @@ const char *symbolizer_module(const struct symbolizer *symbolizer)
     return symbolizer->module;
 }
 
+/* Takes `*source`, which may be NULL. */
+static struct elf_file *open_debug_file(struct target_file **source, enum elf_use use)
+{
+    struct elf_file *file = NULL;
+
+    if (*source)
+        elf_file_open(*source, use, &file);
+    *source = NULL;
+    return file;
+}
+
+static void read_symbols(struct symbolizer *symbolizer)
+{
+    if (symbolizer->symbols_read)
+        return;
+    symbolizer->symbols_read = true;
+    symbolizer->more_symbols = symbolizer->is_split
+                                   ? open_debug_file(&symbolizer->debug.separate, ELF_NAMES)
+                                   : debug_files_open_embedded(symbolizer->file);
+}
+
+static void let_go_of_debug_files(struct symbolizer *symbolizer)
+{
+    if (symbolizer->more_symbols)
+        target_file_let_go(elf_file_source(symbolizer->more_symbols));
+    target_file_let_go(symbolizer->debug.shared);
+}
+
+/* The file that has the DWARF, if any has. */
+static const struct elf_file *dwarf_source(const struct symbolizer *symbolizer)
+{
+    const struct elf_file *more = symbolizer->more_symbols;
+
+    return symbolizer->is_split && more ? more : symbolizer->file;
+}
+
 static void load(struct symbolizer *symbolizer)
 {
-    struct elf_file *file = symbolizer->file, *separate = symbolizer->debug.separate;
-
     if (symbolizer->loaded)
         return;
     symbolizer->loaded = true;
     symbolizer->demangler = mem_alloc(1, sizeof(*symbolizer->demangler));
-    symbolizer->embedded = separate ? NULL : debug_files_open_embedded(file);
-    function_list_add(&symbolizer->list, file);
-    function_list_add(&symbolizer->list, separate);
-    function_list_add(&symbolizer->list, symbolizer->embedded);
+    read_symbols(symbolizer);
+    function_list_add(&symbolizer->list, symbolizer->file);
+    function_list_add(&symbolizer->list, symbolizer->more_symbols);
     function_list_finish(&symbolizer->list);
-    /* Every stack passes through the C library, whose DWARF would double nmtbpf's memory for the
-     * lines of frames that are folded away. */
-    if (!module_is_runtime(symbolizer->module))
-        symbolizer->info =
-            debug_info_open(file, separate ? separate : file, symbolizer->debug.shared);
+    if (symbolizer->debug.dwarf_bytes) {
+        struct elf_file *shared = open_debug_file(&symbolizer->debug.shared, ELF_HEADERS);
+
+        symbolizer->info = debug_info_open(symbolizer->file, dwarf_source(symbolizer), shared);
+        elf_file_close(shared);
+    }
+    let_go_of_debug_files(symbolizer);
+}
+
+void symbolizer_let_go(struct symbolizer *symbolizer, size_t *budget)
+{
+    pthread_mutex_lock(&symbolizer->lock);
+    read_symbols(symbolizer);
+
+    size_t bytes = symbolizer->loaded ? 0 : symbolizer->debug.dwarf_bytes;
+
+    if (bytes && bytes <= *budget &&
+        (bytes <= *budget / ON_DISK_SHARE ||
+         !target_file_is_on_disk(elf_file_source(dwarf_source(symbolizer))))) {
+        *budget -= bytes;
+        load(symbolizer);
+    }
+    let_go_of_debug_files(symbolizer);
+    target_file_let_go(elf_file_source(symbolizer->file));
+    pthread_mutex_unlock(&symbolizer->lock);
 }
 
 static const char *symbol_name_at(struct symbolizer *symbolizer, uint64_t vaddr)

@@ -2,10 +2,7 @@
 #include "handle.h"
 
 #include <ctype.h>
-#include <fcntl.h>
-#include <inttypes.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <sys/sysmacros.h>
 
 /* Reads a number and the one separator after it. */
@@ -91,6 +88,27 @@ static void add_vma(struct vma_list *list, struct vma vma)
     vec_push(&list->vmas, vma);
 }
 
+/* A loader maps a file privately from its start, with its data after its code. */
+static void mark_loaded(struct vma_list *list)
+{
+    struct vma *first = NULL;
+    bool has_code = false;
+
+    vec_for_each (vma, &list->vmas) {
+        if (!first || vma->shared || vma->inode != first->inode || vma->device != first->device) {
+            first = vma->inode && !vma->shared && !vma->offset ? vma : NULL;
+            has_code = false;
+        }
+        has_code |= first && (vma->prot & PROT_EXEC);
+        if (has_code && vma->offset && vma->prot == (PROT_READ | PROT_WRITE)) {
+            while (first <= vma)
+                first++->loaded = true;
+            first = NULL;
+            has_code = false;
+        }
+    }
+}
+
 int vma_list_parse(FILE *text, struct vma_list *list)
 {
     AUTO_FREE char *line = NULL;
@@ -111,6 +129,7 @@ int vma_list_parse(FILE *text, struct vma_list *list)
                 add_vma(list, vma);
         }
     }
+    mark_loaded(list);
     return ferror(text) ? -ESRCH : 0;
 }
 
@@ -175,22 +194,4 @@ void vma_list_release(struct vma_list *list)
 {
     vec_free(&list->vmas);
     arena_release(&list->arena);
-}
-
-int target_open_mapped(const struct target *target, const struct vma *vma)
-{
-    AUTO_FREE char *name = mem_printf("map_files/%" PRIx64 "-%" PRIx64, vma->start, vma->end);
-    int fd = reopen_regular(openat(target->proc_fd, name, O_PATH | O_CLOEXEC));
-    struct stat info;
-
-    if (fd >= 0 || fd == -EINVAL)
-        return fd;
-    /* map_files needs CAP_SYS_ADMIN and a live main thread. The path serves if it is the same
-     * file. Devices are not compared: overlayfs and btrfs show different ones in maps. */
-    fd = target_open_path(target, vma->path);
-    if (fd >= 0 && (fstat(fd, &info) || info.st_ino != vma->inode)) {
-        close(fd);
-        return -ESTALE;
-    }
-    return fd;
 }

@@ -1,16 +1,16 @@
 /* Opening a process, and the small files of its /proc folder. */
 #include "handle.h"
 
+#include "mounts.h"
 #include "nmtbpf/base/file.h"
 #include "nmtbpf/base/text.h"
+#include "nmtbpf/target/opener.h"
 
 #include <dirent.h>
 #include <elf.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/openat2.h>
 #include <poll.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
 
@@ -86,8 +86,7 @@ pid_t target_live_thread(const struct target *target)
     return other ? other : target->pid;
 }
 
-/* `name` under a thread that still has the process's memory, relative to proc_fd. */
-static char *live_name(const struct target *target, const char *name)
+char *target_live_name(const struct target *target, const char *name)
 {
     pid_t tid = target_live_thread(target);
 
@@ -96,7 +95,7 @@ static char *live_name(const struct target *target, const char *name)
 
 int target_open_proc(const struct target *target, const char *name)
 {
-    AUTO_FREE char *path = live_name(target, name);
+    AUTO_FREE char *path = target_live_name(target, name);
     int fd = openat(target->proc_fd, path, O_RDONLY | O_CLOEXEC);
 
     return fd < 0 ? -errno : fd;
@@ -104,35 +103,30 @@ int target_open_proc(const struct target *target, const char *name)
 
 char *target_read_proc(const struct target *target, const char *name, size_t *size)
 {
-    AUTO_FREE char *path = live_name(target, name);
+    AUTO_FREE char *path = target_live_name(target, name);
 
     return read_at(target->proc_fd, path, size);
 }
 
-bool target_runs_file(const struct target *target, int fd)
-{
-    AUTO_CLOSE int program_fd = target_open_proc(target, "exe");
-    struct stat program, file;
-
-    return program_fd >= 0 && fstat(program_fd, &program) == 0 && fstat(fd, &file) == 0 &&
-           program.st_ino == file.st_ino && program.st_dev == file.st_dev;
-}
-
 static int check_executable(const struct target *target, struct error *err)
 {
-    AUTO_CLOSE int fd = target_open_proc(target, "exe");
+    AUTO_CLOSE_FILE struct target_file *program = NULL;
     AUTO_CLOSE int pagemap = target_open_proc(target, "pagemap");
-    unsigned char ident[EI_NIDENT];
+    unsigned char ident[EI_NIDENT] = {0};
+    ssize_t rc = target_open_link(target, "exe", &program);
 
-    if (fd == -EACCES || fd == -EPERM || (fd >= 0 && pagemap == -EACCES))
+    /* A file that cannot be read for another reason costs only its own names and probes. */
+    if (!rc)
+        target_file_read(program, 0, ident, sizeof(ident));
+    if (rc == -EACCES || rc == -EPERM || (!rc && pagemap == -EACCES))
         return fail(err, -EPERM,
                     "no permission to inspect process %d; run nmtbpf with sudo, or give it "
                     "CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH",
                     target->pid);
-    if (fd < 0)
+    if (rc == -ENOENT || rc == -ESRCH)
         return fail(err, -ESRCH, "process %d has already exited; give the pid of a running one",
                     target->pid);
-    if (read(fd, ident, sizeof(ident)) == sizeof(ident) && ident[EI_CLASS] == ELFCLASS32)
+    if (ident[EI_CLASS] == ELFCLASS32)
         return fail(err, -ENOEXEC,
                     "process %d is a 32-bit program; nmtbpf tracks only 64-bit ones, so use a "
                     "64-bit build of it",
@@ -170,7 +164,10 @@ static int open_handles(struct target *target, struct error *err)
     if (target->pidfd < 0)
         return fail(err, -ENOSYS, "cannot open a pidfd for process %d; nmtbpf needs Linux 6.1",
                     target->pid);
-    target->root_fd = target_open_proc(target, "root");
+
+    AUTO_FREE char *root = target_live_name(target, "root");
+
+    target->root_fd = openat(target->proc_fd, root, O_PATH | O_CLOEXEC);
     return 0;
 }
 
@@ -193,7 +190,8 @@ int target_open(pid_t pid, struct target **out, struct error *err)
 
     struct target *target = mem_alloc(1, sizeof(*target));
 
-    *target = (struct target){.pid = pid, .pidfd = -1, .proc_fd = -1, .root_fd = -1};
+    *target = (struct target){
+        .pid = pid, .pidfd = -1, .proc_fd = -1, .root_fd = -1, .mounts = mounts_create()};
 
     int rc = open_handles(target, err);
 
@@ -213,6 +211,7 @@ void target_close(struct target *target)
     cleanup_close(&target->pidfd);
     cleanup_close(&target->proc_fd);
     cleanup_close(&target->root_fd);
+    mounts_release(target->mounts);
     free(target);
 }
 
@@ -233,6 +232,14 @@ bool target_has_exited(const struct target *target)
     return poll(&exited, 1, 0) > 0;
 }
 
+/* The last of a line's numbers, or `otherwise`. */
+static int64_t status_last_number(const char *status, const char *name, int64_t otherwise)
+{
+    for (char *at = (char *)status_field(status, name); *at == '\t';)
+        otherwise = strtoll(at + 1, &at, 10);
+    return otherwise;
+}
+
 int target_read_status(const struct target *target, struct target_status *status)
 {
     AUTO_FREE char *text = target_read_proc(target, "status", NULL);
@@ -241,16 +248,16 @@ int target_read_status(const struct target *target, struct target_status *status
     if (!text || !leader)
         return -ESRCH;
     *status = (struct target_status){
-        .namespace_pid = target->pid,
+        /* One pid for each namespace, the innermost last. */
+        .namespace_pid = (pid_t)status_last_number(leader, "NSpid", target->pid),
+        .file_uid = (uid_t)status_last_number(text, "Uid", 0),
+        .file_gid = (gid_t)status_last_number(text, "Gid", 0),
         .threads = status_number(text, "Threads"),
         .resident_bytes = status_number(text, "VmRSS") * 1024,
         .peak_resident_bytes = status_number(text, "VmHWM") * 1024,
         .hugetlb_bytes =
             *status_field(text, "HugetlbPages") ? status_number(text, "HugetlbPages") * 1024 : -1,
     };
-    /* One pid for each namespace, the innermost last. */
-    for (char *at = (char *)status_field(leader, "NSpid"); *at == '\t';)
-        status->namespace_pid = (pid_t)strtol(at + 1, &at, 10);
     return 0;
 }
 
@@ -283,14 +290,14 @@ static bool read_started_path(const struct target *target, char path[PATH_MAX])
             target_read_some(target, vector[i].a_un.a_val, path, PATH_MAX - 1);
     }
 
-    AUTO_CLOSE int fd = target_open_path(target, path);
+    AUTO_CLOSE_FILE struct target_file *file = NULL;
 
-    return fd >= 0 && target_runs_file(target, fd);
+    return target_open_path(target, path, &file) == 0 && target_runs_file(target, file);
 }
 
 char *target_program(const struct target *target)
 {
-    AUTO_FREE char *link = live_name(target, "exe");
+    AUTO_FREE char *link = target_live_name(target, "exe");
     char path[PATH_MAX] = {0}, started[PATH_MAX];
 
     if (readlinkat(target->proc_fd, link, path, sizeof(path) - 1) <= 0)
@@ -306,43 +313,6 @@ char *target_program(const struct target *target)
         read_started_path(target, started) && !strstr(basename(path), basename(started));
 
     return text_clean(mem_strdup(basename(is_alias ? started : path)));
-}
-
-int reopen_regular(int path_fd)
-{
-    AUTO_CLOSE int fd = path_fd;
-    struct stat info;
-
-    if (fd < 0 || fstat(fd, &info))
-        return -errno;
-    /* Opening a device or a pipe could block, or have effects. */
-    if (!S_ISREG(info.st_mode))
-        return -EINVAL;
-
-    AUTO_FREE char *self = mem_printf("/proc/self/fd/%d", fd);
-    int opened = open(self, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-
-    return opened < 0 ? -errno : opened;
-}
-
-/* For a process in a chroot, /proc gives paths as they look from outside it. */
-static const char *as_seen_inside(const struct target *target, const char *path)
-{
-    AUTO_FREE char *link = mem_printf("/proc/self/fd/%d", target->root_fd);
-    char root[PATH_MAX];
-    ssize_t length = readlink(link, root, sizeof(root));
-
-    return length > 1 && strncmp(path, root, length) == 0 && path[length] == '/' ? path + length
-                                                                                 : path;
-}
-
-int target_open_path(const struct target *target, const char *path)
-{
-    struct open_how how = {.flags = O_PATH | O_CLOEXEC,
-                           .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-
-    return reopen_regular((int)syscall(SYS_openat2, target->root_fd, as_seen_inside(target, path),
-                                       &how, sizeof(how)));
 }
 
 time_t target_start_time(const struct target *target)

@@ -43,8 +43,11 @@ static int link_module(struct process *process, const struct module *module, enu
 
     select_part(&module->plan, part, &plan);
 
-    int rc = probes_attach(process->tracker->probes, &plan, elf_file_fd(module->file),
-                           process->bpf.pid, attachment->anchor, &attachment->links[part], err);
+    AUTO_CLOSE int fd = plan.groups.count ? target_file_handle(elf_file_source(module->file)) : -1;
+    int rc = plan.groups.count && fd < 0
+                 ? fail(err, fd, "%s", target_file_strerror(fd))
+                 : probes_attach(process->tracker->probes, &plan, fd, process->bpf.pid,
+                                 attachment->anchor, &attachment->links[part], err);
 
     probe_plan_release(&plan);
     if (!rc || target_has_exited(process->target))
@@ -130,14 +133,14 @@ void attachment_clean_children(const struct process *process)
     if (attachment->anchor != process->bpf.pid)
         return;
     vec_for_each (module, &attachment->modules) {
+        AUTO_CLOSE int fd = target_file_handle(elf_file_source((*module)->file));
         struct probe_plan plan = {0};
 
         for (enum probe_part part = 0; part < PROBE_PARTS; part++) {
             if (attachment->on[part])
                 select_part(&(*module)->plan, part, &plan);
         }
-        probes_clean_children(process->tracker->probes, &plan, elf_file_fd((*module)->file),
-                              process->bpf.pid);
+        probes_clean_children(process->tracker->probes, &plan, fd, process->bpf.pid);
         probe_plan_release(&plan);
     }
 }

@@ -45,7 +45,7 @@ static bool bypasses_libc(const struct process *process)
             if (!placement->failed && strcmp(placement->family, MAPPING_FAMILY) == 0)
                 return false;
         }
-        if (target_runs_file(process->target, elf_file_fd(module->file)))
+        if (target_runs_file(process->target, elf_file_source(module->file)))
             is_static = elf_file_is_static(module->file) && !module->allocators.is_loader;
     }
     return is_static;

@@ -67,6 +67,7 @@ static struct code_mapping load_code(struct process *process, const struct vma_l
 
     if (!rc && elf_file_bias(module->file, vma->start, vma->offset, &code.bias)) {
         code.module = module;
+        module->mappings++;
         if (is_whole_file(&code, vmas))
             jit_watch_add_module(process->jit, module->file, code.bias, module->name,
                                  &module->plan);
@@ -80,7 +81,7 @@ static struct code_mapping load_code(struct process *process, const struct vma_l
         };
     } else if (rc && rc != -ENOEXEC && rc != -ENOENT && rc != -ESRCH) {
         process_warn(process, "cannot read %s (%s): its code has no names, stacks or probes",
-                     vma->path, strerror(-rc));
+                     vma->path, target_file_strerror(rc));
     }
     if (probes_set_code(process->tracker->probes, &process->bpf, code.start, code.end, &range))
         process_add_loss(process, "no_kernel_memory");
@@ -91,6 +92,12 @@ static bool maps_code(const struct vma *vma, const struct code_mapping *code)
 {
     return vma && vma->start == code->start && vma->end == code->end &&
            vma->offset == code->offset && vma->inode == code->inode && (vma->prot & PROT_EXEC);
+}
+
+static void forget_code(struct process *process, const struct code_mapping *code)
+{
+    probes_set_code(process->tracker->probes, &process->bpf, code->start, code->end, NULL);
+    module_registry_unmap(&process->tracker->modules, code->module);
 }
 
 static int update_code(struct process *process, const struct vma_list *vmas, bool held,
@@ -104,7 +111,7 @@ static int update_code(struct process *process, const struct vma_list *vmas, boo
     /* What has gone goes first, since new code may lie where it did. */
     vec_for_each (code, &process->code) {
         if (!maps_code(vma_list_find(vmas, code->start), code))
-            probes_set_code(tracker->probes, &process->bpf, code->start, code->end, NULL);
+            forget_code(process, code);
     }
     vec_for_each (vma, &vmas->vmas) {
         if (!(vma->prot & PROT_EXEC) || (!vma->inode && strcmp(vma->path, "[vdso]") != 0))
@@ -153,7 +160,7 @@ int image_update(struct process *process, bool held, struct error *err)
 void image_forget_code(struct process *process)
 {
     vec_for_each (code, &process->code)
-        probes_set_code(process->tracker->probes, &process->bpf, code->start, code->end, NULL);
+        forget_code(process, code);
 }
 
 void image_list_code(struct process *process, struct loaded_code_list *list)

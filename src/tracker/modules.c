@@ -3,21 +3,6 @@
 #include "nmtbpf/base/text.h"
 #include "nmtbpf/runtime/runtime.h"
 
-#include <sys/stat.h>
-
-/* A file that is rewritten in place keeps its inode, so the time and size count too. */
-static uint64_t identity_of(int fd, const char *program)
-{
-    struct stat info = {0};
-
-    fstat(fd, &info);
-
-    const uint64_t facts[] = {info.st_dev, info.st_ino, info.st_size, info.st_mtim.tv_sec,
-                              info.st_mtim.tv_nsec};
-
-    return hash_bytes(program ? hash_bytes(0, program, strlen(program)) : 0, facts, sizeof(facts));
-}
-
 static void read_module(struct module_registry *registry, struct module *module, bool is_program)
 {
     struct unwind_table table = {0};
@@ -78,25 +63,37 @@ int module_registry_load(struct module_registry *registry, const struct target *
     if (strcmp(vma->path, "[vdso]") == 0)
         return load_vdso(registry, target, out);
 
-    int fd = target_open_mapped(target, vma);
+    AUTO_CLOSE_FILE struct target_file *source = NULL;
     struct elf_file *file;
+    int rc = target_open_mapped(target, vma, &source);
 
-    if (fd < 0)
-        return fd == -EINVAL ? -ENOEXEC : fd;
+    if (rc)
+        return rc == -EINVAL ? -ENOEXEC : rc;
 
-    AUTO_FREE char *program = target_runs_file(target, fd) ? target_program(target) : NULL;
-    uint64_t identity = identity_of(fd, program);
+    AUTO_FREE char *program = target_runs_file(target, source) ? target_program(target) : NULL;
+    uint64_t identity = hash_text(target_file_identity(source), program);
 
     *out = table_get(&registry->by_identity, identity);
-    if (*out || registry->count == PROBES_MAX_MODULES) {
-        close(fd);
-        return *out ? 0 : -ENOSPC;
+    if (*out) {
+        target_file_take_up(elf_file_source((*out)->file), source);
+        return 0;
     }
-    if (elf_file_open(fd, &file, NULL))
-        return -ENOEXEC;
+    if (registry->count == PROBES_MAX_MODULES)
+        return -ENOSPC;
+    rc = elf_file_open(source, ELF_CODE, &file);
+    source = NULL;
+    if (rc)
+        return rc;
     *out = add_module(registry, target, file, vma->path, program);
     table_put(&registry->by_identity, identity, *out);
     return 0;
+}
+
+void module_registry_unmap(struct module_registry *registry, struct module *module)
+{
+    /* Links outlast the mapping, and hold the file anyway. */
+    if (module && --module->mappings == 0 && !module->plan.groups.count && module != registry->vdso)
+        symbolizer_let_go(module->symbolizer, &registry->names_budget);
 }
 
 void module_registry_release(struct module_registry *registry)

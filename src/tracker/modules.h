@@ -15,6 +15,7 @@ struct module {
     struct symbolizer *symbolizer;
     struct file_allocators allocators;
     struct probe_plan plan;
+    uint32_t mappings;   /* of its code, in all processes */
     uint32_t rows;       /* that the kernel holds */
     bool rows_dropped;   /* its table was full */
     uint8_t rule;        /* the category that a module rule gives, or 0 */
@@ -28,7 +29,7 @@ struct module_registry {
     struct table by_identity;
     struct module *vdso;
     struct arena arena;
-    size_t count;
+    size_t count, names_budget;
     /* Never moves, so that other threads can read the modules that they have heard of. */
     struct module *by_id[PROBES_MAX_MODULES + 1];
 };
@@ -36,4 +37,6 @@ struct module_registry {
 /* The module that `vma` maps. -ENOEXEC if that is no ELF file of ours. */
 int module_registry_load(struct module_registry *registry, const struct target *target,
                          const struct vma *vma, struct module **out);
+/* One of its mappings has gone. Accepts NULL. */
+void module_registry_unmap(struct module_registry *registry, struct module *module);
 void module_registry_release(struct module_registry *registry);

@@ -52,6 +52,8 @@ static struct process *process_create(struct tracker *tracker, struct target *ta
 {
     struct process *process = mem_alloc(1, sizeof(*process));
 
+    if (tracker_root(tracker))
+        target_share_opener(target, tracker_root(tracker)->target);
     process->tracker = tracker;
     process->target = target;
     process->from_start = tracker->launch.pid != 0;

@@ -91,6 +91,8 @@ static void fill_warnings(const struct process *process, struct report *report)
         report_add_loss(report, loss->cause, loss->count);
     vec_for_each (warning, &process->notes->warnings)
         report_warn(report, "%s", *warning);
+    for (size_t i = 0; target_file_warning(process->target, i); i++)
+        report_warn(report, "%s", target_file_warning(process->target, i));
     fill_kernel_losses(process, report);
     if (process->tracker->options.mode != TRACKER_MAPS && !image_allocator(process))
         report_warn(report,

@@ -105,6 +105,7 @@ static int load_probes(struct tracker *tracker, struct error *err)
     int rc = probes_create(&settings, &tracker->probes, err);
 
     tracker->modules.probes = tracker->probes;
+    tracker->modules.names_budget = SYMBOLIZER_BUDGET_BYTES;
     tracker->modules.rules = &tracker->rules;
     tracker->modules.with_malloc = options->mode != TRACKER_MAPS;
     if (!rc)

@@ -5,7 +5,6 @@
 
 #include "nmtbpf/base/text.h"
 
-#include <fcntl.h>
 #include <limits.h>
 
 static int plan_probes(const char *path, struct probe_plan *plan, struct error *err)
@@ -15,10 +14,10 @@ static int plan_probes(const char *path, struct probe_plan *plan, struct error *
     struct unwind_table unwind = {0};
     struct elf_file *file;
     struct elf_symbol symbol;
-    int rc = elf_file_open(open(path, O_RDONLY), &file, err);
+    int rc = elf_file_open_path(path, &file);
 
     if (rc)
-        return rc;
+        return fail(err, rc, "cannot read %s", path);
     for (size_t i = 0; i < ARRAY_SIZE(requests); i++) {
         if (elf_file_find_symbol(file, requests[i].name, &symbol)) {
             requests[i].vaddr = symbol.vaddr;

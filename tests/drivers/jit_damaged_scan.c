@@ -40,10 +40,11 @@ static void open_files(const struct target *target, struct loaded_code_list *lis
 
     target_read_maps(target, &maps, NULL);
     vec_for_each (vma, &maps.vmas) {
-        int fd = vma->inode && !vma->offset ? target_open_mapped(target, vma) : -1;
+        struct target_file *source;
         struct loaded_code loaded = {.name = "module"};
 
-        if (fd >= 0 && elf_file_open(fd, &loaded.file, NULL) == 0) {
+        if (vma->inode && !vma->offset && target_open_mapped(target, vma, &source) == 0 &&
+            elf_file_open(source, ELF_CODE, &loaded.file) == 0) {
             elf_file_bias(loaded.file, vma->start, 0, &loaded.bias);
             vec_push(&list->code, loaded);
         }

@@ -2,19 +2,17 @@
  * ADDRESS, FUNCTION, FILE and LINE, with tabs between them. */
 #include "nmtbpf/symbolize/symbolize.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 
 int main(int argc, char **argv)
 {
     struct elf_file *file;
-    struct error err;
     char line[64];
 
     if (argc != 2)
         return 2;
-    if (elf_file_open(open(argv[1], O_RDONLY), &file, &err) != 0) {
-        log_message("%s: %s", argv[1], err.text);
+    if (elf_file_open_path(argv[1], &file) != 0) {
+        log_message("cannot read %s", argv[1]);
         return 1;
     }
 

@@ -5,7 +5,6 @@
 #include "nmtbpf/symbolize/symbolize.h"
 #include "nmtbpf/unwind/unwind.h"
 
-#include <fcntl.h>
 #include <time.h>
 
 #define SITES 100000
@@ -62,7 +61,7 @@ int main(int argc, char **argv)
     clock_t since = clock();
     struct elf_file *file;
 
-    if (argc != 2 || elf_file_open(open(argv[1], O_RDONLY), &file, NULL) != 0)
+    if (argc != 2 || elf_file_open_path(argv[1], &file) != 0)
         return 1;
     unwind_table_build(file, &table);
     lap("table", 1, &since);

@@ -14,12 +14,6 @@ static bool look_up(const struct elf_symbol *symbol, void *file)
     return true;
 }
 
-static bool read_name(const struct elf_symbol *symbol, void *context)
-{
-    (void)context;
-    return strlen(symbol->name) > 0;
-}
-
 struct addresses {
     uint64_t items[MAX_RESOLVED];
     size_t count;
@@ -52,16 +46,14 @@ static void read_names(struct elf_file *file)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    void *image = memcpy(mem_resize(NULL, 1, size + 1), data, size);
     struct unwind_table table = {0};
     struct elf_file *file;
 
-    if (elf_file_open_image(image, size, &file, NULL) != 0)
+    if (elf_file_open_image(data, size, &file) != 0)
         return 0;
     elf_file_for_each_symbol(file, look_up, file);
     unwind_table_build(file, &table);
     read_names(file);
-    elf_foreign_image_symbols(image, size, read_name, NULL);
     vec_free(&table.rows);
     elf_file_close(file);
     return 0;

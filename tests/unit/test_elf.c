@@ -31,9 +31,10 @@ static int copy_of(const char *source)
 
 static struct elf_file *open_file(int fd)
 {
+    AUTO_FREE char *path = mem_printf("/proc/%d/fd/%d", getpid(), fd);
     struct elf_file *file;
 
-    assert_int_equal(elf_file_open(fd, &file, NULL), 0);
+    assert_int_equal(elf_file_open_path(path, &file), 0);
     return file;
 }
 
@@ -106,51 +107,43 @@ static void a_changed_file_is_no_longer_read(void **state)
     char byte;
 
     for (int truncated = 0; truncated < 2; truncated++) {
-        struct elf_file *file = open_file(copy_of(LIBC));
+        AUTO_CLOSE int fd = copy_of(LIBC);
+        struct elf_file *file = open_file(fd);
 
         assert_int_equal(elf_file_read(file, 0, &byte, 1), 1);
         if (truncated)
-            assert_int_equal(ftruncate(elf_file_fd(file), 4096), 0);
+            assert_int_equal(ftruncate(fd, 4096), 0);
         else
-            fill(elf_file_fd(file), LIBZ);
+            fill(fd, LIBZ);
         assert_int_equal(elf_file_read(file, 0, &byte, 1), 0);
         assert_false(elf_file_find_symbol(file, "deflate", &symbol));
         elf_file_close(file);
     }
 }
 
-static bool find_clock(const struct elf_symbol *symbol, void *vaddr)
-{
-    if (strcmp(symbol->name, "__vdso_clock_gettime") == 0)
-        *(uint64_t *)vaddr = symbol->vaddr;
-    return true;
-}
-
-static void both_readers_agree_on_the_vdso(void **state)
+static void the_vdso_reads_as_the_loader_has_it(void **state)
 {
     (void)state;
-    const Elf64_Ehdr *header = (const Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
-    size_t size = header->e_shoff + header->e_shnum * sizeof(Elf64_Shdr);
-    void *image = memcpy(mem_alloc(1, size), header, size);
+    void *library = dlopen("linux-vdso.so.1", RTLD_NOW);
     struct elf_symbol symbol;
     struct elf_file *file;
-    uint64_t vaddr = 0;
 
-    assert_true(elf_foreign_image_symbols(image, size, find_clock, &vaddr));
-    assert_int_equal(elf_file_open_image(image, size, &file, NULL), 0);
+    assert_int_equal(elf_file_open_vdso(&file), 0);
     assert_true(elf_file_find_symbol(file, "__vdso_clock_gettime", &symbol));
-    assert_int_equal(symbol.vaddr, vaddr);
+    assert_int_equal(getauxval(AT_SYSINFO_EHDR) + symbol.vaddr,
+                     (uintptr_t)dlsym(library, "__vdso_clock_gettime"));
     elf_file_close(file);
 }
 
 static void other_files_are_refused(void **state)
 {
     (void)state;
-    const char *paths[] = {"/etc/passwd", "/", "/usr/lib/x86_64-linux-gnu/crt1.o"};
+    const char *paths[] = {"/etc/passwd", "/usr/lib/x86_64-linux-gnu/crt1.o"};
     struct elf_file *file;
 
     for (size_t i = 0; i < ARRAY_SIZE(paths); i++)
-        assert_int_equal(elf_file_open(open(paths[i], O_RDONLY), &file, NULL), -ENOEXEC);
+        assert_int_equal(elf_file_open_path(paths[i], &file), -ENOEXEC);
+    assert_int_equal(elf_file_open_path("/", &file), -EINVAL);
 }
 
 int main(void)
@@ -159,7 +152,7 @@ int main(void)
         cmocka_unit_test(a_file_reads_the_same_without_section_headers),
         cmocka_unit_test(slots_name_what_a_library_imports),
         cmocka_unit_test(a_changed_file_is_no_longer_read),
-        cmocka_unit_test(both_readers_agree_on_the_vdso),
+        cmocka_unit_test(the_vdso_reads_as_the_loader_has_it),
         cmocka_unit_test(other_files_are_refused),
     };
 

@@ -6,7 +6,6 @@
 #include "nmtbpf/runtime/jit_watch.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
@@ -98,7 +97,7 @@ static int set_up(void **state)
     sem_init(&kernel.stall_begun, 0, 0);
     sem_init(&kernel.stall_ended, 0, 0);
     assert_int_equal(target_open(getpid(), &subject->target, NULL), 0);
-    assert_int_equal(elf_file_open(open("/proc/self/exe", O_RDONLY), &subject->file, NULL), 0);
+    assert_int_equal(elf_file_open_path("/proc/self/exe", &subject->file), 0);
     return jit_hub_create(NULL, &subject->hub, NULL);
 }
 

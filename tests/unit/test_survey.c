@@ -3,7 +3,6 @@
 
 #include "nmtbpf/ledger/survey.h"
 
-#include <fcntl.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 
@@ -37,7 +36,7 @@ static int set_up(void **state)
                        .path = "/self"};
 
     assert_int_equal(target_open(getpid(), &subject->target, NULL), 0);
-    assert_int_equal(elf_file_open(open("/proc/self/exe", O_RDONLY), &module.file, NULL), 0);
+    assert_int_equal(elf_file_open_path("/proc/self/exe", &module.file), 0);
     module.bias = getauxval(AT_ENTRY) - elf_file_entry(module.file);
     vec_push(&subject->modules.code, module);
     area.end = area.start + AREA_BYTES;

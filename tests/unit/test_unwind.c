@@ -20,7 +20,7 @@ static struct elf_file *open_file(const char *path)
 {
     struct elf_file *file;
 
-    assert_int_equal(elf_file_open(open(path, O_RDONLY), &file, NULL), 0);
+    assert_int_equal(elf_file_open_path(path, &file), 0);
     return file;
 }
 

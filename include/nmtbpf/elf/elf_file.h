@@ -1,9 +1,10 @@
 /* An ELF file that the target controls. A damaged one yields less, never a crash.
+ * Once it has been truncated or overwritten in place, nothing more is read from it.
  * "vaddr" is an address as the file numbers it; the process's is that plus the load bias.
  * Every function may be called from several threads at once. */
 #pragma once
 
-#include "nmtbpf/base/error.h"
+#include "nmtbpf/elf/elf_view.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -11,23 +12,26 @@
 
 struct elf_file;
 
-/* Takes `fd`, also on failure, and keeps it, so that the file outlasts its name on disk.
- * Refuses anything but a 64-bit executable or library. */
-int elf_file_open(int fd, struct elf_file **out, struct error *err);
-/* The same for a debug file, which may also have the type of an object. */
-int elf_file_open_debug(int fd, struct elf_file **out, struct error *err);
-/* The same for an image in memory. Takes `image`, a malloc block. */
-int elf_file_open_image(void *image, size_t size, struct elf_file **out, struct error *err);
+enum elf_use {
+    ELF_CODE,    /* an executable or a library */
+    ELF_NAMES,   /* a debug file, which may also have the type of an object */
+    ELF_HEADERS, /* the same, without reading its symbols */
+};
+
+/* Takes `source`, also on failure. The headers and symbols are read now, and so outlast it.
+ * -ENOEXEC for anything but a 64-bit file of this machine's; or an error of the opener's. */
+int elf_file_open(struct target_file *source, enum elf_use use, struct elf_file **out);
+/* An executable or a library, by a path as nmtbpf sees it. */
+int elf_file_open_path(const char *path, struct elf_file **out);
+/* A copy of an image in memory. */
+int elf_file_open_image(const void *image, size_t size, struct elf_file **out);
 /* The kernel's vDSO. Every 64-bit process has the same one, so this reads nmtbpf's own. */
 int elf_file_open_vdso(struct elf_file **out);
 /* Accepts NULL. */
 void elf_file_close(struct elf_file *file);
+struct target_file *elf_file_close_keeping_source(struct elf_file *file);
 
-/* -1 for an image. */
-int elf_file_fd(const struct elf_file *file);
-/* False once the file has been truncated or overwritten in place. From then on nothing more is
- * read from it, so its new content is never taken for the old. */
-bool elf_file_is_intact(const struct elf_file *file);
+struct target_file *elf_file_source(const struct elf_file *file);
 /* Hex, or NULL. */
 const char *elf_file_build_id(const struct elf_file *file);
 uint64_t elf_file_entry(const struct elf_file *file);
@@ -47,9 +51,6 @@ bool elf_file_next_segment(const struct elf_file *file, size_t *index, uint64_t 
 bool elf_file_offset_of(const struct elf_file *file, uint64_t vaddr, uint64_t *file_offset);
 /* Returns how many bytes were read: fewer than `size` at the end of the segment. */
 size_t elf_file_read(const struct elf_file *file, uint64_t vaddr, void *buffer, size_t size);
-
-/* Nothing larger is read into memory. */
-#define ELF_MAX_SECTION_BYTES ((size_t)1 << 30)
 
 /* A section's size once decompressed; 0 if it is absent, empty or too large. */
 size_t elf_file_section_size(const struct elf_file *file, const char *name);
@@ -91,9 +92,3 @@ uint64_t elf_file_find_label(struct elf_file *file, const char *name);
 void elf_file_for_each_symbol(struct elf_file *file, elf_symbol_visitor visit, void *context);
 /* The name of the symbol whose address the loader stores in the GOT slot at `vaddr`, or NULL. */
 const char *elf_file_slot_symbol(struct elf_file *file, uint64_t vaddr);
-
-/* The symbols of any ELF file, whatever its machine, word size, byte order and type: an object that
- * a JIT made, or an emulator's guest. In a relocatable object, a vaddr includes its section's
- * address. Names last for the visit alone. Each returns false if it was given no ELF file. */
-bool elf_foreign_image_symbols(void *image, size_t size, elf_symbol_visitor visit, void *context);
-bool elf_foreign_file_symbols(int fd, elf_symbol_visitor visit, void *context);

@@ -14,6 +14,15 @@ struct symbolizer *symbolizer_create(struct elf_file *file, const char *path,
                                      const struct target *target);
 void symbolizer_destroy(struct symbolizer *symbolizer);
 
+/* What the budget below starts at, for all files together. */
+#define SYMBOLIZER_BUDGET_BYTES ((size_t)32 << 20)
+
+/* For when no process maps the file any more: closes it and its debug files. Functions keep their
+ * names. Lines and inlined calls that have not been read yet are read now if they fit `*budget`,
+ * which pays for them; if not, they are there for as long as the file stays on disk. Once the file
+ * is mapped again, give that to target_file_take_up with elf_file_source. */
+void symbolizer_let_go(struct symbolizer *symbolizer, size_t *budget);
+
 /* The file's name cut at ".so", cleaned. */
 const char *symbolizer_module(const struct symbolizer *symbolizer);
 

@@ -23,8 +23,6 @@ bool target_has_exited(const struct target *target);
 pid_t target_live_thread(const struct target *target);
 /* The oldest live thread other than `except`, or 0. */
 pid_t target_other_thread(const struct target *target, pid_t except);
-/* Whether the open file is the process's executable. */
-bool target_runs_file(const struct target *target, int fd);
 
 /* A file of /proc/PID, whole and NUL-terminated, for the caller to free. NULL on failure. */
 char *target_read_proc(const struct target *target, const char *name, size_t *size);
@@ -33,6 +31,8 @@ int target_open_proc(const struct target *target, const char *name);
 
 struct target_status {
     pid_t namespace_pid; /* the pid as the process itself sees it */
+    uid_t file_uid;      /* who owns the files that it makes */
+    gid_t file_gid;
     int64_t threads, resident_bytes, peak_resident_bytes;
     int64_t hugetlb_bytes; /* negative if the kernel does not say */
 };
@@ -44,10 +44,6 @@ time_t target_start_time(const struct target *target);
 char *target_command(const struct target *target);
 char *target_program(const struct target *target);
 
-/* Opens a regular file for reading by a path as the target sees it, without leaving the target's
- * root. It keeps working after the target has exited. Returns the descriptor or -errno. */
-int target_open_path(const struct target *target, const char *path);
-
 /* Mappings */
 
 struct vma {
@@ -55,6 +51,7 @@ struct vma {
     dev_t device;
     int prot; /* PROT_* */
     bool shared;
+    bool loaded;      /* one of the mappings that a loader makes of a program or a library */
     const char *path; /* as the kernel gives it, not cleaned; "" for anonymous memory */
     /* In bytes, from target_read_smaps alone. */
     uint64_t resident, anonymous, swapped, huge;
@@ -75,10 +72,6 @@ const struct vma *vma_list_find(const struct vma_list *list, uint64_t address);
 void vma_list_release(struct vma_list *list);
 /* And readable. */
 bool vma_is_private_anonymous(const struct vma *vma);
-
-/* Opens the very file that is mapped, even if it was since deleted or replaced. Returns the
- * descriptor or -errno; only regular files are opened. */
-int target_open_mapped(const struct target *target, const struct vma *vma);
 
 /* Memory */
 

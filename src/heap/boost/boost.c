@@ -278,15 +278,15 @@ static void try_mapped_file(struct boost_search *search, const struct vma *vma)
     if ((vma->shared && table_get(&search->files, key)) || !may_hold_segment(walk, vma))
         return;
 
-    struct backing backing = {source->open_mapped ? source->open_mapped(source->context, vma) : -1,
-                              vma->start, file_run_end(source->maps, vma), vma->offset,
-                              vma->shared};
+    struct backing backing = {
+        source->open_mapped ? source->open_mapped(source->context, vma) : NULL, vma->start,
+        file_run_end(source->maps, vma), vma->offset, vma->shared};
 
     reader_set_backing(&walk->reader, backing);
-    if (try_page(search, vma->start, backing.fd < 0 ? backing.mapped_end : UINT64_MAX, vma->path) &&
+    if (try_page(search, vma->start, backing.file ? UINT64_MAX : backing.mapped_end, vma->path) &&
         vma->shared)
         table_put(&search->files, key, search);
-    reader_set_backing(&walk->reader, (struct backing){.fd = -1});
+    reader_set_backing(&walk->reader, (struct backing){0});
 }
 
 static void walk_boost(struct walk *walk)

@@ -139,7 +139,7 @@ static enum glibc_presence search_module(struct glibc_heap *heap, const struct v
                        (struct backing){source->open_mapped(source->context, vma), vma->start,
                                         vma->end, vma->offset, false});
     found = search_data(heap, vma);
-    reader_set_backing(&heap->walk->reader, (struct backing){.fd = -1});
+    reader_set_backing(&heap->walk->reader, (struct backing){0});
     return found;
 }
 
