@@ -42,4 +42,4 @@ test-runtimes: $(RUNTIMES:%=$(BUILD)/runtimes/%/installed) $(BUILD)/runtimes/gli
 $(BUILD)/drivers/jit_damaged_scan: $(BUILD)/sanitized/tests/drivers/jit_damaged_scan.o \
 		$(BUILD)/sanitized/libnmtbpf.a
 	@mkdir -p $(@D)
-	$(CC) -fsanitize=address,undefined -o $@ $^ $(LDLIBS)
+	$(CC) -fsanitize=address,undefined -Wl,--wrap=target_read_some -o $@ $^ $(LDLIBS)

@@ -78,7 +78,7 @@ static int read_heaps(const struct options *options, struct report *report, stru
     struct progress progress = {on_terminal,
                                 .next_ms = now_ms() + (on_terminal ? DRAW_AFTER_MS : LOG_EVERY_MS)};
     struct heap_walk_options walk = {.search_everywhere = true,
-                                     .read_storage = true,
+                                     .search_files = true,
                                      .context = &progress,
                                      .keep_going = options->quiet ? NULL : show_progress};
     struct heap_set *set = NULL;

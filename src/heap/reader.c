@@ -85,11 +85,10 @@ static void fetch_batch(struct reader *reader, struct state_batch *batch, uint64
 
     int rc = source->page_states(source->context, start, BATCH_PAGES, states);
 
-    /* pagemap ends early both past the address space and when the process has gone. */
-    if (rc && (rc != -ESRCH || vma_list_find(source->maps, start)))
+    if (rc) {
         reader->failure = rc;
-    if (rc)
         return;
+    }
     for (size_t i = 0; i < BATCH_PAGES; i += 4) {
         batch->states[i / 4] =
             states[i] | states[i + 1] << 2 | states[i + 2] << 4 | states[i + 3] << 6;
@@ -124,81 +123,61 @@ enum page_state reader_page_state(struct reader *reader, uint64_t address)
     return batch_at(reader, address)->states[page / 4] >> (page % 4 * 2) & 3;
 }
 
-uint64_t reader_skip_absent(struct reader *reader, uint64_t start, uint64_t end)
+static uint64_t skip(struct reader *reader, uint64_t start, uint64_t end, uint64_t longest_leap)
 {
+    const struct heap_source *source = reader->source;
+
     while (start < end && !reader->failure && !past_mapping(reader, start)) {
-        if (batch_at(reader, start)->all_absent)
-            start = align_down(start, BATCH_BYTES) + BATCH_BYTES;
-        else if (reader_page_state(reader, start) == PAGE_ABSENT)
+        if (batch_at(reader, start)->all_absent) {
+            start = MIN(align_down(start, BATCH_BYTES) + BATCH_BYTES, end);
+            start = source->next_present(source->context, start,
+                                         start + MIN(end - start, longest_leap));
+        } else if (reader_page_state(reader, start) == PAGE_ABSENT) {
             start = align_down(start, HEAP_PAGE_BYTES) + HEAP_PAGE_BYTES;
-        else
+        } else {
             return start;
+        }
     }
     return end;
 }
 
-enum route {
-    ROUTE_MEMORY,
-    ROUTE_FILE,
-    ROUTE_ZEROS,
-    ROUTE_SWAP,
-};
-
-static enum route route_of(struct reader *reader, uint64_t address)
+uint64_t reader_skip_absent(struct reader *reader, uint64_t start, uint64_t end)
 {
-    bool backed = reader->backing.file && address >= reader->backing.start;
-
-    if (backed && reader->backing.shared)
-        return ROUTE_FILE;
-    switch (reader_page_state(reader, address)) {
-    case PAGE_RESIDENT:
-        return ROUTE_MEMORY;
-    case PAGE_SWAPPED:
-        return ROUTE_SWAP;
-    default:
-        return backed ? ROUTE_FILE : ROUTE_ZEROS;
-    }
+    return skip(reader, start, end, TARGET_EDGE_BYTES);
 }
 
-static ssize_t read_by(struct reader *reader, enum route route, uint64_t address, size_t size)
+uint64_t reader_skip_reserved(struct reader *reader, uint64_t start, uint64_t end)
+{
+    return skip(reader, start, end, UINT64_MAX);
+}
+
+static ssize_t read_some(struct reader *reader, uint64_t start, uint64_t end, uint8_t *into)
 {
     const struct heap_source *source = reader->source;
     const struct backing *backing = &reader->backing;
-    uint8_t *into = reader->window + reader->window_size;
 
-    if (route == ROUTE_ZEROS) {
-        memset(into, 0, size);
-        return (ssize_t)size;
-    }
-    if (route == ROUTE_FILE)
-        return target_file_read(backing->file, address - backing->start + backing->file_offset,
-                                into, size);
-    if (route == ROUTE_SWAP && !reader->options->read_storage) {
-        reader->met_swap = true;
-        return 0;
+    if (backing->file && start >= backing->start) {
+        uint64_t file_end = backing->shared ? end : reader_skip_absent(reader, start, end);
+
+        if (file_end > start)
+            return target_read_backing(backing->file, start - backing->start + backing->file_offset,
+                                       into, file_end - start);
     }
 
-    ssize_t got = source->read_some(source->context, address, into, size);
+    ssize_t got = source->read_some(source->context, start, into, end - start);
 
-    if (got == -ESRCH || got == -EPERM || got == -EIO)
+    if (got == -ESRCH || got == -EPERM || got == -EACCES || got == -EIO)
         reader->failure = (int)got;
     return got;
 }
 
-/* Reads on from the window's end: up to `needed` by any route, and towards `wanted` while that
- * brings nothing in from swap. */
+/* Reads on from the window's end: up to `needed`, and towards `wanted` if that comes with it. */
 static void extend_window(struct reader *reader, uint64_t needed, uint64_t wanted)
 {
     for (uint64_t at = reader->window_start; at < needed;) {
-        enum route route = route_of(reader, at);
-        uint64_t limit = route == ROUTE_MEMORY || route == ROUTE_FILE ? wanted : needed;
-        uint64_t end = align_down(at, HEAP_PAGE_BYTES) + HEAP_PAGE_BYTES;
+        ssize_t got = read_some(reader, at, wanted, reader->window + reader->window_size);
 
-        while (end < limit && route_of(reader, end) == route)
-            end += HEAP_PAGE_BYTES;
-
-        ssize_t got = read_by(reader, route, at, MIN(end, limit) - at);
-
+        reader->met_swap |= got == -EINSWAP;
         if (got <= 0)
             return;
         reader->window_size += got;
@@ -224,10 +203,16 @@ const void *reader_fill(struct reader *reader, uint64_t address, size_t size)
     uint64_t start = address, needed = address + size;
 
     while (behind && start && address - start < reader->reach &&
-           route_of(reader, start - 1) == ROUTE_MEMORY)
+           reader_page_state(reader, start - 1) == PAGE_RESIDENT)
         start = MAX(align_down(start - 1, HEAP_PAGE_BYTES), address - MIN(address, reader->reach));
     reader->window_start = start;
     extend_window(reader, needed, needed + (behind ? MIN_REACH : reader->reach));
+    /* The pages behind may be another mapping's, which cannot be read. */
+    if (start + reader->window_size < address) {
+        reader->window_start = start = address;
+        reader->window_size = 0;
+        extend_window(reader, needed, needed);
+    }
     if (reader->failure || start + reader->window_size < needed) {
         reader->window_size = 0;
         return NULL;

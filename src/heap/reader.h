@@ -1,6 +1,5 @@
 /* A window on a source. It reads ahead where blocks are small, reads single headers where they are
- * large, and never touches a page that the target does not have in memory: anonymous memory then
- * reads as zeros, and a mapped file is read through a descriptor of our own. */
+ * large. */
 #pragma once
 
 #include "source.h"
@@ -9,7 +8,8 @@
 
 #define READER_MAX_PEEK HEAP_PAGE_BYTES
 
-/* A file that stands behind the addresses from `start`. It may be longer than its mapping. */
+/* The file behind the addresses from `start`, kept open. It may be longer than its mapping.
+ */
 struct backing {
     struct target_file *file; /* or NULL */
     uint64_t start, mapped_end, file_offset;
@@ -51,6 +51,9 @@ bool reader_spend(struct reader *reader, uint64_t work);
 enum page_state reader_page_state(struct reader *reader, uint64_t address);
 /* The first address in [start, end) on a page that is not absent, or `end`. */
 uint64_t reader_skip_absent(struct reader *reader, uint64_t start, uint64_t end);
+/* Likewise for a search, which may pass over the middle of a vast range: see target_next_present.
+ */
+uint64_t reader_skip_reserved(struct reader *reader, uint64_t start, uint64_t end);
 
 const void *reader_fill(struct reader *reader, uint64_t address, size_t size);
 

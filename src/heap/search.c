@@ -139,7 +139,7 @@ static void try_every_page(struct walk *walk, struct search *search, struct heap
     for (uint64_t at = gap.start; at < gap.end && !is_over(walk, search);) {
         struct heap_range stretch = next_stretch(walk, search, (struct heap_range){at, gap.end});
 
-        at = reader_skip_absent(reader, stretch.start, stretch.end);
+        at = reader_skip_reserved(reader, stretch.start, gap.end);
         reader->done = done_before + at - gap.start;
         if (at >= stretch.end)
             continue;
@@ -155,22 +155,16 @@ void search_run(struct walk *walk, struct search *search)
     range_list candidates = list_candidates(walk);
     range_list rest = try_hints(walk, search, &candidates);
     uint64_t total = 0;
-    size_t count = 0;
 
     /* A managed runtime's heap is the largest, and the least likely to hold anything of ours. */
     vec_sort(&rest, smallest_first);
-    for (; count < rest.count; count++) {
-        uint64_t size = rest.items[count].end - rest.items[count].start;
-
-        if (total + size > MAX_SEARCHED_BYTES)
-            break;
-        total += size;
-    }
+    vec_for_each (gap, &rest)
+        total += gap->end - gap->start;
     if (walk->options->search_everywhere)
         search->page_budget = UINT64_MAX;
     reader_begin_step(&walk->reader, search->step, total);
-    for (size_t i = 0; i < count; i++)
-        try_every_page(walk, search, rest.items[i]);
+    vec_for_each (gap, &rest)
+        try_every_page(walk, search, *gap);
     vec_free(&rest);
     vec_free(&candidates);
     vec_free(&search->hints);

@@ -14,6 +14,11 @@ static int process_page_states(void *target, uint64_t start, size_t pages, uint8
     return target_page_states(target, start, pages, states);
 }
 
+static uint64_t process_next_present(void *target, uint64_t start, uint64_t end)
+{
+    return target_next_present(target, start, end, NULL);
+}
+
 static struct target_file *open_mapped(void *target, const struct vma *vma)
 {
     struct target_file *file;
@@ -30,6 +35,7 @@ struct heap_source heap_source_of_process(const struct target *target, const str
                                 .maps = maps,
                                 .read_some = read_process,
                                 .page_states = process_page_states,
+                                .next_present = process_next_present,
                                 .open_mapped = open_mapped};
 }
 
@@ -70,6 +76,13 @@ static ssize_t read_file(void *context, uint64_t address, void *buffer, size_t s
     return target_file_read(file->source, address, buffer, size);
 }
 
+static uint64_t file_next_present(void *context, uint64_t start, uint64_t end)
+{
+    off_t data = target_file_next_data(((const struct heap_file *)context)->source, start);
+
+    return data == -ENXIO ? end : data < 0 ? start : MIN((uint64_t)data, end);
+}
+
 static int file_page_states(void *context, uint64_t start, size_t pages, uint8_t *states)
 {
     const struct heap_file *file = context;
@@ -97,5 +110,6 @@ struct heap_source heap_source_of_file(struct heap_file *file)
                                 .maps = &file->maps,
                                 .is_file = true,
                                 .read_some = read_file,
-                                .page_states = file_page_states};
+                                .page_states = file_page_states,
+                                .next_present = file_next_present};
 }

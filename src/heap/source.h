@@ -10,6 +10,7 @@ struct heap_source {
     /* Each as its namesake in target.h. */
     ssize_t (*read_some)(void *context, uint64_t address, void *buffer, size_t size);
     int (*page_states)(void *context, uint64_t start, size_t pages, uint8_t *states);
+    uint64_t (*next_present)(void *context, uint64_t start, uint64_t end);
     /* Gives NULL for a file that cannot be read, and may itself be NULL. */
     struct target_file *(*open_mapped)(void *context, const struct vma *vma);
 };

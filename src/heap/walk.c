@@ -42,10 +42,7 @@ static const char *explain_doubt(struct walk *walk, const struct heap_summary *h
     struct size_text drift = size_text(heap->drift_bytes);
 
     if (heap->unwalked_bytes && walk->reader.met_swap)
-        return arena_printf(arena,
-                            "%s was not walked, to leave its pages in swap; `nmtbpf heap` reads "
-                            "them back",
-                            unwalked.text);
+        return arena_printf(arena, "%s was not walked, to leave its pages in swap", unwalked.text);
     if (heap->unwalked_bytes && heap->changing)
         return arena_printf(arena, "%s changed too fast to be walked, and shows as full",
                             unwalked.text);

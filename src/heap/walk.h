@@ -78,9 +78,6 @@ void chain_count_free(struct heap_draft *draft, struct tally *tally, uint64_t at
 
 /* Searches: for what starts on some page of anonymous memory (search.c) */
 
-/* Larger mappings are reservations, such as a sanitizer's shadow memory. */
-#define MAX_SEARCHED_BYTES (256ULL << 30)
-
 struct search {
     const char *step;
     range_list hints;     /* their starts are tried first */

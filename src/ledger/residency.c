@@ -6,7 +6,7 @@
 
 #include <sys/mman.h>
 
-#define PAGES_PER_READ 16384
+#define PAGES_PER_READ 4096
 /* Reading this many states costs about as much as the system calls around it. */
 #define PAGES_AHEAD 256
 #define MAX_UNKNOWN_REGIONS 10
@@ -16,18 +16,28 @@ struct scan {
     struct residency *residency;
     struct mapping_list parts; /* of the present vma, with neighbours of one owner joined */
     uint64_t window_start, window_end;
+    bool window_is_empty;
+    bool left_out; /* a part of the present vma was too vast to be looked at */
     uint8_t states[PAGES_PER_READ];
 };
 
+/* Moves the window to the page-aligned `start`, or past the hole that the last one lay in. */
 static bool read_window(struct scan *scan, uint64_t start, uint64_t end)
 {
+    const struct target *target = scan->input->target;
     uint64_t page = page_size();
+
+    if (scan->window_is_empty && start == scan->window_end)
+        start = align_down(target_next_present(target, start, end, &scan->left_out), page);
+
     size_t count = MIN(PAGES_PER_READ, MAX((end - start + page - 1) / page, PAGES_AHEAD));
 
     scan->window_start = scan->window_end = start;
-    if (target_page_states(scan->input->target, start, count, scan->states))
+    if (target_page_states(target, start, count, scan->states))
         return false;
     scan->window_end = start + count * page;
+    scan->window_is_empty =
+        !memchr(scan->states, PAGE_RESIDENT, count) && !memchr(scan->states, PAGE_SWAPPED, count);
     return true;
 }
 
@@ -45,6 +55,7 @@ static struct pages measure(struct scan *scan, const struct vma *vma, uint64_t s
     while (at < end && (resident < most_resident || swapped < most_swapped)) {
         if ((at < scan->window_start || at >= scan->window_end) && !read_window(scan, at, end))
             break;
+        at = MAX(at, scan->window_start);
 
         const uint8_t *state = &scan->states[(at - scan->window_start) / page];
 
@@ -113,17 +124,20 @@ static void divide_vma(struct scan *scan, const struct vma *vma, struct pages le
         if (!largest || part->end - part->start > largest->end - largest->start)
             largest = part;
     }
-    /* The largest part takes what the others leave, which saves measuring it. */
+    scan->left_out = false;
     vec_for_each (part, &scan->parts.mappings) {
         if (part != largest)
             credit(scan->residency, part, measure(scan, vma, part->start, part->end, &left));
     }
+    /* The largest part takes what the others leave, unless that may yet be theirs. */
     if (largest) {
         int64_t size = (int64_t)(largest->end - largest->start);
 
-        credit(scan->residency, largest, pages_take(&left, size, size));
+        credit(scan->residency, largest,
+               scan->left_out ? measure(scan, vma, largest->start, largest->end, &left)
+                              : pages_take(&left, size, size));
     }
-    /* Only a change during the scan leaves something. */
+    /* Pages that were not found, or that came during the scan. */
     pages_add(&scan->residency->categories[CATEGORY_ID_UNKNOWN].mapped, left);
 }
 

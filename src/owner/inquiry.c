@@ -4,30 +4,12 @@
 
 #define BUDGET_NS 1000000000
 #define READS_PER_CLOCK_CHECK 64
-#define BATCH_PAGES 512
-#define BATCH_BYTES ((uint64_t)BATCH_PAGES * OWNER_PAGE_BYTES)
-#define BATCH_SLOTS 512
 #define MAX_VARIABLE_WORDS (1 << 22)
 #define MAX_ANONYMOUS_RUN 4096
-/* Larger mappings are reservations, such as a sanitizer's shadow memory. */
-#define MAX_SEARCHED_BYTES (256ULL << 30)
-
-struct page_cache {
-    int64_t deadline_ns;
-    uint64_t reads;
-    bool spent;
-    struct state_batch {
-        uint64_t end;
-        uint8_t states[BATCH_PAGES];
-    } batches[BATCH_SLOTS];
-};
 
 void inquiry_run(struct inquiry *inquiry, const struct memory_owner *owner)
 {
-    AUTO_FREE struct page_cache *pages = mem_alloc(1, sizeof(*pages));
-
-    pages->deadline_ns = thread_cpu_ns() + BUDGET_NS;
-    inquiry->pages = pages;
+    inquiry->deadline_ns = thread_cpu_ns() + BUDGET_NS;
     inquiry->remote = remote_create(inquiry->target);
     owner->claim(inquiry);
     remote_destroy(inquiry->remote);
@@ -35,32 +17,9 @@ void inquiry_run(struct inquiry *inquiry, const struct memory_owner *owner)
 
 bool inquiry_is_spent(struct inquiry *inquiry)
 {
-    struct page_cache *pages = inquiry->pages;
-
-    if (++pages->reads % READS_PER_CLOCK_CHECK == 0)
-        pages->spent = thread_cpu_ns() > pages->deadline_ns;
-    return pages->spent;
-}
-
-/* The first address in [start, end) on a resident page, or `end`. */
-static uint64_t next_resident(struct inquiry *inquiry, uint64_t start, uint64_t end)
-{
-    while (start < end && !inquiry_is_spent(inquiry)) {
-        struct state_batch *batch = &inquiry->pages->batches[start / BATCH_BYTES % BATCH_SLOTS];
-        uint64_t base = align_down(start, BATCH_BYTES), page = (start - base) / OWNER_PAGE_BYTES;
-
-        if (batch->end != base + BATCH_BYTES) {
-            *batch = (struct state_batch){.end = base + BATCH_BYTES};
-            target_page_states(inquiry->target, base, BATCH_PAGES, batch->states);
-        }
-
-        const uint8_t *state = memchr(batch->states + page, PAGE_RESIDENT, BATCH_PAGES - page);
-
-        if (state)
-            return MIN(MAX(start, base + (state - batch->states) * OWNER_PAGE_BYTES), end);
-        start = batch->end;
-    }
-    return end;
+    if (++inquiry->reads % READS_PER_CLOCK_CHECK == 0)
+        inquiry->spent = thread_cpu_ns() > inquiry->deadline_ns;
+    return inquiry->spent;
 }
 
 void inquiry_add(struct inquiry *inquiry, struct claim claim)
@@ -96,12 +55,10 @@ bool inquiry_is_anonymous(const struct inquiry *inquiry, uint64_t start, uint64_
 
 bool inquiry_read(struct inquiry *inquiry, uint64_t address, uint64_t *words, size_t count)
 {
-    uint64_t size = count * sizeof(*words), last = address + size - 1;
+    uint64_t size = count * sizeof(*words);
 
     return address % sizeof(*words) == 0 && inquiry_is_anonymous(inquiry, address, size) &&
-           next_resident(inquiry, address, address + 1) == address &&
-           next_resident(inquiry, last, last + 1) == last &&
-           remote_read(inquiry->remote, address, words, size);
+           !inquiry_is_spent(inquiry) && remote_read(inquiry->remote, address, words, size);
 }
 
 void inquiry_add_aligned(struct inquiry *inquiry, const char *category, uint64_t alignment,
@@ -110,8 +67,7 @@ void inquiry_add_aligned(struct inquiry *inquiry, const char *category, uint64_t
     uint64_t at = 0;
 
     vec_for_each (vma, &inquiry->vmas->vmas) {
-        if (!vma->resident || !vma_is_private_anonymous(vma) ||
-            vma->end - vma->start > MAX_SEARCHED_BYTES)
+        if (!vma->resident || !vma_is_private_anonymous(vma))
             continue;
         for (at = MAX(at, align_up(vma->start, alignment));
              at < vma->end && !inquiry_is_spent(inquiry);) {
@@ -121,6 +77,8 @@ void inquiry_add_aligned(struct inquiry *inquiry, const char *category, uint64_t
                 inquiry_add(inquiry,
                             (struct claim){at, at + size, category, .reach = CLAIM_ANONYMOUS});
             at = align_up(at + MAX(size, 1), alignment);
+            if (!size && at < vma->end)
+                at = align_up(target_next_present(inquiry->target, at, vma->end, NULL), alignment);
         }
     }
 }
@@ -130,8 +88,8 @@ static void add_slots(struct inquiry *inquiry, uint64_t start, uint64_t end, siz
 {
     uint64_t words[OWNER_PAGE_BYTES / sizeof(uint64_t)];
 
-    for (uint64_t at = start;
-         out->slots.count < most && (at = next_resident(inquiry, at, end)) < end;) {
+    for (uint64_t at = start; out->slots.count < most && !inquiry_is_spent(inquiry) &&
+                              (at = target_next_present(inquiry->target, at, end, NULL)) < end;) {
         uint64_t stop = MIN(align_down(at, OWNER_PAGE_BYTES) + OWNER_PAGE_BYTES, end);
         const uint64_t *word = target_read(inquiry->target, at, words, stop - at) ? words : NULL;
 

@@ -8,6 +8,7 @@ struct target {
     struct mounts *mounts;
     /* The frames of the kernel's shared zero pages; 0 where they cannot be seen. */
     uint64_t zero_frame, huge_zero_frame;
+    struct view_keeper *views;
 };
 
 void target_find_zero_frames(struct target *target);

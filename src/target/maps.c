@@ -1,5 +1,6 @@
 /* /proc/PID/maps and smaps. */
 #include "handle.h"
+#include "memory_view.h"
 
 #include <ctype.h>
 #include <sys/mman.h>
@@ -45,6 +46,20 @@ static inline bool is_field(const char *line, const char *name)
     return line[0] == name[0] && line[1] == name[1] && starts_with(line, name);
 }
 
+/* VM_IO, VM_PFNMAP and VM_MIXEDMAP, then the three modes of userfaultfd. */
+static enum vma_nature nature_of(const char *flags)
+{
+    static const char *const off_limits[] = {" io", " pf", " mm", " um", " uw", " ui"};
+
+    for (const char *flag = strchr(flags, ' '); flag; flag = strchr(flag + 1, ' ')) {
+        for (size_t i = 0; i < ARRAY_SIZE(off_limits); i++) {
+            if (is_field(flag, off_limits[i]))
+                return VMA_OFF_LIMITS;
+        }
+    }
+    return VMA_ORDINARY;
+}
+
 static void parse_field(const char *line, struct vma *vma)
 {
     uint64_t *field = NULL;
@@ -58,6 +73,8 @@ static void parse_field(const char *line, struct vma *vma)
     else if (is_field(line, "AnonHugePages:") || is_field(line, "ShmemPmdMapped:") ||
              is_field(line, "FilePmdMapped:"))
         field = &vma->huge;
+    else if (is_field(line, "VmFlags:"))
+        vma->nature = nature_of(line);
     if (field)
         *field += strtoull(strchr(line, ':') + 1, NULL, 10) * 1024;
 }
@@ -136,6 +153,7 @@ int vma_list_parse(FILE *text, struct vma_list *list)
 static int read_list(const struct target *target, const char *name, struct vma_list *list,
                      struct error *err)
 {
+    AUTO_VIEW struct memory_view *view = memory_view_open(target);
     int fd = target_open_proc(target, name);
     char buffer[16 << 10]; /* stdio would read /proc 1 KB at a time */
     AUTO_FCLOSE FILE *text = fd < 0 ? NULL : fdopen(fd, "r");
@@ -149,8 +167,10 @@ static int read_list(const struct target *target, const char *name, struct vma_l
     /* A process that dies part of the way through just ends the file early. */
     if (!rc && pread(fd, &first, 1, 0) != 1)
         rc = -ESRCH;
-    if (!rc)
+    if (!rc) {
+        memory_view_publish(target, view, list);
         return 0;
+    }
     vma_list_release(list);
     if (rc == -ESRCH || rc == -ENOENT)
         return fail(err, -ESRCH, "process %d has exited", target->pid);

@@ -1,5 +1,6 @@
 /* Opening a process, and the small files of its /proc folder. */
 #include "handle.h"
+#include "memory_view.h"
 
 #include "mounts.h"
 #include "nmtbpf/base/file.h"
@@ -200,6 +201,7 @@ int target_open(pid_t pid, struct target **out, struct error *err)
         return rc;
     }
     target_find_zero_frames(target);
+    target->views = view_keeper_create();
     *out = target;
     return 0;
 }
@@ -208,6 +210,7 @@ void target_close(struct target *target)
 {
     if (!target)
         return;
+    view_keeper_destroy(target->views);
     cleanup_close(&target->pidfd);
     cleanup_close(&target->proc_fd);
     cleanup_close(&target->root_fd);
@@ -287,7 +290,8 @@ static bool read_started_path(const struct target *target, char path[PATH_MAX])
     memset(path, 0, PATH_MAX);
     for (size_t i = 0; vector && i < size / sizeof(*vector); i++) {
         if (vector[i].a_type == AT_EXECFN)
-            target_read_some(target, vector[i].a_un.a_val, path, PATH_MAX - 1);
+            target_read(target, vector[i].a_un.a_val, path,
+                        PATH_MAX - 1); /* or to the stack's end */
     }
 
     AUTO_CLOSE_FILE struct target_file *file = NULL;

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from harness import GIB, MIB, NMTBPF
 from heaps import PAGE, drive, only_heap, segment, shapes, walk
+from released import released_nmtbpf
 from results import Results
 
 BLOCK = 248
@@ -15,32 +16,34 @@ BLOCK = 248
 CONSTANT = MIB // 2
 
 
-def timed_walk(*args):
+def timed_walk(*args, program=NMTBPF):
     """The least seconds and the least peak memory of three runs that write every page's byte."""
     runs = []
     for _ in range(3):
         start = time.monotonic()
         # A child of this process would start with its peak.
-        done = subprocess.run(["/usr/bin/time", "-f", "%M", NMTBPF, "heap", "-q", "--json",
+        done = subprocess.run(["/usr/bin/time", "-f", "%M", program, "heap", "-q", "--json",
                                os.devnull, *map(str, args)], check=True, stderr=subprocess.PIPE)
         runs.append((time.monotonic() - start, int(done.stderr) * 1024))
     return tuple(map(min, zip(*runs)))
 
 
-def blocks_a_second(target, kind):
+def blocks_a_second(results, what, target, kind):
     heap = only_heap(walk("-p", target.pid), kind)
-    return (heap["used_count"] + heap["free_count"]) / timed_walk("-p", target.pid)[0] / 1e6
+    millions = (heap["used_count"] + heap["free_count"]) / 1e6
+    results.at_least(what, millions / timed_walk("-p", target.pid)[0], 10, "M/s")
+    results.show("  the release",
+                 millions / timed_walk("-p", target.pid, program=released_nmtbpf())[0], "M/s")
 
 
 def speed(results, folder):
     with shapes() as target:
         target.do("fill", 10**7, 56, 16)
-        results.at_least("glibc, 10 million 64-byte blocks, 1 in 16 in a fastbin",
-                         blocks_a_second(target, "glibc"), 10, "M/s")
+        blocks_a_second(results, "glibc, 10 million 64-byte blocks, 1 in 16 in a fastbin", target,
+                        "glibc")
     with segment("file", folder / "dense", 700 * MIB) as target:
         target.do("fill", 10**7, 56)
-        results.at_least("Boost, 10 million 64-byte blocks",
-                         blocks_a_second(target, "boost-rbtree"), 10, "M/s")
+        blocks_a_second(results, "Boost, 10 million 64-byte blocks", target, "boost-rbtree")
     (folder / "dense").unlink()
 
 

@@ -8,7 +8,7 @@
 
 static int repeat(const struct target *target, long count)
 {
-    const struct heap_walk_options options = {.read_storage = true};
+    const struct heap_walk_options options = {.search_files = true};
     struct error err;
 
     for (long i = 0; i < count; i++) {

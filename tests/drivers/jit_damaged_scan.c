@@ -1,21 +1,20 @@
 /* jit_damaged_scan PID ROUNDS: runs the adapters over a real runtime while its memory seems to be
  * corrupt. The process is only read: the damage is done to nmtbpf's copies, by standing in for
- * libc's process_vm_readv. Prints how many entries an undamaged scan finds, and then the fewest. */
+ * target_read_some. Prints how many entries an undamaged scan finds, and then the fewest. */
 #include "nmtbpf/ledger/survey.h"
 
 #include <sys/mman.h>
-#include <sys/syscall.h>
-#include <sys/uio.h>
 
 static unsigned seed, words_per_fault;
 
-ssize_t process_vm_readv(pid_t pid, const struct iovec *local, unsigned long local_count,
-                         const struct iovec *remote, unsigned long remote_count,
-                         unsigned long flags)
+/* The linker's --wrap gives these their names. */
+__typeof__(target_read_some) read_undamaged __asm__("__real_target_read_some");
+__typeof__(target_read_some) read_damaged __asm__("__wrap_target_read_some");
+
+ssize_t read_damaged(const struct target *target, uint64_t address, void *buffer, size_t size)
 {
-    ssize_t got =
-        syscall(SYS_process_vm_readv, pid, local, local_count, remote, remote_count, flags);
-    uint8_t *bytes = local->iov_base;
+    ssize_t got = read_undamaged(target, address, buffer, size);
+    uint8_t *bytes = buffer;
 
     for (ssize_t at = 0; words_per_fault; at += 8) {
         at += 8 * (ssize_t)(rand_r(&seed) % (2 * words_per_fault));

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from harness import GIB, MIB, NMTBPF, TARGETS, TIMEOUT, attach, nmtbpf, wait_for
-from heaps import PAGE, occupancy, only_heap, percent, repeat_walks, segment, walk
+from heaps import PAGE, drive, occupancy, only_heap, percent, repeat_walks, segment, walk
 from puppets import started
 
 SIZE = 32 * MIB
@@ -52,6 +52,17 @@ def test_totals_and_pages_equal_the_programs_own(kind, tmp_path):
     expected[pages[0][0]] += min(heap["overhead_bytes"], PAGE)
     assert [found for _, found in pages] == [percent(expected[page]) for page, _ in pages]
     assert last[1] > 0
+
+
+def test_the_listed_blocks_are_those_that_the_program_holds(tmp_path):
+    with segment("file", tmp_path / "segment", SIZE) as target:
+        target.do("mix", 10000)
+        target.do("chunks", tmp_path / "extents")
+        lines = [line.split() for line in drive("list", target.pid).splitlines()]
+    extents = struct.iter_unpack("QQ", (tmp_path / "extents").read_bytes())
+    assert [(int(start), int(size)) for kind, start, size, state in lines
+            if (kind, state) == ("boost-rbtree", "used")] == sorted(
+                (start + 16, end - start - 8) for start, end in extents)
 
 
 def test_a_segment_that_another_process_has_grown(tmp_path):

@@ -70,18 +70,22 @@ def test_totals_and_pages_equal_the_programs_own(command, tmp_path):
 
 
 def test_the_listed_blocks_are_those_that_the_program_holds(command, tmp_path):
+    def listed():
+        lines = map(str.split, drive("list", target.pid).splitlines())
+        return [(int(start), int(start) + int(size), state) for _, start, size, state in lines]
+
     with shapes(3, command) as target:
+        target.do("info")
+        earlier = listed()
         target.do("mix", 20000)
         target.do("map")
         info = target.do("blocks", tmp_path / "blocks")
-        lines = [line.split() for line in drive("list", target.pid).splitlines()]
+        blocks = listed()
         cached = glibc_heap(target)["thread_cache_bytes"]
-    held = set(struct.iter_unpack("QQ", (tmp_path / "blocks").read_bytes()))
-    blocks = [(int(start), int(start) + int(size), state) for _, start, size, state in lines]
-    used = {(start, end) for start, end, state in blocks if state == "used"}
+    held = struct.iter_unpack("QQ", (tmp_path / "blocks").read_bytes())
+    assert {block for block in blocks if block[2] == "used"} == {
+        *((*block, "used") for block in held), *(block for block in earlier if block[2] == "used")}
     assert all(one[1] <= other[0] for one, other in zip(blocks, blocks[1:]))
-    # Each thread also has its cache, a block that it forgot, and the C library's records of it.
-    assert held <= used and len(used - held) <= 4 * 3
     free = sum(end - start + 8 for start, end, state in blocks if state == "free")
     assert free == info["free"] + cached > info["free"]
 

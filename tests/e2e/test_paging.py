@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import MIB, attach, build, category
+from harness import KIB, MIB, attach, build, category
+from heaps import only_heap, walk
 from planted import look, look_late, near, plant
 from puppets import proc_bytes, started
 
@@ -46,6 +47,17 @@ def test_swap_is_shown_by_row_and_left_where_it_is(tmp_path, target):
         row = category(report, name)
         assert row["swap_bytes"] == near(out * MIB, 2 * MIB)
         assert row["swap_bytes"] + row["resident_bytes"] == near(size * MIB)
+
+
+def test_a_walk_leaves_a_heap_in_swap_and_says_so(tmp_path, target):
+    first = plant(target, "address_of", plant(target, "allocate", 1, 64 * KIB))
+    plant(target, "allocate", 100, 64 * KIB)
+    with swap_space(tmp_path):
+        plant(target, "page_out", first + MIB, 4 * MIB)
+        swapped = proc_bytes(target.pid, "smaps_rollup", "Swap")
+        heap = only_heap(walk("-p", target.pid), "glibc")
+        assert proc_bytes(target.pid, "smaps_rollup", "Swap") == swapped > MIB
+    assert heap["partial"] and "swap" in heap["note"]
 
 
 def test_hugetlb_stands_beside_rss(tmp_path, target):

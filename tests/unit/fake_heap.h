@@ -23,7 +23,7 @@ static const uint64_t fake_starts[FAKE_AREAS] = {FAKE_MAIN_HEAP, FAKE_OLD_HEAP, 
 struct fake_process {
     uint64_t words[FAKE_AREAS][FAKE_AREA_BYTES / 8];
     uint8_t states[FAKE_AREAS][FAKE_AREA_PAGES];
-    int reads, reads_from_swap;
+    int reads;
     /* Called before each read, to change the heap under the walk. May be NULL. */
     void (*meddle)(struct fake_process *process);
     const void *meddling;
@@ -57,13 +57,21 @@ static inline ssize_t fake_read(void *context, uint64_t address, void *buffer, s
     process->reads++;
     if (process->meddle)
         process->meddle(process);
-    for (uint64_t at = align_down(address, HEAP_PAGE_BYTES); at < address + size;
-         at += HEAP_PAGE_BYTES) {
-        if (fake_area(at) < 0 || *fake_state(process, at) == PAGE_ABSENT)
-            abort(); /* it would have been faulted in */
-        process->reads_from_swap += *fake_state(process, at) == PAGE_SWAPPED;
-    }
-    memcpy(buffer, fake_word(process, address), size);
+    if (fake_area(address) < 0)
+        return -EFAULT;
+
+    uint8_t state = *fake_state(process, address);
+    uint64_t end = align_down(address, HEAP_PAGE_BYTES);
+
+    while (fake_area(end) >= 0 && *fake_state(process, end) == state)
+        end += HEAP_PAGE_BYTES;
+    size = MIN(size, end - address);
+    if (state == PAGE_SWAPPED)
+        return -EINSWAP;
+    if (state == PAGE_ABSENT)
+        memset(buffer, 0, size);
+    else
+        memcpy(buffer, fake_word(process, address), size);
     return (ssize_t)size;
 }
 
@@ -75,6 +83,16 @@ static inline int fake_page_states(void *context, uint64_t start, size_t pages, 
     if (fake_area(start) >= 0)
         memcpy(states, fake_state(process, start), FAKE_AREA_PAGES);
     return 0;
+}
+
+static inline uint64_t fake_next_present(void *context, uint64_t start, uint64_t end)
+{
+    (void)context;
+    for (int i = 0; i < FAKE_AREAS; i++) {
+        if (fake_starts[i] >= start)
+            return MIN(fake_starts[i], end);
+    }
+    return end;
 }
 
 static inline struct fake_process *fake_create(void)
@@ -89,7 +107,8 @@ static inline int fake_walk(struct fake_process *process, const struct heap_walk
                             bool with_libc, struct heap_set **set)
 {
     struct vma_list maps = {0};
-    struct heap_source source = {process, &maps, false, fake_read, fake_page_states, NULL};
+    struct heap_source source = {process,           &maps, false, fake_read, fake_page_states,
+                                 fake_next_present, NULL};
 
     for (int i = 0; i < FAKE_AREAS - !with_libc; i++) {
         bool is_libc = fake_starts[i] == FAKE_LIBC_DATA;
@@ -285,7 +304,7 @@ static inline bool fake_survives(void (*build)(struct fake_process *), const voi
 {
     AUTO_FREE struct fake_process *process = fake_create();
     struct fake_patches patches = {data, size / sizeof(struct fake_patch)};
-    struct heap_walk_options options = {.read_storage = size % 2, .list_blocks = size / 2 % 2};
+    struct heap_walk_options options = {.list_blocks = size % 2};
     struct heap_set *set;
 
     build(process);
@@ -295,7 +314,7 @@ static inline bool fake_survives(void (*build)(struct fake_process *), const voi
     if (fake_walk(process, &options, build == fake_glibc, &set))
         return false;
 
-    bool sane = options.read_storage || !process->reads_from_swap;
+    bool sane = true;
 
     vec_for_each (heap, &set->heaps)
         sane &= fake_result_is_sane(heap);

@@ -5,20 +5,15 @@
 
 #define MIB (1 << 20)
 
-static struct heap_set *walk_with(struct fake_process *process, bool with_libc,
-                                  struct heap_walk_options options)
+static struct heap_set *walk(struct fake_process *process, bool with_libc)
 {
+    const struct heap_walk_options options = {0};
     struct heap_set *set;
 
     assert_int_equal(fake_walk(process, &options, with_libc, &set), 0);
     vec_for_each (heap, &set->heaps)
         assert_true(fake_result_is_sane(heap));
     return set;
-}
-
-static struct heap_set *walk(struct fake_process *process, bool with_libc)
-{
-    return walk_with(process, with_libc, (struct heap_walk_options){0});
 }
 
 static void glibc_totals_are_exact(void **state)
@@ -76,7 +71,7 @@ static void an_unknown_arena_is_refused(void **state)
     heap_set_release(set);
 }
 
-static void swap_is_read_only_on_request(void **state)
+static void what_is_in_swap_is_said_to_be_unwalked(void **state)
 {
     AUTO_FREE struct fake_process *process = fake_create();
 
@@ -86,13 +81,8 @@ static void swap_is_read_only_on_request(void **state)
 
     struct heap_set *set = walk(process, true);
 
-    assert_int_equal(process->reads_from_swap, 0);
     assert_in_range(set->heaps.items[0].unwalked_bytes, HEAP_PAGE_BYTES, 2 * HEAP_PAGE_BYTES);
     assert_non_null(strstr(set->heaps.items[0].note, "swap"));
-    heap_set_release(set);
-
-    set = walk_with(process, true, (struct heap_walk_options){.read_storage = true});
-    assert_int_equal(set->heaps.items[0].used_bytes, process->used_bytes);
     assert_false(heap_page_is_resident(
         *heap_page_at(&set->heaps.items[0], FAKE_MAIN_HEAP + 2 * HEAP_PAGE_BYTES)));
     heap_set_release(set);
@@ -274,7 +264,7 @@ int main(void)
         cmocka_unit_test(glibc_totals_are_exact),
         cmocka_unit_test(a_double_free_loop_ends),
         cmocka_unit_test(an_unknown_arena_is_refused),
-        cmocka_unit_test(swap_is_read_only_on_request),
+        cmocka_unit_test(what_is_in_swap_is_said_to_be_unwalked),
         cmocka_unit_test(boost_drift_is_against_the_managers_counter),
         cmocka_unit_test(damaged_heaps_give_sane_results),
         cmocka_unit_test(blocks_of_8_bytes_fill_their_pages),

@@ -1,5 +1,5 @@
 /* Reads the heaps of a running process, or of a file, block by block. The process is not stopped,
- * and none of its pages is faulted in. */
+ * and what it has in swap is not walked. */
 #pragma once
 
 #include "nmtbpf/model/heap_summary.h"
@@ -23,8 +23,8 @@ struct heap_walk_options {
     bool search_everywhere;
     /* From 1 to HEAP_SEARCH_PARTS: also look at every page of that part. 0 for none. */
     unsigned search_part;
-    /* Read block headers from swap, and the start of mapped files that is not in memory. */
-    bool read_storage;
+    /* Also look at mapped files whose start the process does not have in memory. */
+    bool search_files;
     const struct heap_set *previous; /* may be NULL */
 
     void *context;

@@ -38,7 +38,9 @@ struct inquiry {
 
     /* Set by inquiry_run. */
     struct remote *remote;
-    struct page_cache *pages;
+    int64_t deadline_ns;
+    uint64_t reads;
+    bool spent;
 };
 
 enum owner_pace {
@@ -69,7 +71,7 @@ void inquiry_add(struct inquiry *inquiry, struct claim claim);
 /* Whether all of it is private anonymous memory that can be read. */
 bool inquiry_is_anonymous(const struct inquiry *inquiry, uint64_t start, uint64_t size);
 
-/* Copies `count` words of such memory, at most a page of them, if they are resident. */
+/* Copies `count` words of such memory, unless they are in swap. */
 bool inquiry_read(struct inquiry *inquiry, uint64_t address, uint64_t *words, size_t count);
 
 /* Calls `size_at` for each multiple of `alignment` in anonymous memory that is in use. It returns

@@ -46,6 +46,12 @@ char *target_program(const struct target *target);
 
 /* Mappings */
 
+enum vma_nature {
+    VMA_UNKNOWN, /* only smaps tells */
+    VMA_ORDINARY,
+    VMA_OFF_LIMITS, /* a device's, or registered with a userfaultfd */
+};
+
 struct vma {
     uint64_t start, end, offset, inode;
     dev_t device;
@@ -55,6 +61,7 @@ struct vma {
     const char *path; /* as the kernel gives it, not cleaned; "" for anonymous memory */
     /* In bytes, from target_read_smaps alone. */
     uint64_t resident, anonymous, swapped, huge;
+    enum vma_nature nature;
 };
 
 struct vma_list {
@@ -75,12 +82,31 @@ bool vma_is_private_anonymous(const struct vma *vma);
 
 /* Memory */
 
-/* Returns how many bytes were read before the first unreadable page, or -errno if none was.
- * Reading a page that is not resident faults it in: ask target_page_states first where that
- * matters. */
+#define EINSWAP ENODATA
+
+/* No read un-shares, faults in or swaps in a page, or reaches a mapping that is PROT_NONE or
+ * VMA_OFF_LIMITS. Untouched memory reads as it would to the target: as zeros, or as its file.
+ *
+ * Reads from 1 to `size` bytes, as far as the pages are alike. Returns how many, or -errno:
+ * -EINSWAP for a page in swap, -EFAULT for any other that cannot be read, -ESRCH if the process has
+ * gone. */
 ssize_t target_read_some(const struct target *target, uint64_t address, void *buffer, size_t size);
+
 /* All of it or false. */
-bool target_read(const struct target *target, uint64_t address, void *buffer, size_t size);
+static inline bool target_read(const struct target *target, uint64_t address, void *buffer,
+                               size_t size)
+{
+    ssize_t got = 0;
+
+    for (size_t done = 0; done < size && got >= 0; done += got)
+        got = target_read_some(target, address + done, (char *)buffer + done, size - done);
+    return got >= 0;
+}
+
+struct target_file;
+
+/* As target_file_read, but it stops at shared memory that is in swap, as target_read_some does. */
+ssize_t target_read_backing(struct target_file *file, uint64_t offset, void *buffer, size_t size);
 
 enum page_state {
     PAGE_ABSENT, /* never touched, given back, or the shared zero page */
@@ -90,3 +116,11 @@ enum page_state {
 
 /* One enum page_state a page, from the page-aligned `start`. Returns 0 or -errno. */
 int target_page_states(const struct target *target, uint64_t start, size_t pages, uint8_t *states);
+
+#define TARGET_EDGE_BYTES (4ULL << 30)
+
+/* The first address in [start, end) on a page that is not absent, or `end`. Its cost does not grow
+ * with the range. Before Linux 6.7 that means looking only within TARGET_EDGE_BYTES of either end;
+ * it then sets `left_out`, which may be NULL. */
+uint64_t target_next_present(const struct target *target, uint64_t start, uint64_t end,
+                             bool *left_out);

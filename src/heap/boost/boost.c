@@ -151,9 +151,9 @@ static void attempt_walk(struct walk *walk, const struct segment *segment, struc
     read_manager(reader, segment->manager, &before);
     reader_begin_step(reader, "Walking a Boost segment", segment->end - segment->start);
     tally_init(&tally, segment->first_block, segment->end_block + BLOCK_HEADER, "segment");
-    vec_push(&draft->tallies, tally);
     chain_walk(walk, &chain, draft, &tally);
     tally_cover(&tally, segment->end_block, segment->end_block + BLOCK_HEADER);
+    vec_push(&draft->tallies, tally);
     reader_forget(reader);
     read_manager(reader, segment->manager, &after);
 
@@ -260,10 +260,12 @@ static bool may_hold_segment(struct walk *walk, const struct vma *vma)
     if (!(vma->prot & PROT_READ) || (vma->prot & PROT_EXEC) || vma_is_private_anonymous(vma) ||
         !(vma->shared || (vma->inode && !vma->offset)))
         return false;
-    if (reader_page_state(&walk->reader, vma->start) != PAGE_RESIDENT)
-        return walk->options->read_storage;
-    return recognise(&walk->reader, vma->start, vma->start, &segment) != NO_SEGMENT ||
-           is_chainbase(&walk->reader, vma->start);
+    if (!walk->options->search_files &&
+        reader_page_state(&walk->reader, vma->start) != PAGE_RESIDENT)
+        return false;
+    return reader_peek(&walk->reader, vma->start, HEAP_PAGE_BYTES) &&
+           (recognise(&walk->reader, vma->start, vma->start, &segment) != NO_SEGMENT ||
+            is_chainbase(&walk->reader, vma->start));
 }
 
 /* Read through the file, a segment can be followed past the mapping when another process has grown

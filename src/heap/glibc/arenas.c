@@ -127,22 +127,6 @@ static bool is_module_data(const struct vma *vma)
     return vma->inode && !vma->shared && (vma->prot & PROT_WRITE);
 }
 
-/* Without this, a libc whose data page is still the file's would pass for an unknown layout. */
-static enum glibc_presence search_module(struct glibc_heap *heap, const struct vma *vma)
-{
-    const struct heap_source *source = heap->walk->source;
-    enum glibc_presence found = search_data(heap, vma);
-
-    if (found != GLIBC_UNKNOWN_LAYOUT || !is_glibc(vma) || !source->open_mapped)
-        return found;
-    reader_set_backing(&heap->walk->reader,
-                       (struct backing){source->open_mapped(source->context, vma), vma->start,
-                                        vma->end, vma->offset, false});
-    found = search_data(heap, vma);
-    reader_set_backing(&heap->walk->reader, (struct backing){0});
-    return found;
-}
-
 enum glibc_presence glibc_find_main_arena(struct glibc_heap *heap)
 {
     const struct vma_list *maps = heap->walk->source->maps;
@@ -157,7 +141,7 @@ enum glibc_presence glibc_find_main_arena(struct glibc_heap *heap)
         if (!is_glibc(vma))
             continue;
 
-        enum glibc_presence found = search_module(heap, vma);
+        enum glibc_presence found = search_data(heap, vma);
 
         if (found == GLIBC_FOUND)
             return found;

@@ -192,8 +192,7 @@ static void walk_glibc(struct walk *walk)
     enum glibc_presence presence = glibc_find_main_arena(&heap);
 
     if (presence == GLIBC_UNKNOWN_LAYOUT && walk->reader.met_swap)
-        walk_refuse(walk, "glibc's heap was not walked, to leave its pages in swap; `nmtbpf heap` "
-                          "reads them back");
+        walk_refuse(walk, "glibc's heap was not walked, to leave its pages in swap");
     else if (presence == GLIBC_UNKNOWN_LAYOUT)
         walk_refuse(walk,
                     "glibc's arenas are damaged or have an unknown layout, so its heap was not "

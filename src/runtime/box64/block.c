@@ -126,28 +126,26 @@ static void consider_stub(const struct search *search, uint64_t stub)
         search->visit(search->context, stub, record);
 }
 
-/* Reading a page that was never touched would make it resident. */
-static bool search_window(struct search *search, uint64_t start, size_t pages)
+/* False if a part of it could not be read. */
+static bool search_mapping(struct search *search, const struct vma *vma)
 {
-    uint8_t states[WINDOW_BYTES / 4096];
+    bool left_out = false;
 
-    if (target_page_states(search->target, start, pages, states))
-        return false;
-    for (size_t first = 0, end; first < pages; first = end + 1) {
-        for (end = first; end < pages && states[end] != PAGE_ABSENT;)
-            end++;
+    for (uint64_t at = vma->start;
+         (at = target_next_present(search->target, at, vma->end, &left_out)) < vma->end;) {
+        ssize_t got =
+            target_read_some(search->target, at, search->words, MIN(vma->end - at, WINDOW_BYTES));
 
-        uint64_t address = start + first * page_size();
-        size_t size = (end - first) * page_size();
-
-        if (size && !target_read(search->target, address, search->words, size))
-            return false;
-        for (size_t i = 0; i < size / WORD; i++) {
+        for (ssize_t i = 0; i < got / (ssize_t)WORD; i++) {
             if ((search->words[i] & STUB_MASK) == STUB_CODE)
-                consider_stub(search, address + i * WORD);
+                consider_stub(search, at + i * WORD);
         }
+        if (got < 0 && got != -EINSWAP)
+            return false;
+        left_out |= got < 0;
+        at += got < 0 ? page_size() : (uint64_t)got;
     }
-    return true;
+    return !left_out;
 }
 
 /* The headers of box64's allocator differ between versions, and its chunks merge with their
@@ -172,8 +170,7 @@ bool box64_search(const struct target *target, struct remote *remote, box64_visi
             continue;
         }
         budget -= vma->end - vma->start;
-        for (uint64_t at = vma->start; at < vma->end; at += WINDOW_BYTES)
-            whole &= search_window(search, at, MIN(vma->end - at, WINDOW_BYTES) / page_size());
+        whole &= search_mapping(search, vma);
     }
     vma_list_release(&vmas);
     return whole;

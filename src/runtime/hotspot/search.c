@@ -45,17 +45,13 @@ struct search {
     VEC(struct object) queue;
 };
 
-/* Only what malloc may have returned, and only if reading it faults nothing in. */
+/* Only what malloc may have returned. */
 static bool may_be_object(const struct search *search, uint64_t address)
 {
     const struct vma *vma = address % 16 ? NULL : vma_list_find(&search->vmas, address);
-    uint8_t state;
 
     return vma && !vma->inode && (vma->prot & PROT_WRITE) && !(vma->prot & PROT_EXEC) &&
-           address - search->heap.vaddr >= search->heap.size &&
-           !target_page_states(search->vm->host->target, align_down(address, page_size()), 1,
-                               &state) &&
-           state != PAGE_ABSENT;
+           address - search->heap.vaddr >= search->heap.size;
 }
 
 static bool may_be_table(const struct search *search, const struct claim *region)

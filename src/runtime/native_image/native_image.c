@@ -89,10 +89,8 @@ static bool is_chunk(const struct native_image *image, uint64_t start, uint64_t 
 static uint64_t chunk_size(const struct native_image *image, const struct vma *vma, uint64_t start)
 {
     uint64_t words[2 + sizeof(struct chunk_links) / sizeof(uint64_t)];
-    uint8_t state;
 
-    if (target_page_states(image->target, start, 1, &state) || state != PAGE_RESIDENT ||
-        !target_read(image->target, start, words, sizeof(words)))
+    if (!target_read(image->target, start, words, sizeof(words)))
         return 0;
 
     uint64_t origin = words[0] > start ? 0 : start, size = origin + words[0] - start;

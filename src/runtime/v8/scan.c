@@ -12,51 +12,36 @@
 #define FREE_SPACE_SIZE 8
 #define SHARED_DATA 8
 #define CODE_WRAPPER 24
-#define MAX_MAPPING_BYTES (1ULL << 36)
 
 /* Part of a mapping, copied, with zeros for its absent pages. */
 struct window {
-    uint64_t start;
     size_t count;
     uint64_t words[HEAP_PAGE_BYTES / V8_WORD];
 };
 
-/* `states` are those of the pages from `start` on. Returns false if a page has gone. */
-static bool read_window(const struct v8 *v8, uint64_t start, size_t size, const uint8_t *states,
-                        struct window *window)
+/* Pages in swap count as empty. Returns false if a page has gone. */
+static bool read_window(const struct v8 *v8, uint64_t start, size_t size, struct window *window)
 {
-    size_t page = page_size(), pages = size / page;
     uint8_t *bytes = (uint8_t *)window->words;
 
-    window->start = start;
     window->count = 0;
-    for (size_t first = 0, end; first < pages; first = end) {
-        for (end = first + 1; end < pages && states[end] == states[first];)
-            end++;
-        if (states[first] != PAGE_RESIDENT)
-            continue;
-        memset(window->words + window->count, 0, first * page - window->count * V8_WORD);
-        if (!target_read(v8->host->target, start + first * page, bytes + first * page,
-                         (end - first) * page))
+    for (size_t done = 0; done < size; window->count = done / V8_WORD) {
+        ssize_t got = target_read_some(v8->host->target, start + done, bytes + done, size - done);
+
+        if (got == -EINSWAP) {
+            got = (ssize_t)MIN(page_size(), size - done);
+            memset(bytes + done, 0, got);
+        }
+        if (got < 0)
             return false;
-        window->count = end * page / V8_WORD;
+        done += got;
     }
     return true;
 }
 
-/* For the caller to free; NULL on failure. */
-static uint8_t *page_states_of(const struct v8 *v8, const struct vma *vma)
+static uint64_t next_present(const struct v8 *v8, uint64_t at, const struct vma *vma)
 {
-    if (vma->end - vma->start > MAX_MAPPING_BYTES)
-        return NULL;
-
-    size_t pages = (vma->end - vma->start) / page_size();
-    uint8_t *states = mem_alloc(pages, 1);
-
-    if (target_page_states(v8->host->target, vma->start, pages, states) == 0)
-        return states;
-    free(states);
-    return NULL;
+    return target_next_present(v8->host->target, at, vma->end, NULL);
 }
 
 static bool is_anonymous(const struct vma *vma)
@@ -100,13 +85,12 @@ static uint64_t visit_object(struct code_walk *walk, uint64_t address, uint64_t 
 /* Objects cannot be walked by size alone: pages have headers, and gaps that are being filled. */
 static bool walk_code(struct code_walk *walk, const struct vma *vma, struct window *window)
 {
-    AUTO_FREE uint8_t *states = page_states_of(walk->v8, vma);
-    bool whole = states != NULL;
+    bool whole = true;
 
     walk->next = vma->start;
-    for (uint64_t at = vma->start; states && at < vma->end; at += HEAP_PAGE_BYTES) {
-        whole &= read_window(walk->v8, at, MIN(vma->end - at, HEAP_PAGE_BYTES),
-                             states + (at - vma->start) / page_size(), window);
+    for (uint64_t at = vma->start; (at = next_present(walk->v8, at, vma)) < vma->end;
+         at += HEAP_PAGE_BYTES) {
+        whole &= read_window(walk->v8, at, MIN(vma->end - at, HEAP_PAGE_BYTES), window);
         for (size_t i = 0; i < window->count; i++) {
             uint64_t address = at + i * V8_WORD, word = window->words[i];
 
@@ -217,16 +201,14 @@ static bool looks_like_heap(const struct search *search, const struct window *sa
 
 static void search_mapping(struct search *search, const struct vma *vma, struct window *window)
 {
-    uint64_t first = align_up(vma->start, HEAP_PAGE_BYTES);
-    AUTO_FREE uint8_t *states = first < vma->end ? page_states_of(search->v8, vma) : NULL;
-
-    for (uint64_t at = first; states && at < vma->end && search->wanted.count;
+    for (uint64_t at = vma->start;
+         search->wanted.count &&
+         (at = align_up(next_present(search->v8, at, vma), HEAP_PAGE_BYTES)) < vma->end;
          at += HEAP_PAGE_BYTES) {
-        const uint8_t *page = states + (at - vma->start) / page_size();
         size_t size = MIN(vma->end - at, HEAP_PAGE_BYTES);
 
-        if (!read_window(search->v8, at, MIN(size, HEAP_PAGE_SAMPLE_BYTES), page, window) ||
-            !looks_like_heap(search, window) || !read_window(search->v8, at, size, page, window))
+        if (!read_window(search->v8, at, MIN(size, HEAP_PAGE_SAMPLE_BYTES), window) ||
+            !looks_like_heap(search, window) || !read_window(search->v8, at, size, window))
             continue;
         for (size_t i = 0; i < window->count; i++) {
             uint64_t word = window->words[i];
