@@ -11,7 +11,9 @@
 #include <linux/openat2.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
+#include <stdalign.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -21,7 +23,16 @@
 
 #define DEADLINE_MS 2000
 #define HELPER_IDLE_MS 100
+#define HELPER_STACK_BYTES (256 << 10)
 #define MAX_LOCK_LIST_BYTES (64 << 20)
+
+/* Sharing memory, a helper starts as fast however large nmtbpf is. ThreadSanitizer cannot follow.
+ */
+#ifdef __SANITIZE_THREAD__
+#define HELPER_FLAGS 0
+#else
+#define HELPER_FLAGS CLONE_VM
+#endif
 
 /* Opening a file under a write lease signals its holder, even with O_NONBLOCK, and SIGIO kills by
  * default. Only /proc/locks has every lease: one outlasts the descriptor that it was taken with.
@@ -138,12 +149,14 @@ struct helper {
     char buffer[FILE_CALL_MAX_BYTES];
 };
 
-static void serve(struct helper *helper)
+static int serve(void *argument)
 {
+    struct helper *helper = argument;
     unsigned low = MIN(helper->socket, helper->fd), high = MAX(helper->socket, helper->fd);
     struct file_call call;
     struct message request = {{{&call, sizeof(call)}, {helper->buffer, FILE_CALL_MAX_BYTES}}, -1};
 
+    prctl(PR_SET_NAME, "nmtbpf-file");
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     close_range(0, low - 1, 0);
     close_range(low + 1, high - 1, 0);
@@ -158,26 +171,20 @@ static void serve(struct helper *helper)
         send_message(helper->socket,
                      &(struct message){{{&result, sizeof(result)}, {helper->buffer, size}}, found});
     }
+    return 0;
 }
 
-/* vfork costs the same however large nmtbpf is. It suspends only this thread, whose stack and
- * thread-local data the helper thus has to itself, and in a way that nmtbpf's exit ends. */
+/* The helper borrows this thread's stack and thread-local data, so the thread only waits. */
 static void *host_helper(void *argument)
 {
-    struct helper *helper = argument;
-    /* NOLINTBEGIN(clang-analyzer-*vfork,clang-analyzer-unix.Vfork) */
-    pid_t pid = vfork();
+    AUTO_FREE struct helper *helper = argument;
+    alignas(16) char stack[HELPER_STACK_BYTES];
+    pid_t pid = clone(serve, stack + sizeof(stack), HELPER_FLAGS, helper);
 
-    if (pid == 0) {
-        serve(helper);
-        _exit(0);
-    }
-    /* NOLINTEND(clang-analyzer-*vfork,clang-analyzer-unix.Vfork) */
     close(helper->fd);
     close(helper->socket);
-    free(helper);
     if (pid > 0)
-        waitpid(pid, NULL, 0);
+        waitpid(pid, NULL, __WALL);
     return NULL;
 }
 

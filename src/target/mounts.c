@@ -91,13 +91,20 @@ void mounts_release(struct mounts *mounts)
     free(mounts);
 }
 
-static bool has_local_type(const char *line)
-{
-    const char *after_options = strstr(line, " - ");
-    char type[16] = "";
+struct listed_mount {
+    long id;
+    struct mount mount;
+    const char *point;
+    const char *layers; /* the options of an overlay; otherwise NULL */
+};
 
-    if (after_options)
-        sscanf(after_options, " - %15s", type);
+struct mount_list {
+    VEC(struct listed_mount) mounts;
+    struct arena arena;
+};
+
+static bool is_local_type(const char *type)
+{
     for (size_t i = 0; i < ARRAY_SIZE(local_types); i++) {
         if (strcmp(type, local_types[i]) == 0)
             return true;
@@ -105,32 +112,80 @@ static bool has_local_type(const char *line)
     return false;
 }
 
-/* The mount with this id or, given a path, the innermost one that its text lies in. */
-static bool find_mount(pid_t pid, long id, const char *path, struct mount *found)
+/* Each line is "ID PARENT MAJOR:MINOR ROOT POINT ... - TYPE SOURCE OPTIONS". */
+static void list_mounts(pid_t pid, struct mount_list *list)
 {
     AUTO_FREE char *name = mem_printf("/proc/%d/mountinfo", pid);
     AUTO_FREE char *text = NULL;
-    int longest = 0;
 
     file_read(AT_FDCWD, name, MAX_MOUNT_LIST_BYTES, &text, NULL);
     for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
+        const char *tail = strstr(line, " - ");
+        char point[4096], type[16];
         unsigned major, minor;
-        int start = 0, end = 0;
-        long listed;
+        long id;
 
-        if (sscanf(line, "%ld %*d %u:%u %*s %n%*s%n", &listed, &major, &minor, &start, &end) != 3)
+        if (tail && sscanf(line, "%ld %*d %u:%u %*s %4095s", &id, &major, &minor, point) == 4 &&
+            sscanf(tail, " - %15s", type) == 1)
+            vec_push(&list->mounts,
+                     (struct listed_mount){
+                         id,
+                         {makedev(major, minor), is_local_type(type)},
+                         arena_strdup(&list->arena, point),
+                         strcmp(type, "overlay") ? NULL : arena_strdup(&list->arena, tail)});
+    }
+}
+
+static void release_list(struct mount_list *list)
+{
+    vec_free(&list->mounts);
+    arena_release(&list->arena);
+}
+
+/* As a container's image that is fetched on demand does. */
+static bool has_remote_layer(const struct mount_list *list, const char *layers)
+{
+    vec_for_each (listed, &list->mounts) {
+        const char *at = listed->mount.local ? NULL : strstr(layers, listed->point);
+
+        if (at && strchr("=:", at[-1]) && strchr("/:,", at[strlen(listed->point)]))
+            return true;
+    }
+    return false;
+}
+
+/* A process in a chroot does not list the mount that it is in, so nmtbpf's own count too. */
+static void find_by_id(pid_t pid, long id, struct mount *found)
+{
+    struct mount_list list = {0};
+
+    list_mounts(pid, &list);
+    list_mounts(getpid(), &list);
+    vec_for_each (listed, &list.mounts) {
+        if (listed->id != id)
             continue;
+        *found = listed->mount;
+        found->local &= !listed->layers || !has_remote_layer(&list, listed->layers);
+    }
+    release_list(&list);
+}
 
-        int length = end - start;
-        bool holds_path = path && length >= longest && strncmp(path, line + start, length) == 0 &&
-                          (length == 1 || path[length] == '/');
+/* The innermost mount that the text of the path lies in. */
+static void find_by_path(pid_t pid, const char *path, struct mount *found)
+{
+    struct mount_list list = {0};
+    size_t longest = 0;
 
-        if (holds_path || listed == id) {
-            *found = (struct mount){makedev(major, minor), has_local_type(line)};
+    list_mounts(pid, &list);
+    vec_for_each (listed, &list.mounts) {
+        size_t length = strlen(listed->point);
+
+        if (length >= longest && starts_with(path, listed->point) && path[length] == '/') {
+            *found = listed->mount;
             longest = length;
         }
     }
-    return longest > 0;
+    release_list(&list);
 }
 
 static struct mount recall_mount(struct mounts *mounts, pid_t pid, long id)
@@ -146,9 +201,8 @@ static struct mount recall_mount(struct mounts *mounts, pid_t pid, long id)
         if (known->id == id)
             return known->mount;
     }
-    /* A process in a chroot does not list the mount that it is in. */
-    if (!mount.local && !find_mount(pid, id, NULL, &mount))
-        find_mount(getpid(), id, NULL, &mount);
+    if (!mount.local)
+        find_by_id(pid, id, &mount);
     vec_push(&mounts->known, (struct known_mount){id, mount});
     return mount;
 }
@@ -262,7 +316,7 @@ int mounts_look_up(struct mounts *mounts, pid_t pid, int folder, const char *pat
     if (fd != -EXDEV && fd != -EAGAIN)
         return fd;
     /* A symlink may lead anywhere, so this only says which file system to blame for a stall. */
-    find_mount(pid, 0, path, &mount);
+    find_by_path(pid, path, &mount);
     mount.local = false;
     call.resolve = resolve;
     return (int)mounts_call(mounts, mount, path, &helper, folder, &call, (void *)path);

@@ -273,8 +273,10 @@ int target_open_mapped(const struct target *target, const struct vma *vma, struc
     }
     /* A write lease needs the only open of a file, and none can be taken through the loader's.
      * That spares the look at /proc/locks, which waits some 10 ms for the kernel. */
-    file->hold.loaded = file->link_is_loaded = vma->loaded;
-    file->rests_at_once = (vma->prot & PROT_EXEC) && !vma->loaded;
+    file->link_is_loaded =
+        vma->loaded && (vma->inode == file->info.st_ino || vma->inode == file->hold.inode);
+    file->hold.loaded = file->link_is_loaded;
+    file->rests_at_once = (vma->prot & PROT_EXEC) && !file->link_is_loaded;
     file->link = fd < 0 ? NULL : mem_printf("/proc/%d/%s", target->pid, link);
     if (uses_half_of_descriptors(file->hold.fd) && (file->link || target_file_is_on_disk(file)))
         target_file_let_go(file);
@@ -360,6 +362,8 @@ int target_file_reader(struct target_file *file)
 void target_file_rest(struct target_file *file)
 {
     pthread_mutex_lock(&file->lock);
+    if (file->hold.fd >= 0 && uses_half_of_descriptors(file->hold.fd))
+        release_hold(&file->hold);
     rest(&file->hold);
     pthread_mutex_unlock(&file->lock);
 }
@@ -375,18 +379,20 @@ void target_file_let_go(struct target_file *file)
 
 void target_file_take_up(struct target_file *file, struct target_file *again)
 {
-    char *link = file->link;
-
     pthread_mutex_lock(&file->lock);
-    release_hold(&file->hold);
-    file->hold = again->hold;
-    file->pid = again->pid;
-    file->link = again->link;
-    file->link_is_loaded = again->link_is_loaded;
-    file->rests_at_once = again->rests_at_once;
+    /* A second mapping of a library's code, as node makes, is the poorer hold. */
+    if (!file->hold.loaded || again->hold.loaded) {
+        release_hold(&file->hold);
+        free(file->link);
+        file->hold = again->hold;
+        file->pid = again->pid;
+        file->link = again->link;
+        file->link_is_loaded = again->link_is_loaded;
+        file->rests_at_once = again->rests_at_once;
+        again->hold = no_hold;
+        again->link = NULL;
+    }
     pthread_mutex_unlock(&file->lock);
-    again->hold = no_hold;
-    again->link = link;
 }
 
 bool target_file_is_on_disk(struct target_file *file)

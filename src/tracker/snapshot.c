@@ -91,8 +91,6 @@ static void fill_warnings(const struct process *process, struct report *report)
         report_add_loss(report, loss->cause, loss->count);
     vec_for_each (warning, &process->notes->warnings)
         report_warn(report, "%s", *warning);
-    for (size_t i = 0; target_file_warning(process->target, i); i++)
-        report_warn(report, "%s", target_file_warning(process->target, i));
     fill_kernel_losses(process, report);
     if (process->tracker->options.mode != TRACKER_MAPS && !image_allocator(process))
         report_warn(report,
@@ -156,6 +154,9 @@ struct report *process_report(struct process *process, bool with_names)
     heaps_fill_report(process, report);
     books_fill_report(process, report);
     report_warn_of_missing_stacks(report);
+    /* Last, since naming the sites reads files. */
+    for (size_t i = 0; target_file_warning(process->target, i); i++)
+        report_warn(report, "%s", target_file_warning(process->target, i));
     report_sort(report);
     history_record(process->history, report);
     report->history = history_copy(process->history, &report->arena);
