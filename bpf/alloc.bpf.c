@@ -1,11 +1,11 @@
 /* The malloc family of every allocator.
  *
- * An allocation is two events: the entry gives the size and the stack, the return gives the block.
+ * An allocation is two events: the entry gives the size and the stack, an exit gives the block.
  * The allocator's calls to itself in between are ignored.
  *
- * operator new is different. It can run the program's new_handler, or throw, so its exits are
- * probed instead of its return, and calls in between do count. If one of those made the very block
- * that comes out, the operator adds nothing. */
+ * operator new is different. It can run the program's new_handler, or throw, so calls in between do
+ * count, and it is parked meanwhile. If one of those made the very block that comes out, the
+ * operator adds nothing. */
 #include "blocks.bpf.h"
 #include "meter.bpf.h"
 #include "sites.bpf.h"
@@ -53,81 +53,77 @@ static __always_inline void record(const struct tracked *who, const struct alloc
 }
 
 /* The new block's address, or 0 if the call failed. */
-static __always_inline __u64 block_from_result(const struct alloc_call *call, __u64 result)
+static __always_inline __u64 block_at_exit(const struct alloc_call *call, const struct operands *in)
 {
-    __u64 address = 0;
+    __u64 result = result_at_exit(in), address = 0;
 
-    if (call->op == ALLOC_XALLOCX)
+    if (call->open.op == ALLOC_XALLOCX)
         return result >= call->size ? call->out : 0;
     if (!call->out)
         return result;
-    if ((__u32)result == 0)
-        bpf_probe_read_user(&address, sizeof(address), (void *)call->out);
+    if ((__u32)result)
+        return 0;
+    if (operand(in, EXIT_STORE_TO) == call->out)
+        return operand(in, EXIT_STORE_FROM);
+    bpf_probe_read_user(&address, sizeof(address), (void *)call->out);
     return address;
 }
 
-static __noinline void finish(const struct tracked *who, struct alloc_call *call, __u64 result)
+static __noinline void finish(const struct tracked *who, struct alloc_call *call, __u64 address)
 {
     const struct thread *thread = who->thread;
-    __u64 address = block_from_result(call, result);
 
     call->open.sp = 0;
-    if (call->op == ALLOC_OPERATOR && address &&
+    set_lost(who, &call->open, false);
+    if (call->open.op == ALLOC_OPERATOR && address &&
         address - thread->last_address <= thread->last_size)
         return;
     if (address)
         record(who, call, address);
-    else if (call->old_address && (!call->size || call->op == ALLOC_OR_FREE))
+    else if (call->old_address && (!call->size || call->open.op == ALLOC_OR_FREE))
         count_free(who, &call->old);
     else
         put_back(who, call);
 }
 
-/* A call that left by an indirect jump counts as a loss until it turns out to have gone on to code
- * that is probed. Throwing does: it allocates the exception. */
-static __always_inline void resolve_escape(const struct tracked *who, bool found)
+/* For a call that is known to have ended unseen. An operator has thrown, or jumped to another. */
+static __always_inline void abandon(const struct tracked *who, struct alloc_call *call)
 {
-    if (found)
-        count_missed(who, LOSS_RETURN_MISSED, -1);
-    who->thread->escaped.sp = 0;
+    if (call->open.op != ALLOC_OPERATOR)
+        set_lost(who, &call->open, true);
+    put_back(who, call);
+    call->open.sp = 0;
 }
 
-static __always_inline struct alloc_call *find_operator(struct thread *thread, __u64 sp)
+/* Frees the slot for the call that is being entered. False if that is the allocator's own. */
+static __noinline bool claim_slot(const struct tracked *who, const struct pt_regs *regs, __u64 sp)
 {
-#pragma unroll
-    for (int i = 0; i < OPERATOR_CALLS; i++) {
-        if (thread->operators[i].open.sp == sp)
-            return &thread->operators[i];
+    struct alloc_call *call = find_parked(who, &parked_allocs, sp);
+
+    if (call) {
+        if (call->open.op != ALLOC_OPERATOR && continues(&call->open, regs, sp, true))
+            return false;
+        abandon(who, call);
+        unpark(who, &parked_allocs, sp);
     }
-    return NULL;
-}
+    check_interrupted(who, &parked_allocs, &who->thread->interrupted_call, sp);
+    call = &who->thread->call;
+    if (!call->open.sp)
+        return true;
 
-/* Where to keep the call that is being entered, or NULL if it is the allocator's own. */
-static __always_inline struct alloc_call *claim_call(const struct tracked *who, __u64 sp, __u32 op)
-{
-    struct thread *thread = who->thread;
+    bool inside = continues(&call->open, regs, sp, call->open.lost);
 
-    if (thread->call.open.sp) {
-        if (is_inside(sp, &thread->call.open))
-            return NULL;
-        count_missed(who, LOSS_RETURN_MISSED, 1);
-        thread->call.open.sp = 0;
-        put_back(who, &thread->call);
+    if (call->open.op != ALLOC_OPERATOR) {
+        if (!inside)
+            abandon(who, call);
+        return !inside;
     }
-    if (thread->escaped.sp)
-        resolve_escape(who, (sp != thread->escaped.sp || op != ALLOC_OPERATOR) &&
-                                is_inside(sp, &thread->escaped));
-
-    /* An operator entered at this very depth has thrown, or is making this tail call. */
-    struct alloc_call *same = find_operator(thread, sp);
-
-    if (same)
-        same->open.sp = 0;
-    if (op != ALLOC_OPERATOR)
-        return &thread->call;
-    thread->last_address = thread->last_size = 0;
-    same = find_operator(thread, 0);
-    return same ? same : &thread->operators[thread->next_operator++ % OPERATOR_CALLS];
+    /* After an indirect jump it has gone on to probed code. Throwing does: it allocates. */
+    if (inside)
+        set_lost(who, &call->open, false);
+    if (call->open.sp != sp)
+        park(who, &parked_allocs, &call->open);
+    return true;
 }
 
 struct string_scan {
@@ -165,24 +161,28 @@ static __always_inline __u64 requested_size(const struct tracked *who, const str
 static __always_inline void begin(const struct tracked *who, struct pt_regs *regs,
                                   const struct operands *in)
 {
-    __u32 op = operation(in);
-    struct alloc_call *call = claim_call(who, sp_at_entry(regs, in->cookie), op);
-
-    if (!call)
+    if (!claim_slot(who, regs, sp_at_entry(regs, in->cookie)))
         return;
 
+    __u32 op = operation(in);
     __u64 old = op == ALLOC_STRING ? 0 : operand(in, ALLOC_OLD);
     struct thread *thread = who->thread;
+    struct alloc_call *call = &thread->call;
 
-    call->op = op;
+    if (op == ALLOC_OPERATOR)
+        thread->last_address = thread->last_size = 0;
     call->size = requested_size(who, in);
-    call->open = (struct open_call){sp_at_entry(regs, in->cookie), read_ahead(&thread->walk, regs)};
+    open_call(&call->open, regs, in->cookie, read_ahead(&thread->walk, regs));
     if (thread->tag.category && thread->tag.is_string)
         thread->walk.window_words = 0; /* take_tag will read the string there */
     call->out = op == ALLOC_XALLOCX ? old : operand(in, ALLOC_OUT);
+    if (!find_origin(who, cursor_at_entry(regs, call->open.returns_to), take_tag(who, call, old),
+                     call)) {
+        call->open.sp = 0;
+        return;
+    }
     /* Take the old block out now: another thread may be given its address before this returns. */
     call->old_address = old && take_block(who, old, &call->old) ? old : 0;
-    find_origin(who, cursor_at_entry(regs, call->open.returns_to), take_tag(who, call, old), call);
 }
 
 SEC("uprobe")
@@ -211,6 +211,23 @@ int alloc_entry(struct pt_regs *regs)
     return 0;
 }
 
+static __always_inline void finish_parked(const struct tracked *who, __u64 sp,
+                                          const struct operands *in)
+{
+    struct alloc_call *call = find_parked(who, &parked_allocs, sp);
+
+    if (!call)
+        return;
+
+    struct address_key block = {block_at_exit(call, in), who->epoch};
+
+    /* The call that made an operator's block need not be this thread's last any more. */
+    if (call->open.op == ALLOC_OPERATOR && bpf_map_lookup_elem(&blocks, &block))
+        block.address = 0;
+    finish(who, call, block.address);
+    unpark(who, &parked_allocs, sp);
+}
+
 SEC("uprobe")
 int alloc_exit(struct pt_regs *regs)
 {
@@ -223,23 +240,13 @@ int alloc_exit(struct pt_regs *regs)
     read_operands(regs, &in);
 
     __u64 sp = entry_sp_at_exit(regs, in.cookie);
+    struct alloc_call *call = &who.thread->call;
 
-    if (!sp)
-        return 0;
-
-    struct thread *thread = who.thread;
-    struct alloc_call *call =
-        thread->call.open.sp == sp ? &thread->call : find_operator(thread, sp);
-
-    if (!call)
-        return 0;
-    if (!(in.cookie & COOKIE_ESCAPES)) {
-        if (thread->escaped.sp == sp)
-            resolve_escape(&who, true);
-        finish(&who, call, operand(&in, 0));
-    } else if (thread->escaped.sp != sp) {
-        thread->escaped = call->open;
-        count_missed(&who, LOSS_RETURN_MISSED, 1);
-    }
+    if (in.cookie & COOKIE_ESCAPES)
+        note_escape(&who, &call->open);
+    else if (sp && sp == call->open.sp)
+        finish(&who, call, block_at_exit(call, &in));
+    else if (sp)
+        finish_parked(&who, sp, &in);
     return 0;
 }

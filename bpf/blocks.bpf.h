@@ -1,18 +1,10 @@
 /* The table of live blocks, and the counters that follow it. */
 #pragma once
 
+#include "calls.bpf.h"
 #include "site_table.bpf.h"
 
 #define PEAK_ATTEMPTS 16
-
-/* Half of a call went unseen, or with -1 turned up after all. In bursts, probes come and go, so
- * that is no loss. */
-static __always_inline void count_missed(const struct tracked *who, enum loss_cause cause,
-                                         __s64 count)
-{
-    if (!who->process->window_ms)
-        __sync_fetch_and_add(&who->process->losses[cause], count);
-}
 
 static __noinline void raise_peak(struct malloc_counters *counters, __u64 bytes)
 {
@@ -102,7 +94,7 @@ static __always_inline void count_allocation(const struct tracked *who, const st
 static __always_inline bool take_block(const struct tracked *who, __u64 address,
                                        struct block *block)
 {
-    struct block_key key = {address, who->epoch};
+    struct address_key key = {address, who->epoch};
     const struct block *found = bpf_map_lookup_elem(&blocks, &key);
 
     if (!found)
@@ -119,7 +111,7 @@ static __always_inline bool take_block(const struct tracked *who, __u64 address,
 static __noinline bool put_block(const struct tracked *who, __u64 address,
                                  const struct block *block)
 {
-    struct block_key key = {address, who->epoch};
+    struct address_key key = {address, who->epoch};
     /* Not long: before Linux 6.4, the upper half of a map call's error is not set. */
     int rc = bpf_map_update_elem(&blocks, &key, block, BPF_NOEXIST);
     struct block stale;

@@ -73,31 +73,36 @@ static __noinline bool bind_thread(struct task_struct *task, struct tracked *who
     thread->slot = slot;
     thread->hits = bpf_get_prandom_u32();
     thread->epoch = READ_ONCE(who->process->epoch);
-    thread->call.open.sp = thread->mapping.open.sp = thread->escaped.sp = 0;
+    thread->call.open.sp = thread->mapping.open.sp = 0;
+    thread->interrupted_call.sp = thread->interrupted_mapping.sp = 0;
     thread->name[0] = ~0ULL;
-    for (int i = 0; i < OPERATOR_CALLS; i++)
-        thread->operators[i].open.sp = 0;
     who->process->earlier_peak_pages = BPF_CORE_READ(task, signal, maxrss);
     who->epoch = thread->epoch;
     return who->epoch != 0;
+}
+
+/* Whether the thread is bound to the present image of a tracked process. */
+static __always_inline bool recognise(struct task_struct *task, struct tracked *who)
+{
+    struct thread *thread = bpf_task_storage_get(&threads, task, 0, 0);
+
+    if (!thread)
+        return false;
+
+    __u32 slot = thread->slot;
+
+    who->process = bpf_map_lookup_elem(&processes, &slot);
+    who->thread = thread;
+    who->epoch = thread->epoch;
+    return who->process && who->epoch && who->process->epoch == who->epoch;
 }
 
 /* False for a process that is not tracked: a classic uprobe also runs for a vfork child. */
 static __always_inline bool identify(struct tracked *who)
 {
     struct task_struct *task = bpf_get_current_task_btf();
-    struct thread *thread = bpf_task_storage_get(&threads, task, 0, 0);
 
-    if (thread) {
-        __u32 slot = thread->slot;
-
-        who->process = bpf_map_lookup_elem(&processes, &slot);
-        who->thread = thread;
-        who->epoch = thread->epoch;
-        if (who->process && who->epoch && who->process->epoch == who->epoch)
-            return true;
-    }
-    return bind_thread(task, who);
+    return recognise(task, who) || bind_thread(task, who);
 }
 
 /* Mapping events wait for the next report, unless the ring is filling: waking nmtbpf for each
@@ -159,8 +164,7 @@ static __always_inline __u64 sp_at_entry(const struct pt_regs *regs, __u64 cooki
     return stack_pointer(regs) + 8 * (cookie >> COOKIE_FRAME_SHIFT & COOKIE_MAX_FRAME_WORDS);
 }
 
-/* At an exit probe: the stack pointer as it was at entry, or 0 if the call goes on. The result is
- * operand 0. */
+/* At an exit probe: the stack pointer as it was at entry, or 0 if the call goes on. */
 static __always_inline __u64 entry_sp_at_exit(const struct pt_regs *regs, __u64 cookie)
 {
     __u32 condition = cookie >> COOKIE_CONDITION_SHIFT & COOKIE_ALWAYS;
@@ -170,31 +174,7 @@ static __always_inline __u64 entry_sp_at_exit(const struct pt_regs *regs, __u64 
     return sp_at_entry(regs, cookie);
 }
 
-/* The address that a return probe puts in place of a return address. */
-static __always_inline __u64 trampoline_address(void)
+static __always_inline __u64 result_at_exit(const struct operands *operands)
 {
-    struct task_struct *task = bpf_get_current_task_btf();
-
-    return BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr);
-}
-
-static __always_inline struct open_call open_call_at(const struct pt_regs *regs, __u64 cookie)
-{
-    return (struct open_call){sp_at_entry(regs, cookie), return_address_at_entry(regs)};
-}
-
-/* Whether code running at `sp` is inside the call, as a tail call is. A longjmp or an exception
- * ends a call without any probe firing, so its return address must still be on the stack. */
-static __always_inline bool is_inside(__u64 sp, const struct open_call *call)
-{
-    if (sp > call->sp)
-        return false;
-
-    /* Also where nmtbpf has set no return probe: once any tracer has one on this function, the
-     * kernel replaces the address in every process that traps there. */
-    __u64 trampoline = trampoline_address();
-
-    if (trampoline && call_returns_to(call->sp, trampoline))
-        return true;
-    return call_returns_to(call->sp, call->returns_to);
+    return operand_or(operands, EXIT_RESULT, (__s8)operation(operands));
 }

@@ -176,29 +176,25 @@ int jit_entry(struct pt_regs *regs)
 }
 
 /* The one result that is probed is V8's: a handle to new code, or null if it had no room. */
-static __always_inline void send_built_code(struct pt_regs *regs, __u64 handle)
+SEC("uprobe")
+int jit_exit(struct pt_regs *regs)
 {
     struct tracked who;
+    struct operands in;
     struct notice notice;
 
     if (!identify(&who))
-        return;
+        return 0;
     METER(&who, regs);
-    if (!handle || !begin_notice(&notice, who.epoch, regs))
-        return;
+    read_operands(regs, &in);
+
+    __u64 handle = result_at_exit(&in);
+
+    if (!entry_sp_at_exit(regs, in.cookie) || !handle || !begin_notice(&notice, who.epoch, regs))
+        return 0;
     notice.type = JIT_PUBLISH;
     notice.object = user_word(handle);
     notice.copy_from = notice.object - V8_REFERENCE_TAG;
     send(&notice, JIT_OBJECT_WORDS);
-}
-
-SEC("uprobe")
-int jit_exit(struct pt_regs *regs)
-{
-    struct operands in;
-
-    read_operands(regs, &in);
-    if (entry_sp_at_exit(regs, in.cookie) && !(in.cookie & COOKIE_ESCAPES))
-        send_built_code(regs, operand(&in, 0));
     return 0;
 }

@@ -10,7 +10,6 @@
 #define MAP_GROWSDOWN 0x100
 #define MAP_STACK 0x20000
 #define MREMAP_DONTUNMAP 0x4
-#define MAP_FAILED (~0ULL)
 #define MAX_ERRNO 4095
 
 /* The epochs of the processes whose system calls are wanted. */
@@ -19,6 +18,12 @@ DEFINE_HASH(syscall_epochs, 1 << 12, __u32, __u8);
 static __always_inline __u64 round_to_page(__u64 value)
 {
     return (value + settings.page_bytes - 1) & ~(settings.page_bytes - 1);
+}
+
+/* A result is the function's own or its system call's. */
+static __always_inline bool is_error(__u64 result)
+{
+    return result >= (__u64)-MAX_ERRNO;
 }
 
 static __always_inline __u64 program_break(void)
@@ -44,7 +49,7 @@ static __always_inline __u32 builtin_category(const struct mapping_call *call)
 {
     __u32 flags = call->operands[MAPPING_FLAGS];
 
-    if (call->op != MAPPING_MMAP)
+    if (call->open.op != MAPPING_MMAP)
         return CATEGORY_ID_NONE;
     if ((flags & MAP_SHARED) &&
         ((flags & MAP_ANONYMOUS) || is_in_tmpfs(call->operands[MAPPING_FD])))
@@ -52,19 +57,6 @@ static __always_inline __u32 builtin_category(const struct mapping_call *call)
     if (!(flags & MAP_ANONYMOUS))
         return CATEGORY_ID_MAPPED_FILES;
     return flags & (MAP_STACK | MAP_GROWSDOWN) ? CATEGORY_ID_THREAD : CATEGORY_ID_NONE;
-}
-
-static __always_inline bool is_inside_allocator(const struct thread *thread, __u64 sp)
-{
-    bool inside = is_inside(sp, &thread->call.open);
-
-#pragma unroll
-    for (int i = 0; i < OPERATOR_CALLS; i++) {
-        const struct alloc_call *call = &thread->operators[i];
-
-        inside |= is_inside(sp, &call->open);
-    }
-    return inside;
 }
 
 /* An allocator also maps memory outside malloc: in free, at start-up, on its own threads. glibc can
@@ -77,22 +69,51 @@ static __always_inline bool is_allocator_code(const struct tracked *who, __u64 i
     return !(rule.flags & (FRAME_OUTSIDE_FILES | FRAME_NOT_CODE)) && (rule.flags & CODE_ALLOCATOR);
 }
 
-static __always_inline void find_owner(const struct tracked *who, struct pt_regs *regs)
+/* False if the call is part of a parked one, as brk is of sbrk. */
+static __always_inline bool find_owner(const struct tracked *who, struct pt_regs *regs)
 {
     struct mapping_call *call = &who->thread->mapping;
+    struct walk *walk = &who->thread->walk;
     __u32 builtin = builtin_category(call);
 
     call->category = CATEGORY_ID_ALLOCATOR;
     call->site = 0;
-    if (!builtin && (is_inside_allocator(who->thread, call->open.sp) ||
-                     is_allocator_code(who, call->open.returns_to)))
-        return;
-    walk_stack(who, cursor_at_entry(regs, call->open.returns_to));
-    /* Likewise after a tail call, whose return address a return probe has replaced. */
-    if (!builtin && (who->thread->walk.first_flags & CODE_ALLOCATOR))
-        return;
+    if (!builtin && !who->process->parked_calls &&
+        (is_inside(call->open.sp, &who->thread->call.open) ||
+         is_allocator_code(who, call->open.returns_to)))
+        return true;
+    walk->at = cursor_at_entry(regs, call->open.returns_to);
+    walk_stack(who);
+    if (walk->inside & INSIDE_MAPPING)
+        return false;
+    if (!builtin && (walk->inside || (walk->first_flags & CODE_ALLOCATOR) ||
+                     is_inside(call->open.sp, &who->thread->call.open)))
+        return true;
     call->category = choose_category(who, builtin);
     call->site = find_site(who, call->category, true);
+    return true;
+}
+
+/* Frees the slot for the call that is being entered. False if that is part of another. */
+static __noinline bool claim_mapping_slot(const struct tracked *who, const struct pt_regs *regs,
+                                          __u64 sp)
+{
+    struct open_call *call = find_parked(who, &parked_mappings, sp);
+
+    if (call) {
+        if (continues(call, regs, sp, true))
+            return false;
+        set_lost(who, call, true);
+        unpark(who, &parked_mappings, sp);
+    }
+    check_interrupted(who, &parked_mappings, &who->thread->interrupted_mapping, sp);
+    call = &who->thread->mapping.open;
+    if (!call->sp)
+        return true;
+    if (continues(call, regs, sp, call->lost))
+        return false;
+    set_lost(who, call, true);
+    return true;
 }
 
 SEC("uprobe")
@@ -107,18 +128,18 @@ int mapping_entry(struct pt_regs *regs)
     METER(&who, regs);
     struct mapping_call *call = &who.thread->mapping;
 
-    if (call->open.sp && is_inside(stack_pointer(regs), &call->open))
-        return 0;
     read_operands(regs, &in);
-    call->open = open_call_at(regs, in.cookie);
-    call->op = operation(&in);
+    if (!claim_mapping_slot(&who, regs, sp_at_entry(regs, in.cookie)))
+        return 0;
+    open_call(&call->open, regs, in.cookie, return_address_at_entry(regs));
 #pragma unroll
     for (int i = 0; i < COOKIE_OPERANDS; i++)
         call->operands[i] = operand(&in, i);
-    if (call->op == MAPPING_BRK)
+    if (call->open.op == MAPPING_BRK)
         call->operands[MAPPING_ADDRESS] = program_break();
-    if (call->op != MAPPING_MUNMAP && call->op != MAPPING_MPROTECT)
-        find_owner(&who, regs);
+    if (call->open.op != MAPPING_MUNMAP && call->open.op != MAPPING_MPROTECT &&
+        !find_owner(&who, regs))
+        call->open.sp = 0;
     call->began_ns = bpf_ktime_get_ns();
     return 0;
 }
@@ -138,11 +159,11 @@ static __always_inline bool describe_break(struct event *event)
 static __always_inline bool describe(const struct mapping_call *call, __u64 result,
                                      struct event *event)
 {
-    switch (call->op) {
+    switch (call->open.op) {
     case MAPPING_MMAP:
         event->kind = EVENT_MAP;
         event->address = result;
-        return result != MAP_FAILED;
+        return !is_error(result);
     case MAPPING_MREMAP:
         event->kind = EVENT_REMAP;
         event->old_address = event->address;
@@ -150,18 +171,18 @@ static __always_inline bool describe(const struct mapping_call *call, __u64 resu
         event->address = result;
         event->length = round_to_page(call->operands[MAPPING_NEW_LENGTH]);
         event->flags = call->operands[MAPPING_FLAGS] & MREMAP_DONTUNMAP ? EVENT_KEEP_OLD : 0;
-        return result != MAP_FAILED;
+        return !is_error(result);
     case MAPPING_BRK:
         return describe_break(event);
     default:
-        event->kind = call->op == MAPPING_MUNMAP ? EVENT_UNMAP : EVENT_PROTECT;
+        event->kind = call->open.op == MAPPING_MUNMAP ? EVENT_UNMAP : EVENT_PROTECT;
         return (__u32)result == 0;
     }
 }
 
-static __always_inline void finish(const struct tracked *who, __u64 result)
+static __always_inline void finish(const struct tracked *who, struct mapping_call *call,
+                                   __u64 result)
 {
-    struct mapping_call *call = &who->thread->mapping;
     struct event event = {
         .epoch = who->epoch,
         .began_ns = call->began_ns,
@@ -200,9 +221,21 @@ int mapping_exit(struct pt_regs *regs)
     read_operands(regs, &in);
 
     __u64 sp = entry_sp_at_exit(regs, in.cookie);
+    struct mapping_call *call = &who.thread->mapping;
 
-    if (sp && !(in.cookie & COOKIE_ESCAPES) && who.thread->mapping.open.sp == sp)
-        finish(&who, operand(&in, 0));
+    if (in.cookie & COOKIE_ESCAPES) {
+        note_escape(&who, &call->open);
+        return 0;
+    }
+
+    bool parked = sp != call->open.sp;
+
+    if (!sp || (parked && !(call = find_parked(&who, &parked_mappings, sp))))
+        return 0;
+    set_lost(&who, &call->open, false);
+    finish(&who, call, result_at_exit(&in));
+    if (parked)
+        unpark(&who, &parked_mappings, sp);
     return 0;
 }
 
@@ -210,10 +243,10 @@ static __always_inline void read_syscall(const struct pt_regs *regs, struct mapp
 {
     long number = syscall_number(regs);
 
-    call->op = number == SYSCALL_MMAP     ? MAPPING_MMAP
-               : number == SYSCALL_MUNMAP ? MAPPING_MUNMAP
-               : number == SYSCALL_MREMAP ? MAPPING_MREMAP
-                                          : MAPPING_MPROTECT;
+    call->open.op = number == SYSCALL_MMAP     ? MAPPING_MMAP
+                    : number == SYSCALL_MUNMAP ? MAPPING_MUNMAP
+                    : number == SYSCALL_MREMAP ? MAPPING_MREMAP
+                                               : MAPPING_MPROTECT;
     call->operands[MAPPING_ADDRESS] = syscall_argument(regs, 0);
     call->operands[MAPPING_LENGTH] = syscall_argument(regs, 1);
     call->operands[MAPPING_PROT] = call->operands[MAPPING_NEW_LENGTH] = syscall_argument(regs, 2);
@@ -235,7 +268,7 @@ int on_syscall(__u64 *arguments)
     if (number != SYSCALL_MMAP && number != SYSCALL_MUNMAP && number != SYSCALL_MPROTECT &&
         number != SYSCALL_MREMAP)
         return 0;
-    if (result >= (__u64)-MAX_ERRNO || !identify(&who))
+    if (is_error(result) || !identify(&who))
         return 0;
 
     __u32 epoch = who.epoch;
@@ -244,11 +277,12 @@ int on_syscall(__u64 *arguments)
     if (!bpf_map_lookup_elem(&syscall_epochs, &epoch))
         return 0;
     read_syscall(regs, call);
-    if (call->op == MAPPING_MMAP || call->op == MAPPING_MREMAP) {
-        walk_stack(&who, cursor_at_syscall(regs));
+    if (call->open.op == MAPPING_MMAP || call->open.op == MAPPING_MREMAP) {
+        who.thread->walk.at = cursor_at_syscall(regs);
+        walk_stack(&who);
         call->category = choose_category(&who, builtin_category(call));
         call->site = find_site(&who, call->category, true);
     }
-    finish(&who, result);
+    finish(&who, call, result);
     return 0;
 }

@@ -12,7 +12,7 @@
 #include "walk.bpf.h"
 
 #define EVENT_RING_BYTES (2 << 20)
-#define OPERATOR_CALLS 4
+#define MAX_PARKED_CALLS 16384
 
 extern const volatile struct probe_settings settings;
 extern __u64 site_count;
@@ -21,6 +21,9 @@ extern __u64 site_count;
 struct open_call {
     __u64 sp; /* at entry; 0 when there is no call */
     __u64 returns_to;
+    __u32 probe; /* the lower half of its address */
+    __u8 op;
+    bool lost; /* it is being counted as a loss */
 };
 
 struct alloc_call {
@@ -28,7 +31,7 @@ struct alloc_call {
     __u64 size, site, out;
     __u64 old_address; /* the block being resized, taken out of the table; 0 if there is none */
     struct block old;
-    __u32 category, op;
+    __u32 category;
 };
 
 /* What a runtime's wrapper has said about the allocation that it is about to make. */
@@ -42,7 +45,7 @@ struct mapping_call {
     struct open_call open;
     __u64 began_ns, site;
     __u64 operands[COOKIE_OPERANDS];
-    __u32 category, op;
+    __u32 category;
 };
 
 /* A uprobe program can be preempted, so its scratch space is per thread, not per CPU. */
@@ -51,14 +54,14 @@ struct thread {
     __u32 hits; /* from a random start, so that short-lived threads are metered fairly */
     __u32 clock_ms;
     __u64 clock_tick;       /* in which clock_ms was read */
-    struct alloc_call call; /* the outermost one that cannot throw */
+    struct alloc_call call; /* the outermost one, or the innermost operator */
     struct mapping_call mapping;
     struct pending_tag tag;
     __u64 last_address, last_size; /* of the last block that was recorded */
-    struct open_call escaped;
+    struct open_call interrupted_call, interrupted_mapping; /* copies of the last to be parked */
+    struct address_key key;
     __u64 name[THREAD_NAME_BYTES / 8];
-    __u32 name_category, next_operator;
-    struct alloc_call operators[OPERATOR_CALLS]; /* those that can, found by their sp */
+    __u32 name_category;
     struct walk walk;
 };
 
@@ -77,8 +80,10 @@ struct thread {
 DEFINE_HASH(slots, 1, __u32 /* pid */, __u32);
 DEFINE_MAP(processes, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, 1, __u32, struct process_state);
 DEFINE_MAP(threads, BPF_MAP_TYPE_TASK_STORAGE, BPF_F_NO_PREALLOC, 0, int, struct thread);
-DEFINE_HASH(blocks, 1, struct block_key, struct block);
-DEFINE_HASH(large_blocks, 1, struct block_key, struct block);
+DEFINE_HASH(blocks, 1, struct address_key, struct block);
+DEFINE_HASH(large_blocks, 1, struct address_key, struct block);
+DEFINE_HASH(parked_allocs, MAX_PARKED_CALLS, struct address_key, struct alloc_call);
+DEFINE_HASH(parked_mappings, MAX_PARKED_CALLS, struct address_key, struct mapping_call);
 DEFINE_MAP(thread_rules, BPF_MAP_TYPE_ARRAY, 0, MAX_THREAD_RULES, __u32, struct thread_rule);
 
 struct {

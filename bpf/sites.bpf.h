@@ -92,8 +92,8 @@ static __always_inline __u64 find_site(const struct tracked *who, __u32 category
     return find_or_add_site(who, who->epoch, &site);
 }
 
-/* Gives an allocation its category and its site. */
-static __always_inline void find_origin(const struct tracked *who, struct cursor start,
+/* Gives an allocation its category and its site. False if it is the allocator's own. */
+static __always_inline bool find_origin(const struct tracked *who, struct cursor start,
                                         __u32 builtin, struct alloc_call *call)
 {
     struct walk *walk = &who->thread->walk;
@@ -103,9 +103,12 @@ static __always_inline void find_origin(const struct tracked *who, struct cursor
     walk->at = start;
     begin_shape(walk, code_salt(who));
     if (recall_stack(who, context, call))
-        return;
-    walk_stack(who, walk->at);
+        return true;
+    walk_stack(who);
+    if (walk->inside & INSIDE_ALLOCATION)
+        return false;
     call->category = first_category(walk, by_thread, builtin);
     call->site = find_site(who, call->category, false);
     remember_stack(walk, context, call);
+    return true;
 }

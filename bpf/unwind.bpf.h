@@ -2,6 +2,7 @@
  * that they suggest. */
 #pragma once
 
+#include "calls.bpf.h"
 #include "frame_rules.bpf.h"
 #include "jit_frames.bpf.h"
 #include "known_stacks.bpf.h"
@@ -10,13 +11,16 @@
 /* Past --depth the walk goes on, unrecorded, for as long as the category is in doubt. */
 #define MAX_WALK_STEPS 1024
 #define MAX_PENDING_RETURNS 8
+/* Twice as deep as jemalloc goes between malloc and mmap. */
+#define MAX_FRAMES_IN_A_CALL 32
 
 struct walk_context {
     struct tracked who;
     __u64 salt;
 };
 
-/* If a return probe has replaced the return address that was just read, restores it. */
+/* If another tracer's return probe has replaced the return address that was just read, restores it.
+ */
 static __noinline bool undo_return_probe(struct walk *walk)
 {
     struct task_struct *task = bpf_get_current_task_btf();
@@ -32,6 +36,19 @@ static __noinline bool undo_return_probe(struct walk *walk)
         pending = BPF_CORE_READ(pending, next);
     }
     return false;
+}
+
+/* Whether the frame has made a call that is parked, and that the walk therefore began inside. */
+static __noinline void note_parked_calls(const struct tracked *who)
+{
+    struct walk *walk = &who->thread->walk;
+    const struct open_call *call = find_parked(who, &parked_allocs, callee_entry_sp(&walk->at));
+
+    if (call && call->returns_to == walk->at.ip)
+        walk->inside |= call->op == ALLOC_OPERATOR ? INSIDE_OPERATOR : INSIDE_ALLOCATION;
+    call = find_parked(who, &parked_mappings, callee_entry_sp(&walk->at));
+    if (call && call->returns_to == walk->at.ip)
+        walk->inside |= INSIDE_MAPPING;
 }
 
 static __always_inline void note_categories(struct walk *walk, const struct frame_rule *rule)
@@ -62,6 +79,10 @@ static long walk_frame(__u32 step, struct walk_context *context)
     if (!walk->at.ip)
         return !end_walk(walk, walk->by_frame_pointer ? WALK_COMPLETE : WALK_BROKEN);
     get_frame_rule(context->who.epoch, context->salt, walk->at.ip, &rule);
+    if (count < walk->frames_to_search)
+        note_parked_calls(&context->who);
+    if (rule.kind == UNWIND_SIGNAL)
+        walk->frames_to_search = 0;
     if (rule.flags & (FRAME_OUTSIDE_FILES | FRAME_NOT_CODE)) {
         spoil_shape(walk);
         if (undo_return_probe(walk))
@@ -89,7 +110,8 @@ static long walk_frame(__u32 step, struct walk_context *context)
         walk->frames[count] = rule.frame;
         walk->hash = mix_hash(walk->hash, rule.frame);
     }
-    if (more && count + 1 >= settings.depth && !category_in_doubt(walk))
+    if (more && count + 1 >= settings.depth && count + 1 >= walk->frames_to_search &&
+        !category_in_doubt(walk))
         more = end_walk(walk, WALK_TRUNCATED);
     return !more;
 }
@@ -113,19 +135,20 @@ static __always_inline __u64 code_salt(const struct tracked *who)
     return mix_hash(who->epoch, (__u64)who->process->code_salt << 32);
 }
 
-static __always_inline void walk_stack(const struct tracked *who, struct cursor start)
+/* From walk->at. */
+static __always_inline void walk_stack(const struct tracked *who)
 {
     struct walk *walk = &who->thread->walk;
     struct walk_context context = {*who, code_salt(who)};
 
-    walk->at = start;
     begin_shape(walk, context.salt);
     walk->hash = who->epoch;
     walk->window_words = 0;
     walk->count = 0;
     walk->end = WALK_BROKEN;
     walk->rule = walk->category = walk->first_category = walk->first_flags = 0;
-    walk->by_frame_pointer = walk->met_unknown_file = 0;
+    walk->by_frame_pointer = walk->met_unknown_file = walk->inside = 0;
+    walk->frames_to_search = who->process->parked_calls ? MAX_FRAMES_IN_A_CALL : 0;
     bpf_loop(MAX_WALK_STEPS, walk_frame, &context, 0);
 
     __u64 count = walk->count;

@@ -122,6 +122,14 @@ typedef struct {
     unsigned long sig[1];
 } sigset_t;
 
+struct sigaction {
+    void *sa_handler;
+};
+
+struct k_sigaction {
+    struct sigaction sa;
+};
+
 struct signal_struct {
     atomic_t live;
     int group_exit_code;

@@ -64,6 +64,12 @@ static __always_inline struct cursor cursor_at_entry(const struct pt_regs *regs,
                            .address_mask = address_mask()};
 }
 
+/* The stack pointer at the entry of the call that returns to this frame. */
+static __always_inline __u64 callee_entry_sp(const struct cursor *at)
+{
+    return at->sp;
+}
+
 /* Signal handlers return into the vDSO or into musl, and neither has a rule for that. */
 static __always_inline bool is_signal_return(__u64 ip)
 {

@@ -39,6 +39,12 @@ static __always_inline struct cursor cursor_at_entry(const struct pt_regs *regs,
     return (struct cursor){.ip = returns_to, .sp = regs->sp + 8, .fp = regs->bp};
 }
 
+/* The stack pointer at the entry of the call that returns to this frame. */
+static __always_inline __u64 callee_entry_sp(const struct cursor *at)
+{
+    return at->sp - 8;
+}
+
 /* Return addresses are not signed here. */
 static __always_inline void strip_signature(struct cursor *at)
 {

@@ -87,6 +87,10 @@ static void describe_plan(struct checkup *checkup, const char *module,
     vec_for_each (placement, &plan->placements) {
         if (placement->failed)
             say(checkup, NOTE, "probe", "%s: %s cannot be probed safely", module, placement->name);
+        else if (placement->escapes)
+            say(checkup, NOTE, "probe",
+                "%s: %s has exits that cannot be found; a call that takes one counts as a loss",
+                module, placement->name);
         else if (!placement->stepped)
             say(checkup, OK, "probe", "%s: %s+%" PRIu64 " emulated", module, placement->name,
                 placement->entry_offset);

@@ -156,11 +156,13 @@ static const struct {
     {"tcmalloc: large alloc", "a tcmalloc without symbols"},
 };
 
-static bool wants_result(const char *family, uint8_t op)
+static enum probe_result result_of(const char *family, const struct entry_point *point)
 {
     if (strcmp(family, ALLOC_FAMILY) != 0)
-        return strcmp(family, MAPPING_FAMILY) == 0;
-    return op != ALLOC_FREE && op != ALLOC_UNTRACKABLE;
+        return strcmp(family, MAPPING_FAMILY) == 0 ? RESULT_OF_SYSTEM_CALL : RESULT_UNUSED;
+    if (point->op == ALLOC_FREE || point->op == ALLOC_UNTRACKABLE)
+        return RESULT_UNUSED;
+    return point->arguments[ALLOC_OUT] ? RESULT_STORED : RESULT_RETURNED;
 }
 
 static void request_all(struct elf_file *file, const char *family, const char *prefix,
@@ -179,7 +181,7 @@ static void request_all(struct elf_file *file, const char *family, const char *p
             .vaddr = symbol.vaddr,
             .size = symbol.size,
             .op = point->op,
-            .wants_result = wants_result(family, point->op),
+            .result = result_of(family, point),
         };
 
         memcpy(request.arguments, point->arguments, sizeof(request.arguments));

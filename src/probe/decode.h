@@ -11,7 +11,8 @@
 enum instruction_kind {
     INSTRUCTION_PLAIN,  /* goes on to the next, with no effect on registers but those given */
     INSTRUCTION_OPAQUE, /* goes on to the next, and may do anything */
-    INSTRUCTION_CALL,
+    INSTRUCTION_SYSTEM_CALL,
+    INSTRUCTION_CALL, /* of `target`, or with 0 of a computed address */
     INSTRUCTION_JUMP,
     INSTRUCTION_BRANCH,        /* to `target` if `condition` holds */
     INSTRUCTION_JUMP_VIA_SLOT, /* to the address that is stored at `target` */
@@ -32,14 +33,19 @@ enum prologue_step {
 struct instruction {
     uint64_t vaddr, next, target;
     enum instruction_kind kind;
-    bool emulated;     /* by the kernel, under a probe */
-    bool steppable;    /* the kernel accepts a probe on it */
-    bool refused;      /* the kernel is known not to */
-    bool stores;       /* to memory other than the stack */
+    bool emulated;        /* by the kernel, under a probe */
+    bool steppable;       /* the kernel accepts a probe on it */
+    bool refused;         /* the kernel is known not to */
+    bool stores;          /* to memory other than the stack */
+    bool stores_register; /* all of `store_from`, at the address in `store_to` */
+    int store_to, store_from;
     uint8_t condition; /* with its lowest bit flipped, the opposite one */
     uint32_t written;  /* a bit for each register, the stack pointer aside */
     int copied_from;   /* the register whose value the one written register takes */
-    int stack_change;  /* in bytes */
+    bool copies_half;  /* only the lower half of it */
+    bool is_constant;  /* or it takes the value `constant` */
+    int8_t constant;
+    int stack_change; /* in bytes */
     enum prologue_step prologue;
     int record_offset; /* from the stack pointer that the instruction leaves */
 };
@@ -55,3 +61,5 @@ bool decode(struct decoder *decoder, uint64_t vaddr, struct instruction *out);
 int argument_register(unsigned argument);
 int result_register(void);
 int frame_register(void);
+/* How far a call moves the stack pointer. */
+int return_address_bytes(void);

@@ -52,6 +52,11 @@ int frame_register(void)
     return FP;
 }
 
+int return_address_bytes(void)
+{
+    return 0;
+}
+
 static bool matches(uint32_t word, uint32_t mask, uint32_t value)
 {
     return (word & mask) == value;
@@ -261,6 +266,8 @@ static bool describe_branch(const struct decoder *decoder, uint32_t word, struct
         out->emulated = false;
         return false;
     }
+    if (out->kind == INSTRUCTION_CALL)
+        out->written = ~0U;
     return true;
 }
 
@@ -283,7 +290,7 @@ bool decode(struct decoder *decoder, uint64_t vaddr, struct instruction *out)
     if (word >> 16 == 0 || matches(word, 0xffe0001f, 0xd4200000)) /* udf, brk */
         out->kind = INSTRUCTION_TRAP;
     else if (!describe_branch(decoder, word, out) && !describe_plain(word, out))
-        out->kind = INSTRUCTION_OPAQUE;
+        out->kind = word == 0xd4000001 ? INSTRUCTION_SYSTEM_CALL : INSTRUCTION_OPAQUE;
     else if (out->kind == INSTRUCTION_PLAIN)
         describe_prologue(word, out);
     out->steppable =

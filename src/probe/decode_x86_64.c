@@ -105,6 +105,11 @@ int frame_register(void)
     return RBP;
 }
 
+int return_address_bytes(void)
+{
+    return 8;
+}
+
 static bool is_among(unsigned id, const x86_insn *list, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
@@ -125,6 +130,37 @@ static int register_of(const cs_x86_op *operand)
     return NO_REGISTER;
 }
 
+/* Results that are constants are 0, -1 and error numbers, as pointers or as ints. */
+static void describe_constant(const cs_insn *insn, struct instruction *out)
+{
+    const cs_x86_op *to = &insn->detail->x86.operands[0], *from = to + 1;
+
+    if (to->size < 4)
+        return;
+    if (insn->id == X86_INS_XOR) {
+        out->is_constant = from->type == X86_OP_REG && from->reg == to->reg;
+    } else if ((insn->id == X86_INS_MOV || insn->id == X86_INS_OR) && from->type == X86_OP_IMM) {
+        int64_t value = to->size == 4 ? (int32_t)from->imm : from->imm;
+
+        out->constant = (int8_t)value;
+        out->is_constant = value == (insn->id == X86_INS_OR ? -1 : out->constant);
+    }
+}
+
+static void describe_store(const cs_insn *insn, struct instruction *out)
+{
+    const cs_x86_op *to = &insn->detail->x86.operands[0], *from = to + 1;
+
+    out->stores = to->mem.base != X86_REG_RSP;
+    if (insn->id != X86_INS_MOV || to->size != 8 || !to->mem.base || to->mem.segment ||
+        to->mem.index || to->mem.disp)
+        return;
+    out->store_to = register_of(&(cs_x86_op){.type = X86_OP_REG, .reg = to->mem.base});
+    out->store_from = register_of(from);
+    out->stores_register =
+        out->store_to != NO_REGISTER && out->store_from != NO_REGISTER && out->store_from != RSP;
+}
+
 /* Returns false if the effect cannot be described. */
 static bool describe_write(const cs_insn *insn, struct instruction *out)
 {
@@ -138,10 +174,12 @@ static bool describe_write(const cs_insn *insn, struct instruction *out)
         out->stack_change = (int)(insn->id == X86_INS_ADD ? operands[1].imm : -operands[1].imm);
     } else if (written != NO_REGISTER) {
         out->written = 1U << written;
-        if (insn->id == X86_INS_MOV && operands[0].size == 8 && register_of(&operands[1]) != RSP)
+        describe_constant(insn, out);
+        if (insn->id == X86_INS_MOV && operands[0].size >= 4 && register_of(&operands[1]) != RSP)
             out->copied_from = register_of(&operands[1]);
+        out->copies_half = operands[0].size == 4;
     } else if (operands[0].type == X86_OP_MEM) {
-        out->stores = operands[0].mem.base != X86_REG_RSP;
+        describe_store(insn, out);
     }
     return true;
 }
@@ -225,6 +263,10 @@ bool decode(struct decoder *decoder, uint64_t vaddr, struct instruction *out)
     } else if (insn->id == X86_INS_CALL) {
         out->kind = INSTRUCTION_CALL;
         out->emulated = bytes[0] == 0xe8;
+        out->written = ~(1U << RBX | 1U << RBP | 1U << R12 | 1U << R13 | 1U << R14 | 1U << R15);
+        out->target = out->emulated ? insn->detail->x86.operands[0].imm : 0;
+    } else if (insn->id == X86_INS_SYSCALL) {
+        out->kind = INSTRUCTION_SYSTEM_CALL;
     } else if (cs_insn_group(decoder->handle, insn, X86_GRP_JUMP)) {
         describe_jump(insn, out);
     } else if (!describe_plain(decoder, insn, out)) {
@@ -232,6 +274,7 @@ bool decode(struct decoder *decoder, uint64_t vaddr, struct instruction *out)
     }
     /* Newer kernels rewrite a probed five-byte nop into a call, so nops are left alone. */
     out->steppable = out->kind != INSTRUCTION_OPAQUE && out->kind != INSTRUCTION_TRAP &&
-                     insn->id != X86_INS_NOP && !has_refused_prefix(insn);
+                     out->kind != INSTRUCTION_SYSTEM_CALL && insn->id != X86_INS_NOP &&
+                     !has_refused_prefix(insn);
     return true;
 }

@@ -39,7 +39,7 @@ static bool can_pass(const struct probe_request *request, const struct instructi
     if (insn->kind != INSTRUCTION_PLAIN || insn->stores)
         return false;
     /* The unwinder needs to find the frame as the caller left it. */
-    return !request->wants_result ||
+    return request->result == RESULT_UNUSED ||
            (!insn->stack_change && !(insn->written >> frame_register() & 1));
 }
 
@@ -65,7 +65,8 @@ static bool follow_prologue(const struct instruction *insn, struct frame_so_far 
 
 static void follow_registers(const struct instruction *insn, uint8_t *holds)
 {
-    uint8_t value = insn->copied_from == NO_REGISTER ? 0 : holds[insn->copied_from];
+    uint8_t value =
+        insn->copied_from == NO_REGISTER || insn->copies_half ? 0 : holds[insn->copied_from];
 
     for (int reg = 0; reg < MAX_REGISTERS; reg++) {
         if (insn->written >> reg & 1)
@@ -92,8 +93,8 @@ struct probe_point place_entry(struct decoder *decoder, const struct probe_reque
         point.emulated = insn.emulated;
         if (insn.emulated)
             return point;
-        if (request->wants_result && insn.prologue ? !follow_prologue(&insn, &frame)
-                                                   : !can_pass(request, &insn))
+        if (request->result != RESULT_UNUSED && insn.prologue ? !follow_prologue(&insn, &frame)
+                                                              : !can_pass(request, &insn))
             break;
         follow_registers(&insn, holds);
         point.vaddr = insn.next;

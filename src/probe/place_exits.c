@@ -1,15 +1,21 @@
-/* Sees a function's result without a return probe.
+/* Sees a function's result without a return probe, which would replace the return address. That
+ * kills a target that throws through the function, or whose calls do not nest.
  *
  * First the code is followed from the entry through every jump, tail jumps included, to find
  * all its return instructions. Those are stepped, so each is then followed backwards for as long as
- * the result sits in a register, to the jumps that lead to it, which are emulated. The probe on a
- * conditional jump reads the flags to learn whether this call is the one leaving. */
+ * the result is a constant or sits in a register, to the jumps that lead to it, which are emulated.
+ * The probe on a conditional jump reads the flags to learn whether this call is the one leaving. */
 #include "placement.h"
 
 #include "nmtbpf/base/table.h"
 
 #define MAX_INSTRUCTIONS 50000
 #define MAX_STEPS_BACK 48
+#define MAX_STUB_INSTRUCTIONS 5 /* in an entry of the PLT */
+
+/* calloc ends in one of these. They return their first argument, and are not followed: the loader
+ * chooses their code, and a probe in it would trap all their other callers. */
+static const char *const memset_and_its_like[] = {"memset", "memcpy", "memmove"};
 
 struct edge {
     struct node *from;
@@ -27,7 +33,9 @@ struct node {
 
 struct graph {
     struct exit_search *search;
-    struct table nodes; /* by vaddr */
+    const struct probe_request *request;
+    struct elf_symbol memsets[ARRAY_SIZE(memset_and_its_like)]; /* that the file defines */
+    struct table nodes;                                         /* by vaddr */
     VEC(struct node *) order;
     struct arena arena;
     bool failed;
@@ -36,9 +44,16 @@ struct graph {
 /* Where the result is before some instruction runs, and how far the stack is from its entry state.
  */
 struct result_place {
-    int reg;
+    int reg; /* or NO_REGISTER, for `constant` */
+    int8_t constant;
+    int store_to, store_from; /* the registers of a store that is still to come */
     int frame_bytes;
 };
+
+static struct result_place in_register(int reg)
+{
+    return (struct result_place){.reg = reg, .store_to = NO_REGISTER, .store_from = NO_REGISTER};
+}
 
 static bool contains(const uint64_t *items, size_t count, uint64_t value)
 {
@@ -82,10 +97,37 @@ static bool call_returns(const struct graph *graph, const struct instruction *ca
            (after.kind == before.kind && after.cfa_offset == before.cfa_offset);
 }
 
-/* calloc ends in a jump to memset, whose code the loader chooses. */
-static bool returns_first_argument(const char *name)
+static bool goes_to_memset(const struct graph *graph, const struct instruction *insn)
 {
-    return !strcmp(name, "memset") || !strcmp(name, "memcpy") || !strcmp(name, "memmove");
+    bool via_slot = insn->kind == INSTRUCTION_JUMP_VIA_SLOT;
+    const char *name = via_slot ? elf_file_slot_symbol(graph->search->file, insn->target) : NULL;
+
+    for (size_t i = 0; i < ARRAY_SIZE(memset_and_its_like); i++) {
+        if (name ? strcmp(name, memset_and_its_like[i]) == 0
+                 : graph->memsets[i].vaddr == insn->target)
+            return true;
+    }
+    return false;
+}
+
+static bool calls_memset(const struct graph *graph, const struct instruction *call)
+{
+    struct instruction stub = {.next = call->target, .kind = INSTRUCTION_PLAIN};
+
+    for (int i = 0; i < MAX_STUB_INSTRUCTIONS && stub.kind == INSTRUCTION_PLAIN; i++) {
+        if (!call->target || !decode(graph->search->decoder, stub.next, &stub))
+            return false;
+    }
+    return goes_to_memset(graph, stub.kind == INSTRUCTION_JUMP_VIA_SLOT ? &stub : call);
+}
+
+/* A wrapper's work is done once its system call is. Going on would lead, in musl, to code that
+ * every system call passes. */
+static bool ends_wrapper(const struct graph *graph, const struct instruction *insn)
+{
+    return insn->kind == INSTRUCTION_SYSTEM_CALL &&
+           graph->request->result == RESULT_OF_SYSTEM_CALL &&
+           unwind_table_find(graph->search->unwind, insn->next).kind == UNWIND_CFA_SP;
 }
 
 static void follow(struct graph *graph, struct node *node)
@@ -94,6 +136,11 @@ static void follow(struct graph *graph, struct node *node)
     struct elf_symbol symbol;
     const char *name;
 
+    node->returns_argument =
+        (insn->kind == INSTRUCTION_JUMP || insn->kind == INSTRUCTION_JUMP_VIA_SLOT) &&
+        goes_to_memset(graph, insn);
+    if (node->returns_argument)
+        return;
     switch (insn->kind) {
     case INSTRUCTION_BRANCH:
         add_edge(graph, node, insn->target, true);
@@ -104,10 +151,7 @@ static void follow(struct graph *graph, struct node *node)
         break;
     case INSTRUCTION_JUMP_VIA_SLOT:
         name = elf_file_slot_symbol(graph->search->file, insn->target);
-        if (name && returns_first_argument(name))
-            node->returns_argument = true;
-        else if (name && elf_file_find_symbol(graph->search->file, name, &symbol) &&
-                 symbol.function)
+        if (name && elf_file_find_symbol(graph->search->file, name, &symbol) && symbol.function)
             add_edge(graph, node, symbol.vaddr, true);
         else
             node->escapes = true;
@@ -119,7 +163,7 @@ static void follow(struct graph *graph, struct node *node)
     case INSTRUCTION_TRAP:
         break;
     default:
-        if (insn->kind != INSTRUCTION_CALL || call_returns(graph, insn))
+        if (insn->kind == INSTRUCTION_CALL ? call_returns(graph, insn) : !ends_wrapper(graph, insn))
             add_edge(graph, node, insn->next, false);
     }
 }
@@ -146,20 +190,67 @@ static bool add_exit(struct exit_search *search, const struct instruction *insn,
     vec_push(&search->exits,
              (struct probe_point){
                  .vaddr = insn->vaddr,
-                 .cookie = cookie_operand(0, place.reg) | flags | words << COOKIE_FRAME_SHIFT |
-                           condition << COOKIE_CONDITION_SHIFT,
+                 .cookie = (uint8_t)place.constant | cookie_operand(EXIT_RESULT, place.reg) |
+                           cookie_operand(EXIT_STORE_TO, place.store_to) |
+                           cookie_operand(EXIT_STORE_FROM, place.store_from) | flags |
+                           words << COOKIE_FRAME_SHIFT | condition << COOKIE_CONDITION_SHIFT,
                  .emulated = insn->emulated,
              });
     return true;
 }
 
-static bool cover(struct exit_search *search, const struct node *node, struct result_place place,
+static bool cover(const struct graph *graph, const struct node *node, struct result_place place,
                   int steps);
 
+static bool writes(const struct instruction *insn, int reg)
+{
+    return reg != NO_REGISTER && insn->written >> reg & 1;
+}
+
+/* Moves the place from after the instruction to before it. */
+static bool step_back(const struct probe_request *request, const struct instruction *insn,
+                      struct result_place *place)
+{
+    bool is_stored = request->result == RESULT_STORED;
+
+    if (writes(insn, place->store_to) || writes(insn, place->store_from))
+        return false;
+    if (is_stored && insn->stores) {
+        if (!insn->stores_register || place->store_to != NO_REGISTER)
+            return false;
+        place->store_to = insn->store_to;
+        place->store_from = insn->store_from;
+    }
+    if (writes(insn, place->reg)) {
+        /* What is returned beside a stored result is an int. */
+        place->reg = insn->copies_half && !is_stored ? NO_REGISTER : insn->copied_from;
+        place->constant = insn->constant;
+        if (place->reg == NO_REGISTER && !insn->is_constant)
+            return false;
+    }
+    place->frame_bytes += insn->stack_change;
+    return true;
+}
+
+/* A last call, to clear the block or free the old one, may come when the result is known. A result
+ * that BPF reads through is not ready until that call is done. */
+static bool cover_call(const struct graph *graph, const struct instruction *call,
+                       struct result_place place)
+{
+    if (!call->emulated || graph->request->result != RESULT_RETURNED || graph->request->skip_entry)
+        return false;
+    if (place.reg == result_register() && calls_memset(graph, call))
+        place.reg = argument_register(1);
+    else if (writes(call, place.reg))
+        return false;
+    return add_exit(graph->search, call, place, COOKIE_ALWAYS, 0);
+}
+
 /* Puts probes before the edge, so that every call that takes it is seen. */
-static bool cover_edge(struct exit_search *search, const struct edge *edge,
+static bool cover_edge(const struct graph *graph, const struct edge *edge,
                        struct result_place place, int steps)
 {
+    struct exit_search *search = graph->search;
     const struct instruction *insn = &edge->from->insn;
 
     /* Two probes on one instruction run in no set order. */
@@ -170,54 +261,88 @@ static bool cover_edge(struct exit_search *search, const struct edge *edge,
                add_exit(search, insn, place, insn->condition ^ !edge->taken, 0);
     if (insn->kind == INSTRUCTION_JUMP && insn->emulated)
         return add_exit(search, insn, place, COOKIE_ALWAYS, 0);
-    if (insn->kind == INSTRUCTION_CALL || insn->kind == INSTRUCTION_OPAQUE)
+    if (insn->kind == INSTRUCTION_CALL)
+        return cover_call(graph, insn, place);
+    if (insn->kind == INSTRUCTION_SYSTEM_CALL || insn->kind == INSTRUCTION_OPAQUE ||
+        !step_back(graph->request, insn, &place))
         return false;
-    if (insn->written >> place.reg & 1)
-        place.reg = insn->copied_from;
-    place.frame_bytes += insn->stack_change;
-    return place.reg != NO_REGISTER && cover(search, edge->from, place, steps + 1);
+    return cover(graph, edge->from, place, steps + 1);
 }
 
 /* Puts probes at or before the node, so that every call that reaches it is seen. */
-static bool cover(struct exit_search *search, const struct node *node, struct result_place place,
+static bool cover(const struct graph *graph, const struct node *node, struct result_place place,
                   int steps)
 {
+    struct exit_search *search = graph->search;
     size_t before = search->exits.count;
-    bool cheap_already = node->insn.kind == INSTRUCTION_RETURN && node->insn.emulated;
+    bool cheap_already = !steps && node->insn.emulated;
     bool covered = !cheap_already && !node->is_root && steps < MAX_STEPS_BACK;
 
     for (const struct edge *edge = node->predecessors; covered && edge; edge = edge->next)
-        covered = cover_edge(search, edge, place, steps);
+        covered = cover_edge(graph, edge, place, steps);
     if (covered)
         return true;
     search->exits.count = before;
     return add_exit(search, &node->insn, place, COOKIE_ALWAYS, 0);
 }
 
-bool place_exits(struct exit_search *search, uint64_t function)
+/* Goes on from a system call for as long as its result stays put, to an emulated instruction. The
+ * probe must not be on code that can also be reached without the call. */
+static bool cover_system_call(const struct graph *graph, const struct instruction *call)
 {
-    struct graph graph = {.search = search};
-    struct result_place at_return = {result_register(), 0};
+    struct exit_search *search = graph->search;
+    int cfa_offset = unwind_table_find(search->unwind, call->next).cfa_offset;
+    struct result_place place = in_register(result_register());
+    struct instruction insn, next;
 
+    place.frame_bytes = cfa_offset - return_address_bytes();
+    if (table_get(&graph->nodes, call->next) || !decode(search->decoder, call->next, &insn))
+        return false;
+    while (!insn.emulated && insn.kind == INSTRUCTION_PLAIN && !writes(&insn, place.reg) &&
+           !table_get(&graph->nodes, insn.next) && decode(search->decoder, insn.next, &next) &&
+           next.steppable) {
+        place.frame_bytes -= insn.stack_change;
+        insn = next;
+    }
+    return add_exit(search, &insn, place, COOKIE_ALWAYS, 0);
+}
+
+static bool cover_if_exit(const struct graph *graph, const struct node *node)
+{
+    struct result_place at_return = in_register(result_register());
+
+    if (node->insn.kind == INSTRUCTION_RETURN)
+        return cover(graph, node, at_return, 0);
+    if (node->returns_argument)
+        return cover(graph, node, in_register(argument_register(1)), 0);
+    if (node->escapes)
+        return add_exit(graph->search, &node->insn, at_return, COOKIE_ALWAYS, COOKIE_ESCAPES);
+    return !ends_wrapper(graph, &node->insn) || cover_system_call(graph, &node->insn);
+}
+
+bool place_exits(struct exit_search *search, const struct probe_request *request)
+{
+    struct graph graph = {.search = search, .request = request};
+
+    for (size_t i = 0; i < ARRAY_SIZE(memset_and_its_like); i++)
+        elf_file_find_symbol(search->file, memset_and_its_like[i], &graph.memsets[i]);
     search->exits.count = 0;
-    node_at(&graph, function)->is_root = true;
+    node_at(&graph, request->vaddr)->is_root = true;
     for (size_t i = 0; i < graph.order.count && !graph.failed; i++)
         follow(&graph, graph.order.items[i]);
 
     bool placed = !graph.failed && !instructions_overlap(&graph);
 
-    for (size_t i = 0; placed && i < graph.order.count; i++) {
-        const struct node *node = graph.order.items[i];
-
-        if (node->insn.kind == INSTRUCTION_RETURN)
-            placed = cover(search, node, at_return, 0);
-        else if (node->returns_argument)
-            placed = cover(search, node, (struct result_place){argument_register(1), 0}, 0);
-        else if (node->escapes)
-            placed = add_exit(search, &node->insn, at_return, COOKIE_ALWAYS, COOKIE_ESCAPES);
-    }
+    for (size_t i = 0; placed && i < graph.order.count; i++)
+        placed = cover_if_exit(&graph, graph.order.items[i]);
     table_release(&graph.nodes);
     vec_free(&graph.order);
     arena_release(&graph.arena);
-    return placed;
+    if (placed || request->result != RESULT_OF_SYSTEM_CALL)
+        return placed;
+
+    struct probe_request whole = *request;
+
+    whole.result = RESULT_RETURNED;
+    return place_exits(search, &whole);
 }

@@ -30,4 +30,4 @@ struct exit_search {
 
 /* Fills `exits` with a probe on every way out of the function. False if its code cannot be followed
  * with certainty: a probe in the middle of an instruction would corrupt the target. */
-bool place_exits(struct exit_search *search, uint64_t function);
+bool place_exits(struct exit_search *search, const struct probe_request *request);

@@ -60,7 +60,12 @@ static bool plan_exits(struct planner *planner, const struct probe_request *requ
 {
     struct exit_search *search = &planner->search;
 
-    if (!place_exits(search, request->vaddr))
+    if (!place_exits(search, request))
+        return false;
+    vec_for_each (exit, &search->exits)
+        placement->escapes |= (exit->cookie & COOKIE_ESCAPES) != 0;
+    /* Without an entry, nothing could count the calls that are lost. */
+    if (placement->escapes && request->skip_entry)
         return false;
     vec_for_each (exit, &search->exits) {
         add_point(planner, request->family, PROBE_EXIT, *exit);
@@ -77,10 +82,10 @@ static void plan_function(struct planner *planner, const struct probe_request *r
     struct instruction first;
 
     /* The symbol may be a lie, and the kernel refuses a whole link for one bad instruction. */
-    placement.failed = !decode(planner->search.decoder, request->vaddr, &first) ||
-                       first.kind == INSTRUCTION_TRAP ||
-                       (first.refused && entry.vaddr == request->vaddr) ||
-                       (request->wants_result && !plan_exits(planner, request, &placement));
+    placement.failed =
+        !decode(planner->search.decoder, request->vaddr, &first) ||
+        first.kind == INSTRUCTION_TRAP || (first.refused && entry.vaddr == request->vaddr) ||
+        (request->result != RESULT_UNUSED && !plan_exits(planner, request, &placement));
     if (!placement.failed) {
         if (!request->skip_entry)
             add_point(planner, request->family, PROBE_ENTRY, entry);

@@ -39,7 +39,7 @@ struct listing {
 static bool list_block(void *context, const void *key, const void *value)
 {
     const struct listing *listing = context;
-    const struct block_key *block = key;
+    const struct address_key *block = key;
 
     return block->epoch != listing->epoch ||
            listing->visit_block(listing->context, block->address, value);
@@ -60,23 +60,23 @@ struct purge {
     const struct bpf_map *map;
 };
 
-static bool delete_block_if_dead(void *context, const void *key, const void *value)
+static bool delete_if_dead(void *context, const void *key, const void *value)
 {
     const struct purge *purge = context;
-    const struct block_key *block = key;
+    const struct address_key *entry = key;
 
     (void)value;
     for (uint32_t slot = 0; slot < purge->probes->options.max_processes; slot++) {
-        if (purge->probes->slot_epochs[slot] == block->epoch)
+        if (purge->probes->slot_epochs[slot] == entry->epoch)
             return true;
     }
     bpf_map_delete_elem(bpf_map__fd(purge->map), key);
     return true;
 }
 
-static void delete_dead_blocks(const struct probes *probes, const struct bpf_map *map)
+static void delete_dead_entries(const struct probes *probes, const struct bpf_map *map)
 {
-    for_each_entry(map, delete_block_if_dead, &(struct purge){probes, map});
+    for_each_entry(map, delete_if_dead, &(struct purge){probes, map});
 }
 
 struct retirement {
@@ -89,7 +89,7 @@ static bool delete_block_if_old(void *context, const void *key, const void *valu
     const struct retirement *retirement = context;
     const struct block *block = value;
 
-    if (((const struct block_key *)key)->epoch == retirement->epoch &&
+    if (((const struct address_key *)key)->epoch == retirement->epoch &&
         (int32_t)(block->born_ms - retirement->before_ms) < 0)
         bpf_map_delete_elem(bpf_map__fd(retirement->map), key);
     return true;
@@ -119,11 +119,15 @@ void tables_forget_process(struct probes *probes, const struct tracked_process *
     const volatile struct malloc_counters *left = &process->state->total;
 
     sites_forget_process(probes, process);
+    if (process->state->parked_calls) {
+        delete_dead_entries(probes, probes->bpf->maps.parked_allocs);
+        delete_dead_entries(probes, probes->bpf->maps.parked_mappings);
+    }
     if (left->live_bytes >= LARGE_BLOCK_BYTES)
-        delete_dead_blocks(probes, probes->bpf->maps.large_blocks);
+        delete_dead_entries(probes, probes->bpf->maps.large_blocks);
     probes->dead_blocks += left->live_count;
     if (probes->dead_blocks > probes->options.max_blocks / DEAD_BLOCK_SHARE) {
-        delete_dead_blocks(probes, probes->bpf->maps.blocks);
+        delete_dead_entries(probes, probes->bpf->maps.blocks);
         probes->dead_blocks = 0;
     }
 }

@@ -49,8 +49,9 @@ void adapter_probe(struct runtime_module *module, const char *function, enum jit
 
 void adapter_probe_result(struct runtime_module *module, const char *function, enum jit_op op)
 {
-    add_probe(module, (struct probe_request){
-                          .name = function, .op = op, .wants_result = true, .skip_entry = true});
+    add_probe(module,
+              (struct probe_request){
+                  .name = function, .op = op, .result = RESULT_RETURNED, .skip_entry = true});
 }
 
 bool adapter_keep(const struct runtime_host *host, const struct code *code, enum scan_depth depth,

@@ -9,7 +9,7 @@
 
 static int plan_probes(const char *path, struct probe_plan *plan, struct error *err)
 {
-    struct probe_request requests[] = {{.family = "", .name = "malloc", .wants_result = true},
+    struct probe_request requests[] = {{.family = "", .name = "malloc", .result = RESULT_RETURNED},
                                        {.family = "", .name = "free"}};
     struct unwind_table unwind = {0};
     struct elf_file *file;

@@ -24,7 +24,7 @@ def test_probes_fit_each_kind_of_prologue(tmp_path):
         assert placements(target, "prologues_aarch64") == {
             "tc_malloc": (16, "emulated"), "tc_valloc": (20, "emulated"),
             "tc_new_nothrow": (0, "emulated"), "tc_malloc_skip_new_handler": (8, "emulated"),
-            "tc_pvalloc": (0, "stepped"), "tc_new": (0, "stepped"), "tc_newarray": (0, "stepped")}
+            "tc_pvalloc": (12, "stepped"), "tc_new": (0, "stepped"), "tc_newarray": (0, "stepped")}
         with attach(tmp_path, target) as tracker:
             # The second time, each stack is recognised instead of walked.
             count = int(target.ask("call_each 1000"))

@@ -29,7 +29,7 @@ FUNCTION(tc_valloc, "sub sp, sp, 2, lsl 12; stp x29, x30, [sp, 64]; add x29, sp,
 FUNCTION(tc_new_nothrow, "b tc_malloc_skip_new_handler");
 FUNCTION(tc_malloc_skip_new_handler, "paciasp; sub sp, sp, 32; adrp x1, take; str x30, [sp];"
                                      "bl take; ldr x30, [sp]; add sp, sp, 32; autiasp; ret");
-/* The kernel refuses a probe on retaa, so this one needs its return probe. */
+/* The kernel refuses a probe on retaa, so the exit is the load before it. */
 FUNCTION(tc_pvalloc, "paciasp; stp x29, x30, [sp, -16]!; mov x29, sp; bl take;"
                      "ldp x29, x30, [sp], 16; retaa");
 /* The frame pointer leads to no record, so the caller's is lost from there on. */

@@ -8,7 +8,8 @@
 /* The cookie of a probe says what the function does and where its values are at the probed
  * instruction, so that one program serves every function of a family.
  *
- *   bits 0-7     the operation, which each family numbers for itself
+ *   bits 0-7     the operation, which each family numbers for itself; at an exit, the result if
+ *                it is a constant
  *   bits 8-43    six operands: each the index of a word of pt_regs, or COOKIE_NO_OPERAND
  *   bits 44-55   words between the stack pointer and what it was at entry
  *   bits 56-60   at an exit on a conditional jump: the condition under which the call is leaving
@@ -27,6 +28,13 @@
 #define COOKIE_ESCAPES (1ULL << 62)
 /* The kernel single-steps the probed instruction, which costs far more. */
 #define COOKIE_STEPPED (1ULL << 63)
+
+/* An exit may come before the function's last store of a register, which these two describe. */
+enum exit_operand {
+    EXIT_RESULT,
+    EXIT_STORE_TO,
+    EXIT_STORE_FROM,
+};
 
 enum alloc_op {
     ALLOC_NEW_BLOCK,   /* malloc, calloc, realloc, posix_memalign: the operands tell them apart */
@@ -124,13 +132,15 @@ struct process_state {
     __u64 site_numbers; /* that have been given out */
     __s64 losses[8];
     __u32 long_window_ms, long_window_length_ms; /* of the last burst with a long watch */
-    __u64 unused[7];
+    __u64 parked_calls;
+    __u64 unused[6];
     struct cost_meter meter;
     struct malloc_counters total; /* what was allocated is the sum over categories */
     struct malloc_counters categories[CATEGORY_ID_LIMIT];
 };
 
-struct block_key {
+/* Of a block; or of a parked call, by its stack pointer. */
+struct address_key {
     __u64 address;
     __u64 epoch;
 };

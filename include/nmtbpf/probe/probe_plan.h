@@ -6,6 +6,14 @@
 #include "nmtbpf/elf/elf_file.h"
 #include "nmtbpf/unwind/unwind.h"
 
+/* Where a function's result is. */
+enum probe_result {
+    RESULT_UNUSED,
+    RESULT_RETURNED,
+    RESULT_STORED,        /* in part through a pointer */
+    RESULT_OF_SYSTEM_CALL /* if the function makes one itself; else returned */
+};
+
 /* A function to probe. Its BPF programs are FAMILY_entry and FAMILY_exit. */
 struct probe_request {
     const char *family;
@@ -13,7 +21,7 @@ struct probe_request {
     uint64_t vaddr, size;
     uint8_t op;
     uint8_t arguments[COOKIE_OPERANDS]; /* for each operand: the argument, from 1; 0 for none */
-    bool wants_result;
+    enum probe_result result;
     bool skip_entry; /* only the result is wanted */
 };
 
@@ -35,6 +43,7 @@ struct probe_group {
 struct probe_placement {
     const char *family, *name;
     bool failed;
+    bool escapes;               /* by an indirect jump: a call that takes it may be lost */
     unsigned emulated, stepped; /* probes */
     uint64_t entry_offset;      /* from the start of the function */
 };
