@@ -30,6 +30,14 @@ enum prologue_step {
     PROLOGUE_LINK,     /* points the frame register at `record_offset` */
 };
 
+enum stack_use {
+    STACK_UNUSED,
+    STACK_SPILL,   /* stores `store_from` at `stack_offset` */
+    STACK_RELOAD,  /* loads the one written register from there */
+    STACK_WRITE,   /* any other store */
+    STACK_ADDRESS, /* takes the address of something on it */
+};
+
 struct instruction {
     uint64_t vaddr, next, target;
     enum instruction_kind kind;
@@ -45,7 +53,9 @@ struct instruction {
     bool copies_half;  /* only the lower half of it */
     bool is_constant;  /* or it takes the value `constant` */
     int8_t constant;
-    int stack_change; /* in bytes */
+    int stack_change;         /* in bytes */
+    enum stack_use stack_use; /* on x86-64; arm64 has no need to move exits */
+    int64_t stack_offset;
     enum prologue_step prologue;
     int record_offset; /* from the stack pointer that the instruction leaves */
 };

@@ -161,6 +161,30 @@ static void describe_store(const cs_insn *insn, struct instruction *out)
         out->store_to != NO_REGISTER && out->store_from != NO_REGISTER && out->store_from != RSP;
 }
 
+static void describe_stack_use(const cs_insn *insn, struct instruction *out)
+{
+    const cs_x86 *x86 = &insn->detail->x86;
+
+    for (size_t i = 0; i < x86->op_count; i++) {
+        const cs_x86_op *operand = &x86->operands[i];
+        bool moves_word = insn->id == X86_INS_MOV && operand->size == 8 && !operand->mem.index;
+
+        if (i && register_of(operand) == RSP)
+            out->stack_use = STACK_ADDRESS;
+        if (operand->type != X86_OP_MEM || operand->mem.base != X86_REG_RSP)
+            continue;
+        out->stack_offset = operand->mem.disp;
+        out->store_from = register_of(&x86->operands[1]);
+        if (insn->id == X86_INS_LEA)
+            out->stack_use = STACK_ADDRESS;
+        else if (i == 0)
+            out->stack_use =
+                moves_word && out->store_from != NO_REGISTER ? STACK_SPILL : STACK_WRITE;
+        else if (moves_word)
+            out->stack_use = STACK_RELOAD;
+    }
+}
+
 /* Returns false if the effect cannot be described. */
 static bool describe_write(const cs_insn *insn, struct instruction *out)
 {
@@ -272,6 +296,7 @@ bool decode(struct decoder *decoder, uint64_t vaddr, struct instruction *out)
     } else if (!describe_plain(decoder, insn, out)) {
         out->kind = INSTRUCTION_OPAQUE;
     }
+    describe_stack_use(insn, out);
     /* Newer kernels rewrite a probed five-byte nop into a call, so nops are left alone. */
     out->steppable = out->kind != INSTRUCTION_OPAQUE && out->kind != INSTRUCTION_TRAP &&
                      out->kind != INSTRUCTION_SYSTEM_CALL && insn->id != X86_INS_NOP &&

@@ -38,6 +38,7 @@ struct graph {
     struct table nodes;                                         /* by vaddr */
     VEC(struct node *) order;
     struct arena arena;
+    bool shares_stack; /* so a call may change what is kept there */
     bool failed;
 };
 
@@ -47,6 +48,8 @@ struct result_place {
     int reg; /* or NO_REGISTER, for `constant` */
     int8_t constant;
     int store_to, store_from; /* the registers of a store that is still to come */
+    bool spilled;             /* it is in no register, but on the stack at `spill_offset` */
+    int64_t spill_offset;
     int frame_bytes;
 };
 
@@ -136,6 +139,7 @@ static void follow(struct graph *graph, struct node *node)
     struct elf_symbol symbol;
     const char *name;
 
+    graph->shares_stack |= insn->stack_use == STACK_ADDRESS;
     node->returns_argument =
         (insn->kind == INSTRUCTION_JUMP || insn->kind == INSTRUCTION_JUMP_VIA_SLOT) &&
         goes_to_memset(graph, insn);
@@ -184,7 +188,7 @@ static bool add_exit(struct exit_search *search, const struct instruction *insn,
 {
     uint64_t words = place.frame_bytes / 8;
 
-    if (!insn->steppable || place.frame_bytes < 0 || place.frame_bytes % 8 ||
+    if (!insn->steppable || place.spilled || place.frame_bytes < 0 || place.frame_bytes % 8 ||
         words > COOKIE_MAX_FRAME_WORDS)
         return false;
     vec_push(&search->exits,
@@ -207,12 +211,32 @@ static bool writes(const struct instruction *insn, int reg)
     return reg != NO_REGISTER && insn->written >> reg & 1;
 }
 
+/* A last call, to clear the block or free the old one, may come when the result is known. But what
+ * BPF reads through a pointer is not ready until that call is done. */
+static bool may_precede_a_call(const struct probe_request *request)
+{
+    return request->result == RESULT_RETURNED && !request->skip_entry;
+}
+
 /* Moves the place from after the instruction to before it. */
-static bool step_back(const struct probe_request *request, const struct instruction *insn,
+static bool step_back(const struct graph *graph, const struct instruction *insn,
                       struct result_place *place)
 {
-    bool is_stored = request->result == RESULT_STORED;
+    bool is_stored = graph->request->result == RESULT_STORED;
 
+    if (place->spilled) {
+        if (insn->stack_use == STACK_SPILL && insn->stack_offset == place->spill_offset) {
+            place->spilled = false;
+            place->reg = insn->store_from;
+            return true;
+        }
+        return insn->stack_use == STACK_UNUSED && !insn->stack_change;
+    }
+    if (writes(insn, place->reg) && insn->stack_use == STACK_RELOAD) {
+        place->spilled = true;
+        place->spill_offset = insn->stack_offset;
+        return may_precede_a_call(graph->request) && !graph->shares_stack;
+    }
     if (writes(insn, place->store_to) || writes(insn, place->store_from))
         return false;
     if (is_stored && insn->stores) {
@@ -232,12 +256,10 @@ static bool step_back(const struct probe_request *request, const struct instruct
     return true;
 }
 
-/* A last call, to clear the block or free the old one, may come when the result is known. A result
- * that BPF reads through is not ready until that call is done. */
 static bool cover_call(const struct graph *graph, const struct instruction *call,
                        struct result_place place)
 {
-    if (!call->emulated || graph->request->result != RESULT_RETURNED || graph->request->skip_entry)
+    if (!call->emulated || !may_precede_a_call(graph->request))
         return false;
     if (place.reg == result_register() && calls_memset(graph, call))
         place.reg = argument_register(1);
@@ -261,10 +283,10 @@ static bool cover_edge(const struct graph *graph, const struct edge *edge,
                add_exit(search, insn, place, insn->condition ^ !edge->taken, 0);
     if (insn->kind == INSTRUCTION_JUMP && insn->emulated)
         return add_exit(search, insn, place, COOKIE_ALWAYS, 0);
-    if (insn->kind == INSTRUCTION_CALL)
+    if (insn->kind == INSTRUCTION_CALL && !place.spilled)
         return cover_call(graph, insn, place);
     if (insn->kind == INSTRUCTION_SYSTEM_CALL || insn->kind == INSTRUCTION_OPAQUE ||
-        !step_back(graph->request, insn, &place))
+        !step_back(graph, insn, &place))
         return false;
     return cover(graph, edge->from, place, steps + 1);
 }
