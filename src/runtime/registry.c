@@ -1,3 +1,4 @@
+#include "nmtbpf/model/exempt_allocators.h"
 #include "nmtbpf/runtime/runtime.h"
 
 extern const struct runtime_ops hotspot_ops, v8_ops, qemu_ops, box64_ops, native_image_ops, go_ops,
@@ -8,6 +9,10 @@ const struct runtime_ops *const runtime_registry[] = {
     &hotspot_ops, &v8_ops,      &qemu_ops,    &box64_ops, &native_image_ops,
     &go_ops,      &cpython_ops, &gdb_jit_ops, NULL,
 };
+
+extern const struct exempt_allocator box64_malloc, cpython_mimalloc;
+
+const struct exempt_allocator *const exempt_allocators[] = {&box64_malloc, &cpython_mimalloc, NULL};
 
 size_t runtime_find_probes(struct elf_file *file, struct probe_request probes[RUNTIME_MAX_PROBES])
 {

@@ -10,6 +10,7 @@
 #include "block.h"
 
 #include "nmtbpf/base/pacer.h"
+#include "nmtbpf/model/exempt_allocators.h"
 
 #define MAX_LAYOUTS 16
 /* One block that fits no layout may be half written. */
@@ -275,3 +276,5 @@ const struct runtime_ops box64_ops = {
     .event = box64_event,
     .scan = box64_scan,
 };
+
+const struct exempt_allocator box64_malloc = {.marker = "my___libc_start_main"};

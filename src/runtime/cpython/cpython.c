@@ -1,6 +1,7 @@
 /* CPython serves small objects from arenas that it maps itself, and lists those in one array. An
  * arena is cut into pools, each of which has the arena's index in its header. */
 #include "nmtbpf/base/table.h"
+#include "nmtbpf/model/exempt_allocators.h"
 #include "nmtbpf/runtime/runtime.h"
 
 #define POOLS_PER_ARENA 64
@@ -113,3 +114,7 @@ static const struct memory_owner owner = {
 };
 
 const struct runtime_ops cpython_ops = {.name = "cpython", .owner = &owner};
+
+/* From 3.13 it carries a mimalloc for its objects, mostly unused. Like its other arenas, that
+ * memory counts as its module's mappings. */
+const struct exempt_allocator cpython_mimalloc = {"PyObject_Malloc", "mimalloc"};

@@ -1,0 +1,44 @@
+/* How an allocator describes itself to allocators_find. The registry is in src/heap/allocators.c.
+ */
+#pragma once
+
+#include "nmtbpf/abi/abi.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The numbers say which argument, from 1, is each operand. */
+struct entry_point {
+    const char *name;
+    uint8_t op;
+    uint8_t arguments[COOKIE_OPERANDS];
+};
+
+// clang-format off
+#define FREES(name) {name, ALLOC_FREE, {[ALLOC_OLD] = 1}}
+#define ALLOCATES(name, size) {name, ALLOC_NEW_BLOCK, {[ALLOC_SIZE] = (size)}}
+#define ARRAY(name, count) {name, ALLOC_NEW_BLOCK, {[ALLOC_COUNT] = (count), [ALLOC_SIZE] = (count) + 1}}
+#define RESIZES(name, old) {name, ALLOC_NEW_BLOCK, {[ALLOC_OLD] = (old), [ALLOC_SIZE] = (old) + 1}}
+#define RESIZES_ARRAY(name, old) {name, ALLOC_NEW_BLOCK, {[ALLOC_OLD] = (old), [ALLOC_COUNT] = (old) + 1, [ALLOC_SIZE] = (old) + 2}}
+#define OPERATOR(name) {name, ALLOC_OPERATOR, {[ALLOC_SIZE] = 1}}
+// clang-format on
+
+/* One way in which an allocator's functions may be named. */
+struct allocator_naming {
+    const char *marker; /* a symbol that only it defines */
+    const char *prefix; /* of its copy of the standard names, and of `own` */
+};
+
+/* Each list ends in an empty entry. */
+struct allocator {
+    const char *name;
+    const struct allocator_naming *namings;
+    /* Frees come first, so that they are live before the allocations are. */
+    const struct entry_point *own;
+    const char *library;   /* how the name of a library that holds nothing else begins */
+    const char *signature; /* text that gives it away in a stripped program */
+    const char *stripped;  /* what to call it then */
+    bool is_c_library;     /* so it has no C++ operators, and any other allocator replaces it */
+    bool maps_only_heap;   /* of a C library: all its private anonymous mappings are the heap's */
+    bool break_is_fixed;   /* its brk and sbrk only ever fail */
+};

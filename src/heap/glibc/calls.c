@@ -1,0 +1,11 @@
+#include "../calls.h"
+
+static const struct allocator_naming namings[] = {
+    {"gnu_get_libc_version", ""}, {"_int_malloc", "__"}, {0}};
+
+const struct allocator glibc_allocator = {
+    .name = "glibc",
+    .namings = namings,
+    .is_c_library = true,
+    .maps_only_heap = true,
+};

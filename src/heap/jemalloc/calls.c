@@ -1,0 +1,26 @@
+#include "../calls.h"
+
+// clang-format off
+static const struct entry_point own[] = {
+    FREES("dallocx"), FREES("sdallocx"), ALLOCATES("mallocx", 1), RESIZES("rallocx", 1),
+    {"xallocx", ALLOC_XALLOCX, {[ALLOC_OLD] = 1, [ALLOC_SIZE] = 2}},
+    {0},
+};
+// clang-format on
+
+static const struct allocator_naming namings[] = {{"mallocx", ""},
+                                                  {"mallctl", ""},
+                                                  {"je_mallocx", "je_"},
+                                                  {"_rjem_mallocx", "_rjem_"},
+                                                  {"_rjem_malloc", "_rjem_"},
+                                                  {"_rjem_sdallocx", "_rjem_"},
+                                                  {0}};
+
+const struct allocator jemalloc_allocator = {
+    .name = "jemalloc",
+    .namings = namings,
+    .own = own,
+    .library = "libjemalloc",
+    .signature = "<jemalloc>: Error in ",
+    .stripped = "a jemalloc without symbols",
+};
