@@ -27,7 +27,8 @@ struct node {
     struct instruction insn;
     struct edge *predecessors;
     bool is_root;
-    bool escapes;          /* it jumps to code that cannot be followed */
+    bool shares_stack; /* it or code before it takes an address there, which a call may write to */
+    bool escapes;      /* it jumps to code that cannot be followed */
     bool returns_argument; /* it jumps to a function whose result is its first argument */
 };
 
@@ -38,7 +39,6 @@ struct graph {
     struct table nodes;                                         /* by vaddr */
     VEC(struct node *) order;
     struct arena arena;
-    bool shares_stack; /* so a call may change what is kept there */
     bool failed;
 };
 
@@ -139,7 +139,6 @@ static void follow(struct graph *graph, struct node *node)
     struct elf_symbol symbol;
     const char *name;
 
-    graph->shares_stack |= insn->stack_use == STACK_ADDRESS;
     node->returns_argument =
         (insn->kind == INSTRUCTION_JUMP || insn->kind == INSTRUCTION_JUMP_VIA_SLOT) &&
         goes_to_memset(graph, insn);
@@ -169,6 +168,22 @@ static void follow(struct graph *graph, struct node *node)
     default:
         if (insn->kind == INSTRUCTION_CALL ? call_returns(graph, insn) : !ends_wrapper(graph, insn))
             add_edge(graph, node, insn->next, false);
+    }
+}
+
+static void mark_shared_stacks(const struct graph *graph)
+{
+    for (bool changed = true; changed;) {
+        changed = false;
+        vec_for_each (each, &graph->order) {
+            struct node *node = *each;
+            bool shares = node->insn.stack_use == STACK_ADDRESS;
+
+            for (const struct edge *edge = node->predecessors; edge; edge = edge->next)
+                shares |= edge->from->shares_stack;
+            changed |= shares != node->shares_stack;
+            node->shares_stack = shares;
+        }
     }
 }
 
@@ -219,9 +234,10 @@ static bool may_precede_a_call(const struct probe_request *request)
 }
 
 /* Moves the place from after the instruction to before it. */
-static bool step_back(const struct graph *graph, const struct instruction *insn,
+static bool step_back(const struct graph *graph, const struct node *node,
                       struct result_place *place)
 {
+    const struct instruction *insn = &node->insn;
     bool is_stored = graph->request->result == RESULT_STORED;
 
     if (place->spilled) {
@@ -235,7 +251,7 @@ static bool step_back(const struct graph *graph, const struct instruction *insn,
     if (writes(insn, place->reg) && insn->stack_use == STACK_RELOAD) {
         place->spilled = true;
         place->spill_offset = insn->stack_offset;
-        return may_precede_a_call(graph->request) && !graph->shares_stack;
+        return may_precede_a_call(graph->request) && !node->shares_stack;
     }
     if (writes(insn, place->store_to) || writes(insn, place->store_from))
         return false;
@@ -286,7 +302,7 @@ static bool cover_edge(const struct graph *graph, const struct edge *edge,
     if (insn->kind == INSTRUCTION_CALL && !place.spilled)
         return cover_call(graph, insn, place);
     if (insn->kind == INSTRUCTION_SYSTEM_CALL || insn->kind == INSTRUCTION_OPAQUE ||
-        !step_back(graph, insn, &place))
+        !step_back(graph, edge->from, &place))
         return false;
     return cover(graph, edge->from, place, steps + 1);
 }
@@ -355,6 +371,7 @@ bool place_exits(struct exit_search *search, const struct probe_request *request
 
     bool placed = !graph.failed && !instructions_overlap(&graph);
 
+    mark_shared_stacks(&graph);
     for (size_t i = 0; placed && i < graph.order.count; i++)
         placed = cover_if_exit(&graph, graph.order.items[i]);
     table_release(&graph.nodes);
