@@ -8,6 +8,7 @@ import pytest
 from harness import build, launch, nmtbpf
 from puppets import (allocated, attached, each_probe_path, launched, live, sites_under, started,
                      sum_of)
+from return_probes import return_probe
 
 LIBRARIES = {"jemalloc": "jemalloc", "mimalloc": "mimalloc", "tcmalloc": "tcmalloc_minimal"}
 LINKS = {
@@ -53,8 +54,19 @@ def test_static_glibc(tmp_path, path):
 
 
 def test_exits_are_followed_beside_another_processs_return_probes(tmp_path):
-    with attached(tmp_path, build("allocs.c")):
+    with started(build("allocs.c")) as other, return_probe(other.pid, "realloc"):
         check_family(tmp_path, build("allocs.c"), "glibc", {})
+
+
+@pytest.mark.parametrize("function", ["malloc", "realloc", "reallocarray", "posix_memalign"])
+def test_another_tracer_replaces_the_targets_return_addresses(tmp_path, function):
+    with attached(tmp_path, build("allocs.c")) as (target, tracker):
+        with return_probe(target.pid, function) as count_returns:
+            target.ask("family")
+            assert count_returns() > 0
+        report = tracker.stop()
+    assert live(report["total"]) == (1023, 10) and allocated(report["total"])[0] == 7023
+    assert sum_of(sites_under(report, "family"), "live_bytes") == 1023 and report["complete"]
 
 
 def test_a_launch_under_musls_loader(tmp_path):
