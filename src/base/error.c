@@ -12,6 +12,25 @@ static void append(struct error *err, const char *text)
     snprintf(err->text + used, sizeof(err->text) - used, ": %s", text);
 }
 
+bool is_shortage(int code)
+{
+    return code == EMFILE || code == ENFILE || code == ENOMEM;
+}
+
+const char *error_text(int code)
+{
+    switch (code) {
+    case EMFILE:
+        return "nmtbpf may open no more files; raise its limit, as with ulimit -n 1024";
+    case ENFILE:
+        return "the system may open no more files; raise the sysctl fs.file-max";
+    case ENOMEM:
+        return "out of memory; free some, or raise nmtbpf's limit";
+    default:
+        return strerror(code);
+    }
+}
+
 void error_set(struct error *err, const char *format, ...)
 {
     va_list args;
@@ -33,7 +52,7 @@ int error_set_errno(struct error *err, const char *format, ...)
     va_start(args, format);
     vsnprintf(err->text, sizeof(err->text), format, args);
     va_end(args);
-    append(err, strerror(code));
+    append(err, error_text(code));
     return -code;
 }
 

@@ -69,6 +69,10 @@ int probes_measure_traps(struct probes *probes, struct trap_costs *costs, struct
     struct probe_group group = {IDLE_FAMILY, PROBE_ENTRY, {offsets, 2, 2}, {cookies, 2, 2}};
     struct probe_plan plan = {.groups = {&group, 1, 1}};
     struct link_set links = {0};
+
+    if (self < 0)
+        return fail_errno(err, "cannot open nmtbpf's own program");
+
     int rc = probes_attach(probes, &plan, self, getpid(), getpid(), &links, err);
 
     if (!rc)

@@ -23,6 +23,8 @@ int kernel_check_privileges(struct error *err)
                     geteuid() ? "run nmtbpf with sudo, or give it CAP_BPF and CAP_PERFMON"
                               : "run nmtbpf on the host, or give its container CAP_BPF and "
                                 "CAP_PERFMON, and a seccomp profile that allows bpf()");
+    if (is_shortage(-fd))
+        return fail(err, fd, "cannot load a BPF program: %s", error_text(-fd));
     if (fd < 0)
         return fail(err, fd,
                     "this kernel cannot run BPF probes (%s); use one built with "

@@ -43,12 +43,12 @@ struct probes {
     uint64_t dead_blocks; /* of processes that are gone */
 
     pthread_mutex_t lock;
-    pthread_cond_t chore_done;
-    size_t chores;
+    pthread_cond_t job_done;
+    size_t background_jobs;
 };
 
 /* Runs `work` on a thread of its own, or here if none can be had. Frees `argument` afterwards. */
-void chore_start(struct probes *probes, void (*work)(void *argument), void *argument);
+void run_in_background(struct probes *probes, void (*work)(void *argument), void *argument);
 
 /* Loads the programs again on the same maps: all, or `only` one. NULL, with errno set, on failure.
  */

@@ -93,7 +93,7 @@ int probes_attach(struct probes *probes, const struct probe_plan *plan, int fd, 
                         "no permission to set classic uprobes, which are needed here; run nmtbpf "
                         "with sudo, or give it CAP_SYS_ADMIN");
         if (rc)
-            return fail(err, rc, "the kernel refused a probe: %s", strerror(-rc));
+            return fail(err, rc, "cannot set a probe: %s", error_text(-rc));
     }
     return 0;
 }
@@ -113,7 +113,7 @@ void probes_detach(struct probes *probes, struct link_set *set)
         struct probe_link *link = mem_alloc(1, sizeof(*link));
 
         *link = set->links.items[--set->links.count];
-        chore_start(probes, close_link, link);
+        run_in_background(probes, close_link, link);
     }
     vec_free(&set->links);
 }

@@ -4,10 +4,12 @@
 
 #include "nmtbpf/probe/syscalls.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
 #define MAX_LARGE_BLOCKS (1 << 17)
+#define DESCRIPTORS_TO_LOAD 32 /* at least: one for each map and program */
 
 static int print_when_debugging(enum libbpf_print_level level, const char *format, va_list args)
 {
@@ -79,6 +81,15 @@ static int connect_maps(struct probes *probes, struct error *err)
     return 0;
 }
 
+/* libbpf takes a trial that fails for a feature that the kernel lacks, and then fails otherwise. */
+static bool lacks_descriptors(void)
+{
+    AUTO_CLOSE int lowest = open("/", O_PATH | O_CLOEXEC);
+    AUTO_CLOSE int highest = fcntl(lowest, F_DUPFD_CLOEXEC, lowest + DESCRIPTORS_TO_LOAD);
+
+    return highest < 0;
+}
+
 static int load(struct probes *probes, struct error *err)
 {
     libbpf_set_print(print_when_debugging);
@@ -95,7 +106,13 @@ static int load(struct probes *probes, struct error *err)
         return fail(err, rc, "no memory for a table of %u blocks; give a lower --max-blocks",
                     probes->options.max_blocks);
     /* This attaches the tracepoints alone: the uprobes name no file. */
-    if (rc || (rc = probes_bpf__attach(probes->bpf)))
+    if (!rc)
+        rc = probes_bpf__attach(probes->bpf);
+    if (rc && !is_shortage(-rc) && lacks_descriptors())
+        rc = -EMFILE;
+    if (is_shortage(-rc))
+        return fail(err, rc, "cannot load the BPF programs: %s", error_text(-rc));
+    if (rc)
         return fail(err, rc,
                     "the kernel refused the BPF programs (%s); nmtbpf needs Linux 6.1 or later, "
                     "and NMTBPF_DEBUG=1 shows the kernel's reason",
@@ -152,7 +169,7 @@ int probes_create(const struct probes_options *options, struct probes **out, str
     probes->options = *options;
     probes->slot_epochs = mem_alloc(options->max_processes, sizeof(*probes->slot_epochs));
     pthread_mutex_init(&probes->lock, NULL);
-    pthread_cond_init(&probes->chore_done, NULL);
+    pthread_cond_init(&probes->job_done, NULL);
 
     int rc = load(probes, err);
 

@@ -141,10 +141,14 @@ static int open_handles(struct target *target, struct error *err)
 
     target->proc_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     target->pidfd = (int)syscall(SYS_pidfd_open, target->pid, 0);
+    if ((target->proc_fd < 0 || target->pidfd < 0) && is_shortage(errno))
+        return fail_errno(err, "cannot open process %d", target->pid);
 
     /* Read last: that it works shows that both handles are of one process. */
     AUTO_FREE char *status = read_at(target->proc_fd, "status", NULL);
 
+    if (!status && is_shortage(errno))
+        return fail_errno(err, "cannot open process %d", target->pid);
     if (!status)
         return fail(err, -ESRCH, "no such process: %d; find the pid with ps or pgrep", target->pid);
 

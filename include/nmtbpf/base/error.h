@@ -2,12 +2,19 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 struct error {
     char text[1024]; /* the cause, then the cure */
 };
 
 /* Sets the message. `err` may be NULL. */
 __attribute__((format(printf, 2, 3))) void error_set(struct error *err, const char *format, ...);
+
+/* Whether the errno value says that descriptors or memory have run out, which any step can meet. */
+bool is_shortage(int code);
+/* The text for an errno value; for a shortage, with its cure. */
+const char *error_text(int code);
 
 /* Sets the message, followed by ": " and the text for errno. Returns -errno. */
 __attribute__((format(printf, 2, 3))) int error_set_errno(struct error *err, const char *format,
