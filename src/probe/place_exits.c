@@ -198,7 +198,13 @@ static bool instructions_overlap(const struct graph *graph)
     return false;
 }
 
-static bool add_exit(struct exit_search *search, const struct instruction *insn,
+static bool is_failure(const struct graph *graph, struct result_place place)
+{
+    return place.reg == NO_REGISTER &&
+           (graph->request->result == RESULT_STORED ? place.constant != 0 : place.constant <= 0);
+}
+
+static bool add_exit(const struct graph *graph, const struct instruction *insn,
                      struct result_place place, uint64_t condition, uint64_t flags)
 {
     uint64_t words = place.frame_bytes / 8;
@@ -206,7 +212,7 @@ static bool add_exit(struct exit_search *search, const struct instruction *insn,
     if (!insn->steppable || place.spilled || place.frame_bytes < 0 || place.frame_bytes % 8 ||
         words > COOKIE_MAX_FRAME_WORDS)
         return false;
-    vec_push(&search->exits,
+    vec_push(&graph->search->exits,
              (struct probe_point){
                  .vaddr = insn->vaddr,
                  .cookie = (uint8_t)place.constant | cookie_operand(EXIT_RESULT, place.reg) |
@@ -214,6 +220,7 @@ static bool add_exit(struct exit_search *search, const struct instruction *insn,
                            cookie_operand(EXIT_STORE_FROM, place.store_from) | flags |
                            words << COOKIE_FRAME_SHIFT | condition << COOKIE_CONDITION_SHIFT,
                  .emulated = insn->emulated,
+                 .on_failure = is_failure(graph, place),
              });
     return true;
 }
@@ -281,7 +288,7 @@ static bool cover_call(const struct graph *graph, const struct instruction *call
         place.reg = argument_register(1);
     else if (writes(call, place.reg))
         return false;
-    return add_exit(graph->search, call, place, COOKIE_ALWAYS, 0);
+    return add_exit(graph, call, place, COOKIE_ALWAYS, 0);
 }
 
 /* Puts probes before the edge, so that every call that takes it is seen. */
@@ -294,11 +301,12 @@ static bool cover_edge(const struct graph *graph, const struct edge *edge,
     /* Two probes on one instruction run in no set order. */
     if (contains(search->entry_points.items, search->entry_points.count, insn->vaddr))
         return false;
+    /* Every call that passes a branch pays for its probe. Better that a failure is stepped. */
     if (insn->kind == INSTRUCTION_BRANCH)
-        return insn->emulated && insn->condition != NO_CONDITION &&
-               add_exit(search, insn, place, insn->condition ^ !edge->taken, 0);
+        return !is_failure(graph, place) && insn->emulated && insn->condition != NO_CONDITION &&
+               add_exit(graph, insn, place, insn->condition ^ !edge->taken, 0);
     if (insn->kind == INSTRUCTION_JUMP && insn->emulated)
-        return add_exit(search, insn, place, COOKIE_ALWAYS, 0);
+        return add_exit(graph, insn, place, COOKIE_ALWAYS, 0);
     if (insn->kind == INSTRUCTION_CALL && !place.spilled)
         return cover_call(graph, insn, place);
     if (insn->kind == INSTRUCTION_SYSTEM_CALL || insn->kind == INSTRUCTION_OPAQUE ||
@@ -321,7 +329,7 @@ static bool cover(const struct graph *graph, const struct node *node, struct res
     if (covered)
         return true;
     search->exits.count = before;
-    return add_exit(search, &node->insn, place, COOKIE_ALWAYS, 0);
+    return add_exit(graph, &node->insn, place, COOKIE_ALWAYS, 0);
 }
 
 /* Goes on from a system call for as long as its result stays put, to an emulated instruction. The
@@ -342,7 +350,7 @@ static bool cover_system_call(const struct graph *graph, const struct instructio
         place.frame_bytes -= insn.stack_change;
         insn = next;
     }
-    return add_exit(search, &insn, place, COOKIE_ALWAYS, 0);
+    return add_exit(graph, &insn, place, COOKIE_ALWAYS, 0);
 }
 
 static bool cover_if_exit(const struct graph *graph, const struct node *node)
@@ -354,7 +362,7 @@ static bool cover_if_exit(const struct graph *graph, const struct node *node)
     if (node->returns_argument)
         return cover(graph, node, in_register(argument_register(1)), 0);
     if (node->escapes)
-        return add_exit(graph->search, &node->insn, at_return, COOKIE_ALWAYS, COOKIE_ESCAPES);
+        return add_exit(graph, &node->insn, at_return, COOKIE_ALWAYS, COOKIE_ESCAPES);
     return !ends_wrapper(graph, &node->insn) || cover_system_call(graph, &node->insn);
 }
 

@@ -8,6 +8,7 @@
 struct probe_point {
     uint64_t vaddr, cookie;
     bool emulated;
+    bool on_failure; /* only a call that fails comes here */
 };
 
 static inline uint64_t cookie_operand(unsigned operand, int reg)

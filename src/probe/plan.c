@@ -37,7 +37,7 @@ static void count_point(struct probe_placement *placement, struct probe_point po
 {
     if (point.emulated)
         placement->emulated++;
-    else
+    else if (!point.on_failure)
         placement->stepped++;
 }
 

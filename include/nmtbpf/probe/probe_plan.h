@@ -44,7 +44,7 @@ struct probe_placement {
     const char *family, *name;
     bool failed;
     bool escapes;               /* by an indirect jump: a call that takes it may be lost */
-    unsigned emulated, stepped; /* probes */
+    unsigned emulated, stepped; /* probes; a stepped one that only a failure meets is left out */
     uint64_t entry_offset;      /* from the start of the function */
 };
 
