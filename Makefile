@@ -15,7 +15,7 @@ CFLAGS ?= -O2 -g
 LIBRARY_INCLUDES := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags-only-I $(LIBRARIES) 2>/dev/null))
 SOURCE_FLAGS := -std=gnu11 -D_GNU_SOURCE -DNMTBPF_VERSION='"$(VERSION)"' -Iinclude \
 	-isystem $(BUILD)/bpf $(LIBRARY_INCLUDES) -pthread -fPIE
-link_flags = $(shell $(PKG_CONFIG) --libs $(1) $(LIBRARIES) 2>/dev/null) -liberty -lm -pthread \
+link_flags = $(shell $(PKG_CONFIG) --libs $(1) $(LIBRARIES) 2>/dev/null) -liberty -lunistring -lm -pthread \
 	-Wl,-z,relro,-z,now
 # The linker warns of every lookup of a user or a host. packaging/static.c makes those safe.
 STATIC_LDLIBS = $(call link_flags,--static) -static-pie

@@ -222,7 +222,8 @@ failure, with 128+N for signal N; 3; 4.
 	Turns colour off.
 
 *LC_ALL*, *LC_CTYPE*, *LANG*
-	Unless they name UTF-8, only ASCII is drawn.
+	Unless the locale is UTF-8, only ASCII is drawn. One that is not installed
+	counts as C.UTF-8.
 
 # EXAMPLES
 

@@ -5,9 +5,6 @@
 
 #include <fnmatch.h>
 
-const char *const rule_keys[] = {
-    [RULE_FUNCTION] = "function", [RULE_MODULE] = "module", [RULE_THREAD] = "thread"};
-
 static const struct rule *find_rule(const struct rule *rules, size_t count, const struct rule *like)
 {
     for (size_t i = 0; i < count; i++) {
@@ -28,14 +25,15 @@ int config_compare_rules(const struct config *config, const struct report *repor
 
         if (!find_rule(report->rules.items, report->rules.count, rule))
             return fail(err, -EINVAL, "%s:%d: %s was tracked without the rule '%s = %s' of %s; %s",
-                        config->path, config->rule_lines.items[i], name, rule_keys[rule->kind],
-                        rule->pattern, rule->category, cure);
+                        config->path, config->rule_lines.items[i], name,
+                        KIND_NAME(rule_kinds, rule), rule->pattern, rule->category, cure);
     }
     vec_for_each (rule, &report->rules) {
         if (!find_rule(config->rules.items, config->rules.count, rule))
-            return fail(
-                err, -EINVAL, "%s lacks the rule '%s = %s' of %s, which %s was tracked with; %s",
-                config->path, rule_keys[rule->kind], rule->pattern, rule->category, name, cure);
+            return fail(err, -EINVAL,
+                        "%s lacks the rule '%s = %s' of %s, which %s was tracked with; %s",
+                        config->path, KIND_NAME(rule_kinds, rule), rule->pattern, rule->category,
+                        name, cure);
     }
     /* Where two categories claim one frame, their order decides. */
     for (size_t i = 0; i < MIN(config->rules.count, report->rules.count); i++) {
@@ -96,10 +94,6 @@ static int check_process_pattern(const struct config *config, const struct proce
 static int check_rule(const struct config *config, size_t index,
                       const struct process_list *processes, struct error *err)
 {
-    static const char *const things[] = {
-        [RULE_FUNCTION] = "no function; correct it, or give the program its symbols",
-        [RULE_MODULE] = "no module; a module's name is its file's, cut at .so",
-        [RULE_THREAD] = "no thread that allocated; a thread's name has at most 15 characters"};
     const struct rule *rule = &config->rules.items[index];
 
     vec_for_each (process, processes) {
@@ -109,8 +103,8 @@ static int check_rule(const struct config *config, size_t index,
             return 0;
     }
     return fail(err, -EINVAL, "%s:%d: '%s = %s' matches %s", config->path,
-                config->rule_lines.items[index], rule_keys[rule->kind], rule->pattern,
-                things[rule->kind]);
+                config->rule_lines.items[index], KIND_NAME(rule_kinds, rule), rule->pattern,
+                rule_kinds[rule->kind].words);
 }
 
 static int check_category(const struct config *config, const struct limit *limit,

@@ -161,8 +161,7 @@ static const char *describe_count(struct arena *arena, const struct leak *leak, 
 
     if (leak->live_count > 0)
         text = arena_printf(arena, "%s in %" PRId64 " %s%s", text, leak->live_count,
-                            leak->site->kind == SITE_MMAP ? "mapping" : "block",
-                            leak->live_count == 1 ? "" : "s");
+                            site_kinds[leak->site->kind].words, leak->live_count == 1 ? "" : "s");
     if (leak->site_count > 1)
         text = arena_printf(arena, "%s from %zu sites", text, leak->site_count);
     if (leak->bytes != leak->live_bytes)

@@ -19,7 +19,7 @@ void *arena_alloc(struct arena *arena, size_t count, size_t size)
     size_t bytes;
 
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2)
-        abort();
+        bytes = SIZE_MAX / 2; /* which mem_alloc cannot give */
     bytes = align_up(bytes, sizeof(uint64_t));
     if (!block || block->size - block->used < bytes) {
         size_t usual = block ? MIN(block->size * 2, LARGEST_BLOCK_BYTES) : FIRST_BLOCK_BYTES;

@@ -5,30 +5,9 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
+#include <unistr.h>
 
 #define LONGEST_DURATION_MS (1000.0 * 3600 * 24 * 3650)
-
-/* The length of the valid UTF-8 sequence at `text`, or 0. */
-static size_t decode(const unsigned char *text, uint32_t *code)
-{
-    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
-    size_t length = text[0] >= 0xf0 ? 4 : text[0] >= 0xe0 ? 3 : 2;
-
-    *code = text[0];
-    if (text[0] < 0x80)
-        return 1;
-    if (text[0] < 0xc0 || text[0] > 0xf4)
-        return 0;
-    *code &= 0x7f >> length;
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        *code = *code << 6 | (text[i] & 0x3f);
-    }
-    if (*code < smallest[length] || *code > 0x10ffff || (*code >= 0xd800 && *code <= 0xdfff))
-        return 0;
-    return length;
-}
 
 static bool is_control(uint32_t code)
 {
@@ -39,15 +18,36 @@ static bool is_control(uint32_t code)
 char *text_clean(char *text)
 {
     for (unsigned char *at = (unsigned char *)text; *at;) {
-        uint32_t code;
-        size_t length = decode(at, &code);
+        ucs4_t code = *at;
+        int length = code < 0x80 ? 1 : u8_strmbtouc(&code, at);
 
-        if (length && !is_control(code))
+        if (length > 0 && !is_control(code))
             at += length;
         else
             *at++ = '?';
     }
     return text;
+}
+
+size_t text_fitting_length(const char *text, size_t most)
+{
+    size_t length = strnlen(text, most);
+    const char *cut = (const char *)u8_check((const uint8_t *)text, length);
+
+    return cut ? (size_t)(cut - text) : length;
+}
+
+struct size_text capitals_text(const char *word, size_t letters)
+{
+    struct size_text out = {0};
+
+    memcpy(out.text, word, text_fitting_length(word, sizeof(out.text) - 1));
+    /* Not toupper, which goes by the locale. */
+    for (size_t i = 0; i < letters && out.text[i]; i++) {
+        if (out.text[i] >= 'a' && out.text[i] <= 'z')
+            out.text[i] -= 'a' - 'A';
+    }
+    return out;
 }
 
 struct size_text size_text(int64_t bytes)

@@ -7,9 +7,13 @@
 
 static void *checked(void *block)
 {
+    static const char message[] =
+        "nmtbpf: out of memory; raise its limit (ulimit -v), or free some\n";
+
+    /* Not stdio or exit, which may wait for another thread's locks. */
     if (!block) {
-        fputs("nmtbpf: out of memory\n", stderr);
-        abort();
+        (void)!write(STDERR_FILENO, message, sizeof(message) - 1);
+        quick_exit(EXIT_FAILURE);
     }
     return block;
 }
@@ -38,6 +42,22 @@ char *mem_printf(const char *format, ...)
     int length = vasprintf(&text, format, args);
     va_end(args);
     return checked(length < 0 ? NULL : text);
+}
+
+static ssize_t append_to_text(void *cookie, const char *bytes, size_t size)
+{
+    mem_text *text = cookie;
+
+    vec_reserve(text, text->count + size + 1);
+    memcpy(text->items + text->count, bytes, size);
+    text->items[text->count += size] = '\0';
+    return (ssize_t)size;
+}
+
+FILE *mem_text_open(mem_text *text)
+{
+    append_to_text(text, "", 0);
+    return checked(fopencookie(text, "w", (cookie_io_functions_t){.write = append_to_text}));
 }
 
 void *vec_grow(void *items, size_t *capacity, size_t needed, size_t item_size)

@@ -147,6 +147,7 @@ int cmd_heap(const struct options *options)
     struct error err;
     enum exit_code status = EXIT_FAILED;
 
+    report->heaps_alone = true;
     if (outputs_open(&outputs, options, &err) || read_heaps(options, report, &err))
         log_message("%s", err.text);
     else

@@ -256,8 +256,8 @@ static int set_key(struct parser *parser, const char *name, char *value, struct 
     if (!parser->category)
         return strcasecmp(name, "process") ? unknown_key(parser, name, err)
                                            : add_patterns(parser, NULL, value, err);
-    for (enum rule_kind kind = RULE_FUNCTION; kind <= RULE_THREAD; kind++) {
-        if (strcasecmp(name, rule_keys[kind]) == 0)
+    for (enum rule_kind kind = 0; rule_kinds[kind].name; kind++) {
+        if (strcasecmp(name, rule_kinds[kind].name) == 0)
             return add_patterns(parser, &kind, value, err);
     }
     return strcasecmp(name, "ignore") ? unknown_key(parser, name, err)

@@ -11,7 +11,7 @@ struct report *load_tracked_report(const char *path)
         log_message("%s", err.text);
         return NULL;
     }
-    if (report_is_of_heaps_alone(report)) {
+    if (report->heaps_alone) {
         log_message("%s comes from `nmtbpf heap`, and has no categories or sites; "
                     "save a report while tracking, with --json",
                     path);

@@ -2,6 +2,7 @@
 #include "nmtbpf/model/folding.h"
 
 #include "known_names.h"
+#include "nmtbpf/base/text.h"
 
 #include <inttypes.h>
 
@@ -226,17 +227,17 @@ struct site_owner site_owner(const struct site *site, const char *program)
 struct frame_text frame_text(const struct frame *frame)
 {
     struct frame_text result;
-    size_t length = sizeof(result.text) - sizeof("...");
 
     if (!frame->function) {
         snprintf(result.text, sizeof(result.text), "%.200s%s0x%" PRIx64,
                  frame->module ? frame->module : "", frame->module ? "+" : "", frame->offset);
-    } else if (strnlen(frame->function, sizeof(result.text)) < sizeof(result.text)) {
-        snprintf(result.text, sizeof(result.text), "%s", frame->function);
     } else {
-        while (length && (frame->function[length] & 0xc0) == 0x80) /* not within a character */
-            length--;
-        snprintf(result.text, sizeof(result.text), "%.*s...", (int)length, frame->function);
+        bool fits = strnlen(frame->function, sizeof(result.text)) < sizeof(result.text);
+        size_t most = sizeof(result.text) - (fits ? 1 : sizeof("..."));
+
+        snprintf(result.text, sizeof(result.text), "%.*s%s",
+                 (int)text_fitting_length(frame->function, most), frame->function,
+                 fits ? "" : "...");
     }
     return result;
 }

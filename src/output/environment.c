@@ -2,17 +2,26 @@
 
 #include "nmtbpf/base/util.h"
 
-bool environment_wants_utf8(void)
+#include <langinfo.h>
+#include <locale.h>
+
+const char *environment_utf8_locale(void)
 {
-    static const char *const names[] = {"LC_ALL", "LC_CTYPE", "LANG"};
+    /* In a container, or through ssh, the user's own locale is often not installed. */
+    static const char *const names[] = {"", "C.UTF-8"};
 
     for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
-        const char *locale = getenv(names[i]);
+        locale_t locale = newlocale(LC_CTYPE_MASK, names[i], NULL);
 
-        if (locale && *locale)
-            return strcasestr(locale, "utf-8") || strcasestr(locale, "utf8");
+        if (!locale)
+            continue;
+
+        bool is_utf8 = strcmp(nl_langinfo_l(CODESET, locale), "UTF-8") == 0;
+
+        freelocale(locale);
+        return is_utf8 ? names[i] : NULL;
     }
-    return false;
+    return NULL;
 }
 
 bool environment_allows_colour(void)

@@ -134,17 +134,14 @@ static int put_map(struct json_writer *json, const struct heap_summary *heap, st
 static int put_summary(struct json_writer *json, const struct report *report, struct error *err)
 {
     AUTO_FREE struct heap_summary *heaps = mem_alloc(report->heap_count, sizeof(*heaps));
-    AUTO_FREE char *text = NULL;
-    size_t length;
-    FILE *stream = open_memstream(&text, &length);
+    mem_text text = {0};
+    FILE *stream = mem_text_open(&text);
     struct report slim;
 
-    if (!stream)
-        return fail_errno(err, "cannot write the page");
     /* Another thread may be changing what comes after the arena. */
     memcpy(memset(&slim, 0, sizeof(slim)), report, offsetof(struct report, arena));
     slim.sites.count = slim.children.count = slim.modules.count = 0;
-    slim.mode = report->mode ? report->mode : "";
+    slim.heaps_alone = false;
     slim.heaps = heaps;
     for (size_t i = 0; i < report->heap_count; i++) {
         heaps[i] = report->heaps[i];
@@ -152,9 +149,9 @@ static int put_summary(struct json_writer *json, const struct report *report, st
     }
     int rc = report_write_json(stream, &slim, err);
 
-    if (fclose(stream) != 0)
-        return fail_errno(err, "cannot write the page");
-    json_put_text(json, "report", text);
+    fclose(stream);
+    json_put_text(json, "report", text.items);
+    vec_free(&text);
     return rc;
 }
 
@@ -193,6 +190,10 @@ static int put_data(FILE *stream, const struct report *report, struct error *err
     json_begin_array(json, "frames");
     vec_for_each (frame, &page.frames)
         put_frame(json, *frame);
+    json_end_array(json);
+    json_begin_array(json, "stackEndings");
+    for (const struct kind *state = stack_states; state->name; state++)
+        json_put_text(json, NULL, state->words);
     json_end_array(json);
     json_begin_array(json, "heats");
     for (size_t i = 0; i < HEAT_COUNT; i++) {

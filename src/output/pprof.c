@@ -283,7 +283,7 @@ static void put_header(struct profile *profile, const struct report *report)
                string_index(profile, "inuse_space"));
     if (report->started_at && strptime(report->started_at, "%Y-%m-%dT%H:%M:%S", &start))
         put_number(&profile->pending, PROFILE_TIME, (uint64_t)timegm(&start) * 1000000000);
-    if (report->mode && report->overhead_ppm >= 0) {
+    if (!report->heaps_alone && report->overhead_ppm >= 0) {
         AUTO_FREE char *run = mem_printf("mode %s, overhead %s", report->mode,
                                          overhead_text(report->overhead_ppm).text);
 

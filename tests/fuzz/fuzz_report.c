@@ -55,7 +55,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     folded_write(out, report, NULL);
     pprof_write(out, report, NULL);
     metrics_write(out, report, NULL);
-    if (!report_is_of_heaps_alone(report))
+    if (!report->heaps_alone)
         compare_with_itself(out, report, &options);
     report_release(report);
     return 0;

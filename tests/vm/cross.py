@@ -14,7 +14,7 @@ COMPILER = (
 LIBRARIES = (
     "libc6-dev", "libbpf-dev", "libelf-dev", "libdw-dev", "zlib1g-dev", "liblzma-dev",
     "libbz2-dev", "libcapstone-dev", "libiberty-dev", "libncurses-dev", "libpng-dev",
-    "libevent-dev",
+    "libevent-dev", "libunistring-dev",
     # For the tests and their targets.
     "libcmocka-dev", "libjemalloc-dev", "libmimalloc-dev", "libgoogle-perftools-dev")
 BINUTILS = ("ar", "nm", "objcopy", "objdump", "readelf", "strip")

@@ -18,9 +18,6 @@ struct limit_key {
 /* Ends with a NULL name. */
 extern const struct limit_key limit_keys[];
 
-/* The key that gives a rule of each kind. */
-extern const char *const rule_keys[];
-
 struct limit {
     const struct limit_key *key;
     const char *category; /* NULL for the total */

@@ -9,9 +9,15 @@
  * character (C0, DEL, C1, line separators, bidirectional overrides). Returns `text`. */
 char *text_clean(char *text);
 
+/* The length of as many whole characters as fit in `most` bytes. */
+size_t text_fitting_length(const char *text, size_t most);
+
 struct size_text {
     char text[24];
 };
+
+/* The word with its first `letters` in capitals, and cut if it is too long. */
+struct size_text capitals_text(const char *word, size_t letters);
 
 /* "512 B", "1.5 KB", "20.0 MB": powers of 1024 with NMT's unit names. */
 struct size_text size_text(int64_t bytes);

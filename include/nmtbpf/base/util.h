@@ -15,8 +15,8 @@
 /* -1, 0 or 1, for qsort. */
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
-/* These end nmtbpf when memory runs out, which never harms a target. A size that comes from a
- * target or a file is bounded before it gets here. mem_alloc zeroes. */
+/* These end nmtbpf with status 1 when memory runs out, which never harms a target. A size that
+ * comes from a target or a file is bounded before it gets here. mem_alloc zeroes. */
 __attribute__((returns_nonnull)) void *mem_alloc(size_t count, size_t size);
 __attribute__((returns_nonnull)) void *mem_resize(void *block, size_t count, size_t size);
 __attribute__((returns_nonnull)) char *mem_strdup(const char *text);

@@ -43,3 +43,8 @@ __attribute__((returns_nonnull)) void *vec_grow(void *items, size_t *capacity, s
         (vec)->items = NULL;                                                                       \
         (vec)->count = (vec)->capacity = 0;                                                        \
     } while (0)
+
+/* A stream that appends to `text`, which is whole and ends in a NUL after fclose. open_memstream
+ * would drop what it has no memory for, and say nothing. */
+typedef VEC(char) mem_text;
+__attribute__((returns_nonnull)) FILE *mem_text_open(mem_text *text);

@@ -3,12 +3,6 @@
 
 #include "nmtbpf/model/report.h"
 
-enum check_status {
-    CHECK_PASS,
-    CHECK_INCONCLUSIVE,
-    CHECK_FAIL, /* the worst: a limit that was seen to be exceeded fails whatever else is unknown */
-};
-
 /* A category or a site that accounts for part of an exceeded limit. */
 struct check_culprit {
     const char *category;

@@ -6,6 +6,7 @@
 
 #include "nmtbpf/base/arena.h"
 #include "nmtbpf/base/vec.h"
+#include "nmtbpf/model/kinds.h"
 
 /* A figure that is not known: null in JSON, and never shown as 0. */
 #define FIGURE_UNKNOWN INT64_MIN
@@ -65,18 +66,6 @@ struct frame {
     bool inlined;    /* into the next frame, which has the same offset */
 };
 
-enum site_kind {
-    SITE_MALLOC,
-    SITE_MMAP,
-};
-
-enum stack_state {
-    STACK_COMPLETE,  /* reaches the start of the thread */
-    STACK_TRUNCATED, /* cut at --depth */
-    STACK_BROKEN,    /* unwinding failed part of the way */
-    STACK_DROPPED,   /* the site table was full: no frames */
-};
-
 struct site {
     uint64_t id; /* the same in every report of one run; not saved */
     const char *category;
@@ -87,12 +76,7 @@ struct site {
     int64_t mean_age_ms;               /* of the live blocks */
     const struct frame *const *frames; /* innermost first, starting at the allocator's caller */
     size_t frame_count;
-};
-
-enum finding_kind {
-    FINDING_LEAK,
-    FINDING_RETENTION,
-    FINDING_FRAGMENTATION,
+    const char *other_kind;
 };
 
 struct finding {
@@ -102,6 +86,7 @@ struct finding {
     int64_t bytes_per_second, age_ms; /* of a leak; otherwise FIGURE_UNKNOWN */
     int64_t margin_bytes, margin_bytes_per_second;
     const char *text;
+    const char *other_kind;
 };
 
 struct loss {
@@ -122,18 +107,13 @@ struct unknown_region {
     const char *name;        /* what the kernel calls it, such as "[anon:cache]"; or NULL */
 };
 
-enum rule_kind {
-    RULE_FUNCTION,
-    RULE_MODULE,
-    RULE_THREAD,
-};
-
 /* One pattern of a config file's [category] section. */
 struct rule {
     const char *category;
     enum rule_kind kind;
     const char *pattern;
     bool matched; /* some function, module or allocating thread of this process fits it */
+    const char *other_kind;
 };
 
 struct report_target {
@@ -150,6 +130,7 @@ struct report_target {
 };
 
 struct report {
+    bool heaps_alone; /* nothing was tracked: it has only warnings, findings and heaps */
     struct report_target target;
     const char *started_at; /* RFC 3339, UTC */
     int64_t duration_ms, resident_sampled_at_ms;

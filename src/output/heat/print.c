@@ -21,7 +21,7 @@ struct heatmap_style heatmap_style_for(FILE *stream)
         .columns = is_terminal && size.ws_col ? size.ws_col : 80,
         .colour = is_terminal && environment_allows_colour() && terminal &&
                   strcmp(terminal, "dumb") != 0 && !starts_with(terminal, "vt"),
-        .utf8 = environment_wants_utf8(),
+        .utf8 = environment_utf8_locale() != NULL,
     };
 }
 

@@ -54,16 +54,9 @@ static const struct field category_fields[] = {
 };
 static const struct shape category_shape = SHAPE(struct category, category_fields);
 
-static const char *const site_kinds[] = {[SITE_MALLOC] = "malloc", [SITE_MMAP] = "mmap", NULL};
-static const char *const stack_states[] = {[STACK_COMPLETE] = "complete",
-                                           [STACK_TRUNCATED] = "truncated",
-                                           [STACK_BROKEN] = "broken",
-                                           [STACK_DROPPED] = "dropped",
-                                           NULL};
-
 static const struct field site_fields[] = {
     FIELD(struct site, category, text, .required = true),
-    FIELD(struct site, kind, choice, .choices = site_kinds, .required = true),
+    KIND(struct site, site_kinds, SITE_OTHER),
     FIELD(struct site, live_bytes, figure),
     FIELD(struct site, live_margin_bytes, figure),
     FIELD(struct site, live_count, figure),
@@ -71,18 +64,13 @@ static const struct field site_fields[] = {
     FIELD(struct site, allocated_count, figure),
     FIELD(struct site, resident_bytes, figure),
     FIELD(struct site, mean_age_ms, figure),
-    FIELD(struct site, stack, choice, .choices = stack_states),
+    FIELD(struct site, stack, choice, .kinds = stack_states, .fallback = STACK_BROKEN),
     LIST(struct site, frames, frame_count, frame_pointer_shape),
 };
 static const struct shape site_shape = SHAPE(struct site, site_fields);
 
-static const char *const finding_kinds[] = {[FINDING_LEAK] = "leak",
-                                            [FINDING_RETENTION] = "retention",
-                                            [FINDING_FRAGMENTATION] = "fragmentation",
-                                            NULL};
-
 static const struct field finding_fields[] = {
-    FIELD(struct finding, kind, choice, .choices = finding_kinds, .required = true),
+    KIND(struct finding, finding_kinds, FINDING_OTHER),
     FIELD(struct finding, bytes, figure),
     FIELD(struct finding, margin_bytes, figure),
     FIELD(struct finding, site, figure),
@@ -93,12 +81,9 @@ static const struct field finding_fields[] = {
 };
 static const struct shape finding_shape = SHAPE(struct finding, finding_fields);
 
-static const char *const rule_kinds[] = {
-    [RULE_FUNCTION] = "function", [RULE_MODULE] = "module", [RULE_THREAD] = "thread", NULL};
-
 static const struct field rule_fields[] = {
     FIELD(struct rule, category, text, .required = true),
-    FIELD(struct rule, kind, choice, .choices = rule_kinds, .required = true),
+    KIND(struct rule, rule_kinds, RULE_OTHER),
     FIELD(struct rule, pattern, text, .required = true),
     FIELD(struct rule, matched, flag),
 };
@@ -227,29 +212,15 @@ static void write_children(struct json_writer *json, const struct field *field, 
     json_end_array(json);
 }
 
-static int write_document(FILE *out, const struct shape *shape, const void *report)
+int report_write_json(FILE *out, const void *context, struct error *err)
 {
-    write_report(&(struct json_writer){.out = out, .pretty_depth = PRETTY_DEPTH}, shape, report);
+    const struct report *report = context;
+
+    (void)err;
+    write_report(&(struct json_writer){.out = out, .pretty_depth = PRETTY_DEPTH},
+                 report->heaps_alone ? &heap_report_shape : &report_shape, report);
     fputc('\n', out);
     return 0;
-}
-
-int report_write_json(FILE *out, const void *report, struct error *err)
-{
-    if (report_is_of_heaps_alone(report))
-        return report_write_heaps_json(out, report, err);
-    return write_document(out, &report_shape, report);
-}
-
-int report_write_heaps_json(FILE *out, const void *report, struct error *err)
-{
-    (void)err;
-    return write_document(out, &heap_report_shape, report);
-}
-
-bool report_is_of_heaps_alone(const struct report *report)
-{
-    return !report->mode;
 }
 
 /* What a document says that it is. */
@@ -332,7 +303,8 @@ static struct report *read_report(struct json_reader *json, struct label *label)
         has_more |= !strcmp(key, "total") || !strcmp(key, "mode") || !strcmp(key, "children");
         shape_read_member(&loader, &report_shape, key, report, &seen);
     }
-    if (has_more || !has_heaps || json->depth > 0)
+    report->heaps_alone = has_heaps && !has_more && json->depth == 0;
+    if (!report->heaps_alone)
         shape_require(&loader, &report_shape, seen);
     if (!json->error) {
         complete_report(&loader, report);

@@ -5,8 +5,9 @@
 #include "nmtbpf/model/jit_summary.h"
 #include "shape.h"
 
-static const char *const statuses[] = {
-    [CHECK_PASS] = "pass", [CHECK_INCONCLUSIVE] = "inconclusive", [CHECK_FAIL] = "fail", NULL};
+#define STATUS(type)                                                                               \
+    FIELD(type, status, choice, .kinds = check_statuses, .fallback = CHECK_INCONCLUSIVE,           \
+          .required = true)
 
 static const struct field culprit_fields[] = {
     FIELD(struct check_culprit, category, text, .required = true),
@@ -17,7 +18,7 @@ static const struct field culprit_fields[] = {
 static const struct shape culprit_shape = SHAPE(struct check_culprit, culprit_fields);
 
 static const struct field item_fields[] = {
-    FIELD(struct check_item, status, choice, .choices = statuses, .required = true),
+    STATUS(struct check_item),
     FIELD(struct check_item, pid, figure),
     FIELD(struct check_item, program, text, .required = true),
     FIELD(struct check_item, category, text),
@@ -39,7 +40,7 @@ static const struct field item_fields[] = {
 static const struct shape item_shape = SHAPE(struct check_item, item_fields);
 
 static const struct field check_fields[] = {
-    FIELD(struct check_result, status, choice, .choices = statuses, .required = true),
+    STATUS(struct check_result),
     FIELD_AS("limits", struct check_result, items, list, .shape = &item_shape,
              .count_offset = offsetof(struct check_result, item_count)),
 };

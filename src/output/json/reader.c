@@ -259,7 +259,11 @@ static void append(struct json_reader *json, const char *bytes, size_t size)
         stop(json, JSON_UNREADABLE, "it has a string longer than 256 MiB");
         return;
     }
-    vec_reserve(&json->text, json->text.count + size + 1);
+    /* Doubling past the limit could run out of memory first, and hide the cause. */
+    if (json->text.count + size >= json->text.capacity) {
+        json->text.capacity = MIN(2 * (json->text.count + size), JSON_MAX_STRING_BYTES) + 1;
+        json->text.items = mem_resize(json->text.items, json->text.capacity, 1);
+    }
     memcpy(json->text.items + json->text.count, bytes, size);
     json->text.count += size;
 }

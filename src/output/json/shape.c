@@ -183,22 +183,23 @@ static void read_address(struct loader *loader, const struct field *field, void 
 
 static void write_choice(struct json_writer *json, const struct field *field, const void *object)
 {
-    json_put_text(json, field->key, field->choices[MEMBER(unsigned, object, field->offset)]);
+    const char *name = field->kinds[MEMBER(unsigned, object, field->offset)].name;
+
+    json_put_text(json, field->key, name ?: MEMBER(const char *, object, field->other_offset));
 }
 
 static void read_choice(struct loader *loader, const struct field *field, void *object)
 {
-    const char *text = json_take_text(loader->json);
+    const char *text = json_take_text(loader->json) ?: "";
     unsigned i = 0;
 
-    if (!text)
-        return;
-    while (field->choices[i] && strcmp(field->choices[i], text) != 0)
+    while (field->kinds[i].name && strcmp(field->kinds[i].name, text) != 0)
         i++;
-    if (field->choices[i])
-        MEMBER(unsigned, object, field->offset) = i;
-    else
-        json_reject(loader->json, "\"%.40s\" is not a known value", text);
+    if (!field->kinds[i].name)
+        i = field->fallback;
+    if (!field->kinds[i].name)
+        MEMBER(const char *, object, field->other_offset) = pool_intern(&loader->strings, text);
+    MEMBER(unsigned, object, field->offset) = i;
 }
 
 static void write_object(struct json_writer *json, const struct field *field, const void *object)

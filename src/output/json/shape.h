@@ -33,10 +33,12 @@ struct field {
     const char *key;
     const struct codec *codec;
     size_t offset;
-    bool required;              /* neither missing nor null */
-    const struct shape *shape;  /* of a nested object, or of a list's items */
-    size_t count_offset;        /* of a list's size_t length */
-    const char *const *choices; /* an enum's names, ending in NULL */
+    bool required;             /* neither missing nor null */
+    const struct shape *shape; /* of a nested object, or of a list's items */
+    size_t count_offset;       /* of a list's size_t length */
+    const struct kind *kinds;  /* an enum's table */
+    unsigned fallback;         /* what a name that is not in it is read as */
+    size_t other_offset;       /* of where such a name is kept, if the fallback has none */
 };
 
 /* A struct of at most 64 fields. One whose only field has no key is written as that field alone. */
@@ -56,6 +58,9 @@ struct shape {
     }
 #define LIST(type, member, count, items)                                                           \
     FIELD(type, member, list, .count_offset = offsetof(type, count), .shape = &(items))
+#define KIND(type, table, other)                                                                   \
+    FIELD(type, kind, choice, .kinds = (table), .fallback = (other),                               \
+          .other_offset = offsetof(type, other_kind), .required = true)
 #define SHAPE(type, array)                                                                         \
     {                                                                                              \
         sizeof(type), array, ARRAY_SIZE(array)                                                     \

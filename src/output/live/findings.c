@@ -16,15 +16,9 @@ struct item {
 
 typedef VEC(struct item) items;
 
-const char *finding_badge(const struct finding *finding)
+struct size_text finding_badge(const struct finding *finding)
 {
-    static const char *const badges[] = {
-        [FINDING_LEAK] = "LEAK",
-        [FINDING_RETENTION] = "RETENTION",
-        [FINDING_FRAGMENTATION] = "FRAGMENTATION",
-    };
-
-    return badges[finding->kind];
+    return capitals_text(KIND_NAME(finding_kinds, finding), SIZE_MAX);
 }
 
 const struct finding *finding_of_site(const struct report *report, const struct site *site)
@@ -73,8 +67,9 @@ static void collect(items *all, const struct report *report, struct arena *arena
     vec_for_each (finding, &report->findings) {
         bool has_site = (uint64_t)finding->site < report->sites.count;
 
-        vec_push(all, (struct item){finding_badge(finding), finding->text, STYLE_ALERT,
-                                    has_site ? &report->sites.items[finding->site] : NULL});
+        vec_push(all,
+                 (struct item){arena_strdup(arena, finding_badge(finding).text), finding->text,
+                               STYLE_ALERT, has_site ? &report->sites.items[finding->site] : NULL});
     }
     add_limits(all, report->check, arena);
     if (!report->complete) {

@@ -244,7 +244,7 @@ static void draw_alerts(const struct view *view, struct area *area)
 
     vec_for_each (finding, &report->findings) {
         if (!(kinds_shown & 1U << finding->kind) && area_height(&alerts) > kept_for_warning)
-            draw_alert(&alerts, STYLE_ALERT, finding_badge(finding), finding->text);
+            draw_alert(&alerts, STYLE_ALERT, finding_badge(finding).text, finding->text);
         kinds_shown |= 1U << finding->kind;
     }
     for (size_t i = 0; i < MIN(report->warnings.count, 2); i++)

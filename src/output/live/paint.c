@@ -5,6 +5,7 @@
 
 #include <langinfo.h>
 #include <stdarg.h>
+#include <unistr.h>
 #include <wchar.h>
 
 #define DEFAULT_COLOUR (-1)
@@ -73,20 +74,11 @@ struct glyph {
 /* Whatever the terminal might not show as one or two columns becomes '?'. */
 static struct glyph next_glyph(const struct look *look, const char *text)
 {
-    struct glyph glyph = {*text >= ' ' && *text <= '~' ? *text : '?', 1, 1};
-    mbstate_t state = {0};
-    wchar_t code;
+    ucs4_t code;
+    int length = u8_strmbtouc(&code, (const uint8_t *)text);
+    int columns = length == 1 || (length > 1 && look->utf8) ? wcwidth((wchar_t)code) : 0;
 
-    if ((unsigned char)*text < 0x80)
-        return glyph;
-    while (glyph.length < 4 && (text[glyph.length] & 0xc0) == 0x80)
-        glyph.length++;
-    if (look->utf8 && mbrtowc(&code, text, glyph.length, &state) == glyph.length &&
-        wcwidth(code) > 0) {
-        glyph.code = code;
-        glyph.columns = wcwidth(code);
-    }
-    return glyph;
+    return (struct glyph){columns > 0 ? (wchar_t)code : '?', MAX(columns, 1), MAX(length, 1)};
 }
 
 /* How many bytes fit in `width`, and how many columns they take. */

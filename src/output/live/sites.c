@@ -161,9 +161,10 @@ static void draw_row(struct view *view, struct pen *pen, const struct columns *c
         pen_text(pen, STYLE_PLAIN, " ");
     }
     if (finding)
-        pen_printf(pen, STYLE_ALERT, "%s ", finding->kind == FINDING_LEAK ? "LEAK" : "PINS");
-    if (site->kind == SITE_MMAP)
-        pen_text(pen, STYLE_LABEL, "mmap ");
+        pen_printf(pen, STYLE_ALERT, "%s ",
+                   finding_kinds[finding->kind].words ?: finding_badge(finding).text);
+    if (site->kind != SITE_MALLOC)
+        pen_printf(pen, STYLE_LABEL, "%s ", KIND_NAME(site_kinds, site));
     draw_callers(pen, site);
 }
 

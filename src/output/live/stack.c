@@ -6,12 +6,6 @@
 
 #define DETAIL_ROWS 3
 
-static const char *const endings[] = {
-    [STACK_TRUNCATED] = "cut short; a larger --depth shows more",
-    [STACK_BROKEN] = "the callers beyond these could not be found",
-    [STACK_DROPPED] = "none was kept, because the table of sites was full",
-};
-
 static const struct site *find_site(const struct report *report, uint64_t id)
 {
     vec_for_each (site, &report->sites) {
@@ -32,7 +26,7 @@ static void draw_figures(struct area *area, const struct site *site, bool estima
     pen_text(&pen, STYLE_STRONG, " live");
     pen_printf(&pen, STYLE_PLAIN, " in %s %s%s, %s resident",
                marked_count(site->live_count, estimated, false).text,
-               site->kind == SITE_MMAP ? "mapping" : "block", site->live_count == 1 ? "" : "s",
+               site_kinds[site->kind].words ?: "allocation", site->live_count == 1 ? "" : "s",
                marked_bytes(site->resident_bytes, estimated).text);
     pen = area_take_top(area);
     pen_printf(&pen, STYLE_PLAIN, " %s allocated by %s call%s",
@@ -96,8 +90,7 @@ void draw_stack(struct view *view, struct area *area)
     struct area detail = *area;
 
     pen_printf(&pen, STYLE_HEADING, " STACK: %s",
-               site->stack == STACK_COMPLETE ? "innermost first; * is responsible"
-                                             : endings[site->stack]);
+               stack_states[site->stack].words ?: "innermost first; * is responsible");
     pen_finish(&pen, STYLE_HEADING);
     area->bottom -= area_height(area) > 3 * DETAIL_ROWS ? DETAIL_ROWS : 1;
     detail.top = MAX(area->bottom, area->top);

@@ -6,7 +6,6 @@
 #include "nmtbpf/output/live_view.h"
 
 #include <fcntl.h>
-#include <langinfo.h>
 #include <locale.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
@@ -84,18 +83,24 @@ static void release_stderr(const struct terminal *terminal)
     }
 }
 
-static void on_fatal_signal(int number)
+/* When the process ends abruptly. Safe in a signal handler. */
+static void abandon_terminal(void)
 {
     struct terminal *terminal = atomic_exchange(&open_terminal, NULL);
 
     if (terminal && terminal->on_screen &&
         write(STDOUT_FILENO, terminal->farewell, terminal->farewell_length) >= 0) {
         tcsetattr(STDIN_FILENO, TCSANOW, &terminal->shell_mode);
-        /* The thread that draws runs on until the signal below is delivered. */
+        /* The thread that draws runs on until the process has ended. */
         close(STDOUT_FILENO);
     }
     if (terminal)
         release_stderr(terminal);
+}
+
+static void on_fatal_signal(int number)
+{
+    abandon_terminal();
     signal(number, SIG_DFL);
     raise(number);
 }
@@ -141,6 +146,7 @@ static void catch_signals(struct terminal *terminal)
     sigset_t followed = terminal_signals();
 
     open_terminal = terminal;
+    at_quick_exit(abandon_terminal);
     pthread_sigmask(SIG_BLOCK, &followed, NULL);
     sigemptyset(&terminal->caught);
     for (size_t i = 0; i < ARRAY_SIZE(followed_signals); i++)
@@ -165,12 +171,6 @@ static void compose_farewell(struct terminal *terminal)
     }
 }
 
-static void choose_locale(void)
-{
-    if (environment_wants_utf8() && !setlocale(LC_CTYPE, ""))
-        setlocale(LC_CTYPE, "C.UTF-8");
-}
-
 int terminal_open(int wake_fd, struct terminal **out, struct error *err)
 {
     struct termios mode;
@@ -181,7 +181,7 @@ int terminal_open(int wake_fd, struct terminal **out, struct error *err)
 
     terminal->wake_fd = wake_fd;
     terminal->shell_mode = mode;
-    choose_locale();
+    setlocale(LC_CTYPE, environment_utf8_locale() ?: "C");
     hold_stderr(terminal);
     catch_signals(terminal);
     terminal->screen = newterm(NULL, stdout, stdin);

@@ -154,7 +154,7 @@ void draw_jit(struct view *view, struct area *area);
 void draw_help(struct view *view, struct area *area);
 
 /* findings.c */
-const char *finding_badge(const struct finding *finding);
+struct size_text finding_badge(const struct finding *finding);
 /* NULL if no finding is about the site. */
 const struct finding *finding_of_site(const struct report *report, const struct site *site);
 /* "12 table_full, 3 ring_full", for the caller to free. */

@@ -1,5 +1,7 @@
 #include "exposition.h"
 
+#include "nmtbpf/base/text.h"
+
 #include "nmtbpf/model/figure.h"
 
 #include <inttypes.h>
@@ -23,10 +25,8 @@ static void put_label(struct label_text *text, struct label label)
     if (!label.value)
         return;
 
-    size_t length = strnlen(label.value, LONGEST_VALUE);
+    size_t length = text_fitting_length(label.value, LONGEST_VALUE);
 
-    while (length && (label.value[length] & 0xc0) == 0x80) /* not in the middle of a character */
-        length--;
     put_text(text, text->count ? "," : "");
     put_text(text, label.name);
     put_text(text, "=\"");

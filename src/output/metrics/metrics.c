@@ -185,16 +185,13 @@ static void add_leak(struct exposition *to, const struct report *report, const s
 
 static void add_findings(struct exposition *to, const struct report *report)
 {
-    static const char *const kinds[] = {[FINDING_LEAK] = "leak",
-                                        [FINDING_RETENTION] = "retention",
-                                        [FINDING_FRAGMENTATION] = "fragmentation"};
     size_t leaks = 0;
 
     /* A zero says that there is none, where a missing series would say nothing. */
-    for (size_t kind = 0; kind < ARRAY_SIZE(kinds); kind++)
-        ADD(to, FINDINGS, 0, {"kind", kinds[kind]});
+    for (const struct kind *kind = finding_kinds; kind->name; kind++)
+        ADD(to, FINDINGS, 0, {"kind", kind->name});
     vec_for_each (finding, &report->findings) {
-        ADD(to, FINDINGS, 1, {"kind", kinds[finding->kind]});
+        ADD(to, FINDINGS, 1, {"kind", KIND_NAME(finding_kinds, finding)});
         if (finding->kind == FINDING_LEAK)
             add_leak(to, report, finding, leaks++ < METRICS_MAX_LEAKS);
     }
@@ -263,9 +260,11 @@ static int most_resident_first(const void *left, const void *right)
     return order ? order : COMPARE(a->target.pid, b->target.pid);
 }
 
-int metrics_write(FILE *out, const void *report, struct error *err)
+int metrics_write(FILE *out, const void *context, struct error *err)
 {
-    if (report_is_of_heaps_alone(report))
+    const struct report *report = context;
+
+    if (report->heaps_alone)
         return fail(err, -EINVAL,
                     "a report from `nmtbpf heap` makes no metrics; save one while tracking");
 

@@ -1,12 +1,5 @@
 // The list of sites, which follows the flame graph's zoom and search.
 
-const STACK_ENDINGS = [
-    null,
-    "The stack was cut short; a larger --depth shows more.",
-    "The callers beyond these could not be found.",
-    "No stack was kept, because the table of sites was full.",
-];
-
 // In the order that put_site writes.
 function unpackSite(
     [ category, kind, stack, live, count, allocated, calls, resident, age, margin, lead, frames ])
@@ -35,7 +28,8 @@ function stackList(site)
                        name, element("span.place", " ", place.filter(Boolean).join(", ")));
     });
     return element("div", element("ol.stack", ...items),
-                   site.cut === 1 && element("p.hint.text", STACK_ENDINGS[site.stack]));
+                   site.cut === 1 &&
+                       element("p.hint.text", `Stack: ${data.stackEndings[site.stack]}.`));
 }
 
 const leadName = site => data.frames[site.frames[site.lead]]?.name ?? NO_STACK;

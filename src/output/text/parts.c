@@ -1,6 +1,7 @@
 #include "parts.h"
 
 #include <inttypes.h>
+#include <unistr.h>
 
 #define LONGEST_COMMAND 200
 
@@ -70,21 +71,18 @@ size_t shown_count(const struct summary_options *options, size_t count)
 
 void print_category_name(FILE *out, const char *name)
 {
-    int width = (int)strlen(UNDER_CATEGORY) - 2;
-
     /* printf counts bytes, not characters. */
-    for (const char *at = name; *at; at++)
-        width += (*at & 0xc0) == 0x80;
+    size_t extra = strlen(name) - u8_mbsnlen((const uint8_t *)name, strlen(name));
+    int width = (int)(strlen(UNDER_CATEGORY) - 2 + extra);
+
     fprintf(out, "\n-%*s (", width, name);
 }
 
 void print_process(FILE *out, const struct report *report)
 {
     const char *command = *report->target.command ? report->target.command : report->target.program;
-    int length = (int)strnlen(command, LONGEST_COMMAND);
+    int length = (int)text_fitting_length(command, LONGEST_COMMAND);
 
-    while ((command[length] & 0xc0) == 0x80) /* not in the middle of a character */
-        length--;
     fprintf(out, "%" PRId64 ": %.*s%s", report->target.pid, length, command,
             command[length] ? "..." : "");
 }

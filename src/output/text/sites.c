@@ -77,7 +77,7 @@ static void print_site(FILE *out, const struct report *report, const struct site
     struct notation notation = {options->scale, site_is_estimated(report, site)};
 
     print_site_lead(out, site);
-    fputs(site->kind == SITE_MALLOC ? UNDER_SITE "(malloc=" : UNDER_SITE "(mmap=", out);
+    fprintf(out, UNDER_SITE "(%s=", KIND_NAME(site_kinds, site));
     print_blocks(out, site->live_bytes, site->live_margin_bytes, site->live_count, notation);
     fprintf(out, ", resident=%s) (allocated=", noted_size(site->resident_bytes, notation).text);
     print_blocks(out, site->allocated_bytes, 0, site->allocated_count, notation);

@@ -139,14 +139,14 @@ static void print_jit(FILE *out, const struct jit_summary *jit, enum scale scale
 static void print_findings(FILE *out, const struct report *report,
                            const struct summary_options *options)
 {
-    static const char *const kinds[] = {[FINDING_LEAK] = "Leak",
-                                        [FINDING_RETENTION] = "Retention",
-                                        [FINDING_FRAGMENTATION] = "Fragmentation"};
     size_t count = report->findings.count, shown = shown_count(options, count);
 
-    for (size_t i = 0; i < shown; i++)
-        fprintf(out, "%s: %s\n", kinds[report->findings.items[i].kind],
-                report->findings.items[i].text);
+    for (size_t i = 0; i < shown; i++) {
+        const struct finding *finding = &report->findings.items[i];
+
+        fprintf(out, "%s: %s\n", capitals_text(KIND_NAME(finding_kinds, finding), 1).text,
+                finding->text);
+    }
     if (shown < count)
         fprintf(out, "(%zu smaller finding%s; --top lists more)\n", count - shown,
                 plural(count - shown));
@@ -170,7 +170,7 @@ static void print_notes(FILE *out, const struct report *report,
 
 static void print_one(FILE *out, const struct report *report, const struct summary_options *options)
 {
-    if (!report_is_of_heaps_alone(report)) {
+    if (!report->heaps_alone) {
         print_process(out, report);
         fputs("\n\nNative Memory Tracking: (", out);
         print_run(out, report);

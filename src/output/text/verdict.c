@@ -64,13 +64,10 @@ static const char *mark(bool estimated, int64_t amount)
 
 static void print_item(FILE *out, const struct check_item *item)
 {
-    static const char *const labels[] = {
-        [CHECK_PASS] = "ok", [CHECK_INCONCLUSIVE] = "UNSURE", [CHECK_FAIL] = "FAIL"};
-
-    fprintf(out, "%-7s %s (pid %s): [%s%s] %s = %s (line %s): %s%s", labels[item->status],
-            item->program, count_text(item->pid).text, item->category ? "category " : "total",
-            item->category ? item->category : "", item->key, item->limit,
-            count_text(item->line).text, mark(item->estimated, item->actual),
+    fprintf(out, "%-7s %s (pid %s): [%s%s] %s = %s (line %s): %s%s",
+            check_statuses[item->status].words, item->program, count_text(item->pid).text,
+            item->category ? "category " : "total", item->category ? item->category : "", item->key,
+            item->limit, count_text(item->line).text, mark(item->estimated, item->actual),
             amount_text(item, item->actual).text);
     if (item->baseline != FIGURE_UNKNOWN) {
         fprintf(out, ", was %s%s", mark(item->baseline_estimated, item->baseline),
@@ -90,9 +87,7 @@ static void print_item(FILE *out, const struct check_item *item)
 
 void summary_print_check(FILE *out, const struct check_result *check)
 {
-    static const char *const verdicts[] = {
-        [CHECK_PASS] = "PASS", [CHECK_INCONCLUSIVE] = "INCONCLUSIVE", [CHECK_FAIL] = "FAIL"};
-    size_t counts[CHECK_FAIL + 1] = {0};
+    size_t counts[CHECK_STATUSES] = {0};
 
     for (size_t i = 0; i < check->item_count; i++)
         counts[check->items[i].status]++;
@@ -105,6 +100,7 @@ void summary_print_check(FILE *out, const struct check_result *check)
                 print_item(out, &check->items[i]);
         }
     }
-    fprintf(out, "Limits: %s (%zu exceeded, %zu not judged, %zu met)\n", verdicts[check->status],
-            counts[CHECK_FAIL], counts[CHECK_INCONCLUSIVE], counts[CHECK_PASS]);
+    fprintf(out, "Limits: %s (%zu exceeded, %zu not judged, %zu met)\n",
+            capitals_text(check_statuses[check->status].name, SIZE_MAX).text, counts[CHECK_FAIL],
+            counts[CHECK_INCONCLUSIVE], counts[CHECK_PASS]);
 }
