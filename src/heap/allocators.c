@@ -230,3 +230,12 @@ void allocators_find(struct elf_file *file, const char *module, bool is_program,
     if (is_allocator_library(module) || (first && first->maps_only_heap))
         found->code_flags |= CODE_ALLOCATOR;
 }
+
+const struct memory_owner *allocators_owner(size_t index)
+{
+    for (const struct allocator *const *allocator = allocators; *allocator; allocator++) {
+        if ((*allocator)->owner && index-- == 0)
+            return (*allocator)->owner;
+    }
+    return NULL;
+}

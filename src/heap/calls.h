@@ -35,10 +35,11 @@ struct allocator {
     const struct allocator_naming *namings;
     /* Frees come first, so that they are live before the allocations are. */
     const struct entry_point *own;
-    const char *library;   /* how the name of a library that holds nothing else begins */
-    const char *signature; /* text that gives it away in a stripped program */
-    const char *stripped;  /* what to call it then */
-    bool is_c_library;     /* so it has no C++ operators, and any other allocator replaces it */
-    bool maps_only_heap;   /* of a C library: all its private anonymous mappings are the heap's */
-    bool break_is_fixed;   /* its brk and sbrk only ever fail */
+    const struct memory_owner *owner; /* tells its memory without a walk; may be NULL */
+    const char *library;              /* how the name of a library that holds nothing else begins */
+    const char *signature;            /* text that gives it away in a stripped program */
+    const char *stripped;             /* what to call it then */
+    bool is_c_library;   /* so it has no C++ operators, and any other allocator replaces it */
+    bool maps_only_heap; /* of a C library: all its private anonymous mappings are the heap's */
+    bool break_is_fixed; /* its brk and sbrk only ever fail */
 };

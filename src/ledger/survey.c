@@ -3,7 +3,7 @@
 #include "thread_stacks.h"
 
 #include "nmtbpf/base/pacer.h"
-#include "nmtbpf/heap/owners.h"
+#include "nmtbpf/heap/allocators.h"
 
 #include <sys/mman.h>
 
@@ -96,8 +96,8 @@ static void follow_modules(struct survey *survey, const struct loaded_code_list 
         return;
     *survey = (struct survey){.code_hash = hash};
     add_tenants(survey, &old, &thread_stack_owner, list);
-    for (size_t i = 0; heap_owners[i]; i++)
-        add_tenants(survey, &old, heap_owners[i], list);
+    for (size_t i = 0; allocators_owner(i); i++)
+        add_tenants(survey, &old, allocators_owner(i), list);
     for (size_t i = 0; runtime_registry[i]; i++)
         add_tenants(survey, &old, runtime_registry[i]->owner, list);
     release_tenants(&old);

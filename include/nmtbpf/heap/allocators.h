@@ -1,11 +1,15 @@
 /* Which allocators a file holds, and the functions to probe in it. */
 #pragma once
 
+#include "nmtbpf/owner/owner.h"
 #include "nmtbpf/probe/probe_plan.h"
 
 #define ALLOC_FAMILY "alloc"
 #define MAPPING_FAMILY "mapping"
 #define LOADER_FAMILY "loader"
+
+/* The owners of the allocators that have one, in turn; NULL after the last. */
+const struct memory_owner *allocators_owner(size_t index);
 
 struct file_allocators {
     const char *name;     /* the one that the file is best known for; NULL if it has none */

@@ -16,8 +16,11 @@ static const struct allocator_naming namings[] = {{"mallocx", ""},
                                                   {"_rjem_sdallocx", "_rjem_"},
                                                   {0}};
 
+extern const struct memory_owner jemalloc_owner;
+
 const struct allocator jemalloc_allocator = {
     .name = "jemalloc",
+    .owner = &jemalloc_owner,
     .namings = namings,
     .own = own,
     .library = "libjemalloc",

@@ -2,10 +2,13 @@
 
 static const struct allocator_naming namings[] = {{"__dls3", ""}, {"__init_libc", ""}, {0}};
 
+extern const struct memory_owner musl_owner;
+
 /* It maps thread stacks like any other memory, so its mappings are not all the heap's. Its brk
  * ends in code that every system call passes, where a probe would be dear. */
 const struct allocator musl_allocator = {
     .name = "musl",
+    .owner = &musl_owner,
     .namings = namings,
     .is_c_library = true,
     .break_is_fixed = true,
