@@ -8,12 +8,29 @@ SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci packaging tests)
 # Steps of the path analyser in each function. Its own default, 225000, takes eight times as long.
 ANALYSER_STEPS ?= 20000
 
-.PHONY: lint lint-tidy format
+# These are older than the check by ESLint.
+OLD_JAVASCRIPT := $(addprefix src/output/page/,accounts.js chart.js common.js flame.js heap.js \
+	main.js overview.js sites.js) tests/targets/jit/jit_target.js tests/targets/late/service.js
+JAVASCRIPT = $(filter-out $(OLD_JAVASCRIPT),$(call tree,-name '*.js'))
+ACYCLIC := $(filter src/control/% src/collect/% src/account/%,$(SOURCES))
 
-lint: lint-tidy
+.PHONY: lint lint-tidy lint-layers lint-circles lint-js format
+
+lint: lint-layers lint-circles lint-js lint-tidy
 	clang-format --dry-run -Werror $(FORMATTED)
 	$(PYTHON) -m flake8 tests
 	shellcheck $(SCRIPTS)
+
+lint-layers:
+	$(PYTHON) tests/lint/layers.py
+
+lint-circles: $(ACYCLIC:%.c=$(BUILD)/obj/%.o)
+	$(PYTHON) tests/lint/circles.py $^
+
+# Only Debian's own node looks for Debian's modules unasked.
+lint-js:
+	$(if $(JAVASCRIPT),NODE_PATH=/usr/share/nodejs eslint --format unix --no-eslintrc \
+		--config tests/lint/eslint.json $(JAVASCRIPT))
 
 lint-tidy: $(TIDIED:%=$(BUILD)/tidy/%.ok)
 
