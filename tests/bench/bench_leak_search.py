@@ -10,8 +10,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from busy import leaks, service
+from busy import service
 from harness import build, nmtbpf
+from stacks import leaks
 from results import Results
 
 SECONDS = 29  # attaching and the final report take the rest

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from harness import BUILD
+from harness import BUILD, run
 from results import Results
-from stacks import run
 
 LIBJVM = next(Path("/usr/lib/jvm").glob("java-17-*/lib/server/libjvm.so"))
 

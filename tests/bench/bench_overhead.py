@@ -14,11 +14,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from busy import service
-from harness import NMTBPF, Process, Tracker, build, wait_for
+from harness import NMTBPF, Process, Tracker, build, run, wait_for
 from puppets import breakpoints_in
 from results import Results
 from rigs import Rigs, greet_puppet
-from stacks import free_port, run
+from stacks import free_port
 
 TRACKED_SECONDS, UNTRACKED_SECONDS, PEER_SECONDS = 60, 20, 4
 ALLOCATIONS_A_SECOND = 1e6

@@ -13,8 +13,7 @@ from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from harness import BUILD, Process, attach, wait_for
-from stacks import run
+from harness import BUILD, Process, attach, run, wait_for
 
 
 def private_libraries(program, folder):

@@ -6,9 +6,10 @@ import sys
 import tempfile
 import time
 
-from busy import leaks, service
+from busy import service
 from harness import MIB, Tracker
 from puppets import footprint
+from stacks import leaks
 from results import Results
 
 SAMPLES = 100

@@ -2,10 +2,9 @@
 
 import pytest
 
-from harness import KIB, MIB, attach, build, category
+from harness import KIB, MIB, attach, build, category, resident
 from planted import look, look_late, near, plant
 from puppets import launched, proc_bytes, started
-from services import resident
 
 BEFORE, FREE, OVERHEAD, UNTRACKED = (
     f"Malloc {row}" for row in ("Before Attach", "Free", "Overhead", "Untracked"))

@@ -6,8 +6,7 @@ import pytest
 
 from harness import attach, build, functions, launch, nmtbpf
 from puppets import allocated, sites_under, started
-from stacks import malloc_sites, site_holding
-from test_stacks import SHAPES, SQL
+from stacks import SHAPES, SQL, malloc_sites, site_holding
 
 pytestmark = pytest.mark.arm64
 

@@ -2,9 +2,10 @@
 
 import pytest
 
-from busy import LEAK_BYTES, leaks, service
-from harness import MIB, TIMEOUT, Tracker, attach, build, category, wait_for
-from puppets import breakpoints_in, each_probe_path, live, sites_under, started, sum_of
+from busy import LEAK_BYTES, service
+from harness import MIB, TIMEOUT, Tracker, attach, build, category, resident, wait_for
+from puppets import breakpoints_in, each_probe_path, live, proc_bytes, sites_under, started, sum_of
+from stacks import leaks, malloc_sites
 
 # Tests share the machine, so they allow more than the default and ask less of the target.
 QUICKLY = ["--max-overhead", 25, "-i", "250ms"]
@@ -41,6 +42,9 @@ def test_auto_leaves_exact_when_the_target_gets_busy_and_then_finds_the_leak(tmp
         target.ask(f"pace {PACE}")
         report = report_when(tracker, lambda report: report["estimated"] and leaks(report),
                              "a leak")
+        target.ask("leak_every 0")
+        report_when(tracker, lambda later: sum_of(later["categories"], "resident_bytes") ==
+                    proc_bytes(target.pid, "smaps_rollup", "Rss"), "the rows to add up to Rss")
         tracker.stop()
         assert breakpoints_in(target.pid) == 0
     assert before["mode"] == "exact" and category(before, "Malloc Before Attach")
@@ -51,7 +55,6 @@ def test_auto_leaves_exact_when_the_target_gets_busy_and_then_finds_the_leak(tmp
     assert "Malloc Before Attach" not in [entry["name"] for entry in report["categories"]]
     for usage in (report["total"], category(report, "service")):
         assert usage["malloc"]["peak_bytes"] is None and usage["malloc"]["live_margin_bytes"] > 0
-    assert sum_of(report["categories"], "resident_bytes") == report["total"]["resident_bytes"]
 
 
 @pytest.mark.parametrize("allocator", ["", "libjemalloc.so.2"], ids=["glibc", "jemalloc"])
@@ -94,7 +97,7 @@ def test_steady_churn_of_long_lived_blocks_is_no_leak(tmp_path):
 def test_growth_through_rare_calls_is_blamed_on_no_other_site(tmp_path):
     with service(200, pace=PACE) as target, \
             watch(tmp_path, target, "--mode", "burst", "--max-overhead", 5) as tracker:
-        swollen_at = {0}
+        before, swollen_at = report_when(tracker, bool, "a report"), {0}
 
         def swell_until_verdict(report):
             if report["duration_ms"] not in swollen_at:
@@ -102,8 +105,12 @@ def test_growth_through_rare_calls_is_blamed_on_no_other_site(tmp_path):
                 target.ask("swell 100000")
             return any("too rare" in warning for warning in report["warnings"]) or leaks(report)
         report = report_when(tracker, swell_until_verdict, "a verdict")
-    assert all(leak["function"] == "swell" for leak in leaks(report))
-    assert leaks(report) or category(report, "Malloc Untracked")["resident_bytes"] > 100000
+    swollen = 100000 * (len(swollen_at) - 2)
+    named = sum_of(sites_under(report, "swell"), "live_bytes")
+    untracked = resident(report, "Malloc Untracked") - resident(before, "Malloc Untracked")
+    assert [leak["function"] for leak in leaks(report)] in ([], ["swell"])
+    assert sum_of(malloc_sites(report), "live_bytes") - named < 0.6 * swollen
+    assert named + untracked > 0.3 * swollen
 
 
 def test_mapping_probes_that_cost_too_much_are_paused_and_say_so(tmp_path):

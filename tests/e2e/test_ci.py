@@ -8,8 +8,8 @@ import pytest
 
 from harness import MIB, Process, attach, build, category, launch, nmtbpf
 from made_reports import save
+from profiles import pprof_top
 from report_schema import validate
-from test_saved_reports import pprof_top
 
 
 @pytest.fixture(scope="module")

@@ -12,15 +12,11 @@ import pytest
 
 from harness import (NMTBPF, TIMEOUT, Process, attach, build, category, functions, nmtbpf,
                      wait_for)
-from puppets import PROBE_PATHS, live, sites_under, started
+from puppets import PROBE_PATHS, child_of, live, sites_under, started
 
 NOBODY = 65534
 LEAST_CAPABILITIES = {"bpf", "perfmon", "sys_ptrace", "dac_read_search"}
 CLASSIC = PROBE_PATHS["classic"]
-
-
-def only_child(pid):
-    return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
 
 
 @pytest.fixture(name="root")
@@ -40,7 +36,7 @@ def contained(root):
     """The puppet, as pid 1 of its own pid, mount and user namespaces. Its `pid` is the host's."""
     with started("unshare", "--user", "--map-root-user", "--pid", "--mount", "--fork",
                  "--kill-child", f"--root={root}", "/server") as target:
-        target.pid = only_child(target.pid)
+        target.pid = child_of(target.pid)
         yield target
 
 
@@ -87,14 +83,14 @@ def test_nmtbpf_inside_a_pid_namespace_gives_the_same_report_as_on_the_host(tmp_
     inside, ready = tmp_path / "inside.json", tmp_path / "ready"
     with started("unshare", "--pid", "--mount-proc", "--fork", "--kill-child",
                  build("lifecycle.c")) as target:
-        target.pid = only_child(target.pid)
+        target.pid = child_of(target.pid)
         with attach(tmp_path, target) as host, Process(
                 "nsenter", "--target", target.pid, "--pid", "--mount", NMTBPF, "-q", "--mode",
                 "exact", "--json", inside, "--ready-file", ready, "-p", 1) as guest:
             wait_for(ready.exists, "the nmtbpf in the namespace")
             target.ask("hold 30 100")
             target.ask("hold 2 300000")
-            os.kill(only_child(guest.pid), 2)
+            os.kill(child_of(guest.pid), 2)
             assert guest.wait() == 0
             reports = host.stop(), json.loads(inside.read_text())
     assert [report["target"]["pid"] for report in reports] == [target.pid, 1]

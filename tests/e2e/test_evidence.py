@@ -9,10 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from busy import leaks, service
+from busy import service
 from cgroups import limited_cgroup, move_to
 from harness import MIB, TIMEOUT, Tracker, attach, build, nmtbpf, wait_for
 from puppets import attached, footprint, live, sites_under, started, sum_of
+from services import settled_snapshot
+from stacks import leaks
 
 
 @pytest.mark.parametrize("mode", ["exact", "burst"])
@@ -42,11 +44,11 @@ def test_memory_stays_flat_past_a_full_block_table(tmp_path):
         tracker.snapshot()
         before = footprint(tracker.pid)
         target.ask("hold 200000 8")
-        report = tracker.snapshot()
+        report, rss = settled_snapshot(tracker, target.pid)
         assert footprint(tracker.pid) - before < 2 * MIB  # keeping them all would take 18
     assert report["losses"] == {"block_table_full": 201000} and not report["complete"]
     assert live(report["total"]) == (8000, 1000)
-    assert sum_of(report["categories"], "resident_bytes") == report["total"]["resident_bytes"]
+    assert sum_of(report["categories"], "resident_bytes") == rss
 
 
 def reuse_pid(folder):

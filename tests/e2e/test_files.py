@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import (MIB, TARGETS, Process, Tracker, attach, build, functions, launch, nmtbpf,
+from harness import (MIB, TARGETS, Process, Tracker, attach, build, functions, launch, nmtbpf, run,
                      wait_for)
 from jit_support import default_map, running
-from stacks import run, site_holding
+from stacks import site_holding
 
 USER = [sys.executable, "-IS", TARGETS / "file_user.py"]
 WITH_DWARF = ["inlined_function", "private_function", "exported_function"]

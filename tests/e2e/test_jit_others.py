@@ -12,9 +12,10 @@ import pytest
 
 from harness import (BUILD, MIB, TIMEOUT, Process, Tracker, attach, build, category, functions,
                      launch)
-from jit_support import (SYSTEM_JDK, SYSTEM_NODE, assert_hot_function_leads, child_of, default_map,
+from jit_support import (SYSTEM_JDK, SYSTEM_NODE, assert_hot_function_leads, default_map,
                          executable_anonymous_ranges, java, kinds, lli, names_in, node, perf_record,
                          perf_report, qemu, read_map, running, watch)
+from puppets import child_of
 
 
 @pytest.mark.parametrize("command, runtime", [(lli, "gdb-jit"), (qemu, "qemu-user")])

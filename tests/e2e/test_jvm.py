@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
-from harness import KIB, MIB, Tracker, attach, category, functions
-from jit_support import JDKS, SYSTEM_JDK, child_of, running, watch
-from jvm_support import (NMT_ON, explained_snapshot, figure, memory_target, nmt_summary, plant,
-                         resident)
+from harness import KIB, MIB, Tracker, attach, category, figure, functions, resident
+from jit_support import JDKS, SYSTEM_JDK, running, watch
+from jvm_support import NMT_ON, explained_snapshot, memory_target, nmt_summary, plant
+from puppets import child_of
 
 every_jdk = pytest.mark.parametrize("jdk", JDKS)
 every_collector = pytest.mark.parametrize("collector", ["G1", "Parallel", "Serial", "Z"])

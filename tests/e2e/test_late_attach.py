@@ -5,8 +5,8 @@ import re
 import pytest
 
 import services
-from harness import BUILD, MIB, attach, category, functions, launch, wait_for
-from services import LATE, explained, redis_command, resident, settled_snapshot
+from harness import BUILD, MIB, attach, category, functions, launch, resident, wait_for
+from services import LATE, explained, redis_command, settled_snapshot
 
 RUNTIMES = BUILD / "runtimes"
 PLAIN = 100 * MIB

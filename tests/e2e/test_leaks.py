@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness import GIB, MIB, ROOT, Process, attach, build, functions, launch, wait_for
-from stacks import leakers, leaks, run
+from harness import GIB, MIB, ROOT, Process, attach, build, functions, launch, run, wait_for
+from stacks import leakers, leaks
 
 
 def test_only_the_sites_that_keep_rising_are_leaks(tmp_path):

@@ -8,8 +8,8 @@ import shutil
 import pytest
 
 from harness import (BUILD, NMTBPF, TARGETS, Process, Tracker, attach, build, functions, launch,
-                     nmtbpf, wait_for)
-from stacks import build_rust, leakers, malloc_sites, run, site_holding
+                     nmtbpf, run, wait_for)
+from stacks import build_rust, leakers, malloc_sites, site_holding
 
 SOURCE = (TARGETS / "named_library.c").read_text().splitlines()
 WITH_DWARF = ["inlined_function", "private_function", "exported_function", "main"]

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, GIB, KIB, MIB, Process, Tracker, attach, category, launch, wait_for
-from jvm_support import explained_snapshot, figure, resident
+from harness import (BUILD, GIB, KIB, MIB, Process, Tracker, attach, category, figure, launch,
+                     resident, wait_for)
+from jvm_support import explained_snapshot
 from services import settled_snapshot
 
 pytestmark = pytest.mark.runtimes

@@ -5,9 +5,10 @@ import stat
 from pathlib import Path
 
 from harness import build, wait_for
-from jit_support import (OWN_PERF_MAP, SYSTEM_JDK, SYSTEM_NODE, assert_hot_function_leads, child_of,
+from jit_support import (OWN_PERF_MAP, SYSTEM_JDK, SYSTEM_NODE, assert_hot_function_leads,
                          default_map, java, jcmd_map, names_in, node, perf_record, perf_report,
                          read_map, running, watch)
+from puppets import child_of
 
 import pytest
 

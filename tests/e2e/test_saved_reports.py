@@ -2,13 +2,13 @@
 
 import json
 import re
-import subprocess
 
 import pytest
 
 import made_reports as made
 from harness import KIB, MIB, ROOT, nmtbpf
 from made_reports import frame, save, site
+from profiles import pprof_top
 from report_schema import SCHEMA, validate
 
 SAMPLES = sorted((ROOT / "tests" / "samples").glob("version-*.json"))
@@ -188,17 +188,6 @@ def test_folded_stacks(tmp_path):
     assert show(tmp_path, odd, "--folded", "-").splitlines() == [
         f"main;load_index;xmalloc {3 * MIB}", f"main;unpack;inflateInit {5 * MIB}",
         "[unknown];app+0x1234 2048", "main;La/B:::c 7", "[no stack] 9"]
-
-
-def pprof_top(path, sample_type):
-    """The profile's total, and each function's own amount."""
-    done = subprocess.run(["go", "tool", "pprof", "-top", "-nodefraction=0",
-                           *(["-unit=B"] if sample_type.endswith("space") else []),
-                           f"-sample_index={sample_type}", path],
-                          capture_output=True, text=True, check=True)
-    rows = re.findall(r"^ *(\d+)B? +\S+% +\S+% +\S+ +\S+% +(.+)$", done.stdout, re.M)
-    return (int(re.search(r"of (\d+)B? total", done.stdout)[1]),
-            {name.removesuffix(" (inline)"): int(amount) for amount, name in rows})
 
 
 def test_pprof_has_the_summarys_totals(tmp_path):

@@ -6,22 +6,10 @@ import re
 import pytest
 
 from harness import (BUILD, MIB, TARGETS, Process, attach, build, environment, functions, launch,
-                     wait_for)
-from stacks import build_rust, free_port, malloc_sites, run, site_holding
+                     run, wait_for)
+from stacks import SHAPES, SQL, build_rust, free_port, malloc_sites, site_holding
 
 DEEP = ["--depth", 256]
-SHAPES = {
-    1000: ["through_library", "main"],
-    1001: ["allocate", "realigned", "main"],
-    1002: ["allocate", "large_frame", "main"],
-    1003: ["allocate", "handler", "interrupted", "main"],
-    1004: ["allocate", "handler", "interrupted", "main"],
-    1005: ["allocate", "compare", "through_library", "main"],
-    1006: ["through_library", "main"],
-    1007: ["allocate", "thread_body"],
-    1008: ["allocate", "fibre_start"],
-    1009: ["allocate", "finish", "ends_in_a_call", "main"],
-}
 
 
 @pytest.mark.parametrize("compiler, flags", [
@@ -74,9 +62,6 @@ def is_same_stack(site, trace):
     return len(trace) >= len(ours) and all((a - b) % 4096 <= 1 for a, b in zip(ours, trace))
 
 
-SQL = """create table t(a, b); create index i on t(b);
-with recursive n(x) as (select 1 union all select x + 1 from n where x < 3000)
-insert into t select x, printf('%0200d', x * 7919 % 3001) from n; select count(distinct b) from t"""
 PROGRAMS = {
     "sqlite3": lambda: ["/usr/bin/sqlite3", ":memory:", SQL],
     "git": lambda: ["/usr/bin/git", "grep", "--no-index", "--threads=1", "-c", "-E", "str[a-z]+cpy",

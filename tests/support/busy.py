@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager
 
-from harness import build, functions
+from harness import build
 from puppets import started
 
 LEAK_BYTES = 72
@@ -16,10 +16,3 @@ def service(blocks, env=None, **settings):
             target.ask(f"{name} {value}")
         target.ask(f"start {blocks}")
         yield target
-
-
-def leaks(report):
-    """The leak findings, largest first, each with the function that allocates as `function`."""
-    return [{**finding, "function": functions(report["sites"][finding["site"]])[0]}
-            for finding in report["findings"]
-            if finding["kind"] == "leak" and finding["site"] is not None]

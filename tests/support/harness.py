@@ -47,6 +47,12 @@ def environment(extra=None):
     return {**clean, **(extra or {})}
 
 
+def run(*command, **options):
+    """What another program prints. It must succeed."""
+    return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True,
+                          **{"timeout": TIMEOUT, **options}).stdout
+
+
 def nmtbpf(*args, env=None, **options):
     """Runs nmtbpf to its end."""
     if "input" not in options:
@@ -67,6 +73,18 @@ def category(report, name):
     found = [entry for entry in report["categories"] if entry["name"] == name]
     assert found, f"no {name} among {[entry['name'] for entry in report['categories']]}"
     return found[0]
+
+
+def figure(report, name, *path):
+    """0 for a category that is not listed."""
+    value = next((entry for entry in report["categories"] if entry["name"] == name), 0)
+    for key in path:
+        value = value and value[key]
+    return value
+
+
+def resident(report, name):
+    return figure(report, name, "resident_bytes")
 
 
 def functions(site):

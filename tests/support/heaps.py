@@ -3,11 +3,11 @@
 import base64
 import json
 import struct
-import subprocess
 from collections import Counter, namedtuple
 from pathlib import Path
 
-from harness import BUILD, TIMEOUT, Process, build, nmtbpf
+from harness import BUILD, Process, build, nmtbpf, run
+from puppets import proc_bytes
 
 PAGE = 4096
 Walk = namedtuple("Walk", "kind used size unwalked drift changing")
@@ -21,8 +21,7 @@ class Shaped(Process):
 
     def memory(self):
         """Its resident bytes, counted page by page."""
-        lines = Path(f"/proc/{self.pid}/smaps_rollup").read_text().splitlines()
-        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("Rss:"))
+        return proc_bytes(self.pid, "smaps_rollup", "Rss")
 
     def own_occupancy(self, folder):
         """The bytes in use on each page, from the pointers that the program holds."""
@@ -68,8 +67,7 @@ def percent(used_bytes):
 
 
 def drive(*args):
-    return subprocess.run([BUILD / "drivers" / "heap_walks", *map(str, args)], check=True,
-                          stdout=subprocess.PIPE, text=True, timeout=TIMEOUT).stdout
+    return run(BUILD / "drivers" / "heap_walks", *args)
 
 
 def repeat_walks(target, count, kind):

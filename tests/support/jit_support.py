@@ -82,11 +82,6 @@ def watch(folder, target, *options):
     return Tracker(folder, "--mode", "maps", *options, "-p", getattr(target, "pid", target))
 
 
-def child_of(pid):
-    children = Path(f"/proc/{pid}/task/{pid}/children")
-    return int(wait_for(lambda: children.read_text().split(), "a child")[0])
-
-
 def executable_anonymous_ranges(pid):
     rows = map(str.split, Path(f"/proc/{pid}/maps").read_text().splitlines())
     return [range(*(int(address, 16) for address in row[0].split("-")))

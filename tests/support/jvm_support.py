@@ -3,7 +3,7 @@
 import collections
 import re
 
-from harness import MIB, build
+from harness import MIB, build, resident
 from jit_support import java, jcmd
 from services import settled_snapshot
 
@@ -36,18 +36,6 @@ def nmt_summary(jdk, pid):
                       *numbers(r"\(arena=(\d+)", text),
                       *numbers(r"\(mmap: reserved=(\d+), committed=(\d+)", text))
             for name, text in zip(parts[1::2], parts[2::2])}
-
-
-def figure(report, name, *path):
-    """0 for a category that is not listed."""
-    value = next((entry for entry in report["categories"] if entry["name"] == name), 0)
-    for key in path:
-        value = value and value[key]
-    return value
-
-
-def resident(report, name):
-    return figure(report, name, "resident_bytes")
 
 
 def explained_snapshot(tracker, pid, what, planted_unknown=0):

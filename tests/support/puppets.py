@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Process, Tracker, attach, build
+from harness import Process, Tracker, attach, build, wait_for
 
 # The two ways that probes are attached, whatever this kernel would choose.
 PROBE_PATHS = {
@@ -58,6 +58,11 @@ def sites_under(report, function):
 
 def sum_of(sites, field):
     return sum(site[field] for site in sites)
+
+
+def child_of(pid):
+    children = Path(f"/proc/{pid}/task/{pid}/children")
+    return int(wait_for(lambda: children.read_text().split(), "a child")[0])
 
 
 def proc_bytes(pid, file, field):

@@ -8,7 +8,7 @@ import struct
 from contextlib import contextmanager
 from pathlib import Path
 
-from stacks import run
+from harness import run
 
 PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241}[platform.machine()]
 ATTRIBUTES = struct.Struct("IIQ40xQQ")  # type, size, config; the path and the offset

@@ -4,7 +4,7 @@ import os
 import subprocess
 from contextlib import contextmanager
 
-from harness import BUILD, TARGETS, TIMEOUT, Process, wait_for
+from harness import BUILD, TARGETS, Process, resident, run, wait_for
 from puppets import proc_bytes, started
 
 LATE = TARGETS / "late"
@@ -41,8 +41,7 @@ def go(program=None):
 
 
 def redis_command(target, *words):
-    return subprocess.run(["redis-cli", "-s", target.socket, *map(str, words)], check=True,
-                          capture_output=True, text=True, timeout=TIMEOUT).stdout
+    return run("redis-cli", "-s", target.socket, *words)
 
 
 @contextmanager
@@ -55,10 +54,6 @@ def redis(folder):
         redis_command(target, "debug", "populate", 400_000, "small", 100)
         redis_command(target, "debug", "populate", 500, "large", 50_000)
         yield target
-
-
-def resident(report, name):
-    return sum(entry["resident_bytes"] for entry in report["categories"] if entry["name"] == name)
 
 
 def settled_snapshot(tracker, pid):

@@ -1,19 +1,30 @@
 """What the tests of stacks, names and leaks share."""
 
 import socket
-import subprocess
 
-from harness import BUILD, TARGETS, TIMEOUT
+from harness import BUILD, TARGETS, functions, run
+
+# The callers that stack_shapes.c gives the block of each size.
+SHAPES = {
+    1000: ["through_library", "main"],
+    1001: ["allocate", "realigned", "main"],
+    1002: ["allocate", "large_frame", "main"],
+    1003: ["allocate", "handler", "interrupted", "main"],
+    1004: ["allocate", "handler", "interrupted", "main"],
+    1005: ["allocate", "compare", "through_library", "main"],
+    1006: ["through_library", "main"],
+    1007: ["allocate", "thread_body"],
+    1008: ["allocate", "fibre_start"],
+    1009: ["allocate", "finish", "ends_in_a_call", "main"],
+}
+SQL = """create table t(a, b); create index i on t(b);
+with recursive n(x) as (select 1 union all select x + 1 from n where x < 3000)
+insert into t select x, printf('%0200d', x * 7919 % 3001) from n; select count(distinct b) from t"""
 
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
-
-
-def run(*command, **options):
-    return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True,
-                          timeout=TIMEOUT, **options).stdout
 
 
 def build_rust(source, *flags):
@@ -36,7 +47,11 @@ def site_holding(report, size):
 
 
 def leaks(report):
-    return [finding for finding in report["findings"] if finding["kind"] == "leak"]
+    """The leak findings, largest first, each with the function that allocates as `function`."""
+    def allocator(site):
+        return None if site is None else next(iter(functions(report["sites"][site])), None)
+    return [{**finding, "function": allocator(finding["site"])}
+            for finding in report["findings"] if finding["kind"] == "leak"]
 
 
 def leakers(report):
