@@ -1,8 +1,9 @@
-/* The functions and modules that frame folding knows by name. */
+/* All that is known of languages, libraries and runtimes by the names in frames: lists in
+ * known_names.c, and rules in known_frames.c. It is here and not with each runtime's adapter, since
+ * it must serve a saved report, where there is no process to recognise. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "nmtbpf/model/report.h"
 
 /* Sorted by strcmp. An entry that ends in '*' is a prefix, and no other entry begins with it. */
 struct name_list {
@@ -27,3 +28,14 @@ extern const struct name_list machine_modules, machine_services;
 extern const struct name_list runtime_categories;
 /* The standard library of a language that a runtime runs. */
 extern const struct name_list platform_functions, platform_files;
+
+bool frame_is_wrapper(const struct frame *frame);
+/* Of the standard library of a compiled language. */
+bool frame_is_library(const struct frame *frame);
+bool frame_is_application_script(const struct frame *frame);
+bool frame_keeps_blocks(const struct frame *frame);
+/* A main that ends in a call leaves no frame, so what lies beneath this is the program's. */
+bool frame_calls_main(const struct frame *frame);
+bool frame_is_machine_structure(const struct frame *frame);
+/* Whether the innermost `runtime_frames` keep blocks, though they have no names to say so. */
+bool site_ends_in_private_work(const struct site *site, size_t runtime_frames);
