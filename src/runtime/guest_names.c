@@ -114,7 +114,7 @@ static const struct guest_file *file_of(struct guest_names *names, const struct 
 /* box64 puts its guest's path in place of its own, first on the command line. */
 static struct target_file *open_program(const struct target *target)
 {
-    AUTO_FREE char *command = target_read_proc(target, "cmdline", NULL);
+    AUTO_FREE char *command = target_read_arguments(target, NULL);
     AUTO_FREE char *link = mem_printf("/proc/%d/cwd", target_live_thread(target));
     char folder[PATH_MAX] = "";
     struct target_file *file;

@@ -18,6 +18,9 @@
 #define PROC_FILE_LIMIT (16 << 20)
 #define COMMAND_LIMIT 4096
 #define PF_KTHREAD 0x00200000
+#define STAT_START_TIME 22
+#define STAT_ARGUMENTS_START 48
+#define STAT_ARGUMENTS_END 49
 
 /* The text after "NAME:" in a status file, or "". */
 static const char *status_field(const char *status, const char *name)
@@ -268,17 +271,42 @@ int target_read_status(const struct target *target, struct target_status *status
     return 0;
 }
 
+/* Numbered as in proc(5). 0 if it is missing. */
+static uint64_t stat_field(const char *stat, int number)
+{
+    const char *at = stat ? strrchr(stat, ')') : NULL;
+
+    for (int field = 2; at && field < number; field++)
+        at = strchr(at + 1, ' ');
+    return at ? strtoull(at, NULL, 10) : 0;
+}
+
+/* The kernel reads cmdline from the process's stack, and would bring that back from swap. A process
+ * that sets its title may have let it run on into the environment, which follows. */
+char *target_read_arguments(const struct target *target, size_t *size)
+{
+    AUTO_FREE char *stat = target_read_proc(target, "stat", NULL);
+    uint64_t start = align_down(stat_field(stat, STAT_ARGUMENTS_START), page_size());
+    uint64_t end = MAX(stat_field(stat, STAT_ARGUMENTS_END), start + 2 * page_size());
+    size_t pages = (MIN(end - start, PROC_FILE_LIMIT) - 1) / page_size() + 1;
+    AUTO_FREE uint8_t *states = mem_alloc(pages, 1);
+
+    if (target_page_states(target, start, pages, states) || memchr(states, PAGE_SWAPPED, pages))
+        return NULL;
+    return target_read_proc(target, "cmdline", size);
+}
+
 char *target_command(const struct target *target)
 {
-    AUTO_CLOSE int fd = target_open_proc(target, "cmdline");
-    char text[COMMAND_LIMIT + 1];
-    ssize_t length = fd < 0 ? 0 : read(fd, text, COMMAND_LIMIT);
+    size_t size = 0;
+    AUTO_FREE char *text = target_read_arguments(target, &size);
+    size_t length = text ? MIN(size, COMMAND_LIMIT) : 0;
 
     while (length > 0 && !text[length - 1])
         length--;
-    if (length <= 0)
+    if (!length)
         return target_program(target);
-    for (ssize_t i = 0; i < length; i++)
+    for (size_t i = 0; i < length; i++)
         text[i] = text[i] ? text[i] : ' ';
     text[length] = '\0';
     return text_clean(mem_strdup(text));
@@ -325,16 +353,11 @@ char *target_program(const struct target *target)
 
 time_t target_start_time(const struct target *target)
 {
-    enum {
-        START_TIME_FIELD = 22
-    };
     AUTO_FREE char *stat = target_read_proc(target, "stat", NULL);
-    const char *at = stat ? strrchr(stat, ')') : NULL;
     struct timespec uptime;
 
-    for (int field = 2; at && field < START_TIME_FIELD; field++)
-        at = strchr(at + 1, ' ');
-    if (!at || clock_gettime(CLOCK_BOOTTIME, &uptime) != 0)
+    if (!stat || clock_gettime(CLOCK_BOOTTIME, &uptime) != 0)
         return 0;
-    return time(NULL) - uptime.tv_sec + strtoll(at, NULL, 10) / sysconf(_SC_CLK_TCK);
+    return time(NULL) - uptime.tv_sec +
+           (time_t)stat_field(stat, STAT_START_TIME) / sysconf(_SC_CLK_TCK);
 }

@@ -40,6 +40,8 @@ struct target_status {
 int target_read_status(const struct target *target, struct target_status *status);
 /* When the process began, on the wall clock and to a second or two; 0 if unknown. */
 time_t target_start_time(const struct target *target);
+/* As target_read_proc of "cmdline"; also NULL while the arguments are in swap. */
+char *target_read_arguments(const struct target *target, size_t *size);
 /* The command line on one line, and the executable's file name: cleaned, for the caller to free. */
 char *target_command(const struct target *target);
 char *target_program(const struct target *target);
