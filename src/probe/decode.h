@@ -47,11 +47,12 @@ struct instruction {
     bool stores;          /* to memory other than the stack */
     bool stores_register; /* all of `store_from`, at the address in `store_to` */
     int store_to, store_from;
-    uint8_t condition; /* with its lowest bit flipped, the opposite one */
-    uint32_t written;  /* a bit for each register, the stack pointer aside */
-    int copied_from;   /* the register whose value the one written register takes */
-    bool copies_half;  /* only the lower half of it */
-    bool is_constant;  /* or it takes the value `constant` */
+    uint8_t condition;  /* with its lowest bit flipped, the opposite one */
+    uint32_t written;   /* a bit for each register, the stack pointer aside */
+    int copied_from;    /* the register whose value the one written register takes */
+    bool copies_half;   /* only the lower half of it */
+    bool takes_address; /* of something in the file */
+    bool is_constant;   /* or it takes the value `constant` */
     int8_t constant;
     int stack_change;         /* in bytes */
     enum stack_use stack_use; /* on x86-64; arm64 has no need to move exits */

@@ -198,6 +198,7 @@ static bool describe_write(const cs_insn *insn, struct instruction *out)
         out->stack_change = (int)(insn->id == X86_INS_ADD ? operands[1].imm : -operands[1].imm);
     } else if (written != NO_REGISTER) {
         out->written = 1U << written;
+        out->takes_address = insn->id == X86_INS_LEA && operands[1].mem.base == X86_REG_RIP;
         describe_constant(insn, out);
         if (insn->id == X86_INS_MOV && operands[0].size >= 4 && register_of(&operands[1]) != RSP)
             out->copied_from = register_of(&operands[1]);

@@ -11,6 +11,8 @@
 
 #define MAX_INSTRUCTIONS 50000
 #define MAX_STEPS_BACK 48
+#define MAX_STEPS_AHEAD 256
+#define ASSERTION_TEXTS 3       /* the condition, the file and the function */
 #define MAX_STUB_INSTRUCTIONS 5 /* in an entry of the PLT */
 
 /* calloc ends in one of these. They return their first argument, and are not followed: the loader
@@ -50,6 +52,7 @@ struct result_place {
     int store_to, store_from; /* the registers of a store that is still to come */
     bool spilled;             /* it is in no register, but on the stack at `spill_offset` */
     int64_t spill_offset;
+    bool has_probe; /* there is a good place for one already, so only a better one will do */
     int frame_bytes;
 };
 
@@ -282,13 +285,76 @@ static bool step_back(const struct graph *graph, const struct node *node,
 static bool cover_call(const struct graph *graph, const struct instruction *call,
                        struct result_place place)
 {
-    if (!call->emulated || !may_precede_a_call(graph->request))
+    if (!call->emulated || place.has_probe || !may_precede_a_call(graph->request))
         return false;
     if (place.reg == result_register() && calls_memset(graph, call))
         place.reg = argument_register(1);
     else if (writes(call, place.reg))
         return false;
     return add_exit(graph, call, place, COOKIE_ALWAYS, 0);
+}
+
+/* Nothing marks the call of a failed assertion as one that never returns, but its arguments do. */
+static bool is_failed_assertion(const struct node *node)
+{
+    int texts = 0;
+
+    while (node->predecessors && !node->predecessors->next && !node->is_root &&
+           node->predecessors->from->insn.kind == INSTRUCTION_PLAIN) {
+        node = node->predecessors->from;
+        texts += node->insn.takes_address;
+    }
+    return texts >= ASSERTION_TEXTS;
+}
+
+/* Whether every way on from `vaddr` that returns, returns what the registers in `holders` have. */
+static bool is_settled(const struct graph *graph, uint64_t vaddr, uint32_t holders, int *steps)
+{
+    for (const struct node *node; (node = table_get(&graph->nodes, vaddr));) {
+        const struct instruction *insn = &node->insn;
+        bool copies = insn->copied_from != NO_REGISTER && !insn->copies_half &&
+                      holders >> insn->copied_from & 1;
+
+        if (++*steps > MAX_STEPS_AHEAD)
+            return false;
+        if (node->returns_argument || insn->kind == INSTRUCTION_RETURN)
+            return holders >> (node->returns_argument ? argument_register(1) : result_register()) &
+                   1;
+        if (insn->kind == INSTRUCTION_TRAP)
+            return true;
+        if (insn->kind == INSTRUCTION_CALL)
+            return is_failed_assertion(node);
+        if (insn->kind == INSTRUCTION_BRANCH
+                ? !is_settled(graph, insn->target, holders, steps)
+                : insn->kind != INSTRUCTION_PLAIN && insn->kind != INSTRUCTION_JUMP)
+            return false;
+        holders = copies ? holders | insn->written : holders & ~insn->written;
+        vaddr = insn->kind == INSTRUCTION_JUMP ? insn->target : insn->next;
+    }
+    return false;
+}
+
+/* A probe on a branch traps whichever way it goes. So of several on the way out, only the first
+ * after which the result is settled gets one; and a failure is rather stepped. */
+static bool cover_jump(const struct graph *graph, const struct edge *edge,
+                       struct result_place place, int steps)
+{
+    const struct instruction *insn = &edge->from->insn;
+    int steps_ahead = 0;
+
+    if (!insn->emulated || (insn->kind == INSTRUCTION_BRANCH && insn->condition == NO_CONDITION))
+        return false;
+    if (may_precede_a_call(graph->request) && place.reg != NO_REGISTER && !place.spilled &&
+        is_settled(graph, insn->vaddr, 1U << place.reg, &steps_ahead)) {
+        place.has_probe = true;
+        return cover(graph, edge->from, place, steps + 1);
+    }
+    if (place.has_probe)
+        return false;
+    if (insn->kind == INSTRUCTION_JUMP)
+        return add_exit(graph, insn, place, COOKIE_ALWAYS, 0);
+    return !is_failure(graph, place) &&
+           add_exit(graph, insn, place, insn->condition ^ !edge->taken, 0);
 }
 
 /* Puts probes before the edge, so that every call that takes it is seen. */
@@ -301,12 +367,8 @@ static bool cover_edge(const struct graph *graph, const struct edge *edge,
     /* Two probes on one instruction run in no set order. */
     if (contains(search->entry_points.items, search->entry_points.count, insn->vaddr))
         return false;
-    /* Every call that passes a branch pays for its probe. Better that a failure is stepped. */
-    if (insn->kind == INSTRUCTION_BRANCH)
-        return !is_failure(graph, place) && insn->emulated && insn->condition != NO_CONDITION &&
-               add_exit(graph, insn, place, insn->condition ^ !edge->taken, 0);
-    if (insn->kind == INSTRUCTION_JUMP && insn->emulated)
-        return add_exit(graph, insn, place, COOKIE_ALWAYS, 0);
+    if (insn->kind == INSTRUCTION_BRANCH || insn->kind == INSTRUCTION_JUMP)
+        return cover_jump(graph, edge, place, steps);
     if (insn->kind == INSTRUCTION_CALL && !place.spilled)
         return cover_call(graph, insn, place);
     if (insn->kind == INSTRUCTION_SYSTEM_CALL || insn->kind == INSTRUCTION_OPAQUE ||
@@ -329,7 +391,8 @@ static bool cover(const struct graph *graph, const struct node *node, struct res
     if (covered)
         return true;
     search->exits.count = before;
-    return add_exit(graph, &node->insn, place, COOKIE_ALWAYS, 0);
+    return (node->insn.emulated || !place.has_probe) &&
+           add_exit(graph, &node->insn, place, COOKIE_ALWAYS, 0);
 }
 
 /* Goes on from a system call for as long as its result stays put, to an emulated instruction. The
