@@ -176,5 +176,9 @@ static __always_inline __u64 entry_sp_at_exit(const struct pt_regs *regs, __u64 
 
 static __always_inline __u64 result_at_exit(const struct operands *operands)
 {
+#ifdef RESULT_WORD
+    if ((operands->cookie >> COOKIE_OPERAND_SHIFT(EXIT_RESULT) & COOKIE_NO_OPERAND) == RESULT_WORD)
+        return READ_ONCE(operands->registers[RESULT_WORD]);
+#endif
     return operand_or(operands, EXIT_RESULT, (__s8)operation(operands));
 }

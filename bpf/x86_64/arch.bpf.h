@@ -4,6 +4,7 @@
 /* The words of pt_regs that an operand can name: r15 to di, and one more for a power of two. */
 #define REGISTER_WORDS 16
 #define FIRST_ARGUMENT_WORD 14
+#define RESULT_WORD 10
 
 /* At a function's entry, the stack pointer points to it. */
 #define RETURN_ADDRESS_ON_STACK
