@@ -1,9 +1,13 @@
-"""What tracking every call costs, beside no probes, empty probes, memleak and heaptrack."""
+"""What tracking every call costs, beside the last release, no probes, empty probes, memleak and
+heaptrack."""
 
+import shutil
 import time
 from functools import partial
+from statistics import median
 
 from harness import build
+from released import released_nmtbpf
 from results import Results
 from rigs import Rigs, best_of, greet_puppet, pair_us
 from stacks import malloc_sites
@@ -58,7 +62,7 @@ def show_peers(results, title, cost, frames):
 
 def other_allocators():
     yield "glibc, operator new", build("pairs.c", compiler="g++"), True
-    yield "musl, malloc", build("pairs.c", compiler="musl-gcc"), False
+    yield "musl, malloc", build("pairs.c", "-static", compiler="musl-gcc"), False
     for name, library in LIBRARIES.items():
         flags = "-Wl,--no-as-needed", f"-l{library}"
         yield f"{name}, malloc", build("pairs.c", *flags), True
@@ -80,6 +84,36 @@ def measure_loop(results):
                 check_counted(target, DEEP)
             results.show(f"16 frames: nmtbpf on {name}", cost[name], "us")
             judge(results, cost, name, DEEP)
+
+
+def growth_us(target):
+    """A malloc that its thread's cache cannot serve, and that leaves by other exits."""
+    began = time.perf_counter()
+    target.ask(f"hold {PAIRS} 48")
+    return (time.perf_counter() - began) * 1e6 / PAIRS
+
+
+def times_the_release(program, private, timing):
+    """The median of the rounds' ratios: the two take turns, so that a slow spell hits both."""
+    with Rigs(greet_puppet) as rigs:
+        now = rigs.nmtbpf(program, private=private)
+        before = rigs.nmtbpf(shutil.copy(program, rigs.root), private=private,
+                             program=released_nmtbpf())
+        ratio = median(timing(now) / timing(before) for _ in range(2 * ROUNDS))
+        report = now.tracker.snapshot()
+    assert report["complete"], report["losses"]
+    assert report["total"]["malloc"]["allocated_count"] >= 2 * ROUNDS * PAIRS
+    return ratio
+
+
+def measure_release(results):
+    title, pair = "times the last release's", partial(pair_us, count=PAIRS, frames=DEEP)
+    results.at_most(f"{title}: glibc, malloc", times_the_release(build("pairs.c"), True, pair), 1.1,
+                    "x")
+    results.show(f"{title}: glibc, a growing heap",
+                 times_the_release(build("pairs.c"), True, growth_us), "x")
+    for name, program, private in other_allocators():
+        results.show(f"{title}: {name}", times_the_release(program, private, pair), "x")
 
 
 def query_us(target):
@@ -106,6 +140,7 @@ def measure_sqlite(results):
 
 def main():
     results = Results("A malloc/free pair, in --mode exact")
+    measure_release(results)
     measure_loop(results)
     measure_sqlite(results)
     results.finish()
