@@ -86,7 +86,7 @@ void inquiry_add_aligned(struct inquiry *inquiry, const char *category, uint64_t
 static void add_slots(struct inquiry *inquiry, uint64_t start, uint64_t end, size_t most,
                       struct slots *out)
 {
-    uint64_t words[OWNER_PAGE_BYTES / sizeof(uint64_t)];
+    uint64_t words[OWNER_PAGE_BYTES / sizeof(uint64_t)] = {0};
 
     for (uint64_t at = start; out->slots.count < most && !inquiry_is_spent(inquiry) &&
                               (at = target_next_present(inquiry->target, at, end, NULL)) < end;) {
