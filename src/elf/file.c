@@ -66,7 +66,7 @@ static void find_build_id(struct elf_file *file, const struct elf_view *view)
 
     for (size_t i = 0; elf_next_section_of_type(file, &i, SHT_NOTE, &section) && i < MAX_SEGMENTS;)
         find_build_id_in(file, view, section.sh_offset, section.sh_size, section.sh_addralign);
-    for (size_t i = 0; i < file->segment_count; i++) {
+    for (size_t i = 0; file->segments && i < file->segment_count; i++) {
         const Elf64_Phdr *segment = &file->segments[i];
 
         if (segment->p_type == PT_NOTE)

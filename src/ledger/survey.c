@@ -59,7 +59,7 @@ static bool is_further_mapping(const struct loaded_code_list *list, const struct
 static void add_tenant(struct survey *survey, struct tenant_list *old,
                        const struct memory_owner *owner, const struct loaded_code *module)
 {
-    struct tenant tenant = {owner, *module, .pacer = {SURVEY_PACE}};
+    struct tenant tenant = {owner, *module, .pacer = {.one_part_in = SURVEY_PACE}};
 
     vec_for_each (known, &old->tenants) {
         if (known->owner == owner && known->module.file == module->file &&

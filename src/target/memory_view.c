@@ -97,7 +97,7 @@ void memory_view_publish(const struct target *target, struct memory_view *view,
     view->references++;
     pthread_mutex_lock(&keeper->lock);
 
-    AUTO_VIEW struct memory_view *replaced = keeper->current;
+    __attribute__((unused)) AUTO_VIEW struct memory_view *replaced = keeper->current;
 
     keeper->current = view;
     pthread_mutex_unlock(&keeper->lock);

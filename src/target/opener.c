@@ -195,7 +195,7 @@ static int create_found(const struct target *target, int fd, struct target_file 
     AUTO_FREE char *path = fd < 0 ? NULL : path_of(fd);
 
     *out = NULL;
-    return path ? create(target->mounts, target_live_thread(target), fd, path, out) : fd;
+    return fd < 0 ? fd : create(target->mounts, target_live_thread(target), fd, path, out);
 }
 
 int target_open_link(const struct target *target, const char *name, struct target_file **out)

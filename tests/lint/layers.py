@@ -9,7 +9,8 @@ from pathlib import Path
 LAYERS = """
     abi
     base
-    target elf model
+    target model
+    elf
     unwind symbolize owner
     probe
     runtime heap
