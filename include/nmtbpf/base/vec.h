@@ -37,6 +37,17 @@ __attribute__((returns_nonnull)) void *vec_grow(void *items, size_t *capacity, s
             qsort((vec)->items, (vec)->count, sizeof(*(vec)->items), compare);                     \
     } while (0)
 
+/* After the struct has been copied: gives the copy items of its own. */
+#define vec_unshare(vec)                                                                           \
+    do {                                                                                           \
+        const void *shared_ = (vec)->items;                                                        \
+        (vec)->capacity = (vec)->count;                                                            \
+        (vec)->items = NULL;                                                                       \
+        if ((vec)->count)                                                                          \
+            (vec)->items = memcpy(mem_resize(NULL, (vec)->count, sizeof(*(vec)->items)), shared_,  \
+                                  (vec)->count * sizeof(*(vec)->items));                           \
+    } while (0)
+
 #define vec_free(vec)                                                                              \
     do {                                                                                           \
         free((vec)->items);                                                                        \
