@@ -1,5 +1,7 @@
 #include "nmtbpf/model/heap_summary.h"
 
+#define MOST_UNWALKED 50 /* one part in this */
+
 #include <math.h>
 
 #define NEGLIGIBLE_BYTES (1 << 20)
@@ -121,4 +123,11 @@ const struct heap_summary *heap_set_find(const struct heap_set *set, const struc
 const struct heap_summary *heap_set_malloc(const struct heap_set *set)
 {
     return set && set->malloc_kind ? heap_set_find(set, set->malloc_kind) : NULL;
+}
+
+const struct heap_summary *heap_set_measure(const struct heap_set *set)
+{
+    const struct heap_summary *heap = heap_set_malloc(set);
+
+    return heap && heap->unwalked_bytes <= heap->used_bytes / MOST_UNWALKED ? heap : NULL;
 }

@@ -1,5 +1,6 @@
 #include "nmtbpf/model/report.h"
 
+#include "nmtbpf/base/shared.h"
 #include "nmtbpf/base/text.h"
 #include "nmtbpf/model/heap_summary.h"
 
@@ -16,6 +17,25 @@ struct report *report_create(void)
     report->probe_hit_ns = report->bursts = FIGURE_UNKNOWN;
     report->hugetlb_bytes = FIGURE_UNKNOWN;
     report->complete = true;
+    report->references = 1;
+    return report;
+}
+
+struct report *report_copy(const struct report *original, const void *storage)
+{
+    struct report *report = mem_alloc(1, sizeof(*report));
+
+    memcpy(report, original, offsetof(struct report, arena));
+    vec_unshare(&report->losses);
+    vec_unshare(&report->warnings);
+    vec_unshare(&report->unknown_regions);
+    vec_unshare(&report->categories);
+    vec_unshare(&report->sites);
+    vec_unshare(&report->findings);
+    vec_unshare(&report->rules);
+    vec_unshare(&report->modules);
+    report->heap_set = original->heap_set ? heap_set_retain(original->heap_set) : NULL;
+    report->storage = shared_retain(storage);
     report->references = 1;
     return report;
 }
@@ -43,6 +63,7 @@ void report_release(struct report *report)
     vec_free(&report->children);
     heap_set_release(report->heap_set);
     arena_release(&report->arena);
+    shared_release(report->storage);
     free(report);
 }
 
@@ -69,6 +90,14 @@ void report_add_loss(struct report *report, const char *cause, int64_t count)
         }
     }
     vec_push(&report->losses, (struct loss){cause, count});
+}
+
+void report_add_remarks(struct report *report, const struct report *from)
+{
+    vec_for_each (loss, &from->losses)
+        report_add_loss(report, loss->cause, loss->count);
+    vec_for_each (warning, &from->warnings)
+        report_warn(report, "%s", *warning);
 }
 
 const struct category *report_find_category(const struct report *report, const char *name)

@@ -162,3 +162,5 @@ void heap_set_release(struct heap_set *set);
 const struct heap_summary *heap_set_find(const struct heap_set *set, const struct heap_kind *kind);
 /* The walked heap that the process's malloc allocates from, or NULL. `set` may be NULL. */
 const struct heap_summary *heap_set_malloc(const struct heap_set *set);
+/* The same, unless the walk lost its way too often to be a measure of the heap's size. */
+const struct heap_summary *heap_set_measure(const struct heap_set *set);

@@ -129,6 +129,12 @@ struct report_target {
     int64_t exit_code, signal; /* FIGURE_UNKNOWN unless it ended that way */
 };
 
+/* Children that have ended, and have no report of their own. */
+struct folded_children {
+    int64_t count, malloc_allocated_bytes, malloc_allocated_count, malloc_live_bytes;
+    int64_t peak_resident_bytes; /* the highest of any; the others are sums */
+};
+
 struct report {
     bool heaps_alone; /* nothing was tracked: it has only warnings, findings and heaps */
     struct report_target target;
@@ -154,6 +160,7 @@ struct report {
     VEC(struct rule) rules;
     VEC(struct report_module) modules;
     VEC(struct report *) children; /* each holds a reference */
+    struct folded_children folded_children;
 
     /* Parts with a header of their own. All are in the arena, and NULL when absent. */
     const struct check_result *check;   /* check.h */
@@ -165,12 +172,16 @@ struct report {
     struct heap_set *heap_set; /* a reference that keeps the heaps' pages; may be NULL */
 
     struct arena arena;
+    const void *storage; /* a `struct shared` that it points into; may be NULL */
     _Atomic int references;
 };
 
 /* An empty, complete report with one reference. Its figures on sampling and overhead are unknown.
  */
 struct report *report_create(void);
+/* A copy that can be added to. It holds `storage`, which keeps the original: that has no children.
+ */
+struct report *report_copy(const struct report *original, const void *storage);
 /* A report that has been handed on is no longer changed, so threads may share it. */
 struct report *report_retain(struct report *report);
 /* Drops one reference. Accepts NULL. */
@@ -180,6 +191,8 @@ __attribute__((format(printf, 2, 3))) void report_warn(struct report *report, co
                                                        ...);
 /* Adds to the count for `cause`, a string that outlasts the report, and marks it incomplete. */
 void report_add_loss(struct report *report, const char *cause, int64_t count);
+/* Adds the losses and warnings of another report. */
+void report_add_remarks(struct report *report, const struct report *from);
 /* NULL if there is none of that name. */
 const struct category *report_find_category(const struct report *report, const char *name);
 /* Whether its sizes rest on sampling: they include malloc bytes, or are what those leave over. */

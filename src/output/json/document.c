@@ -156,6 +156,15 @@ static const struct codec children_codec = {write_children, read_children, NULL}
 #define FINDINGS_FIELD FIELD(struct report, findings, vec, .shape = &finding_shape)
 #define HEAPS_FIELD LIST(struct report, heaps, heap_count, heap_shape)
 
+static const struct field folded_fields[] = {
+    FIELD(struct folded_children, count, figure),
+    FIELD(struct folded_children, malloc_allocated_bytes, figure),
+    FIELD(struct folded_children, malloc_allocated_count, figure),
+    FIELD(struct folded_children, malloc_live_bytes, figure),
+    FIELD(struct folded_children, peak_resident_bytes, figure),
+};
+static const struct shape folded_shape = SHAPE(struct folded_children, folded_fields);
+
 static const struct field report_fields[] = {
     FIELD(struct report, target, object, .shape = &target_shape, .required = true),
     FIELD(struct report, started_at, text),
@@ -184,6 +193,7 @@ static const struct field report_fields[] = {
     FIELD(struct report, sites, vec, .shape = &site_shape, .required = true),
     HEAPS_FIELD,
     FIELD(struct report, history, history),
+    FIELD(struct report, folded_children, object, .shape = &folded_shape),
     FIELD(struct report, children, children),
 };
 static const struct shape report_shape = SHAPE(struct report, report_fields);
