@@ -31,3 +31,12 @@ size_t runtime_find_probes(struct elf_file *file, struct probe_request probes[RU
     memcpy(probes, module.probes, sizeof(module.probes));
     return module.probe_count;
 }
+
+bool runtime_makes_own_calls(struct elf_file *file)
+{
+    for (const struct runtime_ops *const *ops = runtime_registry; *ops; ops++) {
+        if ((*ops)->makes_own_calls && (*ops)->owner->lives_in(&(struct loaded_code){.file = file}))
+            return true;
+    }
+    return false;
+}

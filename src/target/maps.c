@@ -187,6 +187,24 @@ int target_read_smaps(const struct target *target, struct vma_list *list, struct
     return read_list(target, "smaps", list, err);
 }
 
+int target_read_maps_until(const struct target *target, struct vma_list *list,
+                           bool (*is_last)(void *context, const struct vma *vma), void *context)
+{
+    int fd = target_open_proc(target, "maps");
+    AUTO_FCLOSE FILE *text = fd < 0 ? NULL : fdopen(fd, "r");
+    AUTO_FREE char *line = NULL;
+    size_t capacity = 0;
+
+    for (struct vma vma = {0};
+         text && getline(&line, &capacity, text) > 0 && parse_header(line, &vma);) {
+        add_vma(list, vma);
+        if (is_last(context, vec_last(&list->vmas)))
+            break;
+    }
+    mark_loaded(list);
+    return list->vmas.count ? 0 : -ESRCH;
+}
+
 static int compare_with_address(const void *key, const void *element)
 {
     uint64_t address = *(const uint64_t *)key;

@@ -57,6 +57,8 @@ struct runtime_ops {
     const char *name;
     const struct memory_owner *owner; /* optional; it shares no state with the rest */
 
+    bool makes_own_calls; /* to the kernel, in a file that the owner lives in */
+
     /* A runtime that only claims memory has none of the rest, and reports do not name it. */
 
     /* The hook is often linked into programs that compile nothing: report it once there is code. */
@@ -101,3 +103,5 @@ size_t runtime_find_probes(struct elf_file *file, struct probe_request probes[RU
 /* Likewise those on a runtime's wrappers of malloc. They come and go with the allocator's. */
 size_t runtime_find_tag_probes(struct elf_file *file,
                                struct probe_request probes[RUNTIME_MAX_PROBES]);
+/* Whether the file forks, execs and exits without the C library. */
+bool runtime_makes_own_calls(struct elf_file *file);

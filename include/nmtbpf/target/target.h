@@ -75,6 +75,9 @@ struct vma_list {
  * walks the page tables under the target's mmap lock: pace it by what it costs. */
 int target_read_maps(const struct target *target, struct vma_list *list, struct error *err);
 int target_read_smaps(const struct target *target, struct vma_list *list, struct error *err);
+/* The lowest mappings alone: up to the first of which `is_last` says so. */
+int target_read_maps_until(const struct target *target, struct vma_list *list,
+                           bool (*is_last)(void *context, const struct vma *vma), void *context);
 /* Reads the text of either file. */
 int vma_list_parse(FILE *text, struct vma_list *list);
 const struct vma *vma_list_find(const struct vma_list *list, uint64_t address);

@@ -188,4 +188,4 @@ static bool holds_go(const struct loaded_code *module)
 
 static const struct memory_owner owner = {.lives_in = holds_go, .claim = find_go};
 
-const struct runtime_ops go_ops = {.name = "go", .owner = &owner};
+const struct runtime_ops go_ops = {.name = "go", .owner = &owner, .makes_own_calls = true};
