@@ -1,48 +1,11 @@
-/* Library loads, fork, exec and exit. The three tracepoints run for every process on the host, and
- * leave at once for any that is not tracked. */
-#include "common.bpf.h"
-
-#define SIGURG 23
-#define SIGWINCH 28
+/* Fork, exec and exit. The three tracepoints run for every process on the host, and leave at once
+ * for any that is not tracked. */
+#include "tasks.bpf.h"
 
 char program_license[] SEC("license") = "Dual BSD/GPL";
 
 const volatile struct probe_settings settings = {0};
 __u64 site_count = 0;
-
-/* A signal that does nothing by default, and that this thread has not blocked; or 0. */
-static __always_inline __u32 holding_signal(struct task_struct *task)
-{
-    __u64 blocked = BPF_CORE_READ(task, blocked.sig[0]);
-
-    if (!(blocked >> (SIGWINCH - 1) & 1))
-        return SIGWINCH;
-    return blocked >> (SIGURG - 1) & 1 ? 0 : SIGURG;
-}
-
-/* On the function that the loader calls for debuggers, before and after it changes the libraries.
- * Under ptrace, any signal stops the thread until nmtbpf lets it go, or dies. */
-SEC("uprobe")
-int loader_entry(struct pt_regs *regs)
-{
-    struct task_struct *task = bpf_get_current_task_btf();
-    struct tracked who;
-
-    if (!identify(&who))
-        return 0;
-
-    __u32 signal = who.process->hold ? holding_signal(task) : 0;
-    struct event event = {
-        .kind = signal ? EVENT_HELD : EVENT_CODE_CHANGED,
-        .epoch = who.epoch,
-        .tid = visible_id(task),
-        .value = signal,
-    };
-
-    if (send_event(who.process, &event) && signal)
-        bpf_send_signal_thread(signal);
-    return 0;
-}
 
 /* For timing a bare trap. Attaching and detaching it also makes the kernel take breakpoints out of
  * forked children. */
@@ -67,7 +30,10 @@ int on_fork(__u64 *arguments)
         struct event event = {
             .kind = EVENT_FORK,
             .epoch = process->epoch,
-            .tid = visible_id(child),
+            .tid = visible_id(parent),
+            .address = visible_id(child),
+            .tracer = tracer_of(child),
+            .threads = parent->signal->live.counter,
             .value = BPF_CORE_READ(child, mm) == BPF_CORE_READ(parent, mm),
         };
 
@@ -85,7 +51,11 @@ int on_exec(__u64 *arguments)
 
     if (process) {
         struct event event = {
-            .kind = EVENT_EXEC, .epoch = process->epoch, .value = (int)arguments[1] != task->pid};
+            .kind = EVENT_EXEC,
+            .epoch = process->epoch,
+            .value = (int)arguments[1] != task->pid,
+            .tracer = tracer_of(task),
+        };
 
         /* The new image has nothing to do with the old one's blocks. */
         process->epoch = 0;

@@ -110,7 +110,7 @@ struct uprobe_task {
 };
 
 struct mm_struct {
-    unsigned long brk;
+    unsigned long brk, exec_vm;
     struct uprobes_state uprobes_state;
 };
 
@@ -128,6 +128,10 @@ struct sigaction {
 
 struct k_sigaction {
     struct sigaction sa;
+};
+
+struct sigpending {
+    sigset_t signal;
 };
 
 struct signal_struct {
@@ -148,7 +152,9 @@ struct task_struct {
     char comm[16];
     struct files_struct *files;
     struct signal_struct *signal;
-    sigset_t blocked;
+    struct sigpending pending;
+    unsigned int ptrace;
+    struct task_struct *parent;
     struct uprobe_task *utask;
 };
 

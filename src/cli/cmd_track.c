@@ -168,6 +168,7 @@ static int start(struct run *run, struct tracker_options settings, struct error 
     settings.refresh_names =
         live || (options->summary.detail && !options->quiet && !settings.command);
     settings.whole_refreshes = options->listen.any.sa_family != AF_UNSPEC;
+    settings.caller_takes_ctrl_z = live;
     settings.rules = run->gate.config.rules.items;
     settings.rule_count = run->gate.config.rules.count;
     settings.listener = (struct tracker_listener){

@@ -3,7 +3,7 @@
 
 #include "ini.h"
 #include "nmtbpf/base/file.h"
-#include "nmtbpf/tracker/tracker.h"
+#include "nmtbpf/subject/rules.h"
 
 #include <ctype.h>
 #include <fcntl.h>
@@ -163,12 +163,12 @@ static int add_rule(struct parser *parser, enum rule_kind kind, const char *patt
             return 0;
         is_new_category = false;
     }
-    if (is_new_category && ++parser->rule_categories > TRACKER_MAX_RULE_CATEGORIES)
+    if (is_new_category && ++parser->rule_categories > MAX_RULE_CATEGORIES)
         return fail(err, -E2BIG, "more than %d categories have rules; merge some",
-                    TRACKER_MAX_RULE_CATEGORIES);
-    if (kind == RULE_THREAD && ++parser->thread_rules > TRACKER_MAX_THREAD_RULES)
+                    MAX_RULE_CATEGORIES);
+    if (kind == RULE_THREAD && ++parser->thread_rules > MAX_THREAD_RULES)
         return fail(err, -E2BIG, "more than %d thread patterns; merge some with '*'",
-                    TRACKER_MAX_THREAD_RULES);
+                    MAX_THREAD_RULES);
     vec_push(&config->rules,
              (struct rule){.category = parser->category, .kind = kind, .pattern = pattern});
     vec_push(&config->rule_lines, parser->line);

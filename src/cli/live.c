@@ -45,7 +45,12 @@ static void quit(void *tracker)
     tracker_stop(tracker);
 }
 
+static void suspend(void *tracker)
+{
+    tracker_suspend(tracker);
+}
+
 int live_open(struct tracker *tracker, struct live_view **out, struct error *err)
 {
-    return live_view_create(&(struct live_view_callbacks){tracker, quit, save}, out, err);
+    return live_view_create(&(struct live_view_callbacks){tracker, quit, save, suspend}, out, err);
 }

@@ -112,19 +112,11 @@ static int set_scale(const struct option_spec *spec, const char *value, void *me
 static int set_mode(const struct option_spec *spec, const char *value, void *member,
                     struct error *err)
 {
-    static const char *const names[] = {[TRACKER_AUTO] = "auto",
-                                        [TRACKER_EXACT] = "exact",
-                                        [TRACKER_BURST] = "burst",
-                                        [TRACKER_MAPS] = "maps"};
     struct options *options = member;
 
-    for (enum tracker_mode mode = 0; mode < ARRAY_SIZE(names); mode++) {
-        if (strcasecmp(value, names[mode]) == 0) {
-            options->tracker.mode = mode;
-            options->has_mode = true;
-            return 0;
-        }
-    }
+    options->tracker.collector = collector_named(value);
+    if (options->tracker.collector)
+        return 0;
     return fail(err, -EINVAL, "--%s takes auto, exact, burst or maps, not '%s'", spec->name, value);
 }
 
@@ -397,14 +389,15 @@ static int check_uses(const struct options *options, uint64_t given, struct erro
 int options_choose_mode(const struct options *options, bool has_limits,
                         struct tracker_options *settings, struct error *err)
 {
-    if (!options->has_mode)
-        settings->mode = settings->command || has_limits ? TRACKER_EXACT : TRACKER_AUTO;
+    if (!settings->collector)
+        settings->collector = collector_by_default(settings->command || has_limits);
     if (settings->max_overhead_percent == 0)
         settings->max_overhead_percent = TRACKER_DEFAULT_MAX_OVERHEAD;
-    else if (settings->mode != TRACKER_AUTO && settings->mode != TRACKER_BURST)
-        return fail(
-            err, -EINVAL, "--max-overhead needs --mode auto or --mode burst%s",
-            options->has_mode ? "" : "; with limits or a launched command, the default is exact");
+    else if (!collector_keeps_to_limit(settings->collector))
+        return fail(err, -EINVAL, "--max-overhead needs --mode auto or --mode burst%s",
+                    options->tracker.collector
+                        ? ""
+                        : "; with limits or a launched command, the default is exact");
     return 0;
 }
 

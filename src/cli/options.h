@@ -1,9 +1,9 @@
 /* The command line, parsed. */
 #pragma once
 
+#include "nmtbpf/control/tracker.h"
 #include "nmtbpf/output/http.h"
 #include "nmtbpf/output/summary.h"
-#include "nmtbpf/tracker/tracker.h"
 
 enum command {
     COMMAND_TRACK,
@@ -32,7 +32,7 @@ struct options {
     const char *files[2]; /* the operands of report, diff, check and heap */
     const char *outputs[OUTPUT_FORMATS];
     const char *config, *baseline, *user, *ready_file;
-    bool batch, quiet, has_mode;
+    bool batch, quiet;
     union http_address listen;
     struct summary_options summary;
     /* `pid` is also that of heap and doctor. The rules, user and listener are left to be set. */

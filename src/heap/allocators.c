@@ -70,8 +70,6 @@ static const struct entry_point break_calls[] = {
 };
 // clang-format on
 
-static const struct entry_point loader_calls[] = {{"_dl_debug_state", 0, {0}}, {0}};
-
 static enum probe_result result_of(const char *family, const struct entry_point *point)
 {
     if (strcmp(family, ALLOC_FAMILY) != 0)
@@ -219,8 +217,7 @@ void allocators_find(struct elf_file *file, const char *module, bool is_program,
 
     found->name = first ? first->name : NULL;
     found->is_c_library = first && first->is_c_library;
-    found->is_loader = defines(file, loader_calls[0].name);
-    request_all(file, LOADER_FAMILY, "", loader_calls, found);
+    found->is_loader = defines(file, LOADER_HOOK);
     found->untraced = with_malloc ? find_untraced(file, is_program, found) : NULL;
     if (is_program)
         return;

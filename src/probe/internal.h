@@ -29,6 +29,7 @@ int multi_link_create(const struct multi_link *link);
 
 struct probes {
     struct probes_bpf *bpf;
+    pthread_mutex_t loading;     /* of the next two */
     struct probes_bpf *classic;  /* see classic_programs */
     struct probes_bpf *syscalls; /* see syscalls.c */
     struct probes_options options;
@@ -38,9 +39,9 @@ struct probes {
 
     struct process_state *states; /* mapped from the kernel */
     size_t states_bytes;
-    uint32_t *slot_epochs; /* 0 for a free slot */
+    _Atomic uint32_t *slot_epochs; /* 0 for a free slot */
     uint32_t last_epoch;
-    uint64_t dead_blocks; /* of processes that are gone */
+    _Atomic uint64_t dead_blocks; /* of processes that are gone */
 
     pthread_mutex_t lock;
     pthread_cond_t job_done;

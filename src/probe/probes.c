@@ -10,6 +10,8 @@
 
 #define MAX_LARGE_BLOCKS (1 << 17)
 #define DESCRIPTORS_TO_LOAD 32 /* at least: one for each map and program */
+/* No block has it, and its slot is not free yet. */
+#define DYING_EPOCH UINT32_MAX
 
 static int print_when_debugging(enum libbpf_print_level level, const char *format, va_list args)
 {
@@ -157,9 +159,14 @@ const struct bpf_object *classic_programs(struct probes *probes)
 {
     if (!probes->options.features.multi_link)
         return probes->bpf->obj;
+    pthread_mutex_lock(&probes->loading);
     if (!probes->classic)
         probes->classic = load_copy(probes, NULL);
-    return probes->classic ? probes->classic->obj : NULL;
+
+    const struct bpf_object *object = probes->classic ? probes->classic->obj : NULL;
+
+    pthread_mutex_unlock(&probes->loading);
+    return object;
 }
 
 int probes_create(const struct probes_options *options, struct probes **out, struct error *err)
@@ -168,6 +175,7 @@ int probes_create(const struct probes_options *options, struct probes **out, str
 
     probes->options = *options;
     probes->slot_epochs = mem_alloc(options->max_processes, sizeof(*probes->slot_epochs));
+    pthread_mutex_init(&probes->loading, NULL);
     pthread_mutex_init(&probes->lock, NULL);
     pthread_cond_init(&probes->job_done, NULL);
 
@@ -192,7 +200,7 @@ void probes_destroy(struct probes *probes)
     probes_bpf__destroy(probes->syscalls);
     probes_bpf__destroy(probes->classic);
     probes_bpf__destroy(probes->bpf);
-    free(probes->slot_epochs);
+    free((void *)probes->slot_epochs);
     free(probes);
 }
 
@@ -201,9 +209,14 @@ struct bpf_object *probes_object(const struct probes *probes)
     return probes->bpf->obj;
 }
 
-uint64_t probes_now_ms(const struct probes *probes)
+int64_t probes_started_ns(const struct probes *probes)
 {
-    return (now_ns() - probes->bpf->rodata->settings.start_ns) / 1000000;
+    return (int64_t)probes->bpf->rodata->settings.start_ns;
+}
+
+bool probes_use_multi_links(const struct probes *probes)
+{
+    return probes->options.features.multi_link;
 }
 
 int probes_add_process(struct probes *probes, pid_t pid, struct tracked_process *process)
@@ -227,13 +240,22 @@ void probes_enable(const struct tracked_process *process, bool enabled)
     process->state->epoch = enabled ? process->epoch : 0;
 }
 
+void probes_release_pid(struct probes *probes, const struct tracked_process *process)
+{
+    int slots = bpf_map__fd(probes->bpf->maps.slots);
+    uint32_t slot;
+
+    probes_enable(process, false);
+    if (!bpf_map_lookup_elem(slots, &process->pid, &slot) && slot == process->slot)
+        bpf_map_delete_elem(slots, &process->pid);
+}
+
 void probes_remove_process(struct probes *probes, const struct tracked_process *process)
 {
-    probes_enable(process, false);
     probes_untrace_syscalls(probes, process);
-    bpf_map_delete_elem(bpf_map__fd(probes->bpf->maps.slots), &process->pid);
-    probes->slot_epochs[process->slot] = 0;
+    probes->slot_epochs[process->slot] = DYING_EPOCH;
     tables_forget_process(probes, process);
+    probes->slot_epochs[process->slot] = 0;
 }
 
 int probes_event_fd(const struct probes *probes)

@@ -2,7 +2,7 @@
 
 #include "internal.h"
 
-int probes_trace_syscalls(struct probes *probes, const struct tracked_process *process)
+static int trace(struct probes *probes, const struct tracked_process *process)
 {
     const uint8_t wanted = 1;
 
@@ -21,7 +21,7 @@ int probes_trace_syscalls(struct probes *probes, const struct tracked_process *p
                                &wanted, BPF_ANY);
 }
 
-void probes_untrace_syscalls(struct probes *probes, const struct tracked_process *process)
+static void untrace(struct probes *probes, const struct tracked_process *process)
 {
     int epochs = bpf_map__fd(probes->bpf->maps.syscall_epochs);
     uint32_t other;
@@ -33,4 +33,21 @@ void probes_untrace_syscalls(struct probes *probes, const struct tracked_process
         bpf_link__destroy(probes->syscalls->links.on_syscall);
         probes->syscalls->links.on_syscall = NULL;
     }
+}
+
+int probes_trace_syscalls(struct probes *probes, const struct tracked_process *process)
+{
+    pthread_mutex_lock(&probes->loading);
+
+    int rc = trace(probes, process);
+
+    pthread_mutex_unlock(&probes->loading);
+    return rc;
+}
+
+void probes_untrace_syscalls(struct probes *probes, const struct tracked_process *process)
+{
+    pthread_mutex_lock(&probes->loading);
+    untrace(probes, process);
+    pthread_mutex_unlock(&probes->loading);
 }

@@ -143,7 +143,7 @@ def test_job_control_stops_and_continues_a_launched_process(tmp_path, program):
     with launched(tmp_path, "--", program) as tracker:
         pid = tracker.snapshot()["target"]["pid"]
         os.kill(pid, signal.SIGSTOP)
-        wait_for(lambda: "\nState:\tt" in Path(f"/proc/{pid}/status").read_text(), "the stop")
+        wait_for(lambda: "\nState:\tT" in Path(f"/proc/{pid}/status").read_text(), "the stop")
         tracker.popen.stdin.write(b"hold 1 5\n")
         assert held(tracker.snapshot()) == 0
         os.kill(pid, signal.SIGCONT)

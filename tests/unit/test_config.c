@@ -1,5 +1,5 @@
 #include "nmtbpf/analysis/config.h"
-#include "nmtbpf/tracker/tracker.h"
+#include "nmtbpf/subject/rules.h"
 #include "unit.h"
 
 #define CLEAN                                                                                      \
@@ -178,8 +178,8 @@ static void assert_limit(const char *before, const char *after, int most)
 static void the_trackers_limits_are_enforced(void **state)
 {
     (void)state;
-    assert_limit("[category C", "]\nmodule = m", TRACKER_MAX_RULE_CATEGORIES);
-    assert_limit("thread = t", "", TRACKER_MAX_THREAD_RULES);
+    assert_limit("[category C", "]\nmodule = m", MAX_RULE_CATEGORIES);
+    assert_limit("thread = t", "", MAX_THREAD_RULES);
     assert_limit("function = f", "", 4096);
 }
 

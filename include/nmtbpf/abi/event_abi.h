@@ -11,9 +11,9 @@ enum event_kind {
     EVENT_PROTECT,
     EVENT_REMAP,
     EVENT_CODE_CHANGED, /* libraries came or went */
-    EVENT_HELD,         /* the same, and `tid` stops with the signal `value` */
-    EVENT_FORK,         /* `tid` is the child, and `value` says that it shares our memory */
-    EVENT_EXEC,         /* `value` says that another thread than the main one did it */
+    EVENT_GATE,         /* `tid` is at the gate `value`; its process has `length` bytes of code */
+    EVENT_FORK, /* `tid` has made the process `address`; `value` says that they share memory */
+    EVENT_EXEC, /* `value` says that another thread than the main one did it */
     EVENT_ANCHOR_EXIT,
     EVENT_EXIT, /* `value` is the wait status, and `length` the resident peak in pages, or 0 */
 };
@@ -29,6 +29,9 @@ struct event {
     __u64 site;
     __u32 tid, value; /* for a mapping, `value` is its protection */
     __u32 category, flags;
+    /* The process that has the thread of an exec, or the child of a fork, under ptrace; and at a
+     * gate or a fork, how many threads there are. */
+    __u32 tracer, threads;
 };
 
-_Static_assert(sizeof(struct event) == 80, "BPF ABI");
+_Static_assert(sizeof(struct event) == 88, "BPF ABI");

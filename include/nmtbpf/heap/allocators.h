@@ -6,7 +6,8 @@
 
 #define ALLOC_FAMILY "alloc"
 #define MAPPING_FAMILY "mapping"
-#define LOADER_FAMILY "loader"
+/* What a loader calls for debuggers, before and after it changes the libraries. */
+#define LOADER_HOOK "_dl_debug_state"
 
 /* The owners of the allocators that have one, in turn; NULL after the last. */
 const struct memory_owner *allocators_owner(size_t index);
@@ -21,6 +22,6 @@ struct file_allocators {
 };
 
 /* Fills an empty `found`, whose requests are for the caller to free. `module` is the file's name
- * cut at ".so". Without `with_malloc`, only mapping calls and the loader are requested. */
+ * cut at ".so". Without `with_malloc`, only mapping calls are requested. */
 void allocators_find(struct elf_file *file, const char *module, bool is_program, bool with_malloc,
                      struct file_allocators *found);

@@ -15,6 +15,8 @@ struct live_view_callbacks {
     void (*quit)(void *context);
     /* Writes the report on the screen to the path that the user typed. */
     int (*save)(void *context, const struct report *report, const char *path, struct error *err);
+    /* For Ctrl-Z, with the terminal restored: stops the process, and returns when it goes on. */
+    void (*suspend)(void *context);
 };
 
 struct live_view;

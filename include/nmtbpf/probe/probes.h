@@ -1,4 +1,5 @@
-/* The loaded BPF programs and their maps. Functions that read may be called from any thread. */
+/* The loaded BPF programs and their maps. Functions may be called from any thread, but one at a
+ * time for those that add and release a process, for one process's code, and for one link_set. */
 #pragma once
 
 #include "nmtbpf/abi/abi.h"
@@ -26,8 +27,9 @@ int probes_create(const struct probes_options *options, struct probes **out, str
 void probes_destroy(struct probes *probes);
 
 struct bpf_object *probes_object(const struct probes *probes);
-/* The clock of a block's born_ms. */
-uint64_t probes_now_ms(const struct probes *probes);
+/* The now_ns from which a block's born_ms counts. */
+int64_t probes_started_ns(const struct probes *probes);
+bool probes_use_multi_links(const struct probes *probes);
 
 /* Processes */
 
@@ -41,7 +43,9 @@ struct tracked_process {
 int probes_add_process(struct probes *probes, pid_t pid, struct tracked_process *process);
 /* Until it is enabled, its probes count nothing. */
 void probes_enable(const struct tracked_process *process, bool enabled);
-/* Frees its slot and its sites. Its blocks go once enough dead ones have gathered. */
+/* Disables it for good: its pid may be another's by now, or be about to. */
+void probes_release_pid(struct probes *probes, const struct tracked_process *process);
+/* After that: frees its slot and its sites. Its blocks go once enough dead ones have gathered. */
 void probes_remove_process(struct probes *probes, const struct tracked_process *process);
 
 /* Links */

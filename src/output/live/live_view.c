@@ -83,7 +83,7 @@ static void serve(struct live_view *top)
     struct view *view = &top->view;
 
     while (!view->quitting && read_mailbox(top)) {
-        bool ours = terminal_serve(top->terminal);
+        bool ours = terminal_serve(top->terminal, &view->callbacks);
         bool ticking = !ours || !view->shown || (view->note[0] && !view->note_is_bad);
         struct pollfd waits[] = {
             {.fd = top->wake_fd, .events = POLLIN},

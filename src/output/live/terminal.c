@@ -227,17 +227,7 @@ void terminal_close(struct terminal *terminal)
     free(terminal);
 }
 
-/* Stops the process as Ctrl-Z would have, and returns when it is continued. */
-static void stop_process(void)
-{
-    struct sigaction ours;
-
-    sigaction(SIGTSTP, &(struct sigaction){.sa_handler = SIG_DFL}, &ours);
-    raise(SIGTSTP);
-    sigaction(SIGTSTP, &ours, NULL);
-}
-
-bool terminal_serve(struct terminal *terminal)
+bool terminal_serve(struct terminal *terminal, const struct live_view_callbacks *callbacks)
 {
     struct winsize size;
 
@@ -251,7 +241,7 @@ bool terminal_serve(struct terminal *terminal)
         pthread_sigmask(SIG_BLOCK, &output, &before);
         leave_screen(terminal);
         pthread_sigmask(SIG_SETMASK, &before, NULL);
-        stop_process();
+        callbacks->suspend(callbacks->context);
     }
     if (!in_foreground())
         return false;

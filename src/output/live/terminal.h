@@ -1,7 +1,7 @@
 /* Taking over the terminal, and giving it back on every way out. */
 #pragma once
 
-#include "nmtbpf/base/error.h"
+#include "nmtbpf/output/live_view.h"
 
 #include <signal.h>
 #include <stdbool.h>
@@ -17,4 +17,4 @@ sigset_t terminal_signals(void);
 
 /* Follows a resize, Ctrl-Z and a return to the foreground. Returns whether the terminal is ours to
  * read and draw on; while it is not, call again now and then. */
-bool terminal_serve(struct terminal *terminal);
+bool terminal_serve(struct terminal *terminal, const struct live_view_callbacks *callbacks);

@@ -1,0 +1,96 @@
+/* A gate keeps a thread inside its probe until nmtbpf lets it pass, which is usually as soon as
+ * ptrace has got hold of it. So no process has to stay under ptrace in case it needs holding. BPF
+ * cannot sleep on demand: the thread spins, and yields the processor as it does.
+ *
+ * The thread is in `waiting` for as long as it waits, with the time at which it will give up.
+ * nmtbpf puts that time off, or takes the thread out. */
+#include "tasks.bpf.h"
+
+#include "nmtbpf/abi/gate_abi.h"
+
+#define SIGKILL 9
+#define MAP_FIXED 0x10
+#define MREMAP_FIXED 0x2
+#define PROT_EXEC 0x4
+/* bpf_loop's own limit: a second or more. */
+#define MAX_SPINS (1 << 23)
+#define MAX_SPIN_ROUNDS 64
+
+DEFINE_MAP(waiting, BPF_MAP_TYPE_HASH, 0, MAX_WAITING_THREADS, __u32 /* tid */, __u64);
+DEFINE_HASH(guarded, 1 << 12, __u32 /* epoch */, struct guarded_code);
+
+struct wait {
+    __u64 stack;
+    __u32 tid;
+    __u32 over;
+};
+
+static long spin(__u32 index, struct wait *wait)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    const __u64 *deadline = bpf_map_lookup_elem(&waiting, &wait->tid);
+    __u8 byte;
+
+    wait->over = !deadline || bpf_ktime_get_ns() > *deadline ||
+                 (task->pending.signal.sig[0] >> (SIGKILL - 1) & 1);
+    /* Where the kernel does not preempt, this is a place at which it reschedules. */
+    bpf_copy_from_user_task(&byte, sizeof(byte), (void *)wait->stack, task, 0);
+    return wait->over != 0;
+}
+
+static long spin_round(__u32 index, struct wait *wait)
+{
+    bpf_loop(MAX_SPINS, spin, wait, 0);
+    return wait->over != 0;
+}
+
+static __always_inline bool is_guarded(__u32 epoch, __u64 start, __u64 length)
+{
+    const struct guarded_code *code = bpf_map_lookup_elem(&guarded, &epoch);
+
+    for (int i = 0; code && i < MAX_GUARDED_RANGES && code->ranges[i].end; i++) {
+        if (start < code->ranges[i].end && start + length > code->ranges[i].start)
+            return true;
+    }
+    return false;
+}
+
+SEC("uprobe.s")
+int gate_entry(struct pt_regs *regs)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct operands in;
+    __u32 slot;
+
+    read_operands(regs, &in);
+
+    __u32 op = operation(&in);
+    __u32 needed_flag = op == GATE_MAP ? MAP_FIXED : op == GATE_REMAP ? MREMAP_FIXED : PROT_EXEC;
+
+    if (op >= GATE_MAP && !(operand(&in, GATE_FLAGS) & needed_flag))
+        return 0;
+
+    struct process_state *process = find_process(task, &slot);
+
+    if (!process || (op >= GATE_MAP && !is_guarded(process->epoch, operand(&in, GATE_ADDRESS),
+                                                   operand(&in, GATE_LENGTH))))
+        return 0;
+
+    struct wait wait = {stack_pointer(regs), visible_id(task), false};
+    __u64 deadline = bpf_ktime_get_ns() + GATE_PATIENCE_NS;
+    bool waits = (process->hold || op >= GATE_MAP) &&
+                 !bpf_map_update_elem(&waiting, &wait.tid, &deadline, BPF_ANY);
+    struct event event = {
+        .kind = EVENT_GATE,
+        .epoch = process->epoch,
+        .length = task->mm->exec_vm * settings.page_bytes,
+        .tid = wait.tid,
+        .value = op,
+        .threads = task->signal->live.counter,
+    };
+
+    if (send_event(process, &event) && waits)
+        bpf_loop(MAX_SPIN_ROUNDS, spin_round, &wait, 0);
+    bpf_map_delete_elem(&waiting, &wait.tid);
+    return 0;
+}

@@ -1,0 +1,33 @@
+/* Gates: probes at which a thread waits for nmtbpf. */
+#pragma once
+
+#include "nmtbpf/abi/event_abi.h"
+
+/* How long a thread waits without a sign of life from nmtbpf. */
+#define GATE_PATIENCE_NS 1000000000
+#define MAX_WAITING_THREADS 1024
+
+enum gate_op {
+    GATE_LIBRARIES, /* the loader is about to change them, or just has */
+    GATE_EXEC,
+    GATE_FORK,
+    GATE_EXIT,
+    GATE_MAP, /* mmap and mremap, which matter only at a fixed address over probed code */
+    GATE_REMAP,
+    GATE_PROTECT,
+};
+
+enum gate_operand {
+    GATE_ADDRESS,
+    GATE_LENGTH,
+    GATE_FLAGS,
+};
+
+#define MAX_GUARDED_RANGES 32
+
+/* The code of one process that has breakpoints in it. */
+struct guarded_code {
+    struct {
+        __u64 start, end;
+    } ranges[MAX_GUARDED_RANGES];
+};

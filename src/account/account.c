@@ -1,0 +1,211 @@
+#include "sites.h"
+#include "snapshot.h"
+
+#include "nmtbpf/analysis/turnover.h"
+#include "nmtbpf/model/history.h"
+
+#include <inttypes.h>
+#include <sys/wait.h>
+
+struct account {
+    const struct subject *subject;
+    struct stack_source *stacks;
+    struct sampled_peaks peaks;
+    struct heap_census census;
+    int64_t census_ns; /* when the walk began that it is of */
+    struct leak_detector *leaks;
+    struct turnover turnover;
+    struct history_recorder *history;
+};
+
+struct account *account_create(const struct subject *subject, struct stack_source *stacks)
+{
+    struct account *account = mem_alloc(1, sizeof(*account));
+
+    account->subject = shared_retain(subject);
+    account->stacks = shared_retain(stacks);
+    account->leaks = leak_detector_create();
+    account->history = history_recorder_create();
+    return account;
+}
+
+void account_destroy(struct account *account)
+{
+    leak_detector_destroy(account->leaks);
+    history_recorder_destroy(account->history);
+    shared_release(account->stacks);
+    shared_release(account->subject);
+    free(account);
+}
+
+static void fill_target(const struct subject *subject, const struct observation *observation,
+                        struct report *report)
+{
+    const struct process_fate *fate = &observation->fate;
+    struct report_target *target = &report->target;
+    char started[32];
+    struct tm parts;
+
+    target->pid = subject->bpf.pid;
+    target->command = subject->command;
+    target->program = subject->program;
+    target->allocator = observation->image->allocator;
+    target->allocator_traced = observation->allocations->counts_calls;
+    target->from_start = subject->from_start;
+    target->exited = fate->exited;
+    target->oom_killed = fate->out_of_memory;
+    if (fate->has_status && WIFEXITED(fate->wait_status))
+        target->exit_code = WEXITSTATUS(fate->wait_status);
+    else if (fate->has_status)
+        target->signal = WTERMSIG(fate->wait_status);
+    strftime(started, sizeof(started), "%FT%TZ", gmtime_r(&subject->started_at, &parts));
+    report->started_at = arena_strdup(&report->arena, started);
+    report->duration_ms = observation->now_ms - subject->started_ms;
+    report->resident_sampled_at_ms = observation->scan->residency
+                                         ? observation->scan->scanned_ms - subject->started_ms
+                                         : FIGURE_UNKNOWN;
+}
+
+static void fill_method(const struct alloc_snapshot *allocations, struct report *report)
+{
+    report->mode = allocations->mode;
+    report->estimated = allocations->estimated;
+    report->estimated_since_ms = allocations->estimated_since_ms;
+    report->bursts = allocations->bursts;
+    report->overhead_ppm = allocations->overhead_ppm;
+    report->max_overhead_ppm = allocations->max_overhead_ppm;
+    report->probe_hit_ns = allocations->probe_hit_ns;
+}
+
+static void fill_modules_and_rules(const struct rule_set *rules,
+                                   const struct observation *observation, struct report *report)
+{
+    const struct image *image = observation->image;
+    unsigned thread_rule = 0;
+
+    vec_for_each (module, &image->modules)
+        vec_push(&report->modules, (struct report_module){(*module)->name, (*module)->path,
+                                                          elf_file_build_id((*module)->file)});
+    for (size_t i = 0; i < rules->count; i++) {
+        struct rule rule = rules->rules[i];
+
+        rule.matched = rule.kind == RULE_THREAD &&
+                       (observation->allocations->thread_rules_matched >> thread_rule++ & 1);
+        vec_for_each (module, &image->modules)
+            rule.matched |= (*module)->rules_matched[i];
+        vec_push(&report->rules, rule);
+    }
+}
+
+static void fill_warnings(const struct subject *subject, const struct observation *observation,
+                          struct report *report)
+{
+    int64_t children = observation->fate.untracked_children;
+
+    notes_report(subject->notes, report);
+    report_add_remarks(report, observation->allocations->remarks);
+    if (subject->from_start && children)
+        report_warn(report,
+                    "the command started %" PRId64 " other process%s, not tracked here; "
+                    "--follow tracks them",
+                    children, children == 1 ? "" : "es");
+    if (observation->fate.out_of_memory)
+        report_warn(report, "the kernel killed the process for lack of memory (OOM kill)");
+}
+
+static void give_margin(struct malloc_usage *blocks, int64_t margin_bytes)
+{
+    blocks->live_margin_bytes = margin_bytes;
+    blocks->peak_bytes = blocks->count_at_peak = FIGURE_UNKNOWN;
+}
+
+static void fill_margins(const struct alloc_snapshot *allocations, struct categories *categories,
+                         struct report *report)
+{
+    give_margin(&report->total.malloc, allocations->margin_bytes);
+    vec_for_each (category, &report->categories) {
+        struct usage *usage = &category->usage;
+
+        give_margin(&usage->malloc,
+                    allocations->category_margins[categories_id(categories, category->name)]);
+        if (category_is_estimated(report, category))
+            usage->peak_committed_bytes = usage->peak_resident_bytes = FIGURE_UNKNOWN;
+    }
+}
+
+static void fill_usage(struct account *account, const struct observation *observation,
+                       struct report *report)
+{
+    const struct alloc_snapshot *allocations = observation->allocations;
+    const struct scan *scan = observation->scan;
+    int64_t kernel_peak = MAX(scan->peak_resident_bytes, observation->fate.peak_resident_bytes);
+
+    if (scan->heaps && scan->residency && scan->heaps->began_ns != account->census_ns) {
+        account->census_ns = scan->heaps->began_ns;
+        heap_census_update(&account->census, scan->heaps, scan->residency->untouched_bytes,
+                           allocations->coverage);
+    }
+    account->peaks.total_resident = MAX(account->peaks.total_resident, kernel_peak);
+    usage_fill(
+        &(struct usage_input){
+            .categories = account->subject->categories,
+            .total = allocations->counts_calls ? &allocations->total : NULL,
+            .counters = allocations->counts_calls ? allocations->categories : NULL,
+            .mappings = scan->summary,
+            .residency = scan->residency,
+            .census = &account->census,
+            .coverage = allocations->coverage,
+            .earlier = &scan->earlier,
+        },
+        &account->peaks, report);
+    if (allocations->estimated && allocations->counts_calls)
+        fill_margins(allocations, account->subject->categories, report);
+    report->hugetlb_bytes = scan->hugetlb_bytes;
+}
+
+static void advance_trends(struct account *account, const struct heap_set *heaps,
+                           const struct report *report)
+{
+    const struct heap_summary *heap = heap_set_measure(heaps);
+
+    if (heap)
+        turnover_observe(&account->turnover, heap->walked_at_ms, heap->used_bytes,
+                         heaps->live_bytes);
+    leak_detector_observe(account->leaks, report->duration_ms, report->sites.items,
+                          report->sites.count);
+    history_record(account->history, report);
+}
+
+static leak_suspect_list find_suspects(const struct account *account,
+                                       const struct alloc_snapshot *allocations)
+{
+    leak_suspect_list suspects = {0};
+
+    leak_detector_suspects(account->leaks, &suspects);
+    if (!account->subject->from_start)
+        turnover_clear_suspects(&account->turnover, &suspects);
+    vec_for_each (suspect, &allocations->suspects)
+        vec_push(&suspects, *suspect);
+    return suspects;
+}
+
+const struct account_snapshot *account_update(struct account *account,
+                                              const struct observation *observation)
+{
+    const struct subject *subject = account->subject;
+    struct report *report = report_create();
+
+    fill_target(subject, observation, report);
+    fill_method(observation->allocations, report);
+    fill_modules_and_rules(subject->run.rules, observation, report);
+    fill_warnings(subject, observation, report);
+    fill_usage(account, observation, report);
+    sites_fill(observation, subject->categories, report);
+    if (observation->add_parts)
+        observation->add_parts(observation->context, report);
+    if (observation->on_beat)
+        advance_trends(account, observation->scan->heaps, report);
+    report->history = history_copy(account->history, &report->arena);
+    return snapshot_create(report, find_suspects(account, observation->allocations),
+                           observation->scan->heaps, observation->image, account->stacks);
+}

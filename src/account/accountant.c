@@ -1,0 +1,253 @@
+#include "scanner.h"
+#include "stack_names.h"
+
+#include "nmtbpf/base/pacer.h"
+
+/* Reading smaps takes the target's mmap lock, so scans get at most one part in this of the time. */
+#define SCAN_PACE 20
+
+struct accountant {
+    struct accountant_options options;
+    struct mailbox *mailbox;
+
+    struct account *account;
+    struct scanner *scanner;
+    struct stack_source *stacks;
+    const struct image *image;
+    struct process_fate fate;
+    /* Apart, so that saving does not move the scans that trends rest on. */
+    struct pacer scans_on_beat, other_scans;
+    int64_t walk_off_beat_ns; /* when the last walk began that was asked for */
+    int64_t exit_scan_ns;     /* when that ended; 0 if there was none */
+};
+
+static void on_events(void *owner, void *message)
+{
+    const struct accountant *accountant = owner;
+
+    (void)message;
+    if (accountant->scanner)
+        scanner_catch_up(accountant->scanner);
+}
+
+static void remind(void *context)
+{
+    const struct accountant *accountant = context;
+
+    mailbox_send(accountant->mailbox, on_events, NULL, 0);
+}
+
+struct accountant *accountant_create(const struct accountant_options *options)
+{
+    struct accountant *accountant = mem_alloc(1, sizeof(*accountant));
+
+    *accountant = (struct accountant){
+        .options = *options,
+        .scanner = scanner_create(options),
+        .stacks = stack_names_create(options->subject),
+        .scans_on_beat = {SCAN_PACE},
+        .other_scans = {SCAN_PACE},
+    };
+    accountant->account = account_create(options->subject, accountant->stacks);
+    accountant->mailbox = mailbox_start("account", accountant, NULL);
+    event_queues_open(options->queues, options->subject->bpf.epoch, remind, accountant);
+    return accountant;
+}
+
+void accountant_destroy(struct accountant *accountant)
+{
+    mailbox_destroy(accountant->mailbox);
+    account_destroy(accountant->account);
+    shared_release(accountant->stacks);
+    shared_release(accountant->image);
+    free(accountant);
+}
+
+struct image_message {
+    const struct image *image;
+    struct maps_reading maps;
+};
+
+static void on_image(void *owner, void *message)
+{
+    struct accountant *accountant = owner;
+    struct image_message *loaded = message;
+
+    shared_release(accountant->image);
+    accountant->image = loaded->image;
+    /* The loader's own mmap calls have no probe. With launch, this keeps the totals and their peaks
+     * in step with them. When attached, the first full scan knows more, so that is left to it. */
+    if (loaded->maps.vmas.vmas.count && accountant->options.subject->from_start)
+        scanner_take_maps(accountant->scanner, loaded->image, &loaded->maps);
+    vma_list_release(&loaded->maps.vmas);
+}
+
+void accountant_set_image(struct accountant *accountant, const struct image *image,
+                          const struct maps_reading *maps)
+{
+    mailbox_post(accountant->mailbox, on_image,
+                 (struct image_message){shared_retain(image), *maps});
+}
+
+static void on_fate(void *owner, void *message)
+{
+    ((struct accountant *)owner)->fate = *(struct process_fate *)message;
+}
+
+void accountant_set_fate(struct accountant *accountant, struct process_fate fate)
+{
+    mailbox_post(accountant->mailbox, on_fate, fate);
+}
+
+/* Tells the collector how large the heap is. */
+static void pass_on_measures(const struct accountant *accountant, const struct scan *scan)
+{
+    struct collection *collection = accountant->options.collection;
+    struct alloc_snapshot *now = collection_snapshot(collection, false);
+    const struct heap_summary *heap = heap_set_measure(scan->heaps);
+
+    if (heap && scan->heaps->began_ns != accountant->walk_off_beat_ns)
+        collection_observe(collection,
+                           (struct heap_measure){
+                               GAUGE_USED,
+                               accountant->options.subject->started_ms + heap->walked_at_ms,
+                               heap->used_bytes, scan->heaps->live_bytes, scan->heaps->live_count});
+    if (scan->residency)
+        collection_observe(collection, (struct heap_measure){GAUGE_RESIDENT, scan->scanned_ms,
+                                                             scan->residency->heap_bytes,
+                                                             (int64_t)now->total.live_bytes,
+                                                             (int64_t)now->total.live_count});
+    alloc_snapshot_destroy(now);
+}
+
+static void scan(struct accountant *accountant, const struct update_request *request)
+{
+    struct pacer *pacer = request->on_beat ? &accountant->scans_on_beat : &accountant->other_scans;
+    int64_t began_ns = now_ns();
+
+    if (request->fresh || pacer_is_due(pacer, began_ns)) {
+        scanner_scan(accountant->scanner, accountant->image, request->fresh, request->processes);
+
+        const struct scan *latest = scanner_latest(accountant->scanner);
+
+        if (!request->fresh)
+            pacer_charge(pacer, now_ns(), now_ns() - began_ns);
+        if (request->on_beat)
+            pass_on_measures(accountant, latest);
+        else if (request->fresh && latest->heaps && latest->heaps->began_ns >= began_ns)
+            accountant->walk_off_beat_ns = latest->heaps->began_ns;
+    }
+    scanner_follow_jit(accountant->scanner, request->fresh);
+    stack_names_read_perf_map(accountant->stacks);
+}
+
+static void add_parts(void *context, struct report *report)
+{
+    const struct accountant *accountant = context;
+
+    scanner_report(accountant->scanner, report);
+    if (report->target.from_start && report->target.exited && !accountant->exit_scan_ns)
+        report_warn(report, "the process was not held as it ended, so its resident figures are "
+                            "those of the last scan before that");
+}
+
+static const struct account_snapshot *update(struct accountant *accountant, bool on_beat)
+{
+    struct alloc_snapshot *allocations = collection_snapshot(accountant->options.collection, true);
+
+    scanner_catch_up(accountant->scanner);
+
+    const struct account_snapshot *snapshot =
+        account_update(accountant->account, &(struct observation){
+                                                .now_ms = now_ms(),
+                                                .on_beat = on_beat,
+                                                .image = accountant->image,
+                                                .allocations = allocations,
+                                                .scan = scanner_latest(accountant->scanner),
+                                                .fate = accountant->fate,
+                                                .add_parts = add_parts,
+                                                .context = accountant,
+                                            });
+
+    alloc_snapshot_destroy(allocations);
+    return snapshot;
+}
+
+struct question {
+    struct account_answer answer;
+    struct update_request request;
+    enum account_ending ending;
+    int64_t asked_ns;
+};
+
+static void reply(const struct question *question)
+{
+    mailbox_post(question->answer.to, question->answer.handle, question->answer);
+}
+
+static void on_update(void *owner, void *message)
+{
+    struct question *question = message;
+
+    scan(owner, &question->request);
+    question->answer.snapshot = update(owner, question->request.on_beat);
+    reply(question);
+}
+
+void accountant_update(struct accountant *accountant, struct update_request request,
+                       struct account_answer answer)
+{
+    mailbox_post(accountant->mailbox, on_update, (struct question){answer, .request = request});
+}
+
+static void on_exit_scan(void *owner, void *message)
+{
+    struct accountant *accountant = owner;
+    const struct question *question = message;
+
+    /* One scan serves all the threads that were held before it ended. */
+    if (question->asked_ns > accountant->exit_scan_ns) {
+        scan(accountant, &(struct update_request){true, true, 1});
+        accountant->exit_scan_ns = now_ns();
+    }
+    reply(question);
+}
+
+void accountant_scan_at_exit(struct accountant *accountant, struct account_answer answer)
+{
+    mailbox_post(accountant->mailbox, on_exit_scan,
+                 (struct question){answer, .asked_ns = now_ns()});
+}
+
+static void on_finish(void *owner, void *message)
+{
+    struct accountant *accountant = owner;
+    const struct subject *subject = accountant->options.subject;
+    struct question *question = message;
+    bool is_reported = question->ending != ACCOUNT_DISCARDED;
+    bool is_scanned = accountant->fate.exited && accountant->exit_scan_ns;
+
+    if (question->ending == ACCOUNT_REPORTED && !is_scanned)
+        scan(accountant, &(struct update_request){true, true, 1});
+    /* Naming reads files, which can give warnings. A child is named last all the same, so that the
+     * kernel has room for the next one however long that takes. */
+    stack_names_rescue(accountant->stacks,
+                       is_reported && !accountant->options.is_child ? accountant->image : NULL);
+    if (is_reported)
+        question->answer.snapshot = update(accountant, true);
+    event_queues_close(accountant->options.queues, subject->bpf.epoch);
+    scanner_destroy(accountant->scanner);
+    accountant->scanner = NULL;
+    collection_destroy(accountant->options.collection);
+    image_forget_code(accountant->image, subject);
+    subject_close(subject);
+    if (question->answer.snapshot)
+        question->answer.report = account_report(question->answer.snapshot, true);
+    reply(question);
+}
+
+void accountant_finish(struct accountant *accountant, enum account_ending ending,
+                       struct account_answer answer)
+{
+    mailbox_post(accountant->mailbox, on_finish, (struct question){answer, .ending = ending});
+}

@@ -1,0 +1,118 @@
+#include "nmtbpf/account/ended.h"
+
+#include "nmtbpf/analysis/config.h"
+#include "nmtbpf/base/table.h"
+
+#include <inttypes.h>
+
+struct ended_children {
+    VEC(struct report *) kept;
+    /* The highest of each figure that a limit can name, among the kept children of one likeness. */
+    struct table records;
+    struct arena arena;
+    struct folded_children folded;
+    int64_t unlike_any;
+};
+
+struct ended_children *ended_children_create(void)
+{
+    return mem_alloc(1, sizeof(struct ended_children));
+}
+
+void ended_children_destroy(struct ended_children *ended)
+{
+    vec_for_each (child, &ended->kept)
+        report_release(*child);
+    vec_free(&ended->kept);
+    table_release(&ended->records);
+    arena_release(&ended->arena);
+    free(ended);
+}
+
+/* Equal for runs of one program that ended alike, and left the same at the same sites. */
+static uint64_t likeness(const struct report *child)
+{
+    const int64_t facts[] = {child->complete, child->estimated, child->target.allocator_traced,
+                             child->target.exit_code, child->target.signal};
+    uint64_t sum = hash_bytes(hash_text(0, child->target.program), facts, sizeof(facts));
+
+    vec_for_each (site, &child->sites) {
+        const int64_t left[] = {site->live_bytes, site->live_count, site->stack};
+        uint64_t hash = hash_bytes(hash_text(0, site->category), left, sizeof(left));
+
+        for (size_t i = 0; i < site->frame_count; i++) {
+            const struct frame *frame = site->frames[i];
+
+            hash = hash_text(hash_text(hash, frame->function), frame->module);
+        }
+        sum += site->kind == SITE_MALLOC && site->live_count ? hash : 0;
+    }
+    return sum;
+}
+
+/* Whether any figure is a record. With `keep`, those become the records. */
+static bool beats_records(struct ended_children *ended, uint64_t key, const struct usage *usage,
+                          bool keep)
+{
+    bool beats = false;
+
+    for (const struct limit_key *limit = limit_keys; limit->name; limit++) {
+        int64_t figure = *(const int64_t *)((const char *)usage + limit->usage_offset);
+        int64_t *record = table_get(&ended->records, hash_text(key, limit->name));
+
+        if (record && figure <= *record)
+            continue;
+        beats = true;
+        if (keep && record)
+            *record = figure;
+        else if (keep)
+            table_put(&ended->records, hash_text(key, limit->name),
+                      arena_copy(&ended->arena, &figure, sizeof(figure)));
+    }
+    return beats;
+}
+
+static bool stands_out(struct ended_children *ended, const struct report *child, bool keep)
+{
+    uint64_t key = likeness(child);
+    bool beats = beats_records(ended, key, &child->total, keep);
+
+    vec_for_each (category, &child->categories)
+        beats |= beats_records(ended, hash_text(key, category->name), &category->usage, keep);
+    return beats;
+}
+
+static void fold(struct folded_children *folded, const struct usage *usage)
+{
+    folded->count++;
+    folded->malloc_allocated_bytes += MAX(usage->malloc.allocated_bytes, 0);
+    folded->malloc_allocated_count += MAX(usage->malloc.allocated_count, 0);
+    folded->malloc_live_bytes += MAX(usage->malloc.live_bytes, 0);
+    folded->peak_resident_bytes = MAX(folded->peak_resident_bytes, usage->peak_resident_bytes);
+}
+
+void ended_children_add(struct ended_children *ended, struct report *child)
+{
+    bool has_room = ended->kept.count < ENDED_MOST_KEPT;
+    bool is_unlike = stands_out(ended, child, has_room);
+
+    if (!child->target.exited || ended->kept.count < ENDED_ALWAYS_KEPT || (is_unlike && has_room)) {
+        vec_push(&ended->kept, child);
+        return;
+    }
+    ended->unlike_any += is_unlike;
+    fold(&ended->folded, &child->total);
+    report_release(child);
+}
+
+void ended_children_report(const struct ended_children *ended, struct report *report)
+{
+    vec_for_each (child, &ended->kept)
+        vec_push(&report->children, report_retain(*child));
+    if (!ended->folded.count)
+        return;
+    report->folded_children = ended->folded;
+    report_warn(report, "%" PRId64 " more children have ended, and are only counted",
+                ended->folded.count);
+    report_add_loss(report, "child_not_kept", ended->unlike_any);
+}

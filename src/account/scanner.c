@@ -1,0 +1,300 @@
+#include "scanner.h"
+
+#include "nmtbpf/heap/heap_watch.h"
+#include "nmtbpf/ledger/cgroup_watch.h"
+#include "nmtbpf/ledger/survey.h"
+
+/* Of processor time, for a walk that a report or an exiting process waits for. */
+#define FRESH_WALK_BUDGET_MS 1000
+/* A walk holds the target's mmap lock and spoils its caches, so a busy target gets fewer. */
+#define ESTIMATED_WALK_SPACING 4
+
+struct scanner {
+    struct accountant_options options; /* the heap walks' thread reads these too */
+    const struct subject *subject;
+    struct mapping_table *table;
+    struct event_list waiting; /* taken from the queue, and not yet applied */
+    int64_t table_ns;          /* it knows of things that happened until then */
+    struct survey *survey;
+    struct cgroup_watch *cgroup;
+    struct heap_watch *heap_watch;
+    struct jit_mapping_list jit_mappings;
+    struct scan scan;
+};
+
+struct block_listing {
+    heap_block_visitor visit;
+    void *context;
+};
+
+static bool pass_block(void *context, uint64_t address, const struct block *block)
+{
+    const struct block_listing *listing = context;
+
+    return listing->visit(listing->context, address, block->size, block->site);
+}
+
+static int list_blocks(void *context, heap_block_visitor visit, void *visit_context)
+{
+    const struct subject *subject = ((const struct accountant_options *)context)->subject;
+
+    if (!subject->bpf.state->total.live_count)
+        return 0;
+    return probes_for_each_block(subject->run.probes, ALL_BLOCKS, subject->bpf.epoch, pass_block,
+                                 &(struct block_listing){visit, visit_context});
+}
+
+static struct live_blocks count_blocks(void *context)
+{
+    struct alloc_snapshot *now =
+        collection_snapshot(((const struct accountant_options *)context)->collection, false);
+    struct live_blocks live = {(int64_t)now->total.live_bytes, (int64_t)now->total.live_count};
+
+    alloc_snapshot_destroy(now);
+    return live;
+}
+
+struct scanner *scanner_create(const struct accountant_options *options)
+{
+    struct scanner *scanner = mem_alloc(1, sizeof(*scanner));
+
+    *scanner = (struct scanner){
+        .options = *options,
+        .subject = options->subject,
+        .table = mapping_table_create(options->subject->categories),
+        .survey = survey_create(),
+        .cgroup = cgroup_watch_create(),
+        .scan.hugetlb_bytes = FIGURE_UNKNOWN,
+    };
+    scanner->heap_watch = heap_watch_create(&(struct heap_watch_options){
+        .target = options->subject->target,
+        .started_ms = options->subject->started_ms,
+        .interval_ms = options->interval_ms,
+        .context = &scanner->options,
+        .list_blocks = list_blocks,
+        .count_blocks = count_blocks,
+    });
+    return scanner;
+}
+
+static void free_residency(struct residency *residency)
+{
+    if (residency)
+        residency_release(residency);
+    free(residency);
+}
+
+void scanner_destroy(struct scanner *scanner)
+{
+    heap_watch_destroy(scanner->heap_watch);
+    cgroup_watch_destroy(scanner->cgroup);
+    survey_destroy(scanner->survey);
+    mapping_table_destroy(scanner->table);
+    heap_set_release(scanner->scan.heaps);
+    free_residency(scanner->scan.residency);
+    vec_free(&scanner->scan.mappings.mappings);
+    vec_free(&scanner->scan.earlier.blocks);
+    vec_free(&scanner->jit_mappings.mappings);
+    vec_free(&scanner->waiting.events);
+    free(scanner);
+}
+
+static void apply_events(struct scanner *scanner, int64_t until_ns)
+{
+    const struct subject *subject = scanner->subject;
+    size_t kept = 0;
+
+    notes_add_loss(
+        subject->notes, "event_dropped",
+        event_queues_take(scanner->options.queues, subject->bpf.epoch, &scanner->waiting));
+    vec_for_each (event, &scanner->waiting.events) {
+        if (kept || (int64_t)event->ended_ns > until_ns) {
+            scanner->waiting.events.items[kept++] = *event;
+        } else {
+            mapping_table_apply(scanner->table, event);
+            scanner->table_ns = MAX(scanner->table_ns, (int64_t)event->ended_ns);
+        }
+    }
+    scanner->waiting.events.count = kept;
+}
+
+void scanner_catch_up(struct scanner *scanner)
+{
+    apply_events(scanner, INT64_MAX);
+}
+
+static struct loaded_code_list list_code(const struct image *image)
+{
+    struct loaded_code_list list = {0};
+
+    vec_for_each (code, &image->code) {
+        const struct module *module = code->module;
+
+        if (module)
+            vec_push(&list.code, (struct loaded_code){
+                                     code->start, code->end, code->bias, module->file, module->name,
+                                     module->allocators.name, module->allocators.untraced != NULL});
+    }
+    return list;
+}
+
+/* `input->vmas` is NULL for a scan that has failed. */
+static void end_scan(struct scanner *scanner, const struct survey_input *input, int64_t until_ns)
+{
+    struct claim_list claims = {0};
+
+    if (input->vmas)
+        survey_claims(scanner->survey, input, &claims);
+    apply_events(scanner, until_ns);
+    mapping_table_end_scan(scanner->table, input->vmas, &claims);
+    scanner->table_ns = MAX(scanner->table_ns, input->now_ns);
+    vec_free(&claims.claims);
+}
+
+void scanner_take_maps(struct scanner *scanner, const struct image *image,
+                       const struct maps_reading *maps)
+{
+    if (maps->began_ns < scanner->table_ns)
+        return;
+
+    struct loaded_code_list code = list_code(image);
+
+    apply_events(scanner, maps->began_ns);
+    mapping_table_begin_scan(scanner->table);
+    end_scan(scanner,
+             &(struct survey_input){&maps->vmas, &code, scanner->scan.heaps, maps->ended_ns},
+             maps->ended_ns);
+    vec_free(&code.code);
+}
+
+/* Reads smaps, and brings the mapping table in line with it. False if the process has died. */
+static bool read_mappings(struct scanner *scanner, const struct image *image, bool fresh,
+                          struct vma_list *vmas)
+{
+    struct loaded_code_list code = list_code(image);
+
+    scanner_catch_up(scanner);
+    mapping_table_begin_scan(scanner->table);
+
+    bool alive = target_read_smaps(scanner->subject->target, vmas, NULL) == 0;
+    struct survey_input input = {vmas, &code, scanner->scan.heaps, now_ns()};
+
+    if (!alive || !survey_ask(scanner->survey, scanner->subject->target, &input, fresh))
+        input.vmas = NULL;
+    end_scan(scanner, &input, INT64_MAX);
+    vec_free(&code.code);
+    return input.vmas;
+}
+
+static bool add_large_block(void *context, uint64_t address, const struct block *block)
+{
+    struct large_block_list *list = context;
+
+    vec_push(&list->blocks, (struct large_block){address, block->size, block->site,
+                                                 block->category % CATEGORY_ID_LIMIT});
+    return true;
+}
+
+static struct residency *measure(const struct scanner *scanner, const struct vma_list *vmas,
+                                 const struct alloc_snapshot *allocations)
+{
+    const struct subject *subject = scanner->subject;
+    const struct heap_summary *heap = heap_set_malloc(scanner->scan.heaps);
+    struct residency *residency = mem_alloc(1, sizeof(*residency));
+    struct large_block_list large = {0};
+
+    if (allocations->total.live_bytes >= LARGE_BLOCK_BYTES && allocations->lists_blocks)
+        probes_for_each_block(subject->run.probes, LARGE_BLOCKS, subject->bpf.epoch,
+                              add_large_block, &large);
+    residency_measure(&(struct residency_input){subject->target, vmas, &scanner->scan.mappings,
+                                                &large, allocations->categories,
+                                                .heap_in_unknown = !subject->from_start &&
+                                                                   (!heap || heap->partial)},
+                      residency);
+    vec_free(&large.blocks);
+    return residency;
+}
+
+static void take_in(struct scanner *scanner, const struct vma_list *vmas)
+{
+    const struct subject *subject = scanner->subject;
+    struct alloc_snapshot *allocations = collection_snapshot(scanner->options.collection, false);
+    struct scan *scan = &scanner->scan;
+    struct target_status status;
+
+    scanner_latest(scanner);
+    survey_jit_mappings(&scan->mappings, vmas, subject->categories, &scanner->jit_mappings);
+    if (allocations->coverage != CALLS_ALL)
+        survey_earlier_blocks(scanner->survey, subject->categories, allocations->categories,
+                              &scan->earlier);
+
+    struct residency *residency = measure(scanner, vmas, allocations);
+
+    alloc_snapshot_destroy(allocations);
+    /* If the process died meanwhile, pagemap has said that nothing is resident. */
+    if (target_read_status(subject->target, &status) || !status.resident_bytes) {
+        free_residency(residency);
+        return;
+    }
+    free_residency(scan->residency);
+    scan->residency = residency;
+    scan->scanned_ms = now_ms();
+    scan->peak_resident_bytes = status.peak_resident_bytes;
+    scan->hugetlb_bytes = status.hugetlb_bytes < 0 ? FIGURE_UNKNOWN : status.hugetlb_bytes;
+    cgroup_watch_refresh(scanner->cgroup, subject->target, residency->anonymous, scan->scanned_ms);
+}
+
+static void take_walk(struct scanner *scanner, const struct image *image, bool fresh,
+                      size_t processes)
+{
+    struct alloc_snapshot *allocations = collection_snapshot(scanner->options.collection, false);
+
+    heap_watch_set_facts(
+        scanner->heap_watch,
+        (struct heap_watch_facts){
+            .allocator = image->allocator,
+            .blocks_tracked = allocations->lists_blocks,
+            .blocks_complete = allocations->coverage == CALLS_ALL,
+            .watches = processes * (allocations->estimated ? ESTIMATED_WALK_SPACING : 1),
+        });
+    alloc_snapshot_destroy(allocations);
+    if (fresh)
+        heap_watch_walk_now(scanner->heap_watch, FRESH_WALK_BUDGET_MS);
+    heap_set_release(scanner->scan.heaps);
+    scanner->scan.heaps = heap_watch_latest(scanner->heap_watch);
+}
+
+void scanner_scan(struct scanner *scanner, const struct image *image, bool fresh, size_t processes)
+{
+    struct vma_list vmas = {0};
+
+    take_walk(scanner, image, fresh, processes);
+    if (read_mappings(scanner, image, fresh, &vmas))
+        take_in(scanner, &vmas);
+    vma_list_release(&vmas);
+}
+
+void scanner_follow_jit(struct scanner *scanner, bool fresh)
+{
+    jit_watch_refresh(scanner->subject->jit, &scanner->jit_mappings, fresh);
+}
+
+const struct scan *scanner_latest(struct scanner *scanner)
+{
+    scanner->scan.summary = mapping_table_summary(scanner->table);
+    scanner->scan.mappings.mappings.count = 0;
+    mapping_table_list(scanner->table, &scanner->scan.mappings);
+    return &scanner->scan;
+}
+
+void scanner_report(const struct scanner *scanner, struct report *report)
+{
+    jit_watch_report(scanner->subject->jit, report);
+    for (size_t i = 0; target_file_warning(scanner->subject->target, i); i++)
+        report_warn(report, "%s", target_file_warning(scanner->subject->target, i));
+    survey_warn(scanner->survey, report);
+    cgroup_watch_report(scanner->cgroup, report);
+    if (!scanner->scan.heaps && heap_watch_is_outgrown(scanner->heap_watch))
+        report_warn(report, "the heap is large, and its first walk has not ended yet; "
+                            "`nmtbpf heap -p PID` walks it at full speed");
+}

@@ -1,0 +1,84 @@
+/* Joins what was counted at each site to what is mapped and resident. */
+#include "sites.h"
+
+/* A site's part of the mapping table. */
+struct mapped_share {
+    int64_t bytes, count;
+    double age_ms_sum;
+    int64_t last_made_ns;
+};
+
+struct mapped_shares {
+    struct table by_site;
+    struct arena arena;
+};
+
+static void sum_mappings(const struct observation *observation, struct mapped_shares *shares)
+{
+    vec_for_each (mapping, &observation->scan->mappings.mappings) {
+        if (!mapping->site)
+            continue;
+
+        struct mapped_share *share = table_get(&shares->by_site, mapping->site);
+
+        if (!share) {
+            share = arena_alloc(&shares->arena, 1, sizeof(*share));
+            table_put(&shares->by_site, mapping->site, share);
+        }
+        share->bytes += (int64_t)(mapping->end - mapping->start);
+        /* The pieces of one call's mapping count as one. */
+        if (share->last_made_ns != mapping->made_ns) {
+            share->last_made_ns = mapping->made_ns;
+            share->count++;
+            share->age_ms_sum +=
+                MAX((double)observation->now_ms - (double)mapping->made_ns / 1e6, 0);
+        }
+    }
+}
+
+static int64_t resident_bytes(const struct residency *residency, const struct site *site)
+{
+    if (!residency)
+        return FIGURE_UNKNOWN;
+
+    const struct site_residency *measured = table_get(&residency->sites, site->id);
+    int64_t small = site->kind == SITE_MALLOC ? site->live_bytes : 0;
+
+    if (measured)
+        small = MAX(small - measured->large_bytes, 0);
+    return MIN((int64_t)((double)small * residency->small_share) +
+                   (measured ? measured->resident : 0),
+               site->live_bytes);
+}
+
+void sites_fill(const struct observation *observation, const struct categories *categories,
+                struct report *report)
+{
+    struct mapped_shares shares = {0};
+
+    sum_mappings(observation, &shares);
+    vec_reserve(&report->sites, observation->allocations->sites.count);
+    vec_for_each (counted, &observation->allocations->sites) {
+        const struct mapped_share *share =
+            counted->kind == SITE_MMAP ? table_get(&shares.by_site, counted->id) : NULL;
+        struct site site = {
+            .id = counted->id,
+            .category = categories_name(categories, counted->category),
+            .kind = counted->kind,
+            .stack = counted->stack,
+            .live_bytes = share ? share->bytes : counted->live_bytes,
+            .live_count = share ? share->count : counted->live_count,
+            .live_margin_bytes = counted->margin_bytes,
+            .allocated_bytes = counted->allocated_bytes,
+            .allocated_count = counted->allocated_count,
+            .mean_age_ms =
+                share ? (int64_t)(share->age_ms_sum / (double)share->count) : counted->mean_age_ms,
+        };
+
+        site.resident_bytes = resident_bytes(observation->scan->residency, &site);
+        vec_push(&report->sites, site);
+    }
+    sites_fit_categories(&observation->scan->mappings, categories, report);
+    table_release(&shares.by_site);
+    arena_release(&shares.arena);
+}

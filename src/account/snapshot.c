@@ -1,0 +1,77 @@
+/* From a snapshot to a report: names, and the findings that need them. */
+#include "snapshot.h"
+
+#include "nmtbpf/analysis/heap_verdicts.h"
+#include "nmtbpf/model/folding.h"
+
+struct account_snapshot {
+    struct shared shared;
+    struct report *figures;
+    leak_suspect_list suspects;
+    struct heap_set *heaps;
+    const struct image *image;
+    struct stack_source *stacks;
+};
+
+static void destroy(void *self)
+{
+    struct account_snapshot *snapshot = self;
+
+    report_release(snapshot->figures);
+    vec_free(&snapshot->suspects);
+    heap_set_release(snapshot->heaps);
+    shared_release(snapshot->image);
+    shared_release(snapshot->stacks);
+    free(snapshot);
+}
+
+const struct account_snapshot *snapshot_create(struct report *figures, leak_suspect_list suspects,
+                                               struct heap_set *heaps, const struct image *image,
+                                               struct stack_source *stacks)
+{
+    struct account_snapshot *snapshot = mem_alloc(1, sizeof(*snapshot));
+
+    *snapshot = (struct account_snapshot){
+        .shared = SHARED(destroy),
+        .figures = figures,
+        .suspects = suspects,
+        .heaps = heaps ? heap_set_retain(heaps) : NULL,
+        .image = shared_retain(image),
+        .stacks = shared_retain(stacks),
+    };
+    return snapshot;
+}
+
+static void name_site(struct site *site, void *context)
+{
+    const struct account_snapshot *snapshot = context;
+
+    snapshot->stacks->name(snapshot->stacks, snapshot->image, site);
+}
+
+static bool pins_pages(const struct heap_set *set, const struct site *site)
+{
+    vec_for_each (heap, &set->heaps) {
+        for (size_t i = 0; i < heap->pin_count; i++) {
+            if (site->id == heap->pins[i].site_id)
+                return true;
+        }
+    }
+    return false;
+}
+
+struct report *account_report(const struct account_snapshot *snapshot, bool all_names)
+{
+    struct report *report = report_copy(snapshot->figures, snapshot);
+
+    vec_for_each (site, &report->sites) {
+        if (all_names || (snapshot->heaps && pins_pages(snapshot->heaps, site)))
+            name_site(site, (void *)snapshot);
+    }
+    report_add_leaks(report, &snapshot->suspects, name_site, (void *)snapshot);
+    if (snapshot->heaps)
+        report_add_heaps(report, snapshot->heaps);
+    report_warn_of_missing_stacks(report);
+    report_sort(report);
+    return report;
+}

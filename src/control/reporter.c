@@ -1,0 +1,316 @@
+#include "reporter.h"
+
+#include "nmtbpf/account/ended.h"
+
+#define REASONS (REPORT_REQUESTED + 1)
+#define NO_ROUND (-1)
+
+struct member {
+    uint32_t epoch;
+    struct accountant *accountant;
+    const struct account_snapshot *snapshot; /* NULL before the first */
+};
+
+/* All that a report is made from. */
+struct edition {
+    enum report_reason reason;
+    bool is_first, all_names;
+    const struct account_snapshot *root;
+    VEC(const struct account_snapshot *) children;
+    struct report *ended; /* has nothing but the children that have, and remarks on them */
+};
+
+struct reporter {
+    /* These never change. */
+    const struct tracker_options *options;
+    struct mailbox *inbox, *output;
+
+    VEC(struct member) members;
+    uint32_t root_epoch;
+    const struct account_snapshot *root; /* NULL before its first */
+    struct ended_children *ended;
+
+    int64_t refresh_due_ns, save_due_ns; /* 0 until there is a process */
+    bool begun, announced;
+    int round;      /* the reason for which snapshots are being gathered */
+    int delivered;  /* that of the last report */
+    size_t awaited; /* answers */
+    bool to_gather[REASONS], to_deliver[REASONS], delivering;
+};
+
+struct reporter *reporter_create(const struct tracker_options *options, int wake_fd)
+{
+    struct reporter *reporter = mem_alloc(1, sizeof(*reporter));
+
+    reporter->options = options;
+    reporter->inbox = mailbox_create(reporter, wake_fd);
+    reporter->output = mailbox_start("reporter", reporter, NULL);
+    reporter->ended = ended_children_create();
+    reporter->round = reporter->delivered = NO_ROUND;
+    return reporter;
+}
+
+void reporter_destroy(struct reporter *reporter)
+{
+    if (!reporter)
+        return;
+    mailbox_destroy(reporter->output);
+    mailbox_destroy(reporter->inbox);
+    shared_release(reporter->root);
+    ended_children_destroy(reporter->ended);
+    vec_free(&reporter->members);
+    free(reporter);
+}
+
+static void replace_snapshot(const struct account_snapshot **place,
+                             const struct account_snapshot *snapshot)
+{
+    shared_release(*place);
+    *place = snapshot;
+}
+
+static struct member *find_member(const struct reporter *reporter, uint32_t epoch)
+{
+    vec_for_each (member, &reporter->members) {
+        if (member->epoch == epoch)
+            return member;
+    }
+    return NULL;
+}
+
+void reporter_change_root(struct reporter *reporter, uint32_t epoch)
+{
+    reporter->root_epoch = epoch;
+    replace_snapshot(&reporter->root, NULL);
+}
+
+/* Keeps the beat, but does not make up for beats that were missed. */
+static int64_t next_beat(int64_t due_ns, int64_t period_ms, int64_t now)
+{
+    int64_t period_ns = period_ms * 1000000;
+
+    return period_ns ? due_ns + period_ns * ((now - due_ns) / period_ns + 1) : INT64_MAX;
+}
+
+void reporter_add(struct reporter *reporter, uint32_t epoch, struct accountant *accountant)
+{
+    int64_t now = now_ns();
+
+    vec_push(&reporter->members, (struct member){epoch, accountant, NULL});
+    if (reporter->refresh_due_ns)
+        return;
+    reporter->refresh_due_ns = next_beat(now, reporter->options->interval_ms, now);
+    reporter->save_due_ns = next_beat(now, reporter->options->save_every_ms, now);
+}
+
+void reporter_remove(struct reporter *reporter, uint32_t epoch)
+{
+    size_t kept = 0;
+
+    vec_for_each (member, &reporter->members) {
+        if (member->epoch == epoch)
+            shared_release(member->snapshot);
+        else
+            reporter->members.items[kept++] = *member;
+    }
+    reporter->members.count = kept;
+}
+
+void reporter_keep(struct reporter *reporter, const struct account_answer *last)
+{
+    if (last->epoch == reporter->root_epoch) {
+        replace_snapshot(&reporter->root, last->snapshot);
+        report_release(last->report);
+        return;
+    }
+    shared_release(last->snapshot);
+    /* Otherwise it is a root that a shell's next command has replaced. */
+    if (last->report && reporter->options->follow)
+        ended_children_add(reporter->ended, last->report);
+    else
+        report_release(last->report);
+}
+
+void reporter_set_ready(struct reporter *reporter)
+{
+    reporter->to_gather[REPORT_REFRESH] |= !reporter->begun;
+}
+
+void reporter_request(struct reporter *reporter, enum report_reason reason)
+{
+    reporter->to_gather[reason] = true;
+}
+
+static struct edition gather_edition(struct reporter *reporter, enum report_reason reason)
+{
+    bool whole = reason != REPORT_REFRESH || reporter->options->whole_refreshes;
+    struct edition edition = {
+        .reason = reason,
+        .is_first = !reporter->announced,
+        .all_names = whole || reporter->options->refresh_names,
+        .root = shared_retain(reporter->root),
+        .ended = report_create(),
+    };
+
+    reporter->announced = true;
+    if (!whole)
+        return edition;
+    ended_children_report(reporter->ended, edition.ended);
+    vec_for_each (member, &reporter->members) {
+        if (member->snapshot)
+            vec_push(&edition.children, shared_retain(member->snapshot));
+    }
+    return edition;
+}
+
+/* Takes the edition. */
+static struct report *make_report(struct edition *edition)
+{
+    struct report *report = account_report(edition->root, edition->all_names);
+
+    report_add_remarks(report, edition->ended);
+    report->folded_children = edition->ended->folded_children;
+    vec_for_each (child, &edition->ended->children)
+        vec_push(&report->children, report_retain(*child));
+    vec_for_each (child, &edition->children) {
+        vec_push(&report->children, account_report(*child, true));
+        shared_release(*child);
+    }
+    vec_free(&edition->children);
+    report_release(edition->ended);
+    shared_release(edition->root);
+    return report;
+}
+
+static void on_delivered(void *owner, void *message)
+{
+    (void)message;
+    ((struct reporter *)owner)->delivering = false;
+}
+
+/* On the reporter's own thread. */
+static void on_edition(void *owner, void *message)
+{
+    const struct reporter *reporter = owner;
+    const struct tracker_listener *listener = &reporter->options->listener;
+    struct edition *edition = message;
+
+    if (edition->is_first)
+        listener->ready(listener->context);
+
+    struct report *report = make_report(edition);
+
+    listener->report(listener->context, report, edition->reason);
+    report_release(report);
+    mailbox_send(reporter->inbox, on_delivered, NULL, 0);
+}
+
+static void on_snapshot(void *owner, void *message)
+{
+    struct reporter *reporter = owner;
+    const struct account_answer *answer = message;
+    struct member *member = find_member(reporter, answer->epoch);
+
+    reporter->awaited--;
+    if (member)
+        replace_snapshot(answer->epoch == reporter->root_epoch ? &reporter->root
+                                                               : &member->snapshot,
+                         answer->snapshot);
+    else
+        shared_release(answer->snapshot);
+}
+
+/* The first of those that are set, after `last`, so that none starves; or NO_ROUND. */
+static int take_reason(bool wanted[REASONS], int last)
+{
+    for (int i = 1; i <= REASONS; i++) {
+        int reason = (last + i) % REASONS;
+
+        if (wanted[reason]) {
+            wanted[reason] = false;
+            return reason;
+        }
+    }
+    return NO_ROUND;
+}
+
+static void advance_round(struct reporter *reporter)
+{
+    int last = reporter->round;
+
+    /* A root that has just run another program has nothing to show yet. */
+    if (last != NO_ROUND)
+        (reporter->root ? reporter->to_deliver : reporter->to_gather)[last] = true;
+    reporter->round = NO_ROUND;
+    if ((!reporter->root && !find_member(reporter, reporter->root_epoch)) ||
+        (!reporter->begun && !reporter->to_gather[REPORT_REFRESH]))
+        return;
+    reporter->round = take_reason(reporter->to_gather, last);
+    if (reporter->round == NO_ROUND)
+        return;
+
+    struct update_request request = {
+        .fresh = !reporter->begun || reporter->round == REPORT_REQUESTED,
+        .on_beat = reporter->round == REPORT_REFRESH,
+        .processes = reporter->members.count,
+    };
+
+    reporter->begun = true;
+    reporter->awaited = reporter->members.count;
+    vec_for_each (member, &reporter->members)
+        accountant_update(
+            member->accountant, request,
+            (struct account_answer){reporter->inbox, on_snapshot, .epoch = member->epoch});
+}
+
+static void deliver(struct reporter *reporter)
+{
+    if (reporter->delivering || !reporter->root)
+        return;
+    reporter->delivered = take_reason(reporter->to_deliver, reporter->delivered);
+    reporter->delivering = reporter->delivered != NO_ROUND;
+    if (reporter->delivering) {
+        struct edition edition = gather_edition(reporter, reporter->delivered);
+
+        mailbox_post(reporter->output, on_edition, edition);
+    }
+}
+
+int64_t reporter_tick(struct reporter *reporter, int64_t now)
+{
+    mailbox_deliver(reporter->inbox);
+    if (!reporter->refresh_due_ns)
+        return INT64_MAX;
+    if (now >= reporter->refresh_due_ns && reporter->members.count) {
+        reporter->to_gather[REPORT_REFRESH] = true;
+        reporter->refresh_due_ns =
+            next_beat(reporter->refresh_due_ns, reporter->options->interval_ms, now);
+    }
+    if (now >= reporter->save_due_ns && reporter->members.count) {
+        reporter->to_gather[REPORT_SAVE] = true;
+        reporter->save_due_ns =
+            next_beat(reporter->save_due_ns, reporter->options->save_every_ms, now);
+    }
+    if (!reporter->awaited)
+        advance_round(reporter);
+    deliver(reporter);
+    /* With no account to wait for, a round is over at once. */
+    if (!reporter->awaited && reporter->round != NO_ROUND)
+        return now;
+    return reporter->members.count ? MIN(reporter->refresh_due_ns, reporter->save_due_ns)
+                                   : INT64_MAX;
+}
+
+struct report *reporter_finish(struct reporter *reporter)
+{
+    mailbox_close(reporter->output);
+    if (!reporter->root)
+        return NULL;
+
+    struct edition edition = gather_edition(reporter, REPORT_SAVE);
+
+    /* A script that waits for the ready file must not wait for ever on a short run. */
+    if (edition.is_first)
+        reporter->options->listener.ready(reporter->options->listener.context);
+    return make_report(&edition);
+}

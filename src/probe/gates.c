@@ -1,0 +1,26 @@
+#include "nmtbpf/probe/gates.h"
+
+#include "internal.h"
+
+bool probes_keep_waiting(struct probes *probes, pid_t tid)
+{
+    uint64_t deadline = now_ns() + GATE_PATIENCE_NS;
+
+    return !bpf_map_update_elem(bpf_map__fd(probes->bpf->maps.waiting), &tid, &deadline, BPF_EXIST);
+}
+
+void probes_let_pass(struct probes *probes, pid_t tid)
+{
+    bpf_map_delete_elem(bpf_map__fd(probes->bpf->maps.waiting), &tid);
+}
+
+void probes_guard_code(struct probes *probes, const struct tracked_process *process,
+                       const struct guarded_code *code)
+{
+    int map = bpf_map__fd(probes->bpf->maps.guarded);
+
+    if (code)
+        bpf_map_update_elem(map, &process->epoch, code, BPF_ANY);
+    else
+        bpf_map_delete_elem(map, &process->epoch);
+}
