@@ -16,10 +16,10 @@ LAYERS = """
     runtime heap
     ledger analysis
     output
+    subject
     collect
     account
     control
-    tracker
     cli
 """
 HEIGHTS = {folder: height for height, line in enumerate(LAYERS.splitlines())
