@@ -16,8 +16,11 @@ const char *environment_utf8_locale(void)
         if (!locale)
             continue;
 
-        bool is_utf8 = strcmp(nl_langinfo_l(CODESET, locale), "UTF-8") == 0;
+        /* In a static build, nl_langinfo_l ignores the locale that it is given. */
+        locale_t before = uselocale(locale);
+        bool is_utf8 = strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
 
+        uselocale(before);
         freelocale(locale);
         return is_utf8 ? names[i] : NULL;
     }

@@ -118,3 +118,12 @@ def test_the_static_binary_needs_no_file(tmp_path):
     shutil.copy(BUILD / platform.machine() / "nmtbpf", tmp_path)
     assert run("/usr/sbin/chroot", tmp_path, "/nmtbpf", "--version").startswith("nmtbpf ")
     assert_does_its_job(tmp_path / "nmtbpf", tmp_path)
+
+
+def test_the_static_binary_knows_the_locale():
+    run("make", "static", cwd=ROOT)
+    with started(build("lifecycle.c")) as target:
+        for locale in "C", "C.UTF-8":
+            said = run(BUILD / platform.machine() / "nmtbpf", "heap", "-p", target.pid,
+                       env={"LC_ALL": locale})
+            assert said.isascii() == (locale == "C")
