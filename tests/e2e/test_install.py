@@ -123,6 +123,7 @@ def test_the_static_binary_needs_no_file(tmp_path):
 def test_the_static_binary_knows_the_locale():
     run("make", "static", cwd=ROOT)
     with started(build("lifecycle.c")) as target:
+        target.ask("hold 100 1000")
         for locale in "C", "C.UTF-8":
             said = run(BUILD / platform.machine() / "nmtbpf", "heap", "-p", target.pid,
                        env={"LC_ALL": locale})
