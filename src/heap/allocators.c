@@ -111,12 +111,12 @@ static bool defines(struct elf_file *file, const char *name)
 }
 
 /* `allocator` is NULL for a malloc of the file's own. */
-static bool is_exempt(struct elf_file *file, const struct allocator *allocator)
+static bool is_exempt(struct elf_file *file, const char *allocator)
 {
     for (const struct exempt_allocator *const *exempt = exempt_allocators; *exempt; exempt++) {
         const char *name = (*exempt)->allocator;
         bool covered =
-            allocator ? name && !strcmp(name, allocator->name) && !defines(file, "malloc") : !name;
+            allocator ? name && !strcmp(name, allocator) && !defines(file, "malloc") : !name;
 
         if (covered && defines(file, (*exempt)->marker))
             return true;
@@ -145,7 +145,7 @@ static const struct allocator *find_by_symbols(struct elf_file *file, bool with_
     for (const struct allocator *const *allocator = allocators; *allocator; allocator++) {
         for (const struct allocator_naming *naming = (*allocator)->namings; naming->marker;
              naming++) {
-            if (!defines(file, naming->marker) || is_exempt(file, *allocator))
+            if (!defines(file, naming->marker) || is_exempt(file, (*allocator)->name))
                 continue;
             first = first ?: *allocator;
             break_is_fixed |= (*allocator)->break_is_fixed;
@@ -207,7 +207,7 @@ static const char *find_untraced(struct elf_file *file, bool is_program,
 
     const struct allocator *hidden = is_program ? find_by_signature(file) : NULL;
 
-    return hidden && !is_exempt(file, hidden) ? hidden->stripped : NULL;
+    return hidden && !is_exempt(file, hidden->name) ? hidden->stripped : NULL;
 }
 
 void allocators_find(struct elf_file *file, const char *module, bool is_program, bool with_malloc,
