@@ -62,9 +62,10 @@ static void replace_image(struct library_watch *watch, struct maps_reading *maps
     const struct image *image =
         image_update(watch->image, options->subject, &maps->vmas, known_until, &watch->cancelled);
 
+    if (!watch->image || !image_has_same_probes(image, watch->image))
+        answer->rc = collection_set_image(options->collection, image, held, &answer->err);
     shared_release(watch->image);
     watch->image = image;
-    answer->rc = collection_set_image(options->collection, image, held, &answer->err);
     if (known_until != UINT64_MAX)
         vma_list_release(&maps->vmas);
     accountant_set_image(options->accountant, image, maps);

@@ -4,7 +4,7 @@ static bool runs_a_command_string(const struct target *target)
 {
     static const char *const shells[] = {"sh", "dash", "bash", "ash", "ksh", "zsh"};
     size_t size;
-    AUTO_FREE char *arguments = target_read_proc(target, "cmdline", &size);
+    AUTO_FREE char *arguments = target_read_arguments(target, &size);
     bool is_shell = false;
 
     for (size_t i = 0; arguments && i < ARRAY_SIZE(shells); i++)

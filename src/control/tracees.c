@@ -9,8 +9,9 @@
 #include <sys/wait.h>
 
 /* While a main thread is stopped under ptrace, a signal that its process ignores is handed to
- * another thread, and interrupts that. So it spins at its gate instead, for up to this long. */
-#define MAX_SPIN_NS 250000000
+ * another thread, and interrupts that. So it spins at its gate instead, for up to this long:
+ * before Linux 6.12, a thread inside a probe keeps others from being attached there. */
+#define MAX_SPIN_NS 3000000000
 /* A child that shares memory is watched for so many calls, in case one asks for a debugger. */
 #define WATCHED_CALLS 256
 #define GIVING_UP_MS 500

@@ -2,6 +2,7 @@
  * would trap every process on the host. */
 #include "internal.h"
 
+#include <fcntl.h>
 #include <sys/syscall.h>
 
 /* The part of union bpf_attr that BPF_LINK_CREATE reads for a uprobe multi-link. */
@@ -118,19 +119,39 @@ void probes_detach(struct probes *probes, struct link_set *set)
     vec_free(&set->links);
 }
 
+struct cleaning {
+    const struct bpf_program *program;
+    struct probe_group group;
+    int fd;
+    pid_t pid;
+};
+
 /* Closing any link makes the kernel look again at which processes want those breakpoints. */
-void probes_clean_children(struct probes *probes, const struct probe_plan *plan, int fd, pid_t pid)
+static void attach_and_close(void *argument)
 {
-    AUTO_FREE char *path = mem_printf("/proc/self/fd/%d", fd);
-    struct probe_group all = {.kind = PROBE_ENTRY};
+    struct cleaning *cleaning = argument;
+    AUTO_FREE char *path = mem_printf("/proc/self/fd/%d", cleaning->fd);
     struct link_set set = {0};
 
+    if (attach_multi(cleaning->program, &cleaning->group, path, cleaning->pid, &set) == 0)
+        close_link(set.links.items);
+    vec_free(&set.links);
+    vec_free(&cleaning->group.offsets);
+    cleanup_close(&cleaning->fd);
+}
+
+void probes_clean_children(struct probes *probes, const struct probe_plan *plan, int fd, pid_t pid)
+{
+    if (!probes->options.features.multi_link || !plan->groups.count)
+        return;
+
+    struct cleaning *cleaning = mem_alloc(1, sizeof(*cleaning));
+
+    *cleaning = (struct cleaning){probes->bpf->progs.idle_entry,
+                                  .fd = fcntl(fd, F_DUPFD_CLOEXEC, 0), .pid = pid};
     vec_for_each (group, &plan->groups) {
         vec_for_each (offset, &group->offsets)
-            vec_push(&all.offsets, *offset);
+            vec_push(&cleaning->group.offsets, *offset);
     }
-    if (probes->options.features.multi_link && all.offsets.count && pid > 0)
-        attach_multi(probes->bpf->progs.idle_entry, &all, path, pid, &set);
-    probes_detach(probes, &set);
-    vec_free(&all.offsets);
+    run_in_background(probes, attach_and_close, cleaning);
 }

@@ -245,7 +245,6 @@ void probes_release_pid(struct probes *probes, const struct tracked_process *pro
     int slots = bpf_map__fd(probes->bpf->maps.slots);
     uint32_t slot;
 
-    probes_enable(process, false);
     if (!bpf_map_lookup_elem(slots, &process->pid, &slot) && slot == process->slot)
         bpf_map_delete_elem(slots, &process->pid);
 }

@@ -235,6 +235,15 @@ void image_drop_modules(const struct image *image, struct module_registry *regis
         module_registry_drop(registry, code->module);
 }
 
+bool image_has_same_probes(const struct image *image, const struct image *other)
+{
+    bool same = image->allocator == other->allocator && image->probed.count == other->probed.count;
+
+    for (size_t i = 0; same && i < image->probed.count; i++)
+        same = image->probed.items[i].module == other->probed.items[i].module;
+    return same;
+}
+
 bool image_awaits_libraries(const struct image *image)
 {
     return image->program && elf_file_has_interpreter(image->program->file) && !image->allocator;

@@ -43,7 +43,7 @@ struct tracked_process {
 int probes_add_process(struct probes *probes, pid_t pid, struct tracked_process *process);
 /* Until it is enabled, its probes count nothing. */
 void probes_enable(const struct tracked_process *process, bool enabled);
-/* Disables it for good: its pid may be another's by now, or be about to. */
+/* Its pid may be another's by now, or be about to. */
 void probes_release_pid(struct probes *probes, const struct tracked_process *process);
 /* After that: frees its slot and its sites. Its blocks go once enough dead ones have gathered. */
 void probes_remove_process(struct probes *probes, const struct tracked_process *process);
