@@ -97,4 +97,4 @@ clean:
 	rm -rf $(BUILD)
 
 include packaging/install.mk $(wildcard tests/*.mk)
--include $(shell find $(addprefix $(BUILD)/,bpf obj sanitized fuzzed) -name '*.d' 2>/dev/null)
+-include $(shell find $(addprefix $(BUILD)/,bpf obj sanitized fuzzed threaded) -name '*.d' 2>/dev/null)

@@ -3,6 +3,7 @@
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 $(eval $(call flavour,sanitized,$$(CC) $$(SANITIZE)))
 $(eval $(call flavour,fuzzed,$$(CLANG) $$(SANITIZE) -fsanitize=fuzzer-no-link))
+$(eval $(call flavour,threaded,$$(CC) -O1 -g1 -fsanitize=thread))
 
 UNIT_TESTS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 FUZZERS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
@@ -20,6 +21,12 @@ $(BUILD)/fuzz/%: $(BUILD)/fuzzed/tests/fuzz/%.o $(BUILD)/fuzzed/libnmtbpf.a
 	@mkdir -p $(@D)
 	$(CLANG) $(SANITIZE) -fsanitize=fuzzer -o $@ $^ $(LDLIBS)
 
+# ThreadSanitizer needs its addresses free, which they may not be if the layout is random.
+$(BUILD)/threaded/run: $(BUILD)/threaded/src/cli/main.o $(BUILD)/threaded/libnmtbpf.a
+	$(CC) -fsanitize=thread -o $(@D)/nmtbpf $^ $(LDLIBS)
+	printf '#!/bin/sh\nexec setarch -R "$${0%%/*}/nmtbpf" "$$@"\n' > $@
+	chmod +x $@
+
 # A driver calls into the program's own code, for a test or a benchmark of one stage.
 $(BUILD)/drivers/%: $(BUILD)/obj/tests/drivers/%.o $(BUILD)/obj/libnmtbpf.a
 	@mkdir -p $(@D)
@@ -27,13 +34,13 @@ $(BUILD)/drivers/%: $(BUILD)/obj/tests/drivers/%.o $(BUILD)/obj/libnmtbpf.a
 
 test:
 	packaging/install-packages build test
-	$(MAKE) -j$$(nproc) all $(UNIT_TESTS) $(DRIVERS)
+	$(MAKE) -j$$(nproc) all $(UNIT_TESTS) $(DRIVERS) $(BUILD)/threaded/run
 	$(MAKE) test-unit test-e2e
 
 test-unit: $(UNIT_TESTS)
 	@set -e; for test in $^; do $$test; done
 
-test-e2e: all $(DRIVERS)
+test-e2e: all $(DRIVERS) $(BUILD)/threaded/run
 	$(PYTHON) -m pytest -m 'not runtimes and not guest$(if $(filter aarch64,$(ARCH)),, and not arm64)' $(PYTEST_ARGS)
 
 # tests/fuzz/fuzz_NAME.seeds is a script that fills the folder it is given with first inputs.

@@ -12,15 +12,10 @@ from harness import NMTBPF, Process, Tracker, attach, build, wait_for
 from puppets import breakpoints_in, sites_under, started, sum_of
 
 
-def is_stopped(pid):
-    return "\nState:\tT" in Path(f"/proc/{pid}/status").read_text()
-
-
 def held(report):
     return sum_of(sites_under(report, "hold"), "live_bytes")
 
 
-# A group of its own, as a shell gives it: the kernel does not stop an orphaned one.
 @pytest.mark.parametrize("stop", [signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU],
                          ids=lambda stop: stop.name)
 def test_a_suspended_nmtbpf_takes_its_probes_along(tmp_path, stop):
@@ -28,8 +23,7 @@ def test_a_suspended_nmtbpf_takes_its_probes_along(tmp_path, stop):
             attach(tmp_path, target, process_group=0) as tracker:
         target.ask("hold 1 100")
         assert breakpoints_in(target.pid) > 0
-        tracker.popen.send_signal(stop)
-        assert os.waitid(os.P_PID, tracker.pid, os.WSTOPPED).si_status == stop
+        tracker.suspend(stop)
         assert breakpoints_in(target.pid) == 0
         target.ask("hold 1 20")
         tracker.popen.send_signal(signal.SIGCONT)
@@ -45,8 +39,7 @@ def test_a_launched_command_runs_on_while_nmtbpf_is_suspended(tmp_path, flags):
                  process_group=0) as tracker:
         assert tracker.read_line() == "0"
         pid = tracker.snapshot()["target"]["pid"]
-        tracker.popen.send_signal(signal.SIGTSTP)
-        wait_for(lambda: is_stopped(tracker.pid), "nmtbpf to stop")
+        tracker.suspend(signal.SIGTSTP)
         assert "\nTracerPid:\t0\n" in Path(f"/proc/{pid}/status").read_text()
         assert int(tracker.ask("fork")) > 0
         tracker.popen.send_signal(signal.SIGCONT)

@@ -152,6 +152,11 @@ class Tracker(Process):
         assert self.wait() == status
         return json.loads(self.path.read_text())
 
+    def suspend(self, stop):
+        """Needs process_group=0, as a shell gives it: the kernel does not stop an orphaned group."""
+        self.popen.send_signal(stop)
+        assert os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED).si_status == stop
+
     def stop(self):
         self.popen.send_signal(signal.SIGINT)
         return self.final()
