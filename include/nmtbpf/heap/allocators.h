@@ -4,7 +4,6 @@
 #include "nmtbpf/owner/owner.h"
 #include "nmtbpf/probe/probe_plan.h"
 
-#define ALLOC_FAMILY "alloc"
 #define MAPPING_FAMILY "mapping"
 /* What a loader calls for debuggers, before and after it changes the libraries. */
 #define LOADER_HOOK "_dl_debug_state"

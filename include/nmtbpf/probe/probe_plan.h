@@ -6,6 +6,9 @@
 #include "nmtbpf/elf/elf_file.h"
 #include "nmtbpf/unwind/unwind.h"
 
+/* The probes on allocators, and on a runtime's wrappers of them. */
+#define ALLOC_FAMILY "alloc"
+
 /* Where a function's result is. */
 enum probe_result {
     RESULT_UNUSED,

@@ -1,7 +1,6 @@
 #include "tags.h"
 
 #include "nmtbpf/base/text.h"
-#include "nmtbpf/heap/allocators.h"
 
 #include <elf.h>
 
