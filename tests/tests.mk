@@ -11,7 +11,7 @@ DRIVERS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/drivers/*.c))
 BENCHMARKS ?= $(sort $(wildcard tests/bench/bench_*.py))
 FUZZ_SECONDS ?= 30
 
-.PHONY: test test-unit test-e2e fuzz bench
+.PHONY: test test-unit test-e2e test-twin fuzz bench
 
 $(BUILD)/unit/%: $(BUILD)/sanitized/tests/unit/%.o $(BUILD)/sanitized/libnmtbpf.a
 	@mkdir -p $(@D)
@@ -42,6 +42,10 @@ test-unit: $(UNIT_TESTS)
 
 test-e2e: all $(DRIVERS) $(BUILD)/threaded/run
 	$(PYTHON) -m pytest -m 'not runtimes and not guest$(if $(filter aarch64,$(ARCH)),, and not arm64)' $(PYTEST_ARGS)
+
+test-twin: all
+	packaging/install-packages test
+	TWIN_COUNT=$(or $(TWIN_COUNT),500) $(PYTHON) -m pytest tests/e2e/test_twin.py $(PYTEST_ARGS)
 
 # tests/fuzz/fuzz_NAME.seeds is a script that fills the folder it is given with first inputs.
 fuzz:

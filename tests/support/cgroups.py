@@ -19,10 +19,10 @@ def is_removed(folder):
 
 
 @contextmanager
-def limited_cgroup(limit_bytes):
+def limited_cgroup(limit_bytes, name=""):
     """Yields its folder. Its processes must have ended when the block is left."""
     v1 = re.search(r":memory:/(.*)", Path("/proc/self/cgroup").read_text())
-    folder = (MOUNT / "memory" / v1[1] if v1 else MOUNT) / f"nmtbpf-test-{os.getpid()}"
+    folder = (MOUNT / "memory" / v1[1] if v1 else MOUNT) / f"nmtbpf-test-{os.getpid()}{name}"
     folder.mkdir()
     try:
         (folder / ("memory.limit_in_bytes" if v1 else "memory.max")).write_text(str(limit_bytes))
