@@ -21,6 +21,10 @@ time. It traces allocator calls and mappings with eBPF, so the target needs no
 flag, no preloaded library and no restart. The categories' resident bytes add up
 to the process's RSS.
 
+Its probes are breakpoints in the target's code, which a program that checks its
+own code can see. They are removed when nmtbpf ends or is suspended. A launched
+command is held for a moment at an exec, a library load and its exit.
+
 With *-p* it attaches to a running process. On a terminal it shows a live view,
 where *?* lists the keys; otherwise it prints a summary each interval. It ends
 when the target exits, after *--duration*, or on SIGINT or SIGTERM.

@@ -93,17 +93,21 @@ static void on_progress(void *context, const char *step)
 static void print_text(struct run *run, const struct report *report)
 {
     FILE *out = outputs_text_stream(run->options);
-    AUTO_FREE char *text = NULL;
-    size_t size = 0;
-    FILE *buffer = run->text_broken ? NULL : open_memstream(&text, &size);
+    mem_text buffered = {0};
 
-    if (!buffer)
+    if (run->text_broken)
         return;
+
+    FILE *buffer = mem_text_open(&buffered);
+
     if (!run->options->quiet)
         summary_print(buffer, report, &run->options->summary);
     gate_print_verdict(buffer, report, run->options->quiet);
     fclose(buffer);
-    if (fwrite(text, 1, size, out) == size && fflush(out) == 0)
+
+    AUTO_FREE char *text = buffered.items;
+
+    if (fwrite(text, 1, buffered.count, out) == buffered.count && fflush(out) == 0)
         return;
     run->text_broken = true;
     /* A reader that has seen enough, such as head, is no failure. */

@@ -163,17 +163,16 @@ static void on_code_replaced(void *context, pid_t pid, pid_t tid)
         copied_code_repair(process_subject(process), process_image(process), tid);
 }
 
-static void on_given_up(void *context, pid_t pid)
+static void on_given_up(void *context, pid_t pid, const char *why)
 {
     const struct lifecycle *lifecycle = context;
     const struct process *process = process_set_find(lifecycle->set, pid);
 
     if (process)
         notes_warn(process_subject(process)->notes,
-                   "ptrace was disturbing the process, so it is no longer held at a fork, an exec "
-                   "or its exit");
+                   "the process is no longer held at a fork, an exec or its exit: %s", why);
     else
-        note_untracked(lifecycle, "it has a debugger or a tracer of its own");
+        note_untracked(lifecycle, why);
 }
 
 static void on_death(void *context, pid_t pid, int wait_status)
@@ -222,8 +221,8 @@ static void on_fork(struct lifecycle *lifecycle, struct process *process, const 
         if (late)
             notes_add_loss(process_subject(late)->notes, "fork_gap", 1);
     } else if (lifecycle->follow) {
-        note_untracked(lifecycle, fork->tracer ? "it has a debugger or a tracer of its own"
-                                               : "it was not held when it began");
+        note_untracked(lifecycle,
+                       fork->tracer ? UNDER_OTHER_TRACER : "it was not held when it began");
     }
 }
 
@@ -234,7 +233,7 @@ static void on_unheld_exec(struct lifecycle *lifecycle, struct process *process,
     /* A debugger's breakpoints would clash with the probes. */
     if (exec->tracer && process != process_set_root(lifecycle->set)) {
         process_end(process, ACCOUNT_DISCARDED);
-        note_untracked(lifecycle, "it has a debugger or a tracer of its own");
+        note_untracked(lifecycle, UNDER_OTHER_TRACER);
     } else if ((process = restart(lifecycle, process, false, exec->value))) {
         notes_add_loss(process_subject(process)->notes, "exec_gap", 1);
         notes_warn(process_subject(process)->notes,
@@ -364,7 +363,8 @@ int lifecycle_fd(const struct lifecycle *lifecycle)
 
 void lifecycle_pause(struct lifecycle *lifecycle, bool paused)
 {
-    if (paused)
+    /* A command that has yet to start waits, rather than run untracked. */
+    if (paused && lifecycle->stage != LIFECYCLE_STARTING)
         tracees_give_up(lifecycle->tracees);
     process_set_pause(lifecycle->set, paused);
 }

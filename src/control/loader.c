@@ -64,6 +64,9 @@ static void replace_image(struct library_watch *watch, struct maps_reading *maps
 
     if (!watch->image || !image_has_same_probes(image, watch->image))
         answer->rc = collection_set_image(options->collection, image, held, &answer->err);
+    if (image->shortage)
+        answer->rc = fail(&answer->err, image->shortage, "cannot read the process's libraries: %s",
+                          error_text(-image->shortage));
     shared_release(watch->image);
     watch->image = image;
     if (known_until != UINT64_MAX)
@@ -79,12 +82,17 @@ static void read_whole(struct library_watch *watch, bool held, struct load_answe
     subject->bpf.state->rescan_asked = false;
     watch->owes_whole_read = false;
 
-    bool alive = target_read_maps(subject->target, &maps.vmas, NULL) == 0;
+    struct error err;
+    int rc = target_read_maps(subject->target, &maps.vmas, &err);
 
     maps.ended_ns = now_ns();
     pacer_charge(&watch->whole_reads, maps.ended_ns, maps.ended_ns - maps.began_ns);
-    if (alive || !watch->image)
+    if (!rc || !watch->image)
         replace_image(watch, &maps, UINT64_MAX, held, answer);
+    if (is_shortage(-rc)) {
+        notes_add_loss(subject->notes, "library_load_gap", 1);
+        answer->rc = fail(&answer->err, rc, "%s", err.text);
+    }
 }
 
 static void read_new_code(struct library_watch *watch, int64_t bytes, struct load_answer *answer)

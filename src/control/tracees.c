@@ -8,9 +8,9 @@
 #include <sys/ptrace.h>
 #include <sys/wait.h>
 
-/* While a main thread is stopped under ptrace, a signal that its process ignores is handed to
- * another thread, and interrupts that. So it spins at its gate instead, for up to this long:
- * before Linux 6.12, a thread inside a probe keeps others from being attached there. */
+/* While a thread is stopped under ptrace, a signal that its process ignores can be handed to
+ * another thread, and interrupt that. So one of several spins at its gate instead, for up to this
+ * long: before Linux 6.12, a thread inside a probe keeps others from being attached there. */
 #define MAX_SPIN_NS 3000000000
 /* A child that shares memory is watched for so many calls, in case one asks for a debugger. */
 #define WATCHED_CALLS 256
@@ -26,6 +26,7 @@ struct tracee {
     int64_t seize_at_ns; /* it spins at a gate until then; 0 once it is under ptrace */
     pid_t held_parent;
     bool unborn;    /* a child to be tracked, before its first stop */
+    bool spawning;  /* its child will run nothing but the C library until it execs */
     bool replacing; /* its next call replaces probed code */
     bool stopped, stopped_by_job_control;
 };
@@ -129,7 +130,7 @@ bool tracees_hold(struct tracees *tracees, pid_t pid, const struct event *gate)
     if (!tracee)
         return false;
     tracee->holds++;
-    if (tracee->seize_at_ns && tracee->tid == pid && gate->threads > 1)
+    if (tracee->seize_at_ns && gate->threads > 1)
         tracee->seize_at_ns = now_ns() + MAX_SPIN_NS;
     else
         stop_at_gate(tracees, tracee); /* under another tracer, it spins on */
@@ -161,6 +162,7 @@ bool tracees_escort(struct tracees *tracees, pid_t pid, const struct event *gate
         tracee->replacing = true;
     } else if (tracee->escort <= ESCORT_CALL) {
         tracee->escort = ESCORT_CALL;
+        tracee->spawning = gate->value == GATE_SPAWN;
         tracee->calls_to_watch = WATCHED_CALLS;
     }
     return true;
@@ -179,7 +181,7 @@ void tracees_expect_child(struct tracees *tracees, const struct event *fork, boo
 
     if (!is_tracked && parent && tracees->follow) {
         child->escort = ESCORT_TO_EXEC;
-        child->calls_to_watch = WATCHED_CALLS;
+        child->calls_to_watch = parent->spawning ? 0 : WATCHED_CALLS;
     } else if (!is_tracked && parent && parent->escort == ESCORT_TO_EXEC) {
         child->escort = ESCORT_TO_EXEC;
     } else if (is_tracked && parent && fork->threads == 1) {
@@ -234,7 +236,8 @@ static void on_system_call(struct tracees *tracees, struct tracee *tracee)
         tracees->handlers.on_code_replaced(tracees->handlers.context, tracee->pid, tracee->tid);
     } else if (call == CALL_PTRACE) {
         if (tracee->escort == ESCORT_TO_EXEC)
-            tracees->handlers.on_given_up(tracees->handlers.context, tracee->pid);
+            tracees->handlers.on_given_up(tracees->handlers.context, tracee->pid,
+                                          UNDER_OTHER_TRACER);
         tracee->escort = ESCORT_NONE;
     } else if (call != CALL_RETURNS && tracee->calls_to_watch &&
                (!--tracee->calls_to_watch ||
@@ -276,7 +279,7 @@ static struct tracee *on_event(struct tracees *tracees, struct tracee *tracee, i
     return table_get(&tracees->by_tid, tid);
 }
 
-static void give_up_process(struct tracees *tracees, pid_t pid)
+static void give_up_process(struct tracees *tracees, pid_t pid, const char *why)
 {
     table_for_each (slot, &tracees->by_tid) {
         struct tracee *tracee = slot->value;
@@ -284,14 +287,14 @@ static void give_up_process(struct tracees *tracees, pid_t pid)
         if (tracee->pid == pid)
             tracee->escort = ESCORT_NONE;
     }
-    tracees->handlers.on_given_up(tracees->handlers.context, pid);
+    tracees->handlers.on_given_up(tracees->handlers.context, pid, why);
 }
 
 static void on_signal(struct tracees *tracees, struct tracee *tracee, int signal)
 {
     /* A call that starts again also starts its timeout again, so that must not become a habit. */
     if (system_call_undo_interruption(tracee->tid, signal) && tracee->escort == ESCORT_ALWAYS)
-        give_up_process(tracees, tracee->pid);
+        give_up_process(tracees, tracee->pid, "ptrace was disturbing it");
     resume(tracees, tracee, signal);
 }
 
@@ -367,7 +370,7 @@ void tracees_give_up(struct tracees *tracees)
             struct tracee *tracee = *entry;
 
             if (tracee->escort >= ESCORT_TO_EXEC)
-                give_up_process(tracees, tracee->pid);
+                give_up_process(tracees, tracee->pid, "nmtbpf was suspended");
             tracee->escort = ESCORT_NONE;
             tracee->holds = 0;
             tracee->unborn = tracee->replacing = false;

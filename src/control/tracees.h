@@ -6,6 +6,8 @@
 
 #include "nmtbpf/probe/gates.h"
 
+#define UNDER_OTHER_TRACER "it has a debugger or a tracer of its own"
+
 /* Why a thread stays under ptrace while it runs. */
 enum escort {
     ESCORT_NONE,
@@ -24,7 +26,7 @@ struct tracee_handlers {
     /* The thread is stopped during the call. */
     void (*on_code_replaced)(void *context, pid_t pid, pid_t tid);
     /* A process that was to stay under ptrace does not, since that would disturb it. */
-    void (*on_given_up)(void *context, pid_t pid);
+    void (*on_given_up)(void *context, pid_t pid, const char *why);
     /* Of a tracee, or of a child of nmtbpf. */
     void (*on_death)(void *context, pid_t pid, int wait_status);
 };

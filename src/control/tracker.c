@@ -109,7 +109,7 @@ static unsigned wanted_gates(const struct tracker_options *options)
 {
     return 1U << GATE_LIBRARIES | 1U << GATE_MAP | 1U << GATE_REMAP | 1U << GATE_PROTECT |
            (options->command ? 1U << GATE_EXEC | 1U << GATE_EXIT : 0) |
-           (options->follow ? 1U << GATE_FORK : 0);
+           (options->follow ? 1U << GATE_FORK | 1U << GATE_SPAWN : 0);
 }
 
 static int start(struct tracker *tracker, struct error *err)

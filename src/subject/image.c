@@ -116,6 +116,10 @@ static struct code_mapping load_code(const struct update *update, const struct v
     } else if (rc != -ENOEXEC && rc != -ENOENT && rc != -ESRCH) {
         notes_warn(subject->notes, "cannot read %s (%s): its code has no names, stacks or probes",
                    vma->path, target_file_strerror(rc));
+        if (is_shortage(-rc)) {
+            update->image->shortage = rc;
+            notes_mark_probes_missing(subject->notes);
+        }
     }
     if (probes_set_code(subject->run.probes, &subject->bpf, code.start, code.end, &range))
         notes_add_loss(subject->notes, "no_kernel_memory", 1);

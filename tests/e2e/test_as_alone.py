@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from harness import Process, Tracker, attach, build, category, environment, nmtbpf, wait_for
-from puppets import live, sites_under, sum_of
+from puppets import breakpoints_in, live, proc_bytes, sites_under, started, sum_of
 
 LINKING = {"dynamic": [], "static": ["-static", "-DSTATIC"],
            "stripped": ["-static", "-s", "-DSTATIC"]}
@@ -143,3 +143,22 @@ def test_every_one_of_many_libraries_is_known_before_it_runs(tmp_path):
     done, report = run(tmp_path, sys.executable, "-S", "-c", script)
     assert done.returncode == 0 and report["complete"], report["losses"]
     assert {live(category(report, f"lib{number}")) for number in range(count)} == {(123, 1)}
+
+
+def mappings_of(pid):
+    return {line.split(maxsplit=5)[-1].strip() for line in open(f"/proc/{pid}/maps") if "/" in line
+            or "[" in line}
+
+
+def test_an_attach_changes_what_the_manual_says(tmp_path):
+    """Breakpoints in a dozen or so private pages of code, and one mapping."""
+    with started(build("lifecycle.c")) as target:
+        target.ask("hold 1 1")
+        before, dirty = mappings_of(target.pid), proc_bytes(target.pid, "status", "RssAnon")
+        with attach(tmp_path, target) as tracker:
+            target.ask("hold 1 1")
+            assert breakpoints_in(target.pid) > 0
+            assert mappings_of(target.pid) - before <= {"[uprobes]"}
+            assert 0 < proc_bytes(target.pid, "status", "RssAnon") - dirty <= 20 * 4096
+            tracker.stop()
+        assert breakpoints_in(target.pid) == 0

@@ -11,6 +11,7 @@ enum gate_op {
     GATE_LIBRARIES, /* the loader is about to change them, or just has */
     GATE_EXEC,
     GATE_FORK,
+    GATE_SPAWN,
     GATE_EXIT,
     GATE_MAP, /* mmap and mremap, which matter only at a fixed address over probed code */
     GATE_REMAP,

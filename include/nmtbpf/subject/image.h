@@ -21,6 +21,7 @@ struct image {
     VEC(const struct module *) modules; /* every one that the process has had */
     const struct module *program;       /* NULL if it could not be read */
     const char *allocator;              /* the one that serves malloc, or NULL */
+    int shortage; /* -errno if a file went unread for lack of descriptors or memory */
 };
 
 /* Makes the image that follows `old`, which may be NULL, and tells BPF and the JIT watch of the
