@@ -29,7 +29,7 @@ def test_the_threads_do_not_race(tmp_path):
             assert b"nmtbpf_" in metrics.read()
         tracker.suspend(signal.SIGTSTP)
         tracker.popen.send_signal(signal.SIGCONT)
-        assert "suspended" in tracker.snapshot()["losses"]
+        wait_for(lambda: "suspended" in tracker.snapshot()["losses"], "the gap to be counted")
         tracker.popen.stdin.close()
         status = tracker.wait()
     assert "ThreadSanitizer" not in errors.read_text(), errors.read_text()
