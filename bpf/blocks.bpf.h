@@ -6,13 +6,15 @@
 
 #define PEAK_ATTEMPTS 16
 
-static __noinline void raise_peak(struct malloc_counters *counters, __u64 bytes)
+GLOBAL int raise_peak(struct malloc_counters *counters, __u64 bytes)
 {
+    if (!counters)
+        return 0;
     for (int i = 0; i < PEAK_ATTEMPTS; i++) {
         __u64 peak = READ_ONCE(counters->peak_bytes);
 
         if (bytes <= peak)
-            return;
+            return 0;
         if (__sync_val_compare_and_swap(&counters->peak_bytes, peak, bytes) == peak)
             break;
     }
@@ -25,8 +27,9 @@ static __noinline void raise_peak(struct malloc_counters *counters, __u64 bytes)
 
         if (READ_ONCE(counters->peak_bytes) != bytes ||
             __sync_val_compare_and_swap(&counters->count_at_peak, old, count) == old)
-            return;
+            break;
     }
+    return 0;
 }
 
 static __always_inline void add_live(struct malloc_counters *counters, __u64 size)

@@ -7,16 +7,20 @@
 
 #define READ_ONCE(place) (*(const volatile __typeof__(place) *)&(place))
 
+/* The verifier checks a global function once, and any other on each path that leads to it. In
+ * return the function must give a number and test its pointers, and on Linux 6.1 what those point
+ * to cannot be a map's key or value. Weak, so that the linker keeps one. */
+#define GLOBAL __weak
+
 struct tracked {
     struct process_state *process;
     struct thread *thread;
     __u32 epoch;
 };
 
-/* The task's id in nmtbpf's pid namespace, or 0 if it is outside. */
-static __noinline __u32 visible_id(struct task_struct *task)
+GLOBAL __u32 id_in_namespace(__u64 pid_address)
 {
-    struct pid *pid = BPF_CORE_READ(task, thread_pid);
+    struct pid *pid = (void *)pid_address;
     __u32 level = BPF_CORE_READ(pid, level);
     void *numbers = (void *)pid + bpf_core_field_offset(struct pid, numbers);
 
@@ -27,6 +31,12 @@ static __noinline __u32 visible_id(struct task_struct *task)
             return BPF_CORE_READ(number, nr);
     }
     return 0;
+}
+
+/* The task's id in nmtbpf's pid namespace, or 0 if it is outside. */
+static __always_inline __u32 visible_id(struct task_struct *task)
+{
+    return id_in_namespace((__u64)BPF_CORE_READ(task, thread_pid));
 }
 
 /* The tracked process that the current task belongs to, or NULL. */

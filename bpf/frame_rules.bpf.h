@@ -90,8 +90,7 @@ static long classify_vma(struct task_struct *task, struct vm_area_struct *vma, _
     return 0;
 }
 
-/* Global, so that the verifier checks it once and not at every call. */
-__weak int find_frame_rule(__u32 epoch, __u64 ip, struct frame_rule *rule)
+GLOBAL int find_frame_rule(__u32 epoch, __u64 ip, struct frame_rule *rule)
 {
     /* The call is the instruction before the return address, which may be in another function. */
     struct code_key key = {96, epoch, bpf_cpu_to_be64(ip - 1)};

@@ -93,8 +93,8 @@ static __always_inline void send_box64_change(struct notice *notice)
 }
 
 /* The adapter whose module holds `ip`, or JIT_MAX_SOURCES. A later one has replaced an earlier one
- * at its address. Global, so that the verifier does not follow each answer on its own. */
-__weak int find_jit_source(const struct jit_layout *layout, __u64 ip)
+ * at its address. */
+GLOBAL int find_jit_source(const struct jit_layout *layout, __u64 ip)
 {
     for (int i = JIT_MAX_SOURCES - 1; layout && i >= 0; i--) {
         if (ip - layout->sources[i].start < layout->sources[i].end - layout->sources[i].start)

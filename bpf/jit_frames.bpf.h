@@ -127,8 +127,8 @@ static __always_inline void explain_token(__u32 epoch, const struct jit_frame *f
     *seen = frame->token;
 }
 
-/* Fills a zeroed frame. Global, so that the verifier checks it once and not at every call. */
-__weak int read_jit_frame(__u32 epoch, const struct cursor *at, struct jit_frame *frame)
+/* Fills a zeroed frame. */
+GLOBAL int read_jit_frame(__u32 epoch, const struct cursor *at, struct jit_frame *frame)
 {
     const struct jit_layout *layout = bpf_map_lookup_elem(&jit_layouts, &epoch);
 
@@ -149,12 +149,11 @@ __weak int read_jit_frame(__u32 epoch, const struct cursor *at, struct jit_frame
 
 /* Moves walk->at to the caller's frame, or sets walk->end and returns false. `recorded` is what the
  * stack will hold for this frame, and becomes a token if a runtime knows the frame. */
-static __always_inline bool step_jit_frame(const struct tracked *who, struct walk *walk,
-                                           __u64 *recorded)
+static __always_inline bool step_jit_frame(__u32 epoch, struct walk *walk, __u64 *recorded)
 {
     struct jit_frame frame = {0};
 
-    read_jit_frame(who->epoch, &walk->at, &frame);
+    read_jit_frame(epoch, &walk->at, &frame);
     if (frame.token)
         *recorded = frame.token;
     if (frame.cfa) {

@@ -102,7 +102,7 @@ static __always_inline __u64 read_ahead(struct walk *walk, const struct pt_regs 
 }
 
 /* How many words to read at the shape's word number `first`: up to the last one that will fit. */
-__weak __u64 words_to_read(const struct stack_shape *shape, __u64 first)
+GLOBAL __u64 words_to_read(const struct stack_shape *shape, __u64 first)
 {
     __u64 words = 1;
 
@@ -121,9 +121,8 @@ __weak __u64 words_to_read(const struct stack_shape *shape, __u64 first)
     return words;
 }
 
-/* The hash of the words that the shape points to, or 0. Global, so that the verifier follows its
- * loop once. */
-__weak __u64 hash_shape(struct walk *walk, const struct stack_shape *shape)
+/* The hash of the words that the shape points to, or 0. */
+GLOBAL __u64 hash_shape(struct walk *walk, const struct stack_shape *shape)
 {
     if (!walk || !shape)
         return 0;

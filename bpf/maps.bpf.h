@@ -54,6 +54,7 @@ struct thread {
     __u32 hits; /* from a random start, so that short-lived threads are metered fairly */
     __u32 clock_ms;
     __u64 clock_tick;       /* in which clock_ms was read */
+    __u64 timed_since_ns;   /* 0 unless this run of a program is timed */
     struct alloc_call call; /* the outermost one, or the innermost operator */
     struct mapping_call mapping;
     struct pending_tag tag;

@@ -15,8 +15,9 @@
 #define MAX_FRAMES_IN_A_CALL 32
 
 struct walk_context {
-    struct tracked who;
+    struct walk *walk;
     __u64 salt;
+    __u32 epoch;
 };
 
 /* If another tracer's return probe has replaced the return address that was just read, restores it.
@@ -39,14 +40,14 @@ static __noinline bool undo_return_probe(struct walk *walk)
 }
 
 /* Whether the frame has made a call that is parked, and that the walk therefore began inside. */
-static __noinline void note_parked_calls(const struct tracked *who)
+static __noinline void note_parked_calls(struct walk *walk, __u32 epoch)
 {
-    struct walk *walk = &who->thread->walk;
-    const struct open_call *call = find_parked(who, &parked_allocs, callee_entry_sp(&walk->at));
+    struct address_key key = {callee_entry_sp(&walk->at), epoch};
+    const struct open_call *call = bpf_map_lookup_elem(&parked_allocs, &key);
 
     if (call && call->returns_to == walk->at.ip)
         walk->inside |= call->op == ALLOC_OPERATOR ? INSIDE_OPERATOR : INSIDE_ALLOCATION;
-    call = find_parked(who, &parked_mappings, callee_entry_sp(&walk->at));
+    call = bpf_map_lookup_elem(&parked_mappings, &key);
     if (call && call->returns_to == walk->at.ip)
         walk->inside |= INSIDE_MAPPING;
 }
@@ -68,9 +69,12 @@ static __always_inline bool category_in_doubt(const struct walk *walk)
     return !walk->rule && (settings.has_frame_rules || !walk->category);
 }
 
-static long walk_frame(__u32 step, struct walk_context *context)
+/* Returns 1 at the walk's end. */
+GLOBAL int walk_frame(struct walk *walk, __u32 epoch, __u64 salt)
 {
-    struct walk *walk = &context->who.thread->walk;
+    if (!walk)
+        return 1;
+
     struct frame_rule rule = {0};
     __u64 count = walk->count;
     bool more;
@@ -78,9 +82,9 @@ static long walk_frame(__u32 step, struct walk_context *context)
     strip_signature(&walk->at);
     if (!walk->at.ip)
         return !end_walk(walk, walk->by_frame_pointer ? WALK_COMPLETE : WALK_BROKEN);
-    get_frame_rule(context->who.epoch, context->salt, walk->at.ip, &rule);
+    get_frame_rule(epoch, salt, walk->at.ip, &rule);
     if (count < walk->frames_to_search)
-        note_parked_calls(&context->who);
+        note_parked_calls(walk, epoch);
     if (rule.kind == UNWIND_SIGNAL)
         walk->frames_to_search = 0;
     if (rule.flags & (FRAME_OUTSIDE_FILES | FRAME_NOT_CODE)) {
@@ -98,7 +102,7 @@ static long walk_frame(__u32 step, struct walk_context *context)
         add_to_shape(walk, walk->fp_address, walk->at.fp);
     /* Code outside files has no rule, and neither has the interpreter inside V8's. */
     if (rule.kind == UNWIND_NONE)
-        more = step_jit_frame(&context->who, walk, &rule.frame);
+        more = step_jit_frame(epoch, walk, &rule.frame);
     else
         more = step_by_rule(walk, &rule);
     if (rule.kind == UNWIND_CFA_SP || rule.kind == UNWIND_CFA_FP)
@@ -114,6 +118,11 @@ static long walk_frame(__u32 step, struct walk_context *context)
         !category_in_doubt(walk))
         more = end_walk(walk, WALK_TRUNCATED);
     return !more;
+}
+
+static long walk_step(__u32 step, struct walk_context *context)
+{
+    return walk_frame(context->walk, context->epoch, context->salt) ? 1 : 0;
 }
 
 /* The code is in a library that user space has not seen yet. */
@@ -139,7 +148,7 @@ static __always_inline __u64 code_salt(const struct tracked *who)
 static __always_inline void walk_stack(const struct tracked *who)
 {
     struct walk *walk = &who->thread->walk;
-    struct walk_context context = {*who, code_salt(who)};
+    struct walk_context context = {walk, code_salt(who), who->epoch};
 
     begin_shape(walk, context.salt);
     walk->hash = who->epoch;
@@ -149,7 +158,7 @@ static __always_inline void walk_stack(const struct tracked *who)
     walk->rule = walk->category = walk->first_category = walk->first_flags = 0;
     walk->by_frame_pointer = walk->met_unknown_file = walk->inside = 0;
     walk->frames_to_search = who->process->parked_calls ? MAX_FRAMES_IN_A_CALL : 0;
-    bpf_loop(MAX_WALK_STEPS, walk_frame, &context, 0);
+    bpf_loop(MAX_WALK_STEPS, walk_step, &context, 0);
 
     __u64 count = walk->count;
 
