@@ -24,6 +24,9 @@ struct multi_link {
     pid_t pid;
 };
 
+/* A system call that is finished even if nmtbpf is killed meanwhile. Returns its result or -errno. */
+int shielded_call(long number, long first, long second, long third);
+
 /* Returns the link's descriptor or -errno. */
 int multi_link_create(const struct multi_link *link);
 

@@ -23,9 +23,8 @@ int multi_link_create(const struct multi_link *link)
         .count = link->count,
         .pid = link->pid,
     };
-    int fd = (int)syscall(SYS_bpf, BPF_LINK_CREATE, &attr, sizeof(attr));
 
-    return fd < 0 ? -errno : fd;
+    return shielded_call(SYS_bpf, BPF_LINK_CREATE, (long)&attr, sizeof(attr));
 }
 
 static int attach_multi(const struct bpf_program *program, const struct probe_group *group,
@@ -102,9 +101,11 @@ int probes_attach(struct probes *probes, const struct probe_plan *plan, int fd, 
 static void close_link(void *argument)
 {
     struct probe_link *link = argument;
+    /* The probes go with the last descriptor. */
+    int last = link->classic ? fcntl(bpf_link__fd(link->classic), F_DUPFD_CLOEXEC, 0) : link->fd;
 
-    cleanup_close(&link->fd);
     bpf_link__destroy(link->classic);
+    shielded_call(SYS_close, last, 0, 0);
 }
 
 void probes_detach(struct probes *probes, struct link_set *set)

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import time
@@ -191,3 +192,16 @@ def test_kill_9_at_any_moment_leaves_the_target_running_and_nothing_behind(progr
                 wait_for(lambda: breakpoints_in(first.pid) == 0, "the probes to go")
     assert objects
     wait_for(lambda: not objects & bpf_objects_on_host(), "the maps and programs to go")
+
+
+def test_kill_9_while_the_probes_are_being_removed_leaves_none(tmp_path, program):
+    # A probe that the kernel fails to remove stays with the file, so that is a copy.
+    shutil.copy(next(Path("/lib").glob("*-linux-gnu/libc.so.6")), tmp_path)
+    moments = random.Random(1)
+    with started(program, env={"LD_LIBRARY_PATH": str(tmp_path)}) as target:
+        for _ in range(5):
+            with attach(tmp_path, target) as tracker:
+                tracker.popen.terminate()
+                time.sleep(moments.uniform(0, 0.003))  # chooses the moment; waits for nothing
+                tracker.popen.kill()
+            wait_for(lambda: breakpoints_in(target.pid) == 0, "the probes to go")

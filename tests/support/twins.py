@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from cgroups import limited_cgroup
-from harness import BUILD, GIB, NMTBPF, TIMEOUT, Process, build
+from harness import BUILD, GIB, NMTBPF, TIMEOUT, Process, build, wait_for
 
 ALLOCATORS = {
     "glibc": ("g++", []),
@@ -215,8 +215,9 @@ class Twins:
 
     def compare_code(self):
         """Once nmtbpf has gone, no breakpoint is left."""
-        left = [pages_unlike_their_files(pid) for pid in (self.watched.pid, self.watched.child)]
-        assert not any(left), f"{left} pages still hold breakpoints"
+        wait_for(lambda: not any(map(pages_unlike_their_files,
+                                     (self.watched.pid, self.watched.child))),
+                 "the breakpoints to go", SETTLING_SECONDS)
 
     def compare_endings(self):
         for twin in self.alone, self.watched:
