@@ -111,7 +111,7 @@ void ended_children_report(const struct ended_children *ended, struct report *re
         vec_push(&report->children, report_retain(*child));
     if (!ended->folded.count)
         return;
-    report->folded_children = ended->folded;
+    report->folded_children = arena_copy(&report->arena, &ended->folded, sizeof(ended->folded));
     report_warn(report, "%" PRId64 " more children have ended, and are only counted",
                 ended->folded.count);
     report_add_loss(report, "child_not_kept", ended->unlike_any);

@@ -167,9 +167,11 @@ static struct edition gather_edition(struct reporter *reporter, enum report_reas
 static struct report *make_report(struct edition *edition)
 {
     struct report *report = account_report(edition->root, edition->all_names);
+    const struct folded_children *folded = edition->ended->folded_children;
 
     report_add_remarks(report, edition->ended);
-    report->folded_children = edition->ended->folded_children;
+    if (folded)
+        report->folded_children = arena_copy(&report->arena, folded, sizeof(*folded));
     vec_for_each (child, &edition->ended->children)
         vec_push(&report->children, report_retain(*child));
     vec_for_each (child, &edition->children) {

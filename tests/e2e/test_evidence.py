@@ -78,14 +78,32 @@ def test_a_process_that_is_given_the_targets_pid_is_left_alone(tmp_path):
     assert live(report["total"]) == (300, 3) and len(sites_under(report, "hold")) == 1
 
 
+def processor_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def hold_at_a_gate(tracker, pid):
+    before = processor_seconds(pid)
+    tracker.popen.stdin.write(b"churn 1\n")
+    wait_for(lambda: processor_seconds(pid) > before + 0.1, "the command to spin")
+
+
+def hold_under_ptrace(tracker, pid):
+    os.kill(pid, signal.SIGWINCH)
+    tracker.popen.stdin.write(b"hold 1 1\n")
+    wait_for(lambda: "\nState:\tt" in Path(f"/proc/{pid}/status").read_text(), "the stop")
+
+
 @pytest.mark.parametrize("number", [signal.SIGSEGV, signal.SIGABRT, signal.SIGKILL])
-def test_a_command_that_is_held_goes_on_when_nmtbpf_dies(tmp_path, number):
-    with Tracker(tmp_path, "--", build("lifecycle.c"), cwd=tmp_path) as tracker:
+@pytest.mark.parametrize("hold, flags", [(hold_at_a_gate, []),
+                                         (hold_under_ptrace, ["-static", "-s"])])
+def test_a_command_that_is_held_goes_on_when_nmtbpf_dies(tmp_path, hold, flags, number):
+    with Tracker(tmp_path, "--", build("lifecycle.c", *flags), cwd=tmp_path) as tracker:
         assert tracker.read_line() == "0"
-        status = Path(f"/proc/{tracker.snapshot()['target']['pid']}/status")
-        tracker.popen.send_signal(signal.SIGSTOP)
-        tracker.popen.stdin.write(b"churn 1\n")
-        wait_for(lambda: "\nState:\tt" in status.read_text(), "the command to be held")
+        pid = tracker.snapshot()["target"]["pid"]
+        tracker.suspend(signal.SIGSTOP)
+        hold(tracker, pid)
         tracker.popen.send_signal(number)
         tracker.popen.send_signal(signal.SIGCONT)
         assert tracker.wait() == -number

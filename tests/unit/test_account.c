@@ -231,9 +231,9 @@ static void only_children_that_others_stand_for_are_folded(void **state)
     ended_children_add(ended, child_of("ld", 1, 8));
     ended_children_report(ended, report);
     assert_int_equal(report->children.count, ENDED_ALWAYS_KEPT + 3);
-    assert_int_equal(report->folded_children.count, 5001);
-    assert_int_equal(report->folded_children.malloc_allocated_count, 3 * 5001);
-    assert_int_equal(report->folded_children.peak_resident_bytes, 1000);
+    assert_int_equal(report->folded_children->count, 5001);
+    assert_int_equal(report->folded_children->malloc_allocated_count, 3 * 5001);
+    assert_int_equal(report->folded_children->peak_resident_bytes, 1000);
     assert_true(report->complete);
     report_release(report);
     ended_children_destroy(ended);

@@ -160,7 +160,6 @@ struct report {
     VEC(struct rule) rules;
     VEC(struct report_module) modules;
     VEC(struct report *) children; /* each holds a reference */
-    struct folded_children folded_children;
 
     /* Parts with a header of their own. All are in the arena, and NULL when absent. */
     const struct check_result *check;   /* check.h */
@@ -169,6 +168,7 @@ struct report {
     const struct jit_summary *jit;      /* jit_summary.h */
     const struct heap_summary *heaps;   /* heap_summary.h */
     size_t heap_count;
+    const struct folded_children *folded_children;
     struct heap_set *heap_set; /* a reference that keeps the heaps' pages; may be NULL */
 
     struct arena arena;

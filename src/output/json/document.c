@@ -193,7 +193,7 @@ static const struct field report_fields[] = {
     FIELD(struct report, sites, vec, .shape = &site_shape, .required = true),
     HEAPS_FIELD,
     FIELD(struct report, history, history),
-    FIELD(struct report, folded_children, object, .shape = &folded_shape),
+    FIELD(struct report, folded_children, pointer, .shape = &folded_shape),
     FIELD(struct report, children, children),
 };
 static const struct shape report_shape = SHAPE(struct report, report_fields);
