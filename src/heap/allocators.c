@@ -2,7 +2,6 @@
 
 #include "calls.h"
 
-#include "nmtbpf/model/exempt_allocators.h"
 #include "nmtbpf/model/folding.h"
 
 #define SIGNATURE_CHUNK_BYTES (256 * 1024)
@@ -20,10 +19,12 @@
 
 #define DECLARE(name) extern const struct allocator name;
 #define ADDRESS_OF(name) &(name),
+#define TRAITS_OF(name) &(name).traits,
 
 ALLOCATORS(DECLARE)
 
 static const struct allocator *const allocators[] = {ALLOCATORS(ADDRESS_OF) NULL};
+const struct traits *const allocator_traits[] = {ALLOCATORS(TRAITS_OF) NULL};
 
 /* Frees come first in each table, so that they are live before the allocations are. */
 
@@ -113,12 +114,12 @@ static bool defines(struct elf_file *file, const char *name)
 /* `allocator` is NULL for a malloc of the file's own. */
 static bool is_exempt(struct elf_file *file, const char *allocator)
 {
-    for (const struct exempt_allocator *const *exempt = exempt_allocators; *exempt; exempt++) {
-        const char *name = (*exempt)->allocator;
+    traits_for_each (traits) {
+        const char *name = (*traits)->exempt.allocator, *marker = (*traits)->exempt.marker;
         bool covered =
             allocator ? name && !strcmp(name, allocator) && !defines(file, "malloc") : !name;
 
-        if (covered && defines(file, (*exempt)->marker))
+        if (covered && marker && defines(file, marker))
             return true;
     }
     return false;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "nmtbpf/abi/abi.h"
+#include "nmtbpf/model/traits.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -42,4 +43,5 @@ struct allocator {
     bool is_c_library;   /* so it has no C++ operators, and any other allocator replaces it */
     bool maps_only_heap; /* of a C library: all its private anonymous mappings are the heap's */
     bool break_is_fixed; /* its brk and sbrk only ever fail */
+    struct traits traits;
 };

@@ -58,7 +58,7 @@ static bool site_maps_for_itself(const struct site *site)
 
     /* Only mmap itself may lie beneath the program's own code. */
     for (size_t i = 0; i < responsible; i++) {
-        if (!name_list_has(&runtime_functions, site->frames[i]->function))
+        if (!name_has_role(site->frames[i]->function, RUNTIME_FUNCTION))
             return false;
     }
     return site->frame_count > 0 && !frame_is_library(site->frames[responsible]) &&
@@ -71,7 +71,7 @@ bool site_is_left_by_runtime(const struct site *site)
         site->frame_count ? site->frames[site_responsible_frame(site)] : NULL;
 
     if (site->kind == SITE_MMAP &&
-        (name_list_has(&runtime_categories, site->category) || !site_maps_for_itself(site)))
+        (name_has_role(site->category, RUNTIME_CATEGORY) || !site_maps_for_itself(site)))
         return true;
     return site_is_runtime_owned(site) || (owner && frame_is_machine_structure(owner));
 }

@@ -10,7 +10,7 @@
 
 bool module_is_runtime(const char *module)
 {
-    return name_list_has(&runtime_modules, module);
+    return name_has_role(module, RUNTIME_MODULE);
 }
 
 static bool looks_like_wrapper(const char *name)
@@ -36,8 +36,8 @@ static bool looks_like_wrapper(const char *name)
 
 bool frame_is_wrapper(const struct frame *frame)
 {
-    return name_list_has(&allocator_modules, frame->module) ||
-           name_list_has(&wrapper_functions, frame->function) ||
+    return name_has_role(frame->module, ALLOCATOR_MODULE) ||
+           name_has_role(frame->function, WRAPPER_FUNCTION) ||
            (frame->function && looks_like_wrapper(frame->function));
 }
 
@@ -82,7 +82,7 @@ static bool is_rust_library(const struct frame *frame)
 
 bool frame_is_library(const struct frame *frame)
 {
-    return module_is_runtime(frame->module) || name_list_has(&runtime_functions, frame->function) ||
+    return module_is_runtime(frame->module) || name_has_role(frame->function, RUNTIME_FUNCTION) ||
            is_rust_library(frame) || (frame->file && strstr(frame->file, "/include/c++/"));
 }
 
@@ -105,14 +105,14 @@ bool site_ends_in_private_work(const struct site *site, size_t runtime_frames)
 bool frame_is_application_script(const struct frame *frame)
 {
     return !frame->module && frame->function && frame->file &&
-           !name_list_has(&platform_files, frame->file) &&
-           !name_list_has(&platform_functions, frame->function);
+           !name_has_role(frame->file, PLATFORM_FILE) &&
+           !name_has_role(frame->function, PLATFORM_FUNCTION);
 }
 
 bool frame_keeps_blocks(const struct frame *frame)
 {
-    return name_list_has(&loader_modules, frame->module) ||
-           name_list_has(&keeping_functions, frame->function);
+    return name_has_role(frame->module, LOADER_MODULE) ||
+           name_has_role(frame->function, KEEPING_FUNCTION);
 }
 
 bool frame_calls_main(const struct frame *frame)
@@ -122,6 +122,6 @@ bool frame_calls_main(const struct frame *frame)
 
 bool frame_is_machine_structure(const struct frame *frame)
 {
-    return name_list_has(&machine_modules, frame->module) &&
-           !name_list_has(&machine_services, frame->function);
+    return name_has_role(frame->module, MACHINE_MODULE) &&
+           !name_has_role(frame->function, MACHINE_SERVICE);
 }

@@ -1,33 +1,12 @@
-/* All that is known of languages, libraries and runtimes by the names in frames: lists in
- * known_names.c, and rules in known_frames.c. It is here and not with each runtime's adapter, since
- * it must serve a saved report, where there is no process to recognise. */
+/* What is known of languages and libraries by the names in frames: lists in known_names.c, and
+ * rules in known_frames.c. Runtimes and allocators give their own names, in their traits. */
 #pragma once
 
 #include "nmtbpf/model/report.h"
-
-/* Sorted by strcmp. An entry that ends in '*' is a prefix, and no other entry begins with it. */
-struct name_list {
-    const char *const *names;
-    size_t count;
-};
+#include "nmtbpf/model/traits.h"
 
 /* The name may go on with a parameter list. Accepts NULL. */
-bool name_list_has(const struct name_list *list, const char *name);
-
-extern const struct name_list runtime_modules, loader_modules, allocator_modules;
-/* Functions that only pass a request for memory on. */
-extern const struct name_list wrapper_functions;
-/* The C and C++ libraries' functions, for programs that link them in. */
-extern const struct name_list runtime_functions;
-/* Whatever is allocated beneath these, with no code of the program between, stays the runtime's. */
-extern const struct name_list keeping_functions;
-/* A virtual machine frees none of its own structures as it exits. What its services allocate, such
- * as direct buffers, is the application's. */
-extern const struct name_list machine_modules, machine_services;
-/* Regions that a runtime maps, even if from the program's own file, as a native image does. */
-extern const struct name_list runtime_categories;
-/* The standard library of a language that a runtime runs. */
-extern const struct name_list platform_functions, platform_files;
+bool name_has_role(const char *name, enum name_role role);
 
 bool frame_is_wrapper(const struct frame *frame);
 /* Of the standard library of a compiled language. */

@@ -1,18 +1,20 @@
-#include "nmtbpf/model/exempt_allocators.h"
 #include "nmtbpf/runtime/runtime.h"
 
-extern const struct runtime_ops hotspot_ops, v8_ops, qemu_ops, box64_ops, native_image_ops, go_ops,
-    cpython_ops, gdb_jit_ops;
-
 /* V8 and QEMU also carry the GDB hook, so that comes last. */
-const struct runtime_ops *const runtime_registry[] = {
-    &hotspot_ops, &v8_ops,      &qemu_ops,    &box64_ops, &native_image_ops,
-    &go_ops,      &cpython_ops, &gdb_jit_ops, NULL,
-};
+// clang-format off
+#define RUNTIMES(each) \
+    each(hotspot_ops) each(v8_ops) each(qemu_ops) each(box64_ops) each(native_image_ops) \
+    each(go_ops) each(cpython_ops) each(gdb_jit_ops)
+// clang-format on
 
-extern const struct exempt_allocator box64_malloc, cpython_mimalloc;
+#define DECLARE(ops) extern const struct runtime_ops ops;
+#define ADDRESS_OF(ops) &(ops),
+#define TRAITS_OF(ops) &(ops).traits,
 
-const struct exempt_allocator *const exempt_allocators[] = {&box64_malloc, &cpython_mimalloc, NULL};
+RUNTIMES(DECLARE)
+
+const struct runtime_ops *const runtime_registry[] = {RUNTIMES(ADDRESS_OF) NULL};
+const struct traits *const runtime_traits[] = {RUNTIMES(TRAITS_OF) NULL};
 
 size_t runtime_find_probes(struct elf_file *file, struct probe_request probes[RUNTIME_MAX_PROBES])
 {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cursor.h"
+#include "nmtbpf/model/traits.h"
 #include "nmtbpf/unwind/unwind.h"
 
 /* Several times what the largest programs need. */

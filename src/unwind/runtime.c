@@ -85,17 +85,25 @@ static bool holds_c_library(struct elf_file *file)
     return elf_file_is_static(file) || elf_file_find_symbol(file, "__libc_start_main", &symbol);
 }
 
+static void end_stacks_at(struct elf_file *file, const char *const *names,
+                          struct unwind_table *table)
+{
+    struct elf_symbol symbol;
+
+    while (names && *names && !elf_file_find_symbol(file, *names, &symbol))
+        names++;
+    if (names && *names)
+        override(table, symbol.vaddr, symbol.vaddr + symbol.size, UNWIND_END);
+}
+
 void unwind_add_runtime_rules(struct elf_file *file, struct unwind_table *table)
 {
     struct unwind_table entry = entry_rules(file, table);
-    struct elf_symbol symbol;
 
     unwind_infer_gaps(file, find_text(file), table);
     unwind_table_fill(table, &entry);
     if (holds_c_library(file))
         add_landmarks(file, table);
-    /* Every goroutine appears to have been called from here. */
-    if (elf_file_find_symbol(file, "runtime.goexit.abi0", &symbol) ||
-        elf_file_find_symbol(file, "runtime.goexit", &symbol))
-        override(table, symbol.vaddr, symbol.vaddr + symbol.size, UNWIND_END);
+    traits_for_each (traits)
+        end_stacks_at(file, (*traits)->unwind.outermost, table);
 }

@@ -1,7 +1,8 @@
-/* Trampolines, and musl, which is built without CFI or frame pointers. */
+/* Trampolines, and files that are built without CFI or frame pointers. */
 #include "internal.h"
 
 #define MAX_INFERRED_BYTES (1 << 20)
+#define MAX_START_BYTES 32
 #define ENDBR_BYTES 4
 
 const struct landmark unwind_landmarks[MAX_LANDMARKS] = {
@@ -14,14 +15,18 @@ const struct landmark unwind_landmarks[MAX_LANDMARKS] = {
     {LANDMARK_CODE("\xf3\x0f\x1e\xfa\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff"), 1, UNWIND_END},
 };
 
-/* Programs, and the loader, start with: xor %rbp, %rbp; mov %rsp, %rdi; lea _DYNAMIC(%rip), %rsi */
-static bool is_built_with_musl(const struct elf_file *file)
+static bool is_bare(const struct elf_file *file)
 {
-    static const char start[] = "\x48\x31\xed\x48\x89\xe7\x48\x8d\x35";
-    char code[sizeof(start) - 1 + ENDBR_BYTES];
+    char code[MAX_START_BYTES];
+    size_t size = elf_file_read(file, elf_file_entry(file), code, sizeof(code));
 
-    return elf_file_read(file, elf_file_entry(file), code, sizeof(code)) == sizeof(code) &&
-           memmem(code, sizeof(code), start, sizeof(start) - 1);
+    traits_for_each (traits) {
+        const char *start = (*traits)->unwind.bare_x86_64_start;
+
+        if (start && memmem(code, MIN(size, ENDBR_BYTES + strlen(start)), start, strlen(start)))
+            return true;
+    }
+    return false;
 }
 
 void unwind_infer_gaps(struct elf_file *file, struct elf_range text, struct unwind_table *table)
@@ -30,7 +35,7 @@ void unwind_infer_gaps(struct elf_file *file, struct elf_range text, struct unwi
     struct unwind_table inferred = {0};
     uint64_t budget = MAX_INFERRED_BYTES;
 
-    if (!is_built_with_musl(file))
+    if (!is_bare(file))
         return;
     for (size_t i = 0; i <= table->rows.count; i++) {
         const struct unwind_row *rows = table->rows.items;

@@ -136,6 +136,17 @@ static void read_debug_frame(const struct elf_file *file, uint64_t end, struct u
         cfi_read_section(&(struct cfi_section){.data = data, .size = size}, end, table);
 }
 
+static bool debug_frame_misleads(const struct elf_file *file)
+{
+    traits_for_each (traits) {
+        const char *section = (*traits)->unwind.no_debug_frame_with;
+
+        if (section && elf_file_has_section(file, section))
+            return true;
+    }
+    return false;
+}
+
 void unwind_table_build(struct elf_file *file, struct unwind_table *table)
 {
     struct unwind_table debug = {0};
@@ -144,8 +155,7 @@ void unwind_table_build(struct elf_file *file, struct unwind_table *table)
     elf_file_extent(file, &start, &end);
     end = MIN(end, UINT32_MAX);
     read_eh_frame(file, end, table);
-    /* Go's CFI omits the frame pointer, which alone leads from C code back to the goroutine. */
-    if (!elf_file_has_section(file, ".go.buildinfo"))
+    if (!debug_frame_misleads(file))
         read_debug_frame(file, end, &debug);
     unwind_table_fill(table, &debug);
     unwind_add_runtime_rules(file, table);

@@ -21,24 +21,41 @@ static struct site site_of(struct arena *arena, const char *const *texts)
     return site;
 }
 
+static void assert_covers_no_other(const char *name, enum name_role role)
+{
+    size_t length = strcspn(name, "*");
+
+    traits_for_each (traits) {
+        for (const char *const *other = (*traits)->names[role]; other && *other; other++) {
+            if (name[length] && strncmp(name, *other, length) == 0 && strcmp(name, *other) != 0)
+                fail_msg("%s is covered by %s", *other, name);
+        }
+    }
+}
+
 static void lists_can_be_searched(void **state)
 {
     (void)state;
-    const struct name_list *lists[] = {&runtime_modules,    &loader_modules,    &allocator_modules,
-                                       &wrapper_functions,  &runtime_functions, &keeping_functions,
-                                       &machine_modules,    &machine_services,  &runtime_categories,
-                                       &platform_functions, &platform_files};
-
-    for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
-        for (size_t j = 0; j < lists[i]->count; j++) {
-            const char *name = lists[i]->names[j];
-            const struct name_list previous = {&lists[i]->names[j ? j - 1 : 0], j > 0};
-
-            assert_true(name_list_has(lists[i], name));
-            if (j && (strcmp(previous.names[0], name) >= 0 || name_list_has(&previous, name)))
-                fail_msg("%s is out of order, or covered by the entry before it", name);
+    for (enum name_role role = 0; role < NAME_ROLES; role++) {
+        traits_for_each (traits) {
+            for (const char *const *name = (*traits)->names[role]; name && *name; name++) {
+                assert_true(name_has_role(*name, role));
+                assert_covers_no_other(*name, role);
+            }
         }
     }
+}
+
+static void runtimes_and_allocators_give_their_names(void **state)
+{
+    (void)state;
+    assert_true(name_has_role("libtcmalloc_minimal", ALLOCATOR_MODULE));
+    assert_true(name_has_role("sysmalloc_mmap", WRAPPER_FUNCTION));
+    assert_true(name_has_role("os::malloc(unsigned long)", WRAPPER_FUNCTION));
+    assert_true(name_has_role("Image Heap", RUNTIME_CATEGORY));
+    assert_true(name_has_role("node:buffer", PLATFORM_FILE));
+    assert_false(name_has_role("libjvm", ALLOCATOR_MODULE));
+    assert_false(name_has_role("os::malloc_trim", WRAPPER_FUNCTION));
 }
 
 static void wrappers_and_libraries_are_folded(void **state)
@@ -134,6 +151,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(lists_can_be_searched),
+        cmocka_unit_test(runtimes_and_allocators_give_their_names),
         cmocka_unit_test(wrappers_and_libraries_are_folded),
         cmocka_unit_test(only_the_runtimes_own_blocks_are_excused),
         cmocka_unit_test(a_frame_always_has_text),

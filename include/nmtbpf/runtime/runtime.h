@@ -6,6 +6,7 @@
 #include "nmtbpf/abi/jit_abi.h"
 #include "nmtbpf/elf/elf_file.h"
 #include "nmtbpf/model/report.h"
+#include "nmtbpf/model/traits.h"
 #include "nmtbpf/owner/owner.h"
 #include "nmtbpf/probe/probe_plan.h"
 #include "nmtbpf/runtime/code_map.h"
@@ -14,9 +15,8 @@
 #define RUNTIME_MAX_PROBES 6
 #define RUNTIME_PROBE_FAMILY "jit"
 
-/* As NMT names them. */
+/* As NMT names it. */
 #define CATEGORY_JAVA_HEAP "Java Heap"
-#define CATEGORY_IMAGE_HEAP "Image Heap"
 
 /* What an adapter is given. It outlasts the adapter. */
 struct runtime_host {
@@ -56,6 +56,7 @@ struct runtime_frames {
 struct runtime_ops {
     const char *name;
     const struct memory_owner *owner; /* optional; it shares no state with the rest */
+    struct traits traits;
 
     bool makes_own_calls; /* to the kernel, in a file that the owner lives in */
 

@@ -8,4 +8,5 @@ const struct allocator glibc_allocator = {
     .namings = namings,
     .is_c_library = true,
     .maps_only_heap = true,
+    .traits.names[WRAPPER_FUNCTION] = NAMES("alloc_new_heap", "new_heap", "sysmalloc*"),
 };

@@ -26,4 +26,6 @@ const struct allocator jemalloc_allocator = {
     .library = "libjemalloc",
     .signature = "<jemalloc>: Error in ",
     .stripped = "a jemalloc without symbols",
+    .traits.names[ALLOCATOR_MODULE] = NAMES("libjemalloc"),
+    .traits.names[WRAPPER_FUNCTION] = NAMES("_rjem_*", "je_*"),
 };

@@ -48,4 +48,6 @@ const struct allocator mimalloc_allocator = {
     .library = "libmimalloc",
     .signature = "mimalloc: warning: ",
     .stripped = "a mimalloc without symbols",
+    .traits.names[ALLOCATOR_MODULE] = NAMES("libmimalloc*"),
+    .traits.names[WRAPPER_FUNCTION] = NAMES("mi_heap_*", "mi_malloc*", "mi_new*", "mi_zalloc*"),
 };

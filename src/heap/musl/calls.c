@@ -12,4 +12,6 @@ const struct allocator musl_allocator = {
     .namings = namings,
     .is_c_library = true,
     .break_is_fixed = true,
+    /* In programs and the loader: xor %rbp, %rbp; mov %rsp, %rdi; lea _DYNAMIC(%rip), %rsi */
+    .traits.unwind.bare_x86_64_start = "\x48\x31\xed\x48\x89\xe7\x48\x8d\x35",
 };

@@ -24,4 +24,6 @@ const struct allocator tcmalloc_allocator = {
     .library = "libtcmalloc",
     .signature = "tcmalloc: large alloc",
     .stripped = "a tcmalloc without symbols",
+    .traits.names[ALLOCATOR_MODULE] = NAMES("libtcmalloc*"),
+    .traits.names[WRAPPER_FUNCTION] = NAMES("tc_malloc*", "tc_new*", "tcmalloc::*"),
 };

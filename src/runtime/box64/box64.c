@@ -10,7 +10,6 @@
 #include "block.h"
 
 #include "nmtbpf/base/pacer.h"
-#include "nmtbpf/model/exempt_allocators.h"
 
 #define MAX_LAYOUTS 16
 /* One block that fits no layout may be half written. */
@@ -268,6 +267,7 @@ static void box64_warn(const void *self, struct report *report)
 
 const struct runtime_ops box64_ops = {
     .name = "box64",
+    .traits.exempt.marker = "my___libc_start_main",
     .open = box64_open,
     .close = box64_close,
     .start = box64_start,
@@ -276,5 +276,3 @@ const struct runtime_ops box64_ops = {
     .event = box64_event,
     .scan = box64_scan,
 };
-
-const struct exempt_allocator box64_malloc = {.marker = "my___libc_start_main"};

@@ -1,7 +1,6 @@
 /* CPython serves small objects from arenas that it maps itself, and lists those in one array. An
  * arena is cut into pools, each of which has the arena's index in its header. */
 #include "nmtbpf/base/table.h"
-#include "nmtbpf/model/exempt_allocators.h"
 #include "nmtbpf/runtime/runtime.h"
 
 #define POOLS_PER_ARENA 64
@@ -113,8 +112,13 @@ static const struct memory_owner owner = {
     .pace = ASK_UNTIL_FOUND,
 };
 
-const struct runtime_ops cpython_ops = {.name = "cpython", .owner = &owner};
-
-/* From 3.13 it carries a mimalloc for its objects, mostly unused. Like its other arenas, that
- * memory counts as its module's mappings. */
-const struct exempt_allocator cpython_mimalloc = {"PyObject_Malloc", "mimalloc"};
+const struct runtime_ops cpython_ops = {
+    .name = "cpython",
+    .owner = &owner,
+    .traits.names[WRAPPER_FUNCTION] =
+        NAMES("PyMem_*", "PyObject_Calloc", "PyObject_Malloc", "PyObject_Realloc", "_PyMem_*",
+              "_PyObject_Calloc", "_PyObject_Malloc", "_PyObject_Realloc"),
+    /* From 3.13 it carries a mimalloc for its objects, mostly unused. Like its other arenas, that
+     * memory counts as its module's mappings. */
+    .traits.exempt = {"PyObject_Malloc", "mimalloc"},
+};

@@ -7,6 +7,7 @@
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/runtime/runtime.h"
 
+#define GO_SECTION ".go.buildinfo"
 #define CATEGORY_GO_HEAP "Go Heap"
 #define ARENA_BYTES (64ULL << 20)
 #define INDEX_ENTRIES (1ULL << 22)
@@ -183,9 +184,17 @@ static void find_go(struct inquiry *inquiry)
 
 static bool holds_go(const struct loaded_code *module)
 {
-    return elf_file_has_section(module->file, ".go.buildinfo");
+    return elf_file_has_section(module->file, GO_SECTION);
 }
 
 static const struct memory_owner owner = {.lives_in = holds_go, .claim = find_go};
 
-const struct runtime_ops go_ops = {.name = "go", .owner = &owner, .makes_own_calls = true};
+const struct runtime_ops go_ops = {
+    .name = "go",
+    .owner = &owner,
+    /* Its CFI omits the frame pointer, which alone leads from C code back to the goroutine. */
+    .traits.unwind.no_debug_frame_with = GO_SECTION,
+    /* Every goroutine appears to have been called from here. */
+    .traits.unwind.outermost = NAMES("runtime.goexit.abi0", "runtime.goexit"),
+    .makes_own_calls = true,
+};

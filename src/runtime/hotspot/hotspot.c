@@ -233,6 +233,12 @@ static void hotspot_reserved(void *self, uint64_t *start, uint64_t *end)
 const struct runtime_ops hotspot_ops = {
     .name = "hotspot",
     .owner = &hotspot_owner,
+    .traits.names[WRAPPER_FUNCTION] =
+        NAMES("AllocateHeap", "ReallocateHeap", "os::malloc", "os::realloc", "os::strdup"),
+    .traits.names[MACHINE_MODULE] = NAMES("libjimage", "libjvm"),
+    .traits.names[MACHINE_SERVICE] = NAMES("Unsafe_*"),
+    .traits.names[RUNTIME_CATEGORY] = NAMES(CATEGORY_JAVA_HEAP),
+    .traits.names[PLATFORM_FUNCTION] = NAMES("com.sun.*", "java.*", "javax.*", "jdk.*", "sun.*"),
     .open = hotspot_open,
     .close = free,
     .start = hotspot_start,

@@ -14,6 +14,7 @@
 #define MIN_LARGE_ARRAY_BYTES (64 * 1024)
 #define MAX_CHUNK_READS 65536
 #define HEAP_SECTION ".svm_heap"
+#define CATEGORY_IMAGE_HEAP "Image Heap"
 
 struct native_image {
     const struct target *target;
@@ -177,6 +178,7 @@ static const struct memory_owner owner = {
 const struct runtime_ops native_image_ops = {
     .name = "native-image",
     .owner = &owner,
+    .traits.names[RUNTIME_CATEGORY] = NAMES(CATEGORY_IMAGE_HEAP, CATEGORY_JAVA_HEAP),
     .open = image_open,
     .close = free,
 };
