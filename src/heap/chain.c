@@ -10,8 +10,6 @@
 /* A free block keeps its header and list links, so the pages under them stay. */
 #define FREE_BLOCK_HEAD 48
 #define BLOCKS_TO_AGREE 4
-#define RECENT_BLOCKS 8
-#define SPARE_FILLS 4096
 #define FILLS_PER_SEARCH 256
 
 static bool starts_a_run(const struct chain *chain, uint64_t at)
@@ -66,21 +64,17 @@ void chain_count_free(struct heap_draft *draft, struct tally *tally, uint64_t at
         tally_hold(tally, page, page + 1);
 }
 
-static void count_block(const struct chain *chain, struct heap_draft *draft, struct tally *tally,
-                        uint64_t at, struct chain_block block)
+void chain_count_unused(struct heap_draft *draft, struct tally *tally, uint64_t at,
+                        struct chain_block block)
 {
     if (block.state == BLOCK_FREE) {
         chain_count_free(draft, tally, at, block.size);
     } else if (block.state == BLOCK_UNWALKED) {
         draft->summary.unwalked_bytes += (int64_t)block.size;
         tally_cover(tally, at, at + block.size);
-    } else if (block.state == BLOCK_OVERHEAD) {
+    } else {
         draft->summary.overhead_bytes += (int64_t)block.size;
         tally_cover(tally, at, at + block.size);
-    } else {
-        draft_add_used(draft, tally, at, block.size);
-        if (chain->saw_used)
-            chain->saw_used(chain->context, at, block.size);
     }
 }
 
@@ -96,31 +90,20 @@ static struct chain_block recover(struct reader *reader, const struct chain *cha
     return (struct chain_block){find_next_run(reader, chain, at + GRAIN) - at, BLOCK_UNWALKED};
 }
 
-uint64_t chain_walk(struct walk *walk, const struct chain *chain, struct heap_draft *draft,
-                    struct tally *tally)
+struct chain_block chain_pass_break(struct reader *reader, struct chain chain,
+                                    struct chain_history *history, uint64_t at,
+                                    struct heap_summary *summary)
 {
-    struct reader *reader = &walk->reader;
-    uint64_t fills_left = SPARE_FILLS + (tally->end - tally->start) / HEAP_PAGE_BYTES;
-    uint64_t recent[RECENT_BLOCKS] = {0}, at = chain->first;
+    uint64_t fills_before = reader->fills;
 
-    for (uint64_t count = 0; at < chain->limit && !reader->failure; count++) {
-        struct chain_block block;
+    reader_forget(reader);
+    if (chain.ends_early && chain.ends_early(chain.context, at))
+        return (struct chain_block){0};
 
-        if (chain->read_block(chain->context, at, &block)) {
-            recent[count % RECENT_BLOCKS] = at;
-        } else {
-            uint64_t fills_before = reader->fills;
+    struct chain_block block = history->fills_left
+                                   ? recover(reader, &chain, history->recent, at, summary)
+                                   : (struct chain_block){chain.limit - at, BLOCK_UNWALKED};
 
-            reader_forget(reader);
-            if (chain->ends_early && chain->ends_early(chain->context, at))
-                break;
-            block = fills_left ? recover(reader, chain, recent, at, &draft->summary)
-                               : (struct chain_block){chain->limit - at, BLOCK_UNWALKED};
-            fills_left -= MIN(fills_left, reader->fills - fills_before);
-        }
-        count_block(chain, draft, tally, at, block);
-        reader->done += block.size;
-        at += block.size;
-    }
-    return at;
+    history->fills_left -= MIN(history->fills_left, reader->fills - fills_before);
+    return block;
 }

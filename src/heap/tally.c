@@ -3,7 +3,6 @@
 #include "nmtbpf/base/text.h"
 
 #define SMALL_BLOCK_BYTES HEAP_PAGE_BYTES
-#define STARTS_PER_CARRY 64
 
 _Static_assert(sizeof(struct page_cell) == 2, "a walk takes two bytes a page");
 
@@ -25,11 +24,6 @@ void tally_release(struct tally *tally)
     vec_free(&tally->blocks);
     tally->cells = NULL;
     tally->carries = NULL;
-}
-
-static struct page_cell *cell_at(struct tally *tally, uint64_t address)
-{
-    return &tally->cells[(address - tally->start) / HEAP_PAGE_BYTES];
 }
 
 static int units_in_use(struct page_cell cell)
@@ -65,16 +59,8 @@ static inline void change_starts(struct tally *tally, uint64_t start, int sign)
         tally->carries[cell - tally->cells] += sign;
 }
 
-void tally_add_block(struct tally *tally, uint64_t start, uint64_t size)
+void tally_add_any_block(struct tally *tally, uint64_t start, uint64_t size)
 {
-    struct page_cell *cell = cell_at(tally, start), was = *cell;
-
-    /* Most blocks lie within one page, and this is the inner loop of every walk. */
-    if (start % HEAP_PAGE_BYTES + size <= HEAP_PAGE_BYTES &&
-        was.units + size / UNIT_BYTES <= PAGE_UNITS && was.starts < STARTS_PER_CARRY - 1) {
-        *cell = (struct page_cell){was.units + size / UNIT_BYTES, was.starts + 1};
-        return;
-    }
     change_range(tally, start, start + size, 1);
     change_starts(tally, start, size <= SMALL_BLOCK_BYTES);
 }
@@ -112,21 +98,6 @@ void draft_release(struct heap_draft *draft)
     vec_free(&draft->tallies);
 }
 
-static struct heap_size_class *class_of(struct heap_draft *draft, uint64_t size)
-{
-    return &draft->summary.sizes[MIN(63 - __builtin_clzll(size | 1), HEAP_SIZE_CLASSES - 1)];
-}
-
-void draft_count_used(struct heap_draft *draft, uint64_t size)
-{
-    struct heap_size_class *class = class_of(draft, size);
-
-    class->used_count++;
-    class->used_bytes += (int64_t)size;
-    draft->summary.used_count++;
-    draft->summary.used_bytes += (int64_t)size;
-}
-
 static void count_free(struct heap_draft *draft, uint64_t size)
 {
     struct heap_size_class *class = class_of(draft, size);
@@ -146,19 +117,17 @@ static struct heap_block as_listed(const struct heap_draft *draft, uint64_t star
     return (struct heap_block){start + kind->payload_offset, size - kind->rounding.header, is_free};
 }
 
-void draft_add_used(struct heap_draft *draft, struct tally *tally, uint64_t start, uint64_t size)
+void draft_list(const struct heap_draft *draft, struct tally *tally, uint64_t start, uint64_t size,
+                bool is_free)
 {
-    draft_count_used(draft, size);
-    tally_add_block(tally, start, size);
-    if (draft->lists_blocks)
-        vec_push(&tally->blocks, as_listed(draft, start, size, false));
+    vec_push(&tally->blocks, as_listed(draft, start, size, is_free));
 }
 
 void draft_add_free(struct heap_draft *draft, struct tally *tally, uint64_t start, uint64_t size)
 {
     count_free(draft, size);
     if (draft->lists_blocks)
-        vec_push(&tally->blocks, as_listed(draft, start, size, true));
+        draft_list(draft, tally, start, size, true);
 }
 
 static int by_address(const void *left, const void *right)

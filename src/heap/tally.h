@@ -15,6 +15,7 @@ struct page_cell {
 
 /* No block uses the page, yet the allocator would not give it back. */
 #define CELL_HELD 1023
+#define STARTS_PER_CARRY 64
 
 struct tally {
     uint64_t start, end; /* page-aligned */
@@ -31,7 +32,7 @@ void tally_release(struct tally *tally);
 
 /* Ranges lie within the tally. */
 void tally_cover(struct tally *tally, uint64_t start, uint64_t end);
-void tally_add_block(struct tally *tally, uint64_t start, uint64_t size);
+void tally_add_any_block(struct tally *tally, uint64_t start, uint64_t size);
 /* Copies the pages that both have. */
 void tally_copy(struct tally *to, const struct tally *from);
 /* Marks as held those of the range's pages that are free. */
@@ -48,13 +49,57 @@ struct heap_draft {
 void draft_init(struct heap_draft *draft, const struct heap_kind *kind, const char *name,
                 const struct heap_walk_options *options);
 void draft_release(struct heap_draft *draft);
-/* Each counts a block, header and all, and lists it. A tally takes its blocks by address. */
-void draft_add_used(struct heap_draft *draft, struct tally *tally, uint64_t start, uint64_t size);
+void draft_list(const struct heap_draft *draft, struct tally *tally, uint64_t start, uint64_t size,
+                bool is_free);
+/* Counts a block, header and all, and lists it. A tally takes its blocks by address. */
 void draft_add_free(struct heap_draft *draft, struct tally *tally, uint64_t start, uint64_t size);
 /* Frees a block that was added as used, and is found in a cache. False if there was none like it.
  */
 bool draft_turn_free(struct heap_draft *draft, struct tally *tally, uint64_t start, uint64_t size);
-/* Counts a block by its size alone, for a caller that covers its pages and lists it. */
-void draft_count_used(struct heap_draft *draft, uint64_t size);
 /* Joins the tallies with residency, shrinks them to a byte a page and hands them to the set. */
 void draft_finish(struct heap_draft *draft, struct reader *reader, struct heap_set *set);
+
+/* What follows is the inner loop of every walk, and so is inline. */
+
+static inline struct page_cell *cell_at(struct tally *tally, uint64_t address)
+{
+    return &tally->cells[(address - tally->start) / HEAP_PAGE_BYTES];
+}
+
+static inline void tally_add_block(struct tally *tally, uint64_t start, uint64_t size)
+{
+    struct page_cell *cell = cell_at(tally, start), was = *cell;
+
+    /* Most blocks lie within one page. */
+    if (start % HEAP_PAGE_BYTES + size <= HEAP_PAGE_BYTES &&
+        was.units + size / UNIT_BYTES <= PAGE_UNITS && was.starts < STARTS_PER_CARRY - 1)
+        *cell = (struct page_cell){was.units + size / UNIT_BYTES, was.starts + 1};
+    else
+        tally_add_any_block(tally, start, size);
+}
+
+static inline struct heap_size_class *class_of(struct heap_draft *draft, uint64_t size)
+{
+    return &draft->summary.sizes[MIN(63 - __builtin_clzll(size | 1), HEAP_SIZE_CLASSES - 1)];
+}
+
+/* Counts a block by its size alone, for a caller that covers its pages and lists it. */
+static inline void draft_count_used(struct heap_draft *draft, uint64_t size)
+{
+    struct heap_size_class *class = class_of(draft, size);
+
+    class->used_count++;
+    class->used_bytes += (int64_t)size;
+    draft->summary.used_count++;
+    draft->summary.used_bytes += (int64_t)size;
+}
+
+/* Like draft_add_free. */
+static inline void draft_add_used(struct heap_draft *draft, struct tally *tally, uint64_t start,
+                                  uint64_t size)
+{
+    draft_count_used(draft, size);
+    tally_add_block(tally, start, size);
+    if (draft->lists_blocks)
+        draft_list(draft, tally, start, size, false);
+}

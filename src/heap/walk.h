@@ -48,6 +48,8 @@ int compare_ranges(const void *left, const void *right);
 
 /* The blocks of a chain start and end on multiples of this. */
 #define GRAIN 16
+#define RECENT_BLOCKS 8
+#define SPARE_FILLS 4096
 
 enum block_state {
     BLOCK_USED,
@@ -71,10 +73,51 @@ struct chain {
     bool (*ends_early)(void *context, uint64_t at); /* asked at a break */
 };
 
-/* Counts the blocks, stepping over breaks. Returns where the last one ends. */
-uint64_t chain_walk(struct walk *walk, const struct chain *chain, struct heap_draft *draft,
-                    struct tally *tally);
+/* What it takes to get past a break. */
+struct chain_history {
+    uint64_t recent[RECENT_BLOCKS];
+    uint64_t fills_left;
+};
+
+/* What to count at a break; of no size if the chain ends there. */
+struct chain_block chain_pass_break(struct reader *reader, struct chain chain,
+                                    struct chain_history *history, uint64_t at,
+                                    struct heap_summary *summary);
+void chain_count_unused(struct heap_draft *draft, struct tally *tally, uint64_t at,
+                        struct chain_block block);
 void chain_count_free(struct heap_draft *draft, struct tally *tally, uint64_t at, uint64_t size);
+
+/* Counts the blocks, stepping over breaks. Returns where the last one ends. Inline, so that the
+ * chain's functions are too: calls would take as long as the rest. */
+static __always_inline uint64_t chain_walk(struct walk *walk, struct chain chain,
+                                           struct heap_draft *draft, struct tally *tally)
+{
+    struct reader *reader = &walk->reader;
+    struct chain_history history = {.fills_left = SPARE_FILLS +
+                                                  (tally->end - tally->start) / HEAP_PAGE_BYTES};
+    uint64_t at = chain.first;
+
+    for (uint64_t count = 0; at < chain.limit && !reader->failure; count++) {
+        struct chain_block block;
+
+        if (chain.read_block(chain.context, at, &block))
+            history.recent[count % RECENT_BLOCKS] = at;
+        else
+            block = chain_pass_break(reader, chain, &history, at, &draft->summary);
+        if (!block.size)
+            break;
+        if (block.state == BLOCK_USED) {
+            draft_add_used(draft, tally, at, block.size);
+            if (chain.saw_used)
+                chain.saw_used(chain.context, at, block.size);
+        } else {
+            chain_count_unused(draft, tally, at, block);
+        }
+        reader->done += block.size;
+        at += block.size;
+    }
+    return at;
+}
 
 /* Searches: for what starts on some page of anonymous memory (search.c) */
 

@@ -117,7 +117,7 @@ static enum recognition recognise(struct reader *reader, uint64_t page, uint64_t
     return NO_SEGMENT;
 }
 
-static bool read_block(void *context, uint64_t at, struct chain_block *block)
+static __always_inline bool read_block(void *context, uint64_t at, struct chain_block *block)
 {
     const struct segment_walk *state = context;
     uint64_t field = reader_word(state->reader, at + BLOCK_SIZE_FIELD);
@@ -151,7 +151,7 @@ static void attempt_walk(struct walk *walk, const struct segment *segment, struc
     read_manager(reader, segment->manager, &before);
     reader_begin_step(reader, "Walking a Boost segment", segment->end - segment->start);
     tally_init(&tally, segment->first_block, segment->end_block + BLOCK_HEADER, "segment");
-    chain_walk(walk, &chain, draft, &tally);
+    chain_walk(walk, chain, draft, &tally);
     tally_cover(&tally, segment->end_block, segment->end_block + BLOCK_HEADER);
     vec_push(&draft->tallies, tally);
     reader_forget(reader);

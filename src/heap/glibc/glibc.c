@@ -10,7 +10,7 @@ struct span_walk {
     const struct glibc_span *span;
 };
 
-static bool read_chunk(void *context, uint64_t at, struct chain_block *block)
+static __always_inline bool read_chunk(void *context, uint64_t at, struct chain_block *block)
 {
     const struct span_walk *state = context;
     struct reader *reader = &state->heap->walk->reader;
@@ -60,7 +60,7 @@ static void walk_span(struct glibc_heap *heap, const struct glibc_span *span, st
     uint64_t top = heap->arenas.items[span->arena].top, last_header = span->end - CHUNK_HEADER;
     uint64_t limit = span->has_top ? MIN(align_down(top, GRAIN), last_header) : last_header;
     struct chain chain = {span->first_chunk, limit, &state, read_chunk, saw_used, ends_early};
-    uint64_t end = chain_walk(heap->walk, &chain, draft, tally);
+    uint64_t end = chain_walk(heap->walk, chain, draft, tally);
 
     draft->summary.overhead_bytes += (int64_t)(span->first_chunk - span->start);
     tally_cover(tally, span->start, span->first_chunk);
