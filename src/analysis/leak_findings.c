@@ -10,29 +10,23 @@
 
 /* Smaller leaks than these are summed in one more finding. */
 #define MAX_FINDINGS 50
+#define FILTER_SIZE (1 << 16)
 
 /* One site, or several with one owner. */
 struct leak {
     const struct site *site; /* the largest */
+    uint64_t site_id;        /* here, so that ranking need not fetch the site */
+    int64_t site_bytes;      /* its share of `bytes` */
     struct site_owner owner;
     size_t site_count;
-    int64_t bytes, margin_bytes, live_bytes, live_count, mean_age_ms;
+    int64_t bytes, margin_bytes, live_bytes, live_count;
+    double mean_age_ms;         /* or thousands of small sites would each be rounded away */
     struct leak_suspect growth; /* zeroed if it does not grow */
 };
-
-typedef VEC(struct leak) leak_list;
 
 static bool has_exited(const struct report *report)
 {
     return report->target.from_start && report->target.exited;
-}
-
-static int largest_first(const void *left, const void *right)
-{
-    const struct leak *a = left, *b = right;
-    int order = COMPARE(b->bytes, a->bytes);
-
-    return order ? order : COMPARE(a->site->id, b->site->id);
 }
 
 static struct leak leak_of(const struct report *report, const struct site *site,
@@ -40,54 +34,28 @@ static struct leak leak_of(const struct report *report, const struct site *site,
 {
     /* Runtimes reserve gigabytes once, which cost nothing until they are touched. */
     bool by_resident = !suspect && site->kind == SITE_MMAP && site->resident_bytes >= 0;
+    int64_t bytes = by_resident ? site->resident_bytes : site->live_bytes;
 
     return (struct leak){
         .site = site,
+        .site_id = site->id,
+        .site_bytes = bytes,
         .owner = site_owner(site, report->target.program),
         .site_count = 1,
-        .bytes = by_resident ? site->resident_bytes : site->live_bytes,
+        .bytes = bytes,
         .margin_bytes = MAX(site->live_margin_bytes, 0),
         .live_bytes = site->live_bytes,
         .live_count = MAX(site->live_count, 0),
-        .mean_age_ms = site->mean_age_ms,
+        .mean_age_ms = (double)site->mean_age_ms,
         .growth = suspect ? *suspect : (struct leak_suspect){0},
     };
-}
-
-static leak_list list_leaking_sites(struct report *report, const leak_suspect_list *suspects,
-                                    site_namer name_site, void *context)
-{
-    struct table by_site = {0};
-    leak_list leaks = {0};
-
-    vec_for_each (suspect, suspects) {
-        if (!suspect->stalled || report->target.oom_killed)
-            table_put(&by_site, suspect->site_id, suspect);
-    }
-    vec_for_each (site, &report->sites) {
-        /* Removed, since a site may be listed twice if its table changed while it was read. */
-        const struct leak_suspect *suspect = table_remove(&by_site, site->id);
-        bool is_left = has_exited(report) && !site_is_estimated(report, site);
-
-        if (site->live_bytes <= 0 || (!suspect && !is_left))
-            continue;
-        if (name_site)
-            name_site(site, context);
-
-        struct leak leak = leak_of(report, site, suspect);
-
-        if (leak.bytes && !(is_left && site_is_left_by_runtime(site)))
-            vec_push(&leaks, leak);
-    }
-    table_release(&by_site);
-    return leaks;
 }
 
 static void join(struct leak *leak, const struct leak *other)
 {
     if (leak->mean_age_ms >= 0 && other->mean_age_ms >= 0 && other->live_count > 0)
-        leak->mean_age_ms += (other->mean_age_ms - leak->mean_age_ms) * other->live_count /
-                             (leak->live_count + other->live_count);
+        leak->mean_age_ms += (other->mean_age_ms - leak->mean_age_ms) * (double)other->live_count /
+                             (double)(leak->live_count + other->live_count);
     leak->site_count += other->site_count;
     leak->bytes += other->bytes;
     leak->margin_bytes += other->margin_bytes;
@@ -106,29 +74,84 @@ static uint64_t hash_function(uint64_t seed, const struct frame *frame)
                                              : frame_text(frame).text);
 }
 
-static void join_by_owner(leak_list *leaks)
+/* Of two that are as large, the one with the lower id comes first. */
+static bool outranks(int64_t bytes, uint64_t id, int64_t other_bytes, uint64_t other_id)
 {
-    struct table by_owner = {0};
-    size_t kept = 0;
+    return bytes != other_bytes ? bytes > other_bytes : id < other_id;
+}
 
-    vec_sort(leaks, largest_first);
-    vec_for_each (leak, leaks) {
-        uint64_t key = hash_text(leak->site->kind, leak->site->category);
+/* `by_owner` holds the leaks so far, which live in `arena`. */
+static void join_to_owner(struct table *by_owner, struct arena *arena, struct leak leak)
+{
+    uint64_t key = hash_text(leak.site->kind, leak.site->category);
 
-        key = hash_function(hash_function(key, leak->owner.frame), leak->owner.client);
+    key = hash_function(hash_function(key, leak.owner.frame), leak.owner.client);
 
-        struct leak *same = table_get(&by_owner, key);
+    struct leak *same = table_get(by_owner, key);
 
-        if (same) {
-            join(same, leak);
-        } else {
-            leaks->items[kept] = *leak;
-            table_put(&by_owner, key, &leaks->items[kept++]);
-        }
+    if (!same) {
+        table_put(by_owner, key, arena_copy(arena, &leak, sizeof(leak)));
+    } else if (outranks(leak.site_bytes, leak.site_id, same->site_bytes, same->site_id)) {
+        join(&leak, same);
+        *same = leak;
+    } else {
+        join(same, &leak);
     }
-    leaks->count = kept;
-    vec_sort(leaks, largest_first);
-    table_release(&by_owner);
+}
+
+static struct table find_leaks(struct report *report, struct arena *arena,
+                               const leak_suspect_list *suspects, site_namer name_site,
+                               void *context)
+{
+    struct table by_site = {0}, by_owner = {0};
+    /* Few sites are suspects, and ids come in runs: this stays in the cache, unlike the table. */
+    bool *may_be_suspect = arena_alloc(arena, FILTER_SIZE, sizeof(bool));
+
+    vec_for_each (suspect, suspects) {
+        may_be_suspect[suspect->site_id % FILTER_SIZE] = true;
+        if (!suspect->stalled || report->target.oom_killed)
+            table_put(&by_site, suspect->site_id, suspect);
+    }
+    vec_for_each (site, &report->sites) {
+        /* Removed, since a site may be listed twice if its table changed while it was read. */
+        const struct leak_suspect *suspect =
+            may_be_suspect[site->id % FILTER_SIZE] ? table_remove(&by_site, site->id) : NULL;
+        bool is_left = has_exited(report) && !site_is_estimated(report, site);
+
+        if ((!suspect && !is_left) || site->live_bytes <= 0)
+            continue;
+        if (name_site)
+            name_site(site, context);
+
+        struct leak leak = leak_of(report, site, suspect);
+
+        if (leak.bytes && !(is_left && site_is_left_by_runtime(site)))
+            join_to_owner(&by_owner, arena, leak);
+    }
+    table_release(&by_site);
+    return by_owner;
+}
+
+/* The largest leaks in order, and the sum of the others. Sorting them all would take longer. */
+struct ranking {
+    const struct leak *largest[MAX_FINDINGS + 2];
+    size_t count;
+    struct leak others;
+};
+
+static void rank(struct ranking *ranking, const struct leak *leak)
+{
+    const struct leak **largest = ranking->largest;
+    size_t place = ranking->count++;
+
+    for (; place && outranks(leak->bytes, leak->site_id, largest[place - 1]->bytes,
+                             largest[place - 1]->site_id);
+         place--)
+        largest[place] = largest[place - 1];
+    largest[place] = leak;
+    /* A sum of one leak would say less than its own finding. */
+    while (ranking->count > MAX_FINDINGS + !ranking->others.site_count)
+        join(&ranking->others, largest[--ranking->count]);
 }
 
 /* "parse_line", or "deflateInit2_, for compress_reply," */
@@ -170,7 +193,7 @@ static const char *describe_count(struct arena *arena, const struct leak *leak, 
         text = arena_printf(arena, "%s at exit", text);
     if (leak->mean_age_ms >= 0)
         text = arena_printf(arena, "%s, %s old on average", text,
-                            duration_text(leak->mean_age_ms).text);
+                            duration_text((int64_t)leak->mean_age_ms).text);
     if (leak->growth.for_ms)
         text = arena_printf(arena, "%s, rising by %s/s after %s", text,
                             size_text(leak->growth.bytes_per_second).text,
@@ -185,37 +208,34 @@ static void add_finding(struct report *report, const struct leak *leak)
     const char *facts = growth->survivors ? describe_estimate(arena, leak)
                                           : describe_count(arena, leak, has_exited(report));
 
-    vec_push(
-        &report->findings,
-        (struct finding){
-            .kind = FINDING_LEAK,
-            .bytes = leak->bytes,
-            .margin_bytes = leak->margin_bytes,
-            .site = leak->site - report->sites.items,
-            .bytes_per_second = growth->for_ms ? growth->bytes_per_second : FIGURE_UNKNOWN,
-            .margin_bytes_per_second = growth->margin_bytes_per_second,
-            .age_ms = leak->mean_age_ms < 0 && growth->for_ms ? growth->for_ms : leak->mean_age_ms,
-            .text = arena_printf(arena, "%s %s", describe_owner(arena, leak->owner), facts),
-        });
-}
-
-static void add_remainder(struct report *report, const struct leak *leaks, size_t count)
-{
-    bool at_exit = has_exited(report);
-    struct leak sum = {.mean_age_ms = FIGURE_UNKNOWN};
-
-    for (size_t i = 0; i < count; i++)
-        join(&sum, &leaks[i]);
     vec_push(&report->findings,
              (struct finding){
                  .kind = FINDING_LEAK,
-                 .bytes = sum.bytes,
-                 .margin_bytes = sum.margin_bytes,
+                 .bytes = leak->bytes,
+                 .margin_bytes = leak->margin_bytes,
+                 .site = leak->site - report->sites.items,
+                 .bytes_per_second = growth->for_ms ? growth->bytes_per_second : FIGURE_UNKNOWN,
+                 .margin_bytes_per_second = growth->margin_bytes_per_second,
+                 .age_ms = leak->mean_age_ms < 0 && growth->for_ms ? growth->for_ms
+                                                                   : (int64_t)leak->mean_age_ms,
+                 .text = arena_printf(arena, "%s %s", describe_owner(arena, leak->owner), facts),
+             });
+}
+
+static void add_remainder(struct report *report, const struct leak *sum)
+{
+    bool at_exit = has_exited(report);
+
+    vec_push(&report->findings,
+             (struct finding){
+                 .kind = FINDING_LEAK,
+                 .bytes = sum->bytes,
+                 .margin_bytes = sum->margin_bytes,
                  .site = FIGURE_UNKNOWN,
                  .bytes_per_second = FIGURE_UNKNOWN,
                  .age_ms = FIGURE_UNKNOWN,
-                 .text = arena_printf(&report->arena, "%zu smaller sites %s %s %s", sum.site_count,
-                                      at_exit ? "left" : "hold", size_text(sum.bytes).text,
+                 .text = arena_printf(&report->arena, "%zu smaller sites %s %s %s", sum->site_count,
+                                      at_exit ? "left" : "hold", size_text(sum->bytes).text,
                                       at_exit ? "at exit" : "and keep rising"),
              });
 }
@@ -223,15 +243,16 @@ static void add_remainder(struct report *report, const struct leak *leaks, size_
 void report_add_leaks(struct report *report, const leak_suspect_list *suspects,
                       site_namer name_site, void *context)
 {
-    leak_list leaks = list_leaking_sites(report, suspects, name_site, context);
+    struct arena arena = {0};
+    struct table leaks = find_leaks(report, &arena, suspects, name_site, context);
+    struct ranking ranking = {.others.mean_age_ms = FIGURE_UNKNOWN};
 
-    join_by_owner(&leaks);
-
-    size_t listed = leaks.count > MAX_FINDINGS + 1 ? MAX_FINDINGS : leaks.count;
-
-    for (size_t i = 0; i < listed; i++)
-        add_finding(report, &leaks.items[i]);
-    if (listed < leaks.count)
-        add_remainder(report, leaks.items + listed, leaks.count - listed);
-    vec_free(&leaks);
+    table_for_each (slot, &leaks)
+        rank(&ranking, slot->value);
+    for (size_t i = 0; i < ranking.count; i++)
+        add_finding(report, ranking.largest[i]);
+    if (ranking.others.site_count)
+        add_remainder(report, &ranking.others);
+    table_release(&leaks);
+    arena_release(&arena);
 }

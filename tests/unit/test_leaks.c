@@ -153,6 +153,49 @@ static void only_leaking_sites_are_named_and_joined(void **state)
     leak_detector_destroy(detector);
 }
 
+/* Owner n has 100 sites of n + 1 bytes, or twice that for its 40th, each younger than the last. */
+static struct report *report_left_by(size_t owners)
+{
+    struct report *report = report_create();
+
+    report->target.from_start = report->target.exited = true;
+    for (size_t id = 0; id < 100 * owners; id++) {
+        size_t owner = id % owners, nth = id / owners;
+        struct frame frame = {.function = arena_printf(&report->arena, "hoard%zu", owner),
+                              .module = "app"};
+        const struct frame *kept = arena_copy(&report->arena, &frame, sizeof(frame));
+
+        vec_push(&report->sites,
+                 (struct site){.id = id,
+                               .live_bytes = (int64_t)(owner + 1) << (nth == 40),
+                               .live_count = 1,
+                               .mean_age_ms = 100 - (int64_t)nth,
+                               .frames = arena_copy(&report->arena, &kept, sizeof(kept)),
+                               .frame_count = 1});
+    }
+    return report;
+}
+
+static void the_largest_owners_are_listed_and_two_or_more_others_summed(void **state)
+{
+    (void)state;
+    for (size_t owners = 49; owners < 60; owners++) {
+        struct report *report = report_left_by(owners);
+        size_t listed = owners > 51 ? 50 : owners, others = owners - listed;
+
+        report_add_leaks(report, &(leak_suspect_list){0}, NULL, NULL);
+        assert_int_equal(report->findings.count, listed + (others > 0));
+        for (size_t i = 0; i < listed; i++) {
+            assert_int_equal(report->findings.items[i].bytes, 101 * (owners - i));
+            assert_int_equal(report->findings.items[i].site, 41 * owners - 1 - i);
+            assert_int_equal(report->findings.items[i].age_ms, 50);
+        }
+        if (others)
+            assert_int_equal(report->findings.items[listed].bytes, 101 * others * (others + 1) / 2);
+        report_release(report);
+    }
+}
+
 static void missing_stacks_are_warned_of(void **state)
 {
     (void)state;
@@ -177,6 +220,7 @@ int main(void)
         cmocka_unit_test(the_rate_is_right_from_the_fourth_sample_to_a_week),
         cmocka_unit_test(churn_is_hardly_ever_a_leak_by_chance),
         cmocka_unit_test(only_leaking_sites_are_named_and_joined),
+        cmocka_unit_test(the_largest_owners_are_listed_and_two_or_more_others_summed),
         cmocka_unit_test(missing_stacks_are_warned_of),
     };
 
