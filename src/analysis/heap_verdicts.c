@@ -9,6 +9,9 @@
 
 /* Every healthy heap has gaps between its blocks. */
 #define NOTABLE_GAP_PERCENT 30
+/* So much fits in a sentence. */
+#define NAMED_CLASSES 3
+#define NAMED_CLASS_PERCENT 5
 
 static void add_finding(struct report *report, enum finding_kind kind, int64_t bytes, int64_t site,
                         const char *text)
@@ -55,6 +58,40 @@ static const char *blame(struct report *report, const struct heap_summary *heap)
         frame_text(site->frames[site_responsible_frame(site)]).text);
 }
 
+static int64_t waste_of(const struct heap_slab_class *class, bool only_pinned)
+{
+    return only_pinned ? class->pinned_bytes : class->resident_free_bytes;
+}
+
+/* " Most is in slabs of 224 B (61%) and 32 B (20%).", or "". */
+static const char *classes_at_fault(struct arena *arena, const struct heap_summary *heap,
+                                    bool only_pinned)
+{
+    const struct heap_slab_class *worst[NAMED_CLASSES + 1] = {0};
+    int64_t all = 0;
+    const char *text = "";
+
+    for (size_t i = 0; i < heap->slab_class_count; i++) {
+        const struct heap_slab_class *class = &heap->slab_classes[i];
+        size_t place = NAMED_CLASSES;
+
+        all += waste_of(class, only_pinned);
+        for (; place && (!worst[place - 1] ||
+                         waste_of(worst[place - 1], only_pinned) < waste_of(class, only_pinned));
+             place--)
+            worst[place] = worst[place - 1];
+        worst[place] = class;
+    }
+    for (size_t i = 0; i < NAMED_CLASSES && worst[i] && all > 0; i++) {
+        int64_t percent = waste_of(worst[i], only_pinned) * 100 / all;
+
+        if (percent >= NAMED_CLASS_PERCENT)
+            text = arena_printf(arena, "%s%s %" PRId64 " B (%" PRId64 "%%)", text,
+                                i ? "," : " Block sizes at fault:", worst[i]->block_bytes, percent);
+    }
+    return *text ? arena_printf(arena, "%s.", text) : "";
+}
+
 static void judge_fragmentation(struct report *report, const struct heap_summary *heap)
 {
     struct arena *arena = &report->arena;
@@ -64,10 +101,10 @@ static void judge_fragmentation(struct report *report, const struct heap_summary
         add_finding(report, FINDING_FRAGMENTATION, heap->pinned_bytes,
                     heap->pin_count ? heap->pins[0].site : FIGURE_UNKNOWN,
                     arena_printf(arena,
-                                 "%s is pinned by %" PRId64 " small blocks%s.%s Give long-lived "
+                                 "%s is pinned by %" PRId64 " small blocks%s.%s%s Give long-lived "
                                  "blocks a pool of their own, or free them with their neighbours.",
                                  amount(report, heap, heap->pinned_bytes), heap->pinning_count,
-                                 blame(report, heap), caveat));
+                                 blame(report, heap), classes_at_fault(arena, heap, true), caveat));
         return;
     }
     if (heap->resident_free_bytes == FIGURE_UNKNOWN)
@@ -78,9 +115,10 @@ static void judge_fragmentation(struct report *report, const struct heap_summary
     if (heap_is_share(heap, gaps, NOTABLE_GAP_PERCENT))
         add_finding(report, FINDING_FRAGMENTATION, gaps, FIGURE_UNKNOWN,
                     arena_printf(arena,
-                                 "%s is free in gaps between live blocks.%s Use fewer distinct "
+                                 "%s is free in gaps between live blocks.%s%s Use fewer distinct "
                                  "sizes, or a pool for each, so that the gaps are filled again.",
-                                 amount(report, heap, gaps), caveat));
+                                 amount(report, heap, gaps), classes_at_fault(arena, heap, false),
+                                 caveat));
 }
 
 /* A site has another index in every report, so each gets its own copy of the pins. */

@@ -143,6 +143,7 @@ static void *run(void *context)
     struct pace pace = {watch, {WALL_PER_CPU, MAX_SAVINGS_NS, now_ns()}, thread_cpu_ns()};
     int64_t interval_ns = watch->options.interval_ms * NS_PER_MS, last_cost_ns = 0;
     unsigned walks = 0;
+    bool roughly = false;
 
     while (
         sleep_until(watch, MAX(now_ns() + interval_ns, pacer_due_ns(&pace.pacer, last_cost_ns)))) {
@@ -150,11 +151,13 @@ static void *run(void *context)
 
         /* A search of all memory at once would hold up the walks for many seconds. */
         walks += walk(watch, (struct heap_walk_options){
+                                 .roughly = roughly,
                                  .search_part = walks % HEAP_SEARCH_PARTS + 1,
                                  .context = &pace,
                                  .keep_going = keep_pace,
                              });
         last_cost_ns = thread_cpu_ns() - before_ns;
+        roughly |= walks > 1 && last_cost_ns > MAX_SAVINGS_NS;
         charge(&pace);
     }
     return NULL;

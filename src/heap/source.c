@@ -29,6 +29,11 @@ static struct target_file *open_mapped(void *target, const struct vma *vma)
     return NULL;
 }
 
+static bool runs_file(void *target, const struct target_file *file)
+{
+    return target_runs_file(target, file);
+}
+
 struct heap_source heap_source_of_process(const struct target *target, const struct vma_list *maps)
 {
     return (struct heap_source){.context = (void *)target,
@@ -36,7 +41,8 @@ struct heap_source heap_source_of_process(const struct target *target, const str
                                 .read_some = read_process,
                                 .page_states = process_page_states,
                                 .next_present = process_next_present,
-                                .open_mapped = open_mapped};
+                                .open_mapped = open_mapped,
+                                .runs_file = runs_file};
 }
 
 bool process_has_memory(const struct target *target)

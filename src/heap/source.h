@@ -13,6 +13,7 @@ struct heap_source {
     uint64_t (*next_present)(void *context, uint64_t start, uint64_t end);
     /* Gives NULL for a file that cannot be read, and may itself be NULL. */
     struct target_file *(*open_mapped)(void *context, const struct vma *vma);
+    bool (*runs_file)(void *context, const struct target_file *file); /* NULL without a process */
 };
 
 struct heap_source heap_source_of_process(const struct target *target, const struct vma_list *maps);

@@ -98,15 +98,21 @@ void draft_release(struct heap_draft *draft)
     vec_free(&draft->tallies);
 }
 
-static void count_free(struct heap_draft *draft, uint64_t size)
+void draft_count_many(struct heap_draft *draft, uint64_t size, uint64_t used, uint64_t unused)
 {
+    struct heap_summary *heap = &draft->summary;
     struct heap_size_class *class = class_of(draft, size);
 
-    class->free_count++;
-    class->free_bytes += (int64_t)size;
-    draft->summary.free_count++;
-    draft->summary.free_bytes += (int64_t)size;
-    draft->summary.largest_free_bytes = MAX(draft->summary.largest_free_bytes, (int64_t)size);
+    class->used_count += (int64_t)used;
+    class->used_bytes += (int64_t)(used * size);
+    class->free_count += (int64_t)unused;
+    class->free_bytes += (int64_t)(unused * size);
+    heap->used_count += (int64_t)used;
+    heap->used_bytes += (int64_t)(used * size);
+    heap->free_count += (int64_t)unused;
+    heap->free_bytes += (int64_t)(unused * size);
+    if (unused)
+        heap->largest_free_bytes = MAX(heap->largest_free_bytes, (int64_t)size);
 }
 
 static struct heap_block as_listed(const struct heap_draft *draft, uint64_t start, uint64_t size,
@@ -125,7 +131,7 @@ void draft_list(const struct heap_draft *draft, struct tally *tally, uint64_t st
 
 void draft_add_free(struct heap_draft *draft, struct tally *tally, uint64_t start, uint64_t size)
 {
-    count_free(draft, size);
+    draft_count_many(draft, size, 0, 1);
     if (draft->lists_blocks)
         draft_list(draft, tally, start, size, true);
 }
@@ -162,7 +168,7 @@ bool draft_turn_free(struct heap_draft *draft, struct tally *tally, uint64_t sta
     class->used_bytes -= (int64_t)size;
     draft->summary.used_count--;
     draft->summary.used_bytes -= (int64_t)size;
-    count_free(draft, size);
+    draft_count_many(draft, size, 0, 1);
     return true;
 }
 

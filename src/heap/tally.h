@@ -53,6 +53,8 @@ void draft_list(const struct heap_draft *draft, struct tally *tally, uint64_t st
                 bool is_free);
 /* Counts a block, header and all, and lists it. A tally takes its blocks by address. */
 void draft_add_free(struct heap_draft *draft, struct tally *tally, uint64_t start, uint64_t size);
+/* Counts blocks of one size, for a caller that covers their pages and lists them. */
+void draft_count_many(struct heap_draft *draft, uint64_t size, uint64_t used, uint64_t unused);
 /* Frees a block that was added as used, and is found in a cache. False if there was none like it.
  */
 bool draft_turn_free(struct heap_draft *draft, struct tally *tally, uint64_t start, uint64_t size);

@@ -1,4 +1,4 @@
-#include "walk.h"
+#include "homes.h"
 
 #include "nmtbpf/base/text.h"
 
@@ -89,8 +89,11 @@ int heap_walk_source(const struct heap_source *source, const struct heap_walk_op
                         .bytes_left = WALK_MAX_BYTES};
 
     reader_init(&walk.reader, source, options);
+    homes_find(&walk);
     for (size_t i = 0; heap_walkers[i] && !walk.reader.failure; i++) {
-        if (!source->is_file || heap_walkers[i]->in_file)
+        if (heap_walkers[i]->home)
+            homes_walk(&walk, heap_walkers[i]->home);
+        else if (!source->is_file || heap_walkers[i]->in_file)
             heap_walkers[i]->walk_all(&walk);
     }
 

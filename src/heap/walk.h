@@ -25,6 +25,7 @@ struct heap_walker {
     const char *in_process, *in_file;
     /* Adds every heap of its kind to the set, or a refusal for one that it cannot read. */
     void (*walk_all)(struct walk *walk);
+    const struct home_walker *home; /* in its place, for heaps whose roots are a file's variables */
 };
 
 /* In the order in which they run, and ending in NULL. */

@@ -107,6 +107,7 @@ void heap_set_release(struct heap_set *set)
     vec_free(&set->heaps);
     vec_free(&set->refusals);
     vec_free(&set->malloc_ranges);
+    table_release(&set->homes);
     arena_release(&set->arena);
     free(set);
 }

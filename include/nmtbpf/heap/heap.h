@@ -18,6 +18,9 @@ char *heap_list_sought(bool in_file, const char *separator);
 struct heap_walk_options {
     const char *allocator; /* the process's malloc, as for heap_kind_of_allocator */
     bool list_blocks;      /* give each region its blocks, at 16 bytes each */
+    /* Take a slab's count of used blocks where finding which they are would mean following a list.
+     * Its pages then show as equally full. Not with `list_blocks`. */
+    bool roughly;
     /* Look at every page of anonymous memory for heaps that do not start a mapping. Otherwise only
      * a few megabytes are searched, and the places that `previous` knows. */
     bool search_everywhere;

@@ -1,6 +1,7 @@
 /* What a walk found in one heap: its totals, and how full each page is. */
 #pragma once
 
+#include "nmtbpf/base/table.h"
 #include "nmtbpf/model/report.h"
 
 /* What a request takes of the heap. */
@@ -63,7 +64,7 @@ struct heap_block {
 
 struct heap_region {
     uint64_t start;    /* page-aligned; an offset if the heap was read from a file */
-    const char *label; /* "main arena", "arena 2", "mmapped chunks", "segment", "blocks" */
+    const char *label; /* "main arena", "arena 2", "mmapped chunks", "segment", "slabs" */
     const uint8_t *pages;
     size_t page_count;
     /* By address, each once; only from a walk that was asked to list them. Not saved. */
@@ -76,6 +77,12 @@ struct heap_region {
 
 struct heap_size_class {
     int64_t used_count, used_bytes, free_count, free_bytes;
+};
+
+/* The slabs whose blocks have one size. */
+struct heap_slab_class {
+    int64_t block_bytes, used_count, free_count;
+    int64_t resident_free_bytes, pinned_bytes;
 };
 
 /* The tracked blocks of one site that lie on sparse pages. */
@@ -115,6 +122,8 @@ struct heap_summary {
     int64_t pinning_count;       /* those blocks */
 
     struct heap_size_class sizes[HEAP_SIZE_CLASSES];
+    const struct heap_slab_class *slab_classes; /* the smallest first; none without slabs */
+    size_t slab_class_count;
     const struct heap_pin *pins; /* the most blocks first; none unless blocks were tracked */
     size_t pin_count;
     const struct heap_region *regions; /* by address; a loaded report may have none */
@@ -149,6 +158,7 @@ struct heap_set {
     int64_t live_bytes, live_count; /* what the probes counted, half-way through the walk */
     int64_t spare_bytes; /* of malloc_ranges: given back by a thread arena, and still writable */
 
+    struct table homes; /* what the walkers know of each loaded file, for the next walk */
     VEC(void *) arrays; /* of pages and blocks, to free */
     struct arena arena;
     _Atomic int references;

@@ -147,6 +147,15 @@ static void read_page_bytes(struct loader *loader, const struct field *field, vo
 static const struct codec sizes_codec = {write_sizes, read_sizes, NULL};
 static const struct codec page_bytes_codec = {write_page_bytes, read_page_bytes, NULL};
 
+static const struct field slab_class_fields[] = {
+    FIELD(struct heap_slab_class, block_bytes, figure, .required = true),
+    FIELD(struct heap_slab_class, used_count, figure),
+    FIELD(struct heap_slab_class, free_count, figure),
+    FIELD(struct heap_slab_class, resident_free_bytes, figure),
+    FIELD(struct heap_slab_class, pinned_bytes, figure),
+};
+static const struct shape slab_class_shape = SHAPE(struct heap_slab_class, slab_class_fields);
+
 static const struct field pin_fields[] = {
     FIELD(struct heap_pin, site, figure),
     FIELD(struct heap_pin, block_count, figure),
@@ -198,6 +207,7 @@ static const struct field heap_fields[] = {
     FIELD(struct heap_summary, pinning_count, figure),
     {.key = "page_bytes", .codec = &page_bytes_codec},
     FIELD(struct heap_summary, sizes, sizes),
+    LIST(struct heap_summary, slab_classes, slab_class_count, slab_class_shape),
     LIST(struct heap_summary, pins, pin_count, pin_shape),
     LIST(struct heap_summary, regions, region_count, region_shape),
 };

@@ -54,7 +54,7 @@ static void print_figures(FILE *out, const struct heap_summary *heap, enum scale
     print_figure(out, "\n" UNDER_HEAP "reclaimable", heap->reclaimable_bytes, FIGURE_UNKNOWN,
                  scale);
     if (heap->stranded_bytes > 0)
-        print_figure(out, ", at arena tops", heap->stranded_bytes, FIGURE_UNKNOWN, scale);
+        print_figure(out, ", stranded", heap->stranded_bytes, FIGURE_UNKNOWN, scale);
     print_figure(out, ", pinned", heap->pinned_bytes, FIGURE_UNKNOWN, scale);
     if (heap->pinning_count > 0)
         fprintf(out, " by %s block%s", count_text(heap->pinning_count).text,
