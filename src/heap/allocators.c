@@ -7,6 +7,9 @@
 #define SIGNATURE_CHUNK_BYTES (256 * 1024)
 #define SIGNATURE_OVERLAP 64
 #define MAX_SIGNATURE_SCAN_BYTES (512 << 20)
+/* In one file. Nothing that is shipped has more than two. */
+#define MAX_COPIES 8
+#define MAX_NAME_BYTES 128
 
 /* The C libraries come last, so that a static program is named for the allocator that it adds. */
 // clang-format off
@@ -136,6 +139,50 @@ static void request_malloc(struct elf_file *file, const struct allocator *alloca
     request_all(file, ALLOC_FAMILY, prefix, allocator->own, found);
 }
 
+/* The copies of an allocator that a file holds under one naming, each by its whole prefix. */
+struct copies {
+    struct elf_file *file;
+    const struct allocator_naming *naming;
+    size_t count;
+    char prefixes[MAX_COPIES][MAX_NAME_BYTES];
+};
+
+static void add_copy(struct copies *copies, const char *name, int length)
+{
+    const struct allocator_naming *naming = copies->naming;
+    AUTO_FREE char *witness = mem_printf("%.*s%s", length, name, naming->witness ?: "");
+    char *prefix = copies->prefixes[copies->count];
+
+    snprintf(prefix, MAX_NAME_BYTES, "%.*s%s", length, name, naming->prefix);
+    for (size_t i = 0; i < copies->count; i++) {
+        if (strcmp(copies->prefixes[i], prefix) == 0)
+            return;
+    }
+    copies->count += !naming->witness || defines(copies->file, witness);
+}
+
+static bool add_if_marker(const struct elf_symbol *symbol, void *context)
+{
+    struct copies *copies = context;
+    const char *ending = copies->naming->marker + 1;
+    size_t length = strnlen(symbol->name, MAX_NAME_BYTES), tail = strlen(ending);
+
+    if (length >= tail && length < MAX_NAME_BYTES && !strcmp(symbol->name + length - tail, ending))
+        add_copy(copies, symbol->name, (int)(length - tail));
+    return copies->count < MAX_COPIES;
+}
+
+static struct copies find_copies(struct elf_file *file, const struct allocator_naming *naming)
+{
+    struct copies copies = {.file = file, .naming = naming};
+
+    if (naming->marker[0] == '*')
+        elf_file_for_each_symbol(file, add_if_marker, &copies);
+    else if (defines(file, naming->marker))
+        add_copy(&copies, "", 0);
+    return copies;
+}
+
 /* Returns the first allocator that the file holds, or NULL. */
 static const struct allocator *find_by_symbols(struct elf_file *file, bool with_malloc,
                                                struct file_allocators *found)
@@ -146,12 +193,14 @@ static const struct allocator *find_by_symbols(struct elf_file *file, bool with_
     for (const struct allocator *const *allocator = allocators; *allocator; allocator++) {
         for (const struct allocator_naming *naming = (*allocator)->namings; naming->marker;
              naming++) {
-            if (!defines(file, naming->marker) || is_exempt(file, (*allocator)->name))
+            struct copies copies = find_copies(file, naming);
+
+            if (!copies.count || is_exempt(file, (*allocator)->name))
                 continue;
             first = first ?: *allocator;
             break_is_fixed |= (*allocator)->break_is_fixed;
-            if (with_malloc)
-                request_malloc(file, *allocator, naming->prefix, found);
+            for (size_t i = 0; with_malloc && i < copies.count; i++)
+                request_malloc(file, *allocator, copies.prefixes[i], found);
         }
     }
     if (first) {
@@ -218,6 +267,8 @@ void allocators_find(struct elf_file *file, const char *module, bool is_program,
 
     found->name = first ? first->name : NULL;
     found->is_c_library = first && first->is_c_library;
+    found->is_private =
+        first && !is_program && !is_allocator_library(module) && !defines(file, "malloc");
     found->is_loader = defines(file, LOADER_HOOK);
     found->untraced = with_malloc ? find_untraced(file, is_program, found) : NULL;
     if (is_program)

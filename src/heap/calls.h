@@ -24,10 +24,12 @@ struct entry_point {
 #define OPERATOR(name) {name, ALLOC_OPERATOR, {[ALLOC_SIZE] = 1}}
 // clang-format on
 
-/* One way in which an allocator's functions may be named. */
+/* One way in which an allocator's functions may be named. A marker may begin with "*", for whatever
+ * prefix it was built with. That then also goes before `prefix` and `witness`. */
 struct allocator_naming {
-    const char *marker; /* a symbol that only it defines */
-    const char *prefix; /* of its copy of the standard names, and of `own` */
+    const char *marker;  /* a symbol that only it defines */
+    const char *prefix;  /* of its copy of the standard names, and of `own` */
+    const char *witness; /* a second symbol, where another's name may end like the marker */
 };
 
 /* Each list ends in an empty entry. */

@@ -174,7 +174,7 @@ static void carry_over(const struct update *update, const struct image *old, uin
     }
 }
 
-/* Any other allocator replaces the C library's. */
+/* Any other allocator replaces the C library's, unless a library keeps it to itself. */
 static const char *find_allocator(const struct image *image)
 {
     const char *name = NULL;
@@ -182,6 +182,8 @@ static const char *find_allocator(const struct image *image)
     vec_for_each (module, &image->modules) {
         const struct file_allocators *found = &(*module)->allocators;
 
+        if (found->is_private)
+            continue;
         if (found->name && !found->is_c_library)
             return found->name;
         name = name ? name : found->name;

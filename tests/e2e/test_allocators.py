@@ -74,7 +74,7 @@ def test_a_launch_under_musls_loader(tmp_path):
     assert live(report["total"]) == (300, 3) and report["complete"]
 
 
-@pytest.mark.parametrize("prefix", ["je_", "_rjem_"])
+@pytest.mark.parametrize("prefix", ["je_", "_rjem_", "je_arrow_", "duckdb"])
 def test_jemalloc_under_a_prefix(tmp_path, prefix):
     program = shutil.copy(build("own_api.c", *LINKS["jemalloc-linked-in"][1]), tmp_path)
     names = "malloc calloc realloc free mallocx rallocx xallocx dallocx sdallocx mallctl".split()

@@ -14,6 +14,7 @@ const struct memory_owner *allocators_owner(size_t index);
 struct file_allocators {
     const char *name;     /* the one that the file is best known for; NULL if it has none */
     bool is_c_library;    /* that one is glibc's or musl's, which any other replaces */
+    bool is_private;      /* a library keeps it for its own use, beside the process's malloc */
     const char *untraced; /* describes an allocator in the file that cannot be probed; or NULL */
     bool is_loader;
     uint8_t code_flags; /* CODE_* */

@@ -1,7 +1,7 @@
 #include "../calls.h"
 
 static const struct allocator_naming namings[] = {
-    {"gnu_get_libc_version", ""}, {"_int_malloc", "__"}, {0}};
+    {"gnu_get_libc_version", "", NULL}, {"_int_malloc", "__", NULL}, {0}};
 
 const struct allocator glibc_allocator = {
     .name = "glibc",

@@ -8,13 +8,15 @@ static const struct entry_point own[] = {
 };
 // clang-format on
 
-static const struct allocator_naming namings[] = {{"mallocx", ""},
-                                                  {"mallctl", ""},
-                                                  {"je_mallocx", "je_"},
-                                                  {"_rjem_mallocx", "_rjem_"},
-                                                  {"_rjem_malloc", "_rjem_"},
-                                                  {"_rjem_sdallocx", "_rjem_"},
-                                                  {0}};
+/* A linker keeps only the functions that are called, but always the hook for messages. */
+static const struct allocator_naming namings[] = {
+    {"mallocx", "", NULL},
+    {"mallctl", "", NULL},
+    {"*mallocx", "", "rallocx"},
+    {"*malloc_message", "", "malloc"},
+    {"*malloc_message", "", "sdallocx"},
+    {0},
+};
 
 extern const struct memory_owner jemalloc_owner;
 

@@ -39,7 +39,7 @@ static const struct entry_point own[] = {
 };
 // clang-format on
 
-static const struct allocator_naming namings[] = {{"mi_free", "mi_"}, {0}};
+static const struct allocator_naming namings[] = {{"mi_free", "mi_", NULL}, {0}};
 
 const struct allocator mimalloc_allocator = {
     .name = "mimalloc",

@@ -1,6 +1,7 @@
 #include "../calls.h"
 
-static const struct allocator_naming namings[] = {{"__dls3", ""}, {"__init_libc", ""}, {0}};
+static const struct allocator_naming namings[] = {
+    {"__dls3", "", NULL}, {"__init_libc", "", NULL}, {0}};
 
 extern const struct memory_owner musl_owner;
 

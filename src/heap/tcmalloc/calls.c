@@ -15,7 +15,7 @@ static const struct entry_point own[] = {
 };
 // clang-format on
 
-static const struct allocator_naming namings[] = {{"tc_malloc", "tc_"}, {0}};
+static const struct allocator_naming namings[] = {{"tc_malloc", "tc_", NULL}, {0}};
 
 const struct allocator tcmalloc_allocator = {
     .name = "tcmalloc",
