@@ -51,7 +51,7 @@ static struct pages measure(struct scan *scan, const struct vma *vma, uint64_t s
     int64_t most_swapped = MIN(left->swapped, (int64_t)vma->swapped);
 
     if (vma->resident == vma->end - vma->start)
-        return pages_take(left, (int64_t)(end - start), 0);
+        return pages_take_like(left, pages_of_vma(vma), (int64_t)(end - start), 0);
     while (at < end && (resident < most_resident || swapped < most_swapped)) {
         if ((at < scan->window_start || at >= scan->window_end) && !read_window(scan, at, end))
             break;
@@ -66,7 +66,8 @@ static struct pages measure(struct scan *scan, const struct vma *vma, uint64_t s
             swapped += *state == PAGE_SWAPPED ? bytes : 0;
         }
     }
-    return pages_take(left, MIN(resident, most_resident), MIN(swapped, most_swapped));
+    return pages_take_like(left, pages_of_vma(vma), MIN(resident, most_resident),
+                           MIN(swapped, most_swapped));
 }
 
 static struct site_residency *site_entry(struct residency *residency, uint64_t site)
@@ -147,8 +148,7 @@ static void measure_mappings(struct scan *scan)
     size_t next = 0;
 
     vec_for_each (vma, &scan->input->vmas->vmas) {
-        struct pages pages = {(int64_t)vma->resident, (int64_t)vma->swapped,
-                              (int64_t)MIN(vma->huge, vma->resident)};
+        struct pages pages = pages_of_vma(vma);
 
         if (!pages.resident && !pages.swapped)
             continue;

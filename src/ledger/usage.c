@@ -160,10 +160,10 @@ static struct usage category_usage(const struct usage_input *input, size_t id,
         .committed_bytes = all.committed,
         .resident_bytes = scanned ? all.pages.resident : FIGURE_UNKNOWN,
         .swap_bytes = scanned ? all.pages.swapped : FIGURE_UNKNOWN,
-        .huge_page_bytes = scanned ? all.pages.huge : FIGURE_UNKNOWN,
         .malloc = account->malloc,
     };
 
+    pages_describe(scanned ? &all.pages : NULL, &usage);
     if (id != CATEGORY_ID_ALLOCATOR)
         usage.mmap = (struct mmap_usage){
             .reserved_bytes = account->mapped.reserved,
@@ -199,6 +199,10 @@ static void add_to_total(struct usage *total, const struct usage *usage)
     add_figure(&total->resident_bytes, usage->resident_bytes);
     add_figure(&total->swap_bytes, usage->swap_bytes);
     add_figure(&total->huge_page_bytes, usage->huge_page_bytes);
+    add_figure(&total->pss_bytes, usage->pss_bytes);
+    add_figure(&total->private_bytes, usage->private_bytes);
+    add_figure(&total->clean_file_bytes, usage->clean_file_bytes);
+    add_figure(&total->lazy_free_bytes, usage->lazy_free_bytes);
     add_figure(&total->malloc.live_bytes, usage->malloc.live_bytes);
     add_figure(&total->malloc.live_count, usage->malloc.live_count);
     add_figure(&total->malloc.allocated_bytes, usage->malloc.allocated_bytes);

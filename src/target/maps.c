@@ -46,26 +46,44 @@ static inline bool is_field(const char *line, const char *name)
     return line[0] == name[0] && line[1] == name[1] && starts_with(line, name);
 }
 
-/* VM_IO, VM_PFNMAP and VM_MIXEDMAP, then the three modes of userfaultfd. */
-static enum vma_nature nature_of(const char *flags)
+static void parse_flags(const char *flags, struct vma *vma)
 {
+    /* VM_IO, VM_PFNMAP and VM_MIXEDMAP, then the three modes of userfaultfd. */
     static const char *const off_limits[] = {" io", " pf", " mm", " um", " uw", " ui"};
 
+    vma->nature = VMA_ORDINARY;
     for (const char *flag = strchr(flags, ' '); flag; flag = strchr(flag + 1, ' ')) {
         for (size_t i = 0; i < ARRAY_SIZE(off_limits); i++) {
             if (is_field(flag, off_limits[i]))
-                return VMA_OFF_LIMITS;
+                vma->nature = VMA_OFF_LIMITS;
         }
+        vma->locked |= is_field(flag, " lo");
+        vma->wants_huge |= is_field(flag, " hg");
     }
-    return VMA_ORDINARY;
+}
+
+/* Most are 0, and stand at the end of a row of spaces. */
+static uint64_t bytes_in(const char *line)
+{
+    line = strchr(line, ':') + 1;
+    line += strspn(line, " ");
+    return *line == '0' ? 0 : strtoull(line, NULL, 10) * 1024;
 }
 
 static void parse_field(const char *line, struct vma *vma)
 {
     uint64_t *field = NULL;
 
+    if (is_field(line, "Private_Dirty:") || is_field(line, "Shared_Dirty:"))
+        vma->dirty += bytes_in(line);
     if (is_field(line, "Rss:"))
         field = &vma->resident;
+    else if (is_field(line, "Pss:"))
+        field = &vma->pss;
+    else if (is_field(line, "Private_Clean:") || is_field(line, "Private_Dirty:"))
+        field = &vma->unshared;
+    else if (is_field(line, "LazyFree:"))
+        field = &vma->lazy_free;
     else if (is_field(line, "Anonymous:"))
         field = &vma->anonymous;
     else if (is_field(line, "Swap:"))
@@ -74,9 +92,9 @@ static void parse_field(const char *line, struct vma *vma)
              is_field(line, "FilePmdMapped:"))
         field = &vma->huge;
     else if (is_field(line, "VmFlags:"))
-        vma->nature = nature_of(line);
+        parse_flags(line, vma);
     if (field)
-        *field += strtoull(strchr(line, ':') + 1, NULL, 10) * 1024;
+        *field += bytes_in(line);
 }
 
 static void cut_short(struct vma *vma, uint64_t end)
@@ -88,6 +106,7 @@ static void cut_short(struct vma *vma, uint64_t end)
     vma->anonymous = MIN(vma->anonymous, size);
     vma->swapped = MIN(vma->swapped, size);
     vma->huge = MIN(vma->huge, size);
+    vma->dirty = MIN(vma->dirty, size);
 }
 
 static void add_vma(struct vma_list *list, struct vma vma)

@@ -60,7 +60,7 @@ static uint64_t frame_after_read(int pagemap, const volatile char *page)
 /* A page that was only read maps a shared zero page: present in pagemap, but no part of Rss. */
 void target_find_zero_frames(struct target *target)
 {
-    size_t huge = pages_per_huge_page() * page_size();
+    size_t huge = huge_page_size();
     AUTO_CLOSE int pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
     char *area = mmap(NULL, 3 * huge, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
@@ -134,6 +134,31 @@ int target_page_states(const struct target *target, uint64_t start, size_t pages
         rc = read_states(target, &view, start + done * page_size(),
                          MIN(pages - done, PAGEMAP_BATCH), states + done);
     return rc;
+}
+
+uint64_t huge_page_size(void)
+{
+    return pages_per_huge_page() * page_size();
+}
+
+bool target_has_huge_page(const struct target *target, uint64_t start)
+{
+    AUTO_VIEW struct memory_view *view = memory_view_acquire(target);
+    uint64_t entries[PAGEMAP_BATCH], pages = pages_per_huge_page();
+
+    /* Most places that have none are told by their first page. */
+    if (read_entries(view, start, 1, entries) || (entries[0] & PAGEMAP_FRAME) % pages ||
+        state_of(target, entries[0], pages) != PAGE_RESIDENT ||
+        read_entries(view, start, MIN(pages, PAGEMAP_BATCH), entries))
+        return false;
+
+    uint64_t first = entries[0] & PAGEMAP_FRAME;
+
+    for (size_t i = 0; i < MIN(pages, PAGEMAP_BATCH); i++) {
+        if (!(entries[i] & PAGEMAP_PRESENT) || (first && (entries[i] & PAGEMAP_FRAME) != first + i))
+            return false;
+    }
+    return true;
 }
 
 /* Moves `at` over what has no pages, at the cost of the page tables that exist. False if the kernel

@@ -265,6 +265,7 @@ int target_read_status(const struct target *target, struct target_status *status
         .threads = status_number(text, "Threads"),
         .resident_bytes = status_number(text, "VmRSS") * 1024,
         .peak_resident_bytes = status_number(text, "VmHWM") * 1024,
+        .page_table_bytes = status_number(text, "VmPTE") * 1024,
         .hugetlb_bytes =
             *status_field(text, "HugetlbPages") ? status_number(text, "HugetlbPages") * 1024 : -1,
     };

@@ -9,13 +9,19 @@
 /* In bytes. */
 struct pages {
     int64_t resident, swapped;
-    int64_t huge; /* a part of resident */
+    int64_t huge, pss, unshared, clean_file, lazy_free; /* traits: each a part of resident */
 };
 
 void pages_add(struct pages *to, struct pages pages);
-/* Takes out as much as there is of each. Which pages are huge is not known, so a share of them
- * goes along. */
+struct pages pages_of_vma(const struct vma *vma);
+/* Takes out as much as there is of each. Which pages have a trait is not known, so a share of each
+ * goes along. Lazily freed pages are in nobody's use, so they go last. */
 struct pages pages_take(struct pages *from, int64_t resident, int64_t swapped);
+/* The same for pages that are known to be among `like`, whose traits they share. */
+struct pages pages_take_like(struct pages *from, struct pages like, int64_t resident,
+                             int64_t swapped);
+/* Gives the usage the traits' figures. `pages` is NULL if they are not known. */
+void pages_describe(const struct pages *pages, struct usage *usage);
 
 /* Residency */
 

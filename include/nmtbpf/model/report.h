@@ -48,6 +48,10 @@ struct usage {
     int64_t peak_committed_bytes, peak_resident_bytes;
     int64_t swap_bytes;      /* swapped out, and so not resident */
     int64_t huge_page_bytes; /* the part of the resident bytes in transparent huge pages */
+    /* Of the resident bytes: the process's share of them, and those that no other maps. */
+    int64_t pss_bytes, private_bytes;
+    /* The parts of the resident bytes that the kernel can drop, with no need for swap. */
+    int64_t clean_file_bytes, lazy_free_bytes;
     struct malloc_usage malloc;
     struct mmap_usage mmap;
 };
@@ -168,6 +172,11 @@ struct report {
     const struct jit_summary *jit;      /* jit_summary.h */
     const struct heap_summary *heaps;   /* heap_summary.h */
     size_t heap_count;
+    const struct mapped_file *files, *other_files; /* row_parts.h, as are the threads */
+    const struct thread_stack *threads;
+    size_t file_count, other_file_count, listed_thread_count;
+    const struct thread_totals *thread_totals;
+    const struct outside_rss *outside_rss; /* outside_rss.h */
     const struct folded_children *folded_children;
     struct heap_set *heap_set; /* a reference that keeps the heaps' pages; may be NULL */
 

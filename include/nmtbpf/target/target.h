@@ -33,7 +33,7 @@ struct target_status {
     pid_t namespace_pid; /* the pid as the process itself sees it */
     uid_t file_uid;      /* who owns the files that it makes */
     gid_t file_gid;
-    int64_t threads, resident_bytes, peak_resident_bytes;
+    int64_t threads, resident_bytes, peak_resident_bytes, page_table_bytes;
     int64_t hugetlb_bytes; /* negative if the kernel does not say */
 };
 
@@ -62,8 +62,9 @@ struct vma {
     bool loaded;      /* one of the mappings that a loader makes of a program or a library */
     const char *path; /* as the kernel gives it, not cleaned; "" for anonymous memory */
     /* In bytes, from target_read_smaps alone. */
-    uint64_t resident, anonymous, swapped, huge;
+    uint64_t resident, anonymous, swapped, huge, pss, unshared, dirty, lazy_free;
     enum vma_nature nature;
+    bool locked, wants_huge; /* by mlock, and by MADV_HUGEPAGE */
 };
 
 struct vma_list {
@@ -121,6 +122,12 @@ enum page_state {
 
 /* One enum page_state a page, from the page-aligned `start`. Returns 0 or -errno. */
 int target_page_states(const struct target *target, uint64_t start, size_t pages, uint8_t *states);
+
+/* Of a transparent huge page. */
+uint64_t huge_page_size(void);
+/* Whether one is mapped at the aligned `start`. Without CAP_SYS_ADMIN, small pages pass for one if
+ * all are resident. */
+bool target_has_huge_page(const struct target *target, uint64_t start);
 
 #define TARGET_EDGE_BYTES (4ULL << 30)
 

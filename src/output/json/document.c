@@ -41,7 +41,9 @@ static const struct shape mmap_shape = SHAPE(struct mmap_usage, mmap_fields);
         USAGE_FIELD(base, resident_bytes, figure),                                                 \
         USAGE_FIELD(base, peak_committed_bytes, figure),                                           \
         USAGE_FIELD(base, peak_resident_bytes, figure), USAGE_FIELD(base, swap_bytes, figure),     \
-        USAGE_FIELD(base, huge_page_bytes, figure),                                                \
+        USAGE_FIELD(base, huge_page_bytes, figure), USAGE_FIELD(base, pss_bytes, figure),          \
+        USAGE_FIELD(base, private_bytes, figure), USAGE_FIELD(base, clean_file_bytes, figure),     \
+        USAGE_FIELD(base, lazy_free_bytes, figure),                                                \
         USAGE_FIELD(base, malloc, object, .shape = &malloc_shape),                                 \
         USAGE_FIELD(base, mmap, object, .shape = &mmap_shape)
 
@@ -185,6 +187,11 @@ static const struct field report_fields[] = {
     FIELD(struct report, categories, vec, .shape = &category_shape, .required = true),
     FIELD(struct report, hugetlb_bytes, figure),
     FIELD(struct report, unknown_regions, vec, .shape = &unknown_region_shape),
+    LIST(struct report, files, file_count, file_shape),
+    LIST(struct report, other_files, other_file_count, other_files_shape),
+    LIST(struct report, threads, listed_thread_count, thread_shape),
+    FIELD(struct report, thread_totals, pointer, .shape = &thread_totals_shape),
+    FIELD(struct report, outside_rss, pointer, .shape = &outside_rss_shape),
     FIELD(struct report, cgroup, pointer, .shape = &cgroup_shape),
     FINDINGS_FIELD,
     FIELD(struct report, jit, pointer, .shape = &jit_shape),

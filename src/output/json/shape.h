@@ -82,6 +82,8 @@ extern const struct shape figure_shape, text_shape;
 /* The parts of a report that have files of their own. */
 extern const struct codec history_codec;
 extern const struct shape frame_pointer_shape, check_shape, jit_shape, heap_shape;
+extern const struct shape file_shape, other_files_shape, thread_shape, thread_totals_shape;
+extern const struct shape outside_rss_shape;
 extern const struct shape unknown_region_shape, cgroup_shape;
 
 void shape_write(struct json_writer *json, const char *key, const struct shape *shape,
