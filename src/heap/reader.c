@@ -171,6 +171,21 @@ static ssize_t read_some(struct reader *reader, uint64_t start, uint64_t end, ui
     return got;
 }
 
+bool reader_copy(struct reader *reader, uint64_t address, void *buffer, size_t size)
+{
+    if (address >= ADDRESS_LIMIT || !reader_spend(reader, CALL_WORK + size))
+        return false;
+    for (size_t done = 0; done < size;) {
+        ssize_t got = read_some(reader, address + done, address + size, (uint8_t *)buffer + done);
+
+        reader->met_swap |= got == -EINSWAP;
+        if (got <= 0)
+            return false;
+        done += got;
+    }
+    return true;
+}
+
 /* Reads on from the window's end: up to `needed`, and towards `wanted` if that comes with it. */
 static void extend_window(struct reader *reader, uint64_t needed, uint64_t wanted)
 {

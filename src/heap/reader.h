@@ -55,6 +55,9 @@ uint64_t reader_skip_absent(struct reader *reader, uint64_t start, uint64_t end)
  */
 uint64_t reader_skip_reserved(struct reader *reader, uint64_t start, uint64_t end);
 
+/* Reads all of it as it is now, and leaves the window alone. */
+bool reader_copy(struct reader *reader, uint64_t address, void *buffer, size_t size);
+
 const void *reader_fill(struct reader *reader, uint64_t address, size_t size);
 
 /* `size` bytes at the 8-aligned `address`, valid until the next call; NULL if they are unreadable.
