@@ -7,6 +7,7 @@
  * count, and it is parked meanwhile. If one of those made the very block that comes out, the
  * operator adds nothing. */
 #include "blocks.bpf.h"
+#include "failures.bpf.h"
 #include "meter.bpf.h"
 #include "sites.bpf.h"
 #include "tags.bpf.h"
@@ -69,6 +70,18 @@ static __always_inline __u64 block_at_exit(const struct alloc_call *call, const 
     return address;
 }
 
+/* For a call that has given no block. An operator's failure may be that of a call inside it. */
+static __always_inline void note_failure(const struct tracked *who, const struct alloc_call *call)
+{
+    __u32 op = call->open.op;
+
+    if (!call->size || op == ALLOC_XALLOCX || op == ALLOC_IN_PLACE ||
+        (op == ALLOC_OPERATOR && who->thread->has_failed))
+        return;
+    who->thread->has_failed = true;
+    count_failure(who->process, &who->process->failures.mallocs, call->site, call->size);
+}
+
 static __noinline void finish(const struct tracked *who, struct alloc_call *call, __u64 address)
 {
     const struct thread *thread = who->thread;
@@ -78,9 +91,12 @@ static __noinline void finish(const struct tracked *who, struct alloc_call *call
     if (call->open.op == ALLOC_OPERATOR && address &&
         address - thread->last_address <= thread->last_size)
         return;
-    if (address)
+    if (address) {
         record(who, call, address);
-    else if (call->old_address && (!call->size || call->open.op == ALLOC_OR_FREE))
+        return;
+    }
+    note_failure(who, call);
+    if (call->old_address && (!call->size || call->open.op == ALLOC_OR_FREE))
         count_free(who, &call->old);
     else
         put_back(who, call);
@@ -170,7 +186,7 @@ static __always_inline void begin(const struct tracked *who, struct pt_regs *reg
     struct alloc_call *call = &thread->call;
 
     if (op == ALLOC_OPERATOR)
-        thread->last_address = thread->last_size = 0;
+        thread->last_address = thread->last_size = thread->has_failed = 0;
     call->size = requested_size(who, in);
     open_call(&call->open, regs, in->cookie, read_ahead(&thread->walk, regs));
     if (thread->tag.category && thread->tag.is_string)
@@ -223,8 +239,9 @@ static __always_inline void finish_parked(const struct tracked *who, __u64 sp,
 
     /* The call that made an operator's block need not be this thread's last any more. */
     if (call->open.op == ALLOC_OPERATOR && bpf_map_lookup_elem(&blocks, &block))
-        block.address = 0;
-    finish(who, call, block.address);
+        set_lost(who, &call->open, false);
+    else
+        finish(who, call, block.address);
     unpark(who, &parked_allocs, sp);
 }
 

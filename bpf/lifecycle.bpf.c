@@ -1,6 +1,10 @@
-/* Fork, exec and exit. The three tracepoints run for every process on the host, and leave at once
+/* Fork, exec and exit. The tracepoints run for every process on the host, and leave at once
  * for any that is not tracked. */
 #include "tasks.bpf.h"
+
+#define CLONE_VM 0x100
+#define CLONE_VFORK 0x4000
+#define CLONE_THREAD 0x10000
 
 char program_license[] SEC("license") = "Dual BSD/GPL";
 
@@ -39,6 +43,23 @@ int on_fork(__u64 *arguments)
 
         send_event(process, &event);
     }
+    return 0;
+}
+
+/* A process that runs beside its parent, in the parent's memory, allocates from the same heap; and
+ * a multi-link runs no program for it. A vfork's child may do nothing but exec or exit. */
+SEC("raw_tp/task_newtask")
+int on_clone(__u64 *arguments)
+{
+    __u32 slot;
+
+    if ((arguments[1] & (CLONE_VM | CLONE_VFORK | CLONE_THREAD)) != CLONE_VM)
+        return 0;
+
+    struct process_state *process = find_process(bpf_get_current_task_btf(), &slot);
+
+    if (process)
+        count_loss(process, LOSS_SHARED_WITH_CHILD);
     return 0;
 }
 

@@ -1,5 +1,6 @@
 /* libc's mapping calls, or the system calls of a program that has none. Each one that succeeds
  * becomes an event that says who made it; user space keeps the ranges. */
+#include "failures.bpf.h"
 #include "meter.bpf.h"
 #include "sites.bpf.h"
 #include "syscall.bpf.h"
@@ -9,7 +10,11 @@
 #define MAP_ANONYMOUS 0x20
 #define MAP_GROWSDOWN 0x100
 #define MAP_STACK 0x20000
+#define MAP_HUGETLB 0x40000
+#define MREMAP_MAYMOVE 0x1
 #define MREMAP_DONTUNMAP 0x4
+#define EAGAIN 11
+#define ENOMEM 12
 #define MAX_ERRNO 4095
 
 /* The epochs of the processes whose system calls are wanted. */
@@ -77,7 +82,6 @@ static __always_inline bool find_owner(const struct tracked *who, struct pt_regs
     __u32 builtin = builtin_category(call);
 
     call->category = CATEGORY_ID_ALLOCATOR;
-    call->site = 0;
     if (!builtin && !who->process->parked_calls &&
         (is_inside(call->open.sp, &who->thread->call.open) ||
          is_allocator_code(who, call->open.returns_to)))
@@ -89,6 +93,8 @@ static __always_inline bool find_owner(const struct tracked *who, struct pt_regs
     if (!builtin && (walk->inside || (walk->first_flags & CODE_ALLOCATOR) ||
                      is_inside(call->open.sp, &who->thread->call.open)))
         return true;
+    if (!builtin && !(walk->first_flags & CODE_RUNTIME))
+        call->maker = walk->first_category;
     call->category = choose_category(who, builtin);
     call->site = find_site(who, call->category, true);
     return true;
@@ -135,6 +141,7 @@ int mapping_entry(struct pt_regs *regs)
 #pragma unroll
     for (int i = 0; i < COOKIE_OPERANDS; i++)
         call->operands[i] = operand(&in, i);
+    call->site = call->maker = 0;
     if (call->open.op == MAPPING_BRK)
         call->operands[MAPPING_ADDRESS] = program_break();
     if (call->open.op != MAPPING_MUNMAP && call->open.op != MAPPING_MPROTECT &&
@@ -152,6 +159,7 @@ static __always_inline bool describe_break(struct event *event)
     event->address = after > before ? before : after;
     event->length = after > before ? after - before : before - after;
     event->value = PROT_READ_WRITE;
+    event->flags = EVENT_BREAK;
     return after != before;
 }
 
@@ -180,6 +188,21 @@ static __always_inline bool describe(const struct mapping_call *call, __u64 resu
     }
 }
 
+/* Whether the call failed for lack of memory, address space or mappings. A program that asks for
+ * huge pages, or to grow a mapping where it is, expects a refusal and has another way. A wrapper's
+ * own -1 does not say why, but nothing else makes a sound request for anonymous memory fail. */
+static __always_inline bool was_refused(const struct mapping_call *call, __u64 result)
+{
+    __u32 op = call->open.op, flags = call->operands[MAPPING_FLAGS];
+    bool lacks_memory = result == (__u64)-ENOMEM || result == (__u64)-EAGAIN;
+
+    if (op == MAPPING_MMAP)
+        return !(flags & MAP_HUGETLB) &&
+               (lacks_memory || (result == ~0ULL && (flags & MAP_ANONYMOUS)));
+    return lacks_memory &&
+           (op == MAPPING_MPROTECT || (op == MAPPING_MREMAP && (flags & MREMAP_MAYMOVE)));
+}
+
 static __always_inline void finish(const struct tracked *who, struct mapping_call *call,
                                    __u64 result)
 {
@@ -190,13 +213,17 @@ static __always_inline void finish(const struct tracked *who, struct mapping_cal
         .address = call->operands[MAPPING_ADDRESS],
         .length = round_to_page(call->operands[MAPPING_LENGTH]),
         .site = call->site,
+        .maker = call->maker,
         .value = call->operands[MAPPING_PROT],
         .category = call->category,
     };
 
     call->open.sp = 0;
-    if (!describe(call, result, &event))
+    if (!describe(call, result, &event)) {
+        if (was_refused(call, result))
+            count_failure(who->process, &who->process->failures.mappings, event.site, event.length);
         return;
+    }
     if (event.kind == EVENT_MAP || event.kind == EVENT_REMAP) {
         struct site_counters *site = site_counters_of(event.site);
 
@@ -252,6 +279,7 @@ static __always_inline void read_syscall(const struct pt_regs *regs, struct mapp
     call->operands[MAPPING_PROT] = call->operands[MAPPING_NEW_LENGTH] = syscall_argument(regs, 2);
     call->operands[MAPPING_FLAGS] = syscall_argument(regs, 3);
     call->operands[MAPPING_FD] = syscall_argument(regs, 4);
+    call->site = call->maker = 0;
     /* A second tracepoint, for when the call began, would double what the host pays. */
     call->began_ns = bpf_ktime_get_ns();
 }
@@ -268,7 +296,7 @@ int on_syscall(__u64 *arguments)
     if (number != SYSCALL_MMAP && number != SYSCALL_MUNMAP && number != SYSCALL_MPROTECT &&
         number != SYSCALL_MREMAP)
         return 0;
-    if (is_error(result) || !identify(&who))
+    if (!identify(&who))
         return 0;
 
     __u32 epoch = who.epoch;

@@ -45,7 +45,7 @@ struct mapping_call {
     struct open_call open;
     __u64 began_ns, site;
     __u64 operands[COOKIE_OPERANDS];
-    __u32 category;
+    __u32 category, maker;
 };
 
 /* A uprobe program can be preempted, so its scratch space is per thread, not per CPU. */
@@ -63,6 +63,7 @@ struct thread {
     struct address_key key;
     __u64 name[THREAD_NAME_BYTES / 8];
     __u32 name_category;
+    bool has_failed; /* some call has, since the last operator was entered */
     struct walk walk;
 };
 

@@ -45,6 +45,8 @@ static enum probe_part part_of(const struct probe_group *group, uint64_t cookie)
 {
     if (strcmp(group->family, ALLOC_FAMILY) == 0)
         return group->kind == PROBE_ENTRY && may_free(cookie) ? PART_FREES : PART_ALLOCATIONS;
+    if (strcmp(group->family, SPLIT_FAMILY) == 0)
+        return PART_SPLITS;
     if (strcmp(group->family, GATE_FAMILY) == 0)
         return (uint8_t)cookie >= GATE_MAP ? PART_MAPPINGS : PART_LASTING;
     return strcmp(group->family, MAPPING_FAMILY) == 0 ? PART_MAPPINGS : PART_LASTING;
@@ -72,6 +74,7 @@ static void select_part(const struct module *module, enum probe_part part, struc
 {
     select_from(&module->gates, part, plan);
     select_from(&module->plan, part, plan);
+    select_from(&module->splits, part, plan);
 }
 
 static void link_part(struct attachment *attachment, struct linked_file *file, enum probe_part part)

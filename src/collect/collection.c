@@ -20,17 +20,28 @@ struct collection {
     struct attachment *attachment; /* NULL once it has stopped, or passed its links on */
     struct collector collector;    /* without ops until the first image */
     bool has_allocator, paused;
+    bool wants_splits, mappings_paused;
     int64_t step_due_ns, clean_due_ns, cleaned_ns;
     struct series minute_costs;
 };
 
 /* The port */
 
+static void link_splits(const struct collection *collection)
+{
+    attachment_set_part(collection->attachment, PART_SPLITS,
+                        collection->wants_splits && !collection->mappings_paused);
+}
+
 static int64_t set_part(void *context, enum probe_part part, bool on)
 {
-    const struct collection *collection = context;
+    struct collection *collection = context;
 
     attachment_set_part(collection->attachment, part, on);
+    if (part == PART_MAPPINGS) {
+        collection->mappings_paused = !on;
+        link_splits(collection);
+    }
     return now_ns();
 }
 
@@ -175,7 +186,7 @@ static void start_counting(struct collection *collection, const struct image *im
                    "tracepoint (%s), so its new mappings count as " CATEGORY_UNKNOWN,
                    strerror(-rc));
     attachment_set_part(collection->attachment, PART_LASTING, true);
-    attachment_set_part(collection->attachment, PART_MAPPINGS, true);
+    set_part(collection, PART_MAPPINGS, true);
 
     int64_t now = now_ns();
 
@@ -281,6 +292,20 @@ static void on_measure(void *owner, void *message)
 void collection_observe(struct collection *collection, struct heap_measure measure)
 {
     mailbox_post(collection->mailbox, on_measure, measure);
+}
+
+static void on_splits(void *owner, void *message)
+{
+    struct collection *collection = owner;
+
+    collection->wants_splits = *(bool *)message;
+    if (collection->attachment)
+        link_splits(collection);
+}
+
+void collection_probe_splits(struct collection *collection, bool wanted)
+{
+    mailbox_call(collection->mailbox, on_splits, &wanted);
 }
 
 static void on_fork(void *owner, void *message)

@@ -13,6 +13,7 @@
 enum probe_part {
     PART_LASTING, /* gates and JITs */
     PART_MAPPINGS,
+    PART_SPLITS, /* on demand, and only ever beside PART_MAPPINGS */
     PART_ALLOCATIONS,
     PART_FREES, /* realloc's entry is among these */
     PROBE_PARTS,

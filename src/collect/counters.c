@@ -13,6 +13,7 @@ static const char *const loss_names[] = {
     [LOSS_LIBRARY_LOAD_GAP] = "library_load_gap",
     [LOSS_NO_KERNEL_MEMORY] = "no_kernel_memory",
     [LOSS_BULK_FREE] = "bulk_free",
+    [LOSS_SHARED_WITH_CHILD] = "shared_with_child",
 };
 
 _Static_assert(ARRAY_SIZE(loss_names) == LOSS_CAUSES, "a name for each");
@@ -35,6 +36,10 @@ static void read_losses(const volatile struct process_state *state, uint32_t max
             out->remarks,
             "the target destroyed whole heaps of its allocator, whose blocks still count as "
             "live");
+    if (state->losses[LOSS_SHARED_WITH_CHILD])
+        report_warn(out->remarks,
+                    "another process has run in the target's memory (clone with CLONE_VM): what it "
+                    "allocated is not counted, and what it freed still counts as live");
     if (state->sites_dropped)
         report_warn(out->remarks,
                     "the table of %d sites is full: %llu calls are counted without a stack; "
@@ -97,6 +102,7 @@ void counters_read(const struct subject *subject, uint32_t max_blocks, bool with
     for (size_t id = 0; id < categories_count(subject->categories); id++)
         out->categories[id] = state->categories[id];
     out->total = state->total;
+    out->failures = state->failures;
     out->thread_rules_matched = state->thread_rules_matched;
     out->coverage = !notes_are_clean(subject->notes) ? CALLS_SOME
                     : subject->from_start            ? CALLS_ALL

@@ -1,4 +1,5 @@
 #include "gate_calls.h"
+#include "split_calls.h"
 
 #include "nmtbpf/base/mailbox.h"
 #include "nmtbpf/base/text.h"
@@ -52,6 +53,7 @@ static void read_module(struct module_registry *registry, struct module *module)
     probe_plan_build(module->file, &table, module->allocators.requests.items,
                      module->allocators.requests.count, &module->plan);
     gate_calls_plan(module, &table, options->gate_ops);
+    split_calls_plan(module, &table);
     module->makes_own_calls = runtime_makes_own_calls(module->file);
     module->rules_matched = arena_alloc(&registry->arena, options->rules->count, sizeof(bool));
     module->rule = rule_set_match_module(options->rules, module->name, module->rules_matched);
@@ -171,6 +173,7 @@ void module_registry_destroy(struct module_registry *registry)
 
         probe_plan_release(&module->plan);
         probe_plan_release(&module->gates);
+        probe_plan_release(&module->splits);
         vec_free(&module->allocators.requests);
         symbolizer_destroy(module->symbolizer);
         elf_file_close(module->file);

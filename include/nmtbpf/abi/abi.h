@@ -45,6 +45,7 @@ enum alloc_op {
     ALLOC_STRING,      /* copies the string at ALLOC_OLD, of at most ALLOC_SIZE bytes if given */
     ALLOC_UNTRACKABLE, /* frees blocks without naming them */
     ALLOC_TAG,         /* a runtime's wrapper; without a size it copies the string at ALLOC_OLD */
+    ALLOC_IN_PLACE,    /* a realloc that never moves the block, so that 0 is no lack of memory */
 };
 
 enum alloc_operand {
@@ -72,6 +73,12 @@ enum mapping_operand {
     MAPPING_NEW_LENGTH,
 };
 
+enum split_operand {
+    SPLIT_ADDRESS,
+    SPLIT_LENGTH,
+    SPLIT_ADVICE,
+};
+
 /* Category ids are per process, and user space keeps their names. Rules take the ids from
  * CATEGORY_ID_FIRST_RULE, and modules those after them. */
 enum category_id {
@@ -95,6 +102,7 @@ enum loss_cause {
     LOSS_LIBRARY_LOAD_GAP,
     LOSS_NO_KERNEL_MEMORY,
     LOSS_BULK_FREE,
+    LOSS_SHARED_WITH_CHILD,
     LOSS_CAUSES,
 };
 
@@ -111,6 +119,12 @@ struct cost_meter {
     __u64 hits, stepped_hits;
     __u64 timed_ns; /* in the programs themselves, for one hit in TIMED_HIT_SPACING */
     __u64 unused[5];
+};
+
+/* Calls that got no memory. */
+struct failure_counters {
+    __u64 mallocs, mappings;
+    __u64 last_site, last_bytes;
 };
 
 /* A prime, so that no regular pattern of calls hides from it. */
@@ -133,7 +147,8 @@ struct process_state {
     __s64 losses[8];
     __u32 long_window_ms, long_window_length_ms; /* of the last burst with a long watch */
     __u64 parked_calls;
-    __u64 unused[6];
+    struct failure_counters failures;
+    __u64 unused[2];
     struct cost_meter meter;
     struct malloc_counters total; /* what was allocated is the sum over categories */
     struct malloc_counters categories[CATEGORY_ID_LIMIT];

@@ -9,6 +9,7 @@ enum event_kind {
     EVENT_MAP,
     EVENT_UNMAP,
     EVENT_PROTECT,
+    EVENT_SPLIT, /* a call is about to set the range apart from its neighbours */
     EVENT_REMAP,
     EVENT_CODE_CHANGED, /* libraries came or went */
     EVENT_GATE,         /* `tid` is at the gate `value`; its process has `length` bytes of code */
@@ -19,6 +20,7 @@ enum event_kind {
 };
 
 #define EVENT_KEEP_OLD 1 /* EVENT_REMAP: MREMAP_DONTUNMAP */
+#define EVENT_BREAK 1    /* EVENT_MAP: by brk or sbrk */
 #define EVENT_OOM 1      /* EVENT_EXIT */
 
 struct event {
@@ -27,7 +29,13 @@ struct event {
     __u64 address, length;
     __u64 old_address, old_length;
     __u64 site;
-    __u32 tid, value; /* for a mapping, `value` is its protection */
+    union {
+        __u32 tid;
+        /* Of private anonymous memory: the category of the module whose own code made the call,
+         * whatever the rules say. 0 for an allocator, and for the C and C++ libraries. */
+        __u32 maker;
+    };
+    __u32 value; /* for a mapping, its protection */
     __u32 category, flags;
     /* The process that has the thread of an exec, or the child of a fork, under ptrace; and at a
      * gate or a fork, how many threads there are. */

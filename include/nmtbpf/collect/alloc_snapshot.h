@@ -25,6 +25,7 @@ struct alloc_snapshot {
 
     struct malloc_counters total, categories[CATEGORY_ID_LIMIT];
     int64_t margin_bytes, category_margins[CATEGORY_ID_LIMIT];
+    struct failure_counters failures; /* as counted, and never scaled up */
     VEC(struct site_count) sites;
     leak_suspect_list suspects; /* that the way of counting itself has found */
     uint32_t thread_rules_matched;

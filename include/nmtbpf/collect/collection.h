@@ -47,6 +47,8 @@ int collection_set_image(struct collection *collection, const struct image *imag
                          struct error *err);
 /* While it is paused, the process has no probe at all. */
 void collection_pause(struct collection *collection, bool paused);
+/* Turns the probes on the calls that split mappings on or off. */
+void collection_probe_splits(struct collection *collection, bool wanted);
 struct alloc_snapshot *collection_snapshot(struct collection *collection, bool with_sites);
 
 /* These do not. */

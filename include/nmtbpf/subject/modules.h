@@ -6,6 +6,8 @@
 #include "nmtbpf/probe/probes.h"
 #include "nmtbpf/subject/rules.h"
 
+#define SPLIT_FAMILY "split"
+
 /* No field changes once it is made. */
 struct module {
     uint16_t id;
@@ -13,7 +15,7 @@ struct module {
     struct elf_file *file;
     struct symbolizer *symbolizer;
     struct file_allocators allocators;
-    struct probe_plan plan, gates;
+    struct probe_plan plan, gates, splits;
     unsigned gate_ops; /* a bit for each enum gate_op among those */
     bool is_program;
     bool makes_own_calls; /* to the kernel, whatever C library it has */
