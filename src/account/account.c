@@ -142,8 +142,7 @@ static void fill_usage(struct account *account, const struct observation *observ
 
     if (scan->heaps && scan->residency && scan->heaps->began_ns != account->census_ns) {
         account->census_ns = scan->heaps->began_ns;
-        heap_census_update(&account->census, scan->heaps, scan->residency->untouched_bytes,
-                           allocations->coverage);
+        heap_census_update(&account->census, scan->heaps, &scan->allocators, allocations->coverage);
     }
     account->peaks.total_resident = MAX(account->peaks.total_resident, kernel_peak);
     usage_fill(
@@ -163,14 +162,14 @@ static void fill_usage(struct account *account, const struct observation *observ
     report->hugetlb_bytes = scan->hugetlb_bytes;
 }
 
-static void advance_trends(struct account *account, const struct heap_set *heaps,
+static void advance_trends(struct account *account, const struct scan *scan,
                            const struct report *report)
 {
-    const struct heap_summary *heap = heap_set_measure(heaps);
+    struct malloc_heaps heaps = heap_sum_malloc(scan->heaps, &scan->allocators);
 
-    if (heap)
-        turnover_observe(&account->turnover, heap->walked_at_ms, heap->used_bytes,
-                         heaps->live_bytes);
+    if (heaps.is_measure)
+        turnover_observe(&account->turnover, heaps.walked_at_ms, heaps.traced.used_bytes,
+                         scan->heaps->live.bytes);
     leak_detector_observe(account->leaks, report->duration_ms, report->sites.items,
                           report->sites.count);
     history_record(account->history, report);
@@ -204,7 +203,7 @@ const struct account_snapshot *account_update(struct account *account,
     if (observation->add_parts)
         observation->add_parts(observation->context, report);
     if (observation->on_beat)
-        advance_trends(account, observation->scan->heaps, report);
+        advance_trends(account, observation->scan, report);
     report->history = history_copy(account->history, &report->arena);
     return snapshot_create(report, find_suspects(account, observation->allocations),
                            observation->scan->heaps, observation->image, account->stacks);

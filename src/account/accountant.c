@@ -104,14 +104,14 @@ static void pass_on_measures(const struct accountant *accountant, const struct s
 {
     struct collection *collection = accountant->options.collection;
     struct alloc_snapshot *now = collection_snapshot(collection, false);
-    const struct heap_summary *heap = heap_set_measure(scan->heaps);
+    struct malloc_heaps heaps = heap_sum_malloc(scan->heaps, &scan->allocators);
 
-    if (heap && scan->heaps->began_ns != accountant->walk_off_beat_ns)
-        collection_observe(collection,
-                           (struct heap_measure){
-                               GAUGE_USED,
-                               accountant->options.subject->started_ms + heap->walked_at_ms,
-                               heap->used_bytes, scan->heaps->live_bytes, scan->heaps->live_count});
+    if (heaps.is_measure && scan->heaps->began_ns != accountant->walk_off_beat_ns)
+        collection_observe(
+            collection,
+            (struct heap_measure){
+                GAUGE_USED, accountant->options.subject->started_ms + heaps.walked_at_ms,
+                heaps.traced.used_bytes, scan->heaps->live.bytes, scan->heaps->live.count});
     if (scan->residency)
         collection_observe(collection, (struct heap_measure){GAUGE_RESIDENT, scan->scanned_ms,
                                                              scan->residency->heap_bytes,

@@ -31,7 +31,9 @@ static bool pass_block(void *context, uint64_t address, const struct block *bloc
 {
     const struct block_listing *listing = context;
 
-    return listing->visit(listing->context, address, block->size, block->site);
+    return listing->visit(listing->context,
+                          &(struct tracked_block){address, block->size, block->site,
+                                                  block->category % CATEGORY_ID_LIMIT});
 }
 
 static int list_blocks(void *context, heap_block_visitor visit, void *visit_context)
@@ -46,10 +48,16 @@ static int list_blocks(void *context, heap_block_visitor visit, void *visit_cont
 
 static struct live_blocks count_blocks(void *context)
 {
-    struct alloc_snapshot *now =
-        collection_snapshot(((const struct accountant_options *)context)->collection, false);
-    struct live_blocks live = {(int64_t)now->total.live_bytes, (int64_t)now->total.live_count};
+    const struct accountant_options *options = context;
+    struct alloc_snapshot *now = collection_snapshot(options->collection, false);
+    struct live_blocks live = {.bytes = (int64_t)now->total.live_bytes,
+                               .count = (int64_t)now->total.live_count};
+    struct target_status status;
 
+    for (size_t id = 0; id < CATEGORY_ID_LIMIT; id++)
+        live.category_bytes[id] = (int64_t)now->categories[id].live_bytes;
+    if (target_read_status(options->subject->target, &status) == 0)
+        live.process_resident_bytes = status.resident_bytes;
     alloc_snapshot_destroy(now);
     return live;
 }
@@ -199,7 +207,6 @@ static struct residency *measure(const struct scanner *scanner, const struct vma
                                  const struct alloc_snapshot *allocations)
 {
     const struct subject *subject = scanner->subject;
-    const struct heap_summary *heap = heap_set_malloc(scanner->scan.heaps);
     struct residency *residency = mem_alloc(1, sizeof(*residency));
     struct large_block_list large = {0};
 
@@ -208,8 +215,8 @@ static struct residency *measure(const struct scanner *scanner, const struct vma
                               add_large_block, &large);
     residency_measure(&(struct residency_input){subject->target, vmas, &scanner->scan.mappings,
                                                 &large, allocations->categories,
-                                                .heap_in_unknown = !subject->from_start &&
-                                                                   (!heap || heap->partial)},
+                                                scanner->scan.heaps, &scanner->scan.allocators,
+                                                subject->from_start},
                       residency);
     vec_free(&large.blocks);
     return residency;
@@ -253,6 +260,7 @@ static void take_walk(struct scanner *scanner, const struct image *image, bool f
         scanner->heap_watch,
         (struct heap_watch_facts){
             .allocator = image->allocator,
+            .allocators = scanner->scan.allocators,
             .blocks_tracked = allocations->lists_blocks,
             .blocks_complete = allocations->coverage == CALLS_ALL,
             .watches = processes * (allocations->estimated ? ESTIMATED_WALK_SPACING : 1),
@@ -268,6 +276,7 @@ void scanner_scan(struct scanner *scanner, const struct image *image, bool fresh
 {
     struct vma_list vmas = {0};
 
+    scanner->scan.allocators = image_allocators(image);
     take_walk(scanner, image, fresh, processes);
     if (read_mappings(scanner, image, fresh, &vmas))
         take_in(scanner, &vmas);

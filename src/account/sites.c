@@ -36,19 +36,22 @@ static void sum_mappings(const struct observation *observation, struct mapped_sh
     }
 }
 
-static int64_t resident_bytes(const struct residency *residency, const struct site *site)
+static void fill_resident(const struct residency *residency, uint16_t id, struct site *site)
 {
+    static const struct site_residency nothing;
+
+    site->resident_bytes = FIGURE_UNKNOWN;
     if (!residency)
-        return FIGURE_UNKNOWN;
+        return;
 
-    const struct site_residency *measured = table_get(&residency->sites, site->id);
-    int64_t small = site->kind == SITE_MALLOC ? site->live_bytes : 0;
+    const struct category_residency *category = &residency->categories[id];
+    const struct site_residency *measured = table_get(&residency->sites, site->id) ?: &nothing;
+    int64_t small =
+        site->kind == SITE_MALLOC ? MAX(site->live_bytes - measured->large_bytes, 0) : 0;
+    double present = MAX((double)small - (double)measured->absent * category->absent_scale, 0);
 
-    if (measured)
-        small = MAX(small - measured->large_bytes, 0);
-    return MIN((int64_t)((double)small * residency->small_share) +
-                   (measured ? measured->resident : 0),
-               site->live_bytes);
+    site->resident_bytes =
+        MIN((int64_t)(present * category->small_share) + measured->resident, site->live_bytes);
 }
 
 void sites_fill(const struct observation *observation, const struct categories *categories,
@@ -75,7 +78,7 @@ void sites_fill(const struct observation *observation, const struct categories *
                 share ? (int64_t)(share->age_ms_sum / (double)share->count) : counted->mean_age_ms,
         };
 
-        site.resident_bytes = resident_bytes(observation->scan->residency, &site);
+        fill_resident(observation->scan->residency, counted->category, &site);
         vec_push(&report->sites, site);
     }
     sites_fit_categories(&observation->scan->mappings, categories, report);

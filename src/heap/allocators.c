@@ -191,6 +191,8 @@ static const struct allocator *find_by_symbols(struct elf_file *file, bool with_
     bool break_is_fixed = false;
 
     for (const struct allocator *const *allocator = allocators; *allocator; allocator++) {
+        size_t listed = 0; /* several namings may show the same copies */
+
         for (const struct allocator_naming *naming = (*allocator)->namings; naming->marker;
              naming++) {
             struct copies copies = find_copies(file, naming);
@@ -199,6 +201,10 @@ static const struct allocator *find_by_symbols(struct elf_file *file, bool with_
                 continue;
             first = first ?: *allocator;
             break_is_fixed |= (*allocator)->break_is_fixed;
+            for (; listed < copies.count; listed++)
+                allocator_list_add(
+                    &found->copies,
+                    (struct probed_allocator){(*allocator)->name, (*allocator)->is_c_library});
             for (size_t i = 0; with_malloc && i < copies.count; i++)
                 request_malloc(file, *allocator, copies.prefixes[i], found);
         }

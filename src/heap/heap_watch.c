@@ -110,8 +110,13 @@ static bool walk_and_count(struct heap_watch *watch, const struct heap_walk_opti
     struct live_blocks after = count_blocks(watch);
 
     (*set)->began_ns = began_ns;
-    (*set)->live_bytes = (before.bytes + after.bytes) / 2;
-    (*set)->live_count = (before.count + after.count) / 2;
+    (*set)->live.bytes = (before.bytes + after.bytes) / 2;
+    (*set)->live.count = (before.count + after.count) / 2;
+    (*set)->live.process_resident_bytes =
+        (before.process_resident_bytes + after.process_resident_bytes) / 2;
+    for (size_t id = 0; id < CATEGORY_ID_LIMIT; id++)
+        (*set)->live.category_bytes[id] =
+            (before.category_bytes[id] + after.category_bytes[id]) / 2;
     return true;
 }
 
@@ -119,7 +124,7 @@ static bool walk(struct heap_watch *watch, struct heap_walk_options options)
 {
     struct heap_watch_facts facts = current_facts(watch);
     struct tracked_blocks blocks = {watch->options.context, watch->options.list_blocks,
-                                    facts.blocks_complete};
+                                    facts.blocks_complete, &facts.allocators};
     struct heap_set *previous = heap_watch_latest(watch), *set = NULL;
 
     options.allocator = facts.allocator;

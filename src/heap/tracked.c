@@ -1,16 +1,10 @@
-/* What the tracked blocks add to a walk: occupancy for an allocator that has no walker, and the
- * sites of the blocks that pin pages. */
-#include "walk.h"
+/* The heap of an allocator that was not walked, as far as its tracked blocks show it. */
+#include "tracked.h"
 
 #include "nmtbpf/base/table.h"
 
 /* Blocks come in no order, so pages are tallied in slabs that are made on demand. */
 #define SLAB_BYTES (2ULL << 20)
-#define MAX_ADDRESS (1ULL << 56)
-#define MAX_PINS 10
-#define BLOCK_WORK 2048
-/* The padding of so few blocks is a few pages, whatever their sizes. */
-#define FEW_BLOCKS 1024
 
 const struct heap_kind tracked_heap_kind = {
     .name = "tracked",
@@ -22,6 +16,7 @@ const struct heap_kind tracked_heap_kind = {
 
 struct occupancy {
     struct reader reader;
+    const struct heap_set *set;
     struct heap_draft draft;
     struct table slabs; /* of struct tally, by start */
 };
@@ -39,12 +34,29 @@ static struct tally *slab_at(struct occupancy *state, uint64_t address)
     return slab;
 }
 
-static bool add_block(void *context, uint64_t address, uint64_t size, uint64_t site_id)
+static int compare_with_range(const void *key, const void *element)
+{
+    uint64_t address = *(const uint64_t *)key;
+    const struct heap_range *range = element;
+
+    return address < range->start ? -1 : address >= range->end;
+}
+
+static bool is_walked(const struct heap_set *set, uint64_t address)
+{
+    return set->malloc_ranges.count &&
+           bsearch(&address, set->malloc_ranges.items, set->malloc_ranges.count,
+                   sizeof(struct heap_range), compare_with_range);
+}
+
+static bool add_block(void *context, const struct tracked_block *block)
 {
     struct occupancy *state = context;
+    uint64_t address = block->address, size = block->size;
 
-    (void)site_id;
-    if (address >= MAX_ADDRESS || size > WALK_MAX_BYTES ||
+    if (is_walked(state->set, address))
+        return reader_spend(&state->reader, BLOCK_WORK);
+    if (!tracked_block_is_sane(block) ||
         (state->slabs.count + 1) * SLAB_BYTES + size > WALK_MAX_BYTES) {
         state->draft.summary.partial = true;
         return true;
@@ -117,15 +129,30 @@ static void mark_unknown(struct heap_summary *heap)
         heap->pinned_bytes = heap->pinning_count = FIGURE_UNKNOWN;
 }
 
-static int add_heap(struct heap_set *set, const struct target *target,
+/* The first allocator that has no heap in the set. A C library is the least likely to be in use. */
+static const char *unwalked_allocator(const struct heap_set *set, const struct allocator_list *list)
+{
+    const char *name = NULL;
+
+    for (const struct probed_allocator *each = list->items; each < list->items + list->count;
+         each++) {
+        if (heap_set_find(set, heap_kind_of_allocator(each->name)))
+            continue;
+        if (!each->is_c_library)
+            return each->name;
+        name = each->name;
+    }
+    return name;
+}
+
+static int add_heap(struct heap_set *set, const struct heap_source *source,
                     const struct tracked_blocks *blocks, const struct heap_walk_options *options)
 {
-    const struct vma_list no_maps = {0};
-    struct heap_source source = heap_source_of_process(target, &no_maps);
-    struct occupancy state = {0};
+    struct occupancy state = {.set = set};
+    const char *name = unwalked_allocator(set, blocks->allocators);
 
-    reader_init(&state.reader, &source, options);
-    draft_init(&state.draft, &tracked_heap_kind, options->allocator, options);
+    reader_init(&state.reader, source, options);
+    draft_init(&state.draft, &tracked_heap_kind, name ?: "malloc", options);
     state.draft.summary.partial = !blocks->complete;
 
     int rc = blocks->list(blocks->context, add_block, &state);
@@ -134,10 +161,6 @@ static int add_heap(struct heap_set *set, const struct target *target,
         add_regions(&state);
         draft_finish(&state.draft, &state.reader, set);
         mark_unknown(vec_last(&set->heaps));
-        if (!process_has_memory(target))
-            state.reader.failure = -ESRCH;
-        if (state.reader.failure)
-            set->heaps.count--;
     }
     table_for_each (slot, &state.slabs) {
         tally_release(slot->value);
@@ -149,99 +172,17 @@ static int add_heap(struct heap_set *set, const struct target *target,
     return state.reader.failure ? state.reader.failure : rc;
 }
 
-struct matching {
-    struct reader reader; /* for its pacing alone */
-    const struct heap_summary *heap;
-    struct table pins; /* of struct heap_pin, by site id */
-    struct arena arena;
-    int64_t padding, count;
-};
-
-static bool match_block(void *context, uint64_t address, uint64_t size, uint64_t site_id)
-{
-    struct matching *state = context;
-    const struct heap_kind *kind = state->heap->kind;
-    const uint8_t *page = heap_page_at(state->heap, address - kind->payload_offset);
-
-    if (page && kind->allocator) {
-        state->padding +=
-            (int64_t)(heap_footprint(&kind->rounding, (double)size, 1) - (double)size) -
-            kind->rounding.header;
-        state->count++;
-    }
-    if (page && heap_page_is_sparse(*page) && size <= HEAP_PAGE_BYTES) {
-        struct heap_pin *pin = table_get(&state->pins, site_id);
-
-        if (!pin) {
-            pin = arena_alloc(&state->arena, 1, sizeof(*pin));
-            *pin = (struct heap_pin){.site_id = site_id, .site = FIGURE_UNKNOWN};
-            table_put(&state->pins, site_id, pin);
-        }
-        pin->block_count++;
-        pin->block_bytes += (int64_t)size;
-    }
-    return reader_spend(&state->reader, BLOCK_WORK);
-}
-
-static int most_blocks_first(const void *left, const void *right)
-{
-    const struct heap_pin *a = left, *b = right;
-    int order = COMPARE(b->block_count, a->block_count);
-
-    return order ? order : COMPARE(a->site_id, b->site_id);
-}
-
-static void keep_top_pins(struct matching *state, struct heap_set *set, struct heap_summary *heap)
-{
-    VEC(struct heap_pin) pins = {0};
-
-    table_for_each (slot, &state->pins)
-        vec_push(&pins, *(struct heap_pin *)slot->value);
-    vec_sort(&pins, most_blocks_first);
-    heap->pin_count = MIN(pins.count, MAX_PINS);
-    if (pins.count)
-        heap->pins = arena_copy(&set->arena, pins.items, heap->pin_count * sizeof(*pins.items));
-    vec_free(&pins);
-}
-
-static void match_blocks(struct heap_set *set, const struct heap_summary *heap,
-                         const struct tracked_blocks *blocks,
-                         const struct heap_walk_options *options)
-{
-    struct matching state = {.reader = {.options = options, .step = ""}, .heap = heap};
-
-    if (blocks->list(blocks->context, match_block, &state) == 0 && !state.reader.failure) {
-        keep_top_pins(&state, set, &set->heaps.items[heap - set->heaps.items]);
-        set->tracked_padding_bytes = state.padding;
-        set->tracked_count = state.count;
-    }
-    table_release(&state.pins);
-    arena_release(&state.arena);
-}
-
-/* A listing reads the kernel's whole table, so padding alone is worth one only now and then, or
- * when many blocks have come or gone. */
-static bool is_padding_stale(const struct heap_set *set, const struct heap_walk_options *options)
-{
-    int64_t listed = MAX(set->tracked_count, 0);
-
-    return options->search_part == 1 ||
-           llabs(set->live_count - listed) > MAX(listed / 8, FEW_BLOCKS);
-}
-
 int heap_add_tracked(struct heap_set *set, const struct target *target,
                      const struct tracked_blocks *blocks, const struct heap_walk_options *options)
 {
-    bool walked = set->malloc_kind != NULL;
-    int rc = walked ? 0 : add_heap(set, target, blocks, options);
-    const struct heap_summary *heap = heap_set_find(set, set->malloc_kind ?: &tracked_heap_kind);
+    const struct vma_list no_maps = {0};
+    struct heap_source source = heap_source_of_process(target, &no_maps);
+    int rc = heap_sum_malloc(set, blocks->allocators).none_missing
+                 ? 0
+                 : add_heap(set, &source, blocks, options);
 
-    if (options->previous) {
-        set->tracked_padding_bytes = options->previous->tracked_padding_bytes;
-        set->tracked_count = options->previous->tracked_count;
-    }
-    if (!rc && heap &&
-        (heap_is_notable(heap, heap->pinned_bytes) || (walked && is_padding_stale(set, options))))
-        match_blocks(set, heap, blocks, options);
-    return rc;
+    if (rc)
+        return rc;
+    heap_match_blocks(set, &source, blocks, options);
+    return process_has_memory(target) ? 0 : -ESRCH;
 }

@@ -80,6 +80,21 @@ static int largest_first(const void *left, const void *right)
     return COMPARE(heap_size(right), heap_size(left));
 }
 
+static void run_walker(struct walk *walk, const struct heap_walker *walker)
+{
+    struct heap_set *set = walk->set;
+    size_t heaps = set->heaps.count, ranges = set->malloc_ranges.count;
+    size_t refusals = set->refusals.count;
+    bool whole = true;
+
+    walker->walk_all(walk);
+    set->malloc_refused |= walker->kind.allocator && set->refusals.count > refusals;
+    for (size_t i = heaps; i < set->heaps.count; i++)
+        whole &= !set->heaps.items[i].partial;
+    for (size_t i = ranges; whole && i < set->malloc_ranges.count; i++)
+        vec_push(&set->whole_ranges, set->malloc_ranges.items[i]);
+}
+
 int heap_walk_source(const struct heap_source *source, const struct heap_walk_options *options,
                      struct heap_set **out)
 {
@@ -94,15 +109,13 @@ int heap_walk_source(const struct heap_source *source, const struct heap_walk_op
         if (heap_walkers[i]->home)
             homes_walk(&walk, heap_walkers[i]->home);
         else if (!source->is_file || heap_walkers[i]->in_file)
-            heap_walkers[i]->walk_all(&walk);
+            run_walker(&walk, heap_walkers[i]);
     }
 
     int rc = walk.reader.failure;
 
     vec_sort(&walk.set->heaps, largest_first);
     vec_sort(&walk.set->malloc_ranges, compare_ranges);
-    if (heap_kind_of_allocator(options->allocator)->allocator)
-        walk.set->malloc_kind = heap_kind_of_allocator(options->allocator);
     reader_release(&walk.reader);
     vec_free(&walk.arenas);
     if (rc)

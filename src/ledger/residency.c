@@ -1,6 +1,6 @@
 /* smaps gives the resident bytes of each of the kernel's mappings. The kernel merges neighbours, so
  * where one has several owners, or holds a large block, pagemap tells them apart. */
-#include "nmtbpf/ledger/ledger.h"
+#include "small_blocks.h"
 
 #include "nmtbpf/base/text.h"
 
@@ -222,44 +222,44 @@ static struct pages measure_block(struct scan *scan, const struct large_block *b
     return sum;
 }
 
-static double share_of(int64_t available, int64_t wanted)
+/* What is writable and not resident in a category's mappings, outside large blocks. */
+static int64_t count_hollow(const struct scan *scan, uint16_t id)
 {
-    return wanted > available ? (double)available / (double)wanted : 1;
+    const struct category_residency *category = &scan->residency->categories[id];
+    int64_t bytes = 0;
+
+    vec_for_each (mapping, &scan->input->mappings->mappings) {
+        if (mapping->category == id && mapping->prot)
+            bytes += (int64_t)(mapping->end - mapping->start);
+    }
+    return MAX(bytes - category->host_bytes - category->mapped.resident, 0);
 }
 
-/* Small blocks share their pages, so each counts at its size, as far as the heap is resident. */
-static void count_small_blocks(struct scan *scan, const int64_t *small_bytes)
+static void count_small_blocks(const struct scan *scan, const int64_t *bytes,
+                               const struct heap_sum *heaps, bool heap_in_unknown)
 {
-    struct residency *residency = scan->residency;
-    struct category_residency *unknown = &residency->categories[CATEGORY_ID_UNKNOWN];
-    struct pages *heap = &residency->categories[CATEGORY_ID_ALLOCATOR].mapped;
-    int64_t wanted = 0;
+    const struct residency_input *input = scan->input;
+    const struct heap_set *set = input->heaps;
+    struct target_status status;
 
-    for (size_t id = 0; id < CATEGORY_ID_LIMIT; id++)
-        wanted += MAX(small_bytes[id], 0);
+    small_blocks_apportion(
+        &(struct small_blocks){
+            .bytes = bytes,
+            .counters = input->counters,
+            .heaps = set,
+            .others_resident = set ? heap_resident_untracked(set, heaps) : 0,
+            .hollow_bytes = count_hollow(scan, CATEGORY_ID_ALLOCATOR) +
+                            (heap_in_unknown ? count_hollow(scan, CATEGORY_ID_UNKNOWN) : 0),
+            .process_resident =
+                target_read_status(input->target, &status) ? 0 : status.resident_bytes,
+            .heap_in_unknown = heap_in_unknown,
+        },
+        scan->residency);
+    for (size_t i = 0; set && i < set->listing.sites.count; i++) {
+        const struct absent_part *part = &set->listing.sites.items[i];
 
-    struct pages pool = pages_take(heap, wanted, wanted - heap->resident);
-
-    if (scan->input->heap_in_unknown) {
-        int64_t lacking = wanted - pool.resident - pool.swapped;
-        struct pages more =
-            pages_take(&unknown->mapped, lacking, lacking - unknown->mapped.resident);
-
-        unknown->host_bytes += more.resident + more.swapped;
-        pages_add(&pool, more);
+        site_entry(scan->residency, part->owner)->absent = part->bytes;
     }
-    residency->small_share = share_of(pool.resident, wanted);
-
-    double swapped_share = share_of(pool.swapped, wanted);
-
-    for (size_t id = 0; id < CATEGORY_ID_LIMIT; id++) {
-        double bytes = (double)MAX(small_bytes[id], 0);
-
-        pages_add(&residency->categories[id].blocks,
-                  pages_take(&pool, (int64_t)(bytes * residency->small_share),
-                             (int64_t)(bytes * swapped_share)));
-    }
-    pages_add(heap, pool); /* what rounding has left */
 }
 
 static int largest_first(const void *left, const void *right)
@@ -291,6 +291,9 @@ void residency_measure(const struct residency_input *input, struct residency *re
     AUTO_FREE struct scan *scan = mem_alloc(1, sizeof(*scan));
     const struct pages *heap = &residency->categories[CATEGORY_ID_ALLOCATOR].mapped;
     const struct pages *unknown = &residency->categories[CATEGORY_ID_UNKNOWN].mapped;
+    struct malloc_heaps walked = heap_sum_malloc(input->heaps, input->allocators);
+    /* An allocator may have older mappings, which nothing has identified. */
+    bool heap_in_unknown = !input->from_start && (!walked.none_missing || walked.all.partial);
     int64_t small_bytes[CATEGORY_ID_LIMIT];
 
     scan->input = input;
@@ -299,7 +302,7 @@ void residency_measure(const struct residency_input *input, struct residency *re
     vec_free(&scan->parts.mappings);
     vec_sort(&residency->unknown_regions, lowest_first);
     residency->heap_bytes = heap->resident + heap->swapped;
-    if (input->heap_in_unknown)
+    if (heap_in_unknown)
         residency->heap_bytes += unknown->resident + unknown->swapped;
     for (size_t id = 0; id < CATEGORY_ID_LIMIT; id++)
         small_bytes[id] = (int64_t)input->counters[id].live_bytes;
@@ -308,12 +311,11 @@ void residency_measure(const struct residency_input *input, struct residency *re
         struct pages pages = measure_block(scan, block);
 
         site->resident += pages.resident;
-        residency->untouched_bytes += (int64_t)block->size - pages.resident;
         site->large_bytes += (int64_t)block->size;
         pages_add(&residency->categories[block->category].blocks, pages);
         small_bytes[block->category] -= (int64_t)block->size;
     }
-    count_small_blocks(scan, small_bytes);
+    count_small_blocks(scan, small_bytes, &walked.all, heap_in_unknown);
     describe_unknown_regions(input->vmas, residency);
 }
 

@@ -169,14 +169,14 @@ static void claim_images(const struct survey_input *input, struct claim_list *li
 
 /* A malloc that is linked in and not traced maps memory like any other code of its program. A
  * partial heap may have the program's own sbrk memory in it. */
-static void claim_walked_heap(const struct heap_set *set, struct claim_list *list)
+static void claim_walked_heaps(const struct heap_set *set, struct claim_list *list)
 {
-    const struct heap_summary *heap = heap_set_malloc(set);
-    int64_t as_of_ns = heap && !heap->partial ? set->began_ns : CLAIM_UNSEEN;
-
     vec_for_each (range, &set->malloc_ranges)
         vec_push(&list->claims, (struct claim){range->start, range->end, CATEGORY_ALLOCATOR,
-                                               CLAIM_ANONYMOUS, as_of_ns});
+                                               CLAIM_ANONYMOUS, CLAIM_UNSEEN});
+    vec_for_each (range, &set->whole_ranges)
+        vec_push(&list->claims, (struct claim){range->start, range->end, CATEGORY_ALLOCATOR,
+                                               CLAIM_ANONYMOUS, set->began_ns});
 }
 
 /* Shared anonymous memory shows as a deleted /dev/zero. */
@@ -201,7 +201,7 @@ void survey_claims(const struct survey *survey, const struct survey_input *input
 {
     claim_images(input, claims);
     if (input->heaps)
-        claim_walked_heap(input->heaps, claims);
+        claim_walked_heaps(input->heaps, claims);
     vec_for_each (tenant, &survey->list.tenants) {
         vec_for_each (claim, &tenant->answer.ranges.claims)
             vec_push(&claims->claims, *claim);

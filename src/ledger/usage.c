@@ -43,6 +43,11 @@ static void open_account(const struct usage_input *input, size_t id, struct acco
     if (input->residency) {
         account->mapped.pages = input->residency->categories[id].mapped;
         account->blocks.pages = input->residency->categories[id].blocks;
+        account->blocks.margin = input->residency->categories[id].margin;
+        if (id == CATEGORY_ID_ALLOCATOR)
+            account->mapped.margin = input->residency->small_margin;
+        if (id == CATEGORY_ID_UNKNOWN)
+            account->mapped.margin = input->residency->unknown_margin;
     }
 }
 
@@ -101,6 +106,7 @@ static void add_share(struct share *to, struct share share)
 {
     to->reserved += share.reserved;
     to->committed += share.committed;
+    to->margin += share.margin;
     pages_add(&to->pages, share.pages);
 }
 
@@ -111,11 +117,14 @@ static void add_earlier_blocks(struct account *account, const struct earlier_blo
     struct malloc_usage *usage = &account->malloc;
     double part =
         earlier->bytes < row->committed ? (double)earlier->bytes / (double)row->committed : 1;
-    int64_t bytes = take_space(row, earlier->bytes);
+    int64_t hollow = MIN(row->committed - row->pages.resident, row->pages.resident);
+    int64_t bytes = take_space(row, earlier->bytes),
+            margin = clamp(hollow, MIN(bytes, row->committed));
     struct pages pages = pages_take(&row->pages, (int64_t)(part * (double)row->pages.resident),
                                     (int64_t)(part * (double)row->pages.swapped));
 
-    add_share(&account->blocks, (struct share){bytes, bytes, pages});
+    add_share(&account->blocks, (struct share){bytes, bytes, pages, margin});
+    row->margin += margin;
     usage->live_bytes = MAX(usage->live_bytes, 0) + earlier->bytes;
     usage->live_count = MAX(usage->live_count, 0) + earlier->count;
     if (usage->peak_bytes != FIGURE_UNKNOWN && usage->peak_bytes < usage->live_bytes) {

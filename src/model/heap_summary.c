@@ -1,7 +1,5 @@
 #include "nmtbpf/model/heap_summary.h"
 
-#define MOST_UNWALKED 50 /* one part in this */
-
 #include <math.h>
 
 #define NEGLIGIBLE_BYTES (1 << 20)
@@ -85,8 +83,7 @@ struct heap_set *heap_set_create(void)
 {
     struct heap_set *set = mem_alloc(1, sizeof(*set));
 
-    set->tracked_padding_bytes = FIGURE_UNKNOWN;
-    set->tracked_count = FIGURE_UNKNOWN;
+    set->listing_doubt_bytes = FIGURE_UNKNOWN;
     set->references = 1;
     return set;
 }
@@ -107,6 +104,9 @@ void heap_set_release(struct heap_set *set)
     vec_free(&set->heaps);
     vec_free(&set->refusals);
     vec_free(&set->malloc_ranges);
+    vec_free(&set->whole_ranges);
+    vec_free(&set->listing.sites);
+    vec_free(&set->listing.categories);
     table_release(&set->homes);
     arena_release(&set->arena);
     free(set);
@@ -119,16 +119,4 @@ const struct heap_summary *heap_set_find(const struct heap_set *set, const struc
             return &set->heaps.items[i];
     }
     return NULL;
-}
-
-const struct heap_summary *heap_set_malloc(const struct heap_set *set)
-{
-    return set && set->malloc_kind ? heap_set_find(set, set->malloc_kind) : NULL;
-}
-
-const struct heap_summary *heap_set_measure(const struct heap_set *set)
-{
-    const struct heap_summary *heap = heap_set_malloc(set);
-
-    return heap && heap->unwalked_bytes <= heap->used_bytes / MOST_UNWALKED ? heap : NULL;
 }

@@ -191,6 +191,19 @@ static const char *find_allocator(const struct image *image)
     return name;
 }
 
+struct allocator_list image_allocators(const struct image *image)
+{
+    struct allocator_list list = {0};
+
+    vec_for_each (module, &image->modules) {
+        const struct allocator_list *copies = &(*module)->allocators.copies;
+
+        for (size_t i = 0; i < copies->count; i++)
+            allocator_list_add(&list, copies->items[i]);
+    }
+    return list;
+}
+
 static void guard_probed_code(const struct image *image, const struct subject *subject)
 {
     struct guarded_code guarded = {0};

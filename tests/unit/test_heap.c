@@ -24,7 +24,7 @@ static void glibc_totals_are_exact(void **state)
     fake_glibc(process);
 
     struct heap_set *set = walk(process, true);
-    const struct heap_summary *heap = heap_set_malloc(set);
+    const struct heap_summary *heap = heap_set_find(set, heap_kind_named("glibc"));
 
     assert_int_equal(heap->used_bytes, process->used_bytes);
     assert_int_equal(heap->free_bytes, process->free_bytes);

@@ -13,6 +13,7 @@ struct scan {
     struct residency *residency; /* NULL before the first scan */
     int64_t scanned_ms, peak_resident_bytes, hugetlb_bytes;
     struct earlier_list earlier;
+    struct allocator_list allocators;
     struct heap_set *heaps; /* the walk that the last scan used; NULL before the first */
 };
 

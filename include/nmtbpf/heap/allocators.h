@@ -1,6 +1,7 @@
 /* Which allocators a file holds, and the functions to probe in it. */
 #pragma once
 
+#include "nmtbpf/heap/heap.h"
 #include "nmtbpf/owner/owner.h"
 #include "nmtbpf/probe/probe_plan.h"
 
@@ -16,6 +17,7 @@ struct file_allocators {
     bool is_c_library;    /* that one is glibc's or musl's, which any other replaces */
     bool is_private;      /* a library keeps it for its own use, beside the process's malloc */
     const char *untraced; /* describes an allocator in the file that cannot be probed; or NULL */
+    struct allocator_list copies;
     bool is_loader;
     uint8_t code_flags; /* CODE_* */
     VEC(struct probe_request) requests;

@@ -45,9 +45,51 @@ int heap_walk_process(const struct target *target, const struct heap_walk_option
 int heap_walk_file(const char *path, const struct heap_walk_options *options, struct heap_set **out,
                    struct error *err);
 
+#define MAX_PROBED_ALLOCATORS 16
+
+/* The allocators that have symbols to be probed by: an entry for each copy in a process. */
+struct allocator_list {
+    struct probed_allocator {
+        const char *name;
+        bool is_c_library;
+    } items[MAX_PROBED_ALLOCATORS];
+    size_t count;
+};
+
+static inline void allocator_list_add(struct allocator_list *list, struct probed_allocator copy)
+{
+    if (list->count < MAX_PROBED_ALLOCATORS)
+        list->items[list->count++] = copy;
+}
+
+/* As in a heap_summary. */
+struct heap_sum {
+    size_t heap_count;
+    int64_t used_bytes, used_count, header_bytes, free_bytes, overhead_bytes, unwalked_bytes;
+    int64_t resident_bytes, resident_free_bytes;
+    bool partial, changing;
+};
+
+/* The walked heaps of a process's allocators. */
+struct malloc_heaps {
+    struct heap_sum all, traced;          /* the latter: those whose calls the probes see */
+    const struct size_rounding *rounding; /* of the one with the most blocks */
+    int64_t walked_at_ms;
+    bool none_missing; /* every allocator that is known to be there has been walked */
+    bool is_measure;   /* the traced heaps' used bytes show how much the traced calls have kept */
+};
+
+/* `set` may be NULL. */
+struct malloc_heaps heap_sum_malloc(const struct heap_set *set,
+                                    const struct allocator_list *probed);
+
+struct tracked_block {
+    uint64_t address, size, site_id;
+    uint16_t category;
+};
+
 /* Returns false to end the listing. It may sleep, to keep the pace. */
-typedef bool (*heap_block_visitor)(void *context, uint64_t address, uint64_t size,
-                                   uint64_t site_id);
+typedef bool (*heap_block_visitor)(void *context, const struct tracked_block *block);
 
 /* The live blocks that the probes know of. */
 struct tracked_blocks {
@@ -55,9 +97,10 @@ struct tracked_blocks {
     /* Visits them in any order. Returns 0, or -errno if it could not list them all. */
     int (*list)(void *context, heap_block_visitor visit, void *visit_context);
     bool complete; /* every live block is among them */
+    const struct allocator_list *allocators;
 };
 
-/* Adds what the tracked blocks show: a heap of them if the allocator has no walker, the pins of
- * malloc's heap, and their padding. Fails only if that heap is lacking. */
+/* Adds what the tracked blocks show: a heap of those whose allocator was not walked, the pins of
+ * the mallocs' heaps, and the listing. After a failure the set is of no use. */
 int heap_add_tracked(struct heap_set *set, const struct target *target,
                      const struct tracked_blocks *blocks, const struct heap_walk_options *options);

@@ -4,10 +4,6 @@
 
 #include "nmtbpf/heap/heap.h"
 
-struct live_blocks {
-    int64_t bytes, count;
-};
-
 struct heap_watch_options {
     const struct target *target; /* outlasts the watch */
     int64_t started_ms;          /* now_ms() at a report's duration_ms 0 */
@@ -24,9 +20,10 @@ struct heap_watch_options {
 /* What the tracker knows, and may learn late: at a library load, or a change of mode. */
 struct heap_watch_facts {
     const char *allocator; /* as in report_target; it outlasts the watch */
-    bool blocks_tracked;   /* list_blocks has blocks to give */
-    bool blocks_complete;  /* they are all there: exact since launch, and none lost */
-    size_t watches;        /* that share the 5% */
+    struct allocator_list allocators;
+    bool blocks_tracked;  /* list_blocks has blocks to give */
+    bool blocks_complete; /* they are all there: exact since launch, and none lost */
+    size_t watches;       /* that share the 5% */
 };
 
 struct heap_watch;

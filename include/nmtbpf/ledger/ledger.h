@@ -2,8 +2,8 @@
 #pragma once
 
 #include "nmtbpf/base/table.h"
+#include "nmtbpf/heap/heap.h"
 #include "nmtbpf/ledger/mapping_table.h"
-#include "nmtbpf/model/heap_summary.h"
 #include "nmtbpf/model/report.h"
 
 /* In bytes. */
@@ -23,6 +23,14 @@ struct pages pages_take_like(struct pages *from, struct pages like, int64_t resi
 /* Gives the usage the traits' figures. `pages` is NULL if they are not known. */
 void pages_describe(const struct pages *pages, struct usage *usage);
 
+static inline int64_t clamp(int64_t value, int64_t most)
+{
+    return MAX(MIN(value, most), 0);
+}
+
+/* The margin of so many resident bytes; 0 if it is too small to make them an estimate. */
+int64_t notable_margin(int64_t margin, int64_t resident);
+
 /* Residency */
 
 struct large_block {
@@ -37,23 +45,29 @@ struct large_block_list {
 struct site_residency {
     int64_t resident;    /* of its mappings, or of its large blocks */
     int64_t large_bytes; /* the size of those blocks */
+    int64_t absent;      /* of its small blocks, when they were listed */
 };
 
 struct category_residency {
     struct pages mapped; /* in its mappings, less the blocks in them */
     struct pages blocks; /* in its malloc blocks */
     int64_t host_bytes;  /* the size of the blocks, whoever's, that lie in its mappings */
+
+    /* Of its small blocks. */
+    double absent_scale; /* what their absent parts have grown by since the listing */
+    double small_share;  /* how much of the rest is resident */
+    int64_t margin;
 };
 
 /* What one scan found in RAM and in swap. Zeroed, it is empty. */
 struct residency {
     struct pages total; /* the sums of smaps */
     int64_t anonymous;
-    int64_t heap_bytes;      /* resident or swapped in the allocator's mappings, blocks included */
-    int64_t untouched_bytes; /* the part of the large blocks that is not resident */
+    int64_t heap_bytes; /* resident or swapped in the allocator's mappings, blocks included */
     struct category_residency categories[CATEGORY_ID_LIMIT];
-    double small_share;                         /* of a small block's size */
-    struct table sites;                         /* from a site's key to struct site_residency */
+    int64_t small_margin;   /* the sum of theirs */
+    int64_t unknown_margin; /* what small blocks were taken to have of Unknown */
+    struct table sites;     /* from a site's key to struct site_residency */
     VEC(struct unknown_region) unknown_regions; /* the largest first */
     struct arena arena;
 };
@@ -64,7 +78,9 @@ struct residency_input {
     const struct mapping_list *mappings;
     const struct large_block_list *large;
     const struct malloc_counters *counters; /* of each category */
-    bool heap_in_unknown; /* the allocator has older mappings, which nothing has identified */
+    const struct heap_set *heaps;           /* the latest walk, or NULL */
+    const struct allocator_list *allocators;
+    bool from_start;
 };
 
 void residency_measure(const struct residency_input *input, struct residency *residency);
@@ -75,6 +91,7 @@ void residency_release(struct residency *residency);
 struct share {
     int64_t reserved, committed;
     struct pages pages;
+    int64_t margin; /* of the resident bytes */
 };
 
 enum heap_row {
@@ -88,13 +105,16 @@ enum heap_row {
 /* What walks have said about the remainder. Zeroed, they have said nothing. */
 struct heap_census {
     bool taken;
-    bool whole;                        /* nothing was left unwalked */
+    bool whole;                        /* all of every heap was walked, and is traced */
     int64_t unowned, unowned_resident; /* used blocks that were not tracked, without headers */
     int64_t free, free_resident;
-    int64_t fixed_overhead; /* the allocator's structures, and the headers of the unowned */
-    double block_overhead;  /* the header and padding of a tracked block, on average */
+    int64_t fixed_overhead;  /* the allocator's structures, and the headers of the unowned */
+    double block_overhead;   /* the header and padding of a tracked block, on average */
+    int64_t absent_overhead; /* padding that is not resident */
+    int64_t margin;          /* of unowned_resident */
     bool has_ceiling;
     int64_t ceiling; /* unowned at the first whole walk; with every call traced it cannot grow */
+    size_t traced_heaps; /* at that walk */
 };
 
 enum call_coverage {
@@ -103,10 +123,11 @@ enum call_coverage {
     CALLS_ALL,
 };
 
-/* Takes in a new walk of malloc's heap. `untouched` is the part of the tracked blocks' size that is
- * not resident. */
-void heap_census_update(struct heap_census *census, const struct heap_set *set, int64_t untouched,
-                        enum call_coverage coverage);
+/* What the walk found resident in the mallocs' own structures and in untracked blocks. */
+int64_t heap_resident_untracked(const struct heap_set *set, const struct heap_sum *heaps);
+/* Takes in a new walk. */
+void heap_census_update(struct heap_census *census, const struct heap_set *set,
+                        const struct allocator_list *allocators, enum call_coverage coverage);
 /* The rows add up to the remainder, however old the census is. */
 void heap_census_split(const struct heap_census *census, enum call_coverage coverage,
                        int64_t tracked_count, struct share remainder, struct share rows[HEAP_ROWS]);

@@ -1,6 +1,7 @@
 /* What a walk found in one heap: its totals, and how full each page is. */
 #pragma once
 
+#include "nmtbpf/abi/abi.h"
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/model/report.h"
 
@@ -143,20 +144,43 @@ struct heap_range {
     uint64_t start, end;
 };
 
+/* What the probes have counted at one moment. */
+struct live_blocks {
+    int64_t bytes, count, category_bytes[CATEGORY_ID_LIMIT];
+    int64_t process_resident_bytes; /* the kernel's figure, at that moment */
+};
+
+/* What is not resident of one site's or category's blocks under LARGE_BLOCK_BYTES. */
+struct absent_part {
+    uint64_t owner;
+    int64_t bytes, swapped_bytes; /* the latter is a part of the former */
+};
+
+/* The tracked blocks, held against a walk. Zeroed, there were none. */
+struct tracked_listing {
+    int64_t bytes, count;
+    int64_t hollow_bytes; /* of the walk's used blocks, tracked or not: what was not resident */
+    VEC(struct absent_part) sites, categories;
+
+    /* Of those in the walked heaps of allocators. Padding is what malloc adds beyond headers. */
+    int64_t walked_count, padding_bytes;
+    int64_t absent_bytes, absent_padding_bytes;
+};
+
 /* The result of one walk of a process or a file. Reports share it, so its pages are never copied,
  * and it does not change once it has been handed on. */
 struct heap_set {
     VEC(struct heap_summary) heaps;
-    VEC(const char *) refusals;          /* heaps that were found and could not be read, and why */
-    const struct heap_kind *malloc_kind; /* see heap_set_malloc */
-    /* The address space of the walked heaps of allocators, by address, with what they reserve. */
-    VEC(struct heap_range) malloc_ranges;
-    /* What malloc adds to the tracked blocks' sizes beyond their headers, and how many blocks that
-     * is over. They may come from an earlier walk, so use their ratio. Or FIGURE_UNKNOWN. */
-    int64_t tracked_padding_bytes, tracked_count;
+    VEC(const char *) refusals; /* heaps that were found and could not be read, and why */
+    bool malloc_refused;        /* one of those is an allocator's */
+    /* The address space of the walked heaps of allocators, by address, with what they reserve; and
+     * the part of it whose heaps are not partial. */
+    VEC(struct heap_range) malloc_ranges, whole_ranges;
     int64_t began_ns;
-    int64_t live_bytes, live_count; /* what the probes counted, half-way through the walk */
-    int64_t spare_bytes; /* of malloc_ranges: given back by a thread arena, and still writable */
+    struct live_blocks live;        /* half-way through the walk */
+    struct tracked_listing listing; /* may be an earlier walk's */
+    int64_t listing_doubt_bytes;    /* how far its absent parts may be off; or FIGURE_UNKNOWN */
+    int64_t spare_bytes; /* of malloc_ranges: writable, and in none of a heap's figures */
 
     struct table homes; /* what the walkers know of each loaded file, for the next walk */
     VEC(void *) arrays; /* of pages and blocks, to free */
@@ -170,7 +194,3 @@ struct heap_set *heap_set_retain(struct heap_set *set);
 void heap_set_release(struct heap_set *set);
 /* The first heap of that kind, or NULL. `set` may be NULL. */
 const struct heap_summary *heap_set_find(const struct heap_set *set, const struct heap_kind *kind);
-/* The walked heap that the process's malloc allocates from, or NULL. `set` may be NULL. */
-const struct heap_summary *heap_set_malloc(const struct heap_set *set);
-/* The same, unless the walk lost its way too often to be a measure of the heap's size. */
-const struct heap_summary *heap_set_measure(const struct heap_set *set);

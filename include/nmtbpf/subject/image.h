@@ -39,6 +39,7 @@ void image_drop_modules(const struct image *image, struct module_registry *regis
 const struct code_mapping *image_find(const struct image *image, uint64_t address);
 /* Whether `vma` is code that the image lacks. */
 bool image_lacks(const struct image *image, const struct vma *vma);
+struct allocator_list image_allocators(const struct image *image);
 bool image_has_same_probes(const struct image *image, const struct image *other);
 /* Whether the loader has yet to bring in the C library. */
 bool image_awaits_libraries(const struct image *image);
