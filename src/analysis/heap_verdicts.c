@@ -16,8 +16,13 @@
 static void add_finding(struct report *report, enum finding_kind kind, int64_t bytes, int64_t site,
                         const char *text)
 {
+    const int64_t *sites = arena_copy(&report->arena, &site, sizeof(site));
+
     vec_push(&report->findings, (struct finding){.kind = kind,
                                                  .bytes = bytes,
+                                                 .resident_bytes = bytes,
+                                                 .sites = sites,
+                                                 .site_count = site != FIGURE_UNKNOWN,
                                                  .site = site,
                                                  .bytes_per_second = FIGURE_UNKNOWN,
                                                  .age_ms = FIGURE_UNKNOWN,

@@ -212,6 +212,9 @@ static void add_finding(struct report *report, const struct leak *leak)
              (struct finding){
                  .kind = FINDING_LEAK,
                  .bytes = leak->bytes,
+                 .resident_bytes = FIGURE_UNKNOWN,
+                 .owner = leak->owner.frame,
+                 .category = leak->site->category,
                  .margin_bytes = leak->margin_bytes,
                  .site = leak->site - report->sites.items,
                  .bytes_per_second = growth->for_ms ? growth->bytes_per_second : FIGURE_UNKNOWN,
@@ -230,6 +233,7 @@ static void add_remainder(struct report *report, const struct leak *sum)
              (struct finding){
                  .kind = FINDING_LEAK,
                  .bytes = sum->bytes,
+                 .resident_bytes = FIGURE_UNKNOWN,
                  .margin_bytes = sum->margin_bytes,
                  .site = FIGURE_UNKNOWN,
                  .bytes_per_second = FIGURE_UNKNOWN,

@@ -131,11 +131,18 @@ static int most_resident_first(const void *left, const void *right)
     return order ? order : strcmp(a->name, b->name);
 }
 
+int64_t finding_weight(const struct finding *finding)
+{
+    return finding->resident_bytes == FIGURE_UNKNOWN ? finding->bytes : finding->resident_bytes;
+}
+
 static int largest_first(const void *left, const void *right)
 {
     const struct finding *a = left, *b = right;
-    int order = COMPARE(b->bytes, a->bytes);
+    int order = COMPARE(finding_weight(b), finding_weight(a));
 
+    if (!order)
+        order = COMPARE(b->bytes, a->bytes);
     return order ? order : strcmp(a->text, b->text);
 }
 

@@ -86,10 +86,17 @@ struct site {
 struct finding {
     enum finding_kind kind;
     int64_t bytes;
-    int64_t site;                     /* an index into the sites, or FIGURE_UNKNOWN */
+    int64_t resident_bytes; /* of those; where it is FIGURE_UNKNOWN, `bytes` gives the rank */
+    int64_t site;           /* an index into the sites: the largest; or FIGURE_UNKNOWN */
+    const int64_t *sites;   /* all of them, in rising order */
+    size_t site_count;
+    const struct frame *owner; /* that the text leads with, or NULL */
+    const char *category;      /* or NULL */
+    bool pool;                 /* the blocks are a pool's chunks, and who fills it is not known */
     int64_t bytes_per_second, age_ms; /* of a leak; otherwise FIGURE_UNKNOWN */
     int64_t margin_bytes, margin_bytes_per_second;
     const char *text;
+    const char *advice; /* what to do next; NULL if the text says it */
     const char *other_kind;
 };
 
@@ -160,7 +167,7 @@ struct report {
     VEC(struct unknown_region) unknown_regions; /* the most resident ones, the largest first */
     VEC(struct category) categories;            /* the most resident first */
     VEC(struct site) sites;                     /* in no order */
-    VEC(struct finding) findings;               /* the largest first */
+    VEC(struct finding) findings;               /* the most resident first */
     VEC(struct rule) rules;
     VEC(struct report_module) modules;
     VEC(struct report *) children; /* each holds a reference */
@@ -207,5 +214,7 @@ const struct category *report_find_category(const struct report *report, const c
 /* Whether its sizes rest on sampling: they include malloc bytes, or are what those leave over. */
 bool category_is_estimated(const struct report *report, const struct category *category);
 bool site_is_estimated(const struct report *report, const struct site *site);
+/* Its resident bytes if they are known, and else its bytes. */
+int64_t finding_weight(const struct finding *finding);
 /* Puts categories and findings in their order. */
 void report_sort(struct report *report);

@@ -75,11 +75,17 @@ static const struct field finding_fields[] = {
     KIND(struct finding, finding_kinds, FINDING_OTHER),
     FIELD(struct finding, bytes, figure),
     FIELD(struct finding, margin_bytes, figure),
+    FIELD(struct finding, resident_bytes, figure),
+    FIELD(struct finding, category, text),
+    FIELD(struct finding, owner, frame),
+    FIELD(struct finding, pool, flag),
     FIELD(struct finding, site, figure),
+    LIST(struct finding, sites, site_count, figure_shape),
     FIELD(struct finding, bytes_per_second, figure),
     FIELD(struct finding, margin_bytes_per_second, figure),
     FIELD(struct finding, age_ms, figure),
     FIELD(struct finding, text, text, .required = true),
+    FIELD(struct finding, advice, text),
 };
 static const struct shape finding_shape = SHAPE(struct finding, finding_fields);
 
@@ -281,6 +287,18 @@ static void check_site_index(struct loader *loader, const struct report *report,
                     report->sites.count);
 }
 
+static void complete_finding(struct loader *loader, const struct report *report,
+                             struct finding *finding)
+{
+    check_site_index(loader, report, finding->site);
+    if (!finding->site_count && finding->site != FIGURE_UNKNOWN) {
+        finding->sites = arena_copy(&loader->strings.arena, &finding->site, sizeof(finding->site));
+        finding->site_count = 1;
+    }
+    for (size_t i = 0; i < finding->site_count; i++)
+        check_site_index(loader, report, MAX(finding->sites[i], -1));
+}
+
 /* Gives the report what outputs rely on and a file may lack. */
 static void complete_report(struct loader *loader, struct report *report)
 {
@@ -292,7 +310,7 @@ static void complete_report(struct loader *loader, struct report *report)
     vec_for_each (site, &report->sites)
         site->id = site - report->sites.items;
     vec_for_each (finding, &report->findings)
-        check_site_index(loader, report, finding->site);
+        complete_finding(loader, report, finding);
     for (size_t i = 0; i < report->heap_count; i++) {
         struct heap_summary *heap = (struct heap_summary *)&report->heaps[i];
 

@@ -28,7 +28,12 @@ static const struct shape frame_shape = SHAPE(struct frame, frame_fields);
 
 static void write_frame(struct json_writer *json, const struct field *field, const void *object)
 {
-    shape_write(json, field->key, &frame_shape, *(const struct frame *const *)object);
+    const struct frame *frame = MEMBER(const struct frame *, object, field->offset);
+
+    if (frame)
+        shape_write(json, field->key, &frame_shape, frame);
+    else
+        json_put_text(json, field->key, NULL);
 }
 
 /* The same frame stands in many stacks, so it is parsed once and then known by a 64-bit hash of its
@@ -59,7 +64,7 @@ static void read_frame(struct loader *loader, const struct field *field, void *o
     MEMBER(const struct frame *, object, field->offset) = find_or_parse_frame(loader);
 }
 
-static const struct codec frame_codec = {write_frame, read_frame, NULL};
+const struct codec frame_codec = {write_frame, read_frame, NULL};
 static const struct field bare_frame[] = {{.codec = &frame_codec, .required = true}};
 
 const struct shape frame_pointer_shape = SHAPE(const struct frame *, bare_frame);

@@ -75,6 +75,7 @@ extern const struct codec choice_codec;  /* an enum */
 extern const struct codec object_codec;  /* a struct */
 extern const struct codec pointer_codec; /* a pointer to a struct, or NULL */
 extern const struct codec list_codec;    /* a pointer to items, with their count elsewhere */
+extern const struct codec frame_codec;   /* a pointer to a frame, or NULL */
 extern const struct codec vec_codec;     /* a VEC */
 
 extern const struct shape figure_shape, text_shape;
