@@ -22,7 +22,7 @@ struct slab_heap {
     struct walk *walk;
     struct heap_draft draft;
     VEC(struct slab) pieces;
-    size_t sorted; /* so many were there when they were last put in order */
+    size_t sorted; /* so many of the first are known to be in order */
     VEC(uint64_t) bits;
     range_list reserved;
     struct heap_range mapped; /* the last that was seen to be */
@@ -75,6 +75,11 @@ static bool is_mapped(struct slab_heap *heap, uint64_t start, uint64_t size)
     return size && size <= run->end - start;
 }
 
+static uint64_t end_of(const struct slab *piece)
+{
+    return piece->layout.start + piece->layout.size;
+}
+
 static struct slab *add(struct slab_heap *heap, enum piece_kind kind, struct slab_layout layout)
 {
     uint64_t most_blocks = heap->draft.lists_blocks ? MAX_LISTED_BLOCKS : MAX_BLOCKS;
@@ -83,6 +88,9 @@ static struct slab *add(struct slab_heap *heap, enum piece_kind kind, struct sla
         layout.size > heap->walk->bytes_left - heap->bytes || heap->pieces.count >= MAX_PIECES ||
         layout.count > most_blocks - heap->blocks || !reader_spend(&heap->walk->reader, PIECE_WORK))
         return NULL;
+    if (heap->sorted == heap->pieces.count &&
+        (!heap->sorted || end_of(vec_last(&heap->pieces)) <= layout.start))
+        heap->sorted++;
     heap->bytes += layout.size;
     heap->blocks += layout.count;
     vec_push(&heap->pieces,
@@ -122,11 +130,6 @@ void slab_heap_reserve(struct slab_heap *heap, uint64_t start, uint64_t size)
 {
     if (heap->reserved.count < MAX_PIECES && is_mapped(heap, start, size))
         vec_push(&heap->reserved, (struct heap_range){start, start + size});
-}
-
-static uint64_t end_of(const struct slab *piece)
-{
-    return piece->layout.start + piece->layout.size;
 }
 
 static int by_start_and_order(const void *left, const void *right)
@@ -369,11 +372,28 @@ static void count_piece(struct slab_heap *heap, struct tally *tally, const struc
     }
 }
 
-static void claim(struct slab_heap *heap, struct heap_range range)
+/* Joins the regions with what is reserved, of which the rest is spare. */
+static void claim_ranges(struct slab_heap *heap)
 {
-    vec_push(&heap->walk->arenas, range);
-    if (heap->draft.summary.kind->allocator)
-        vec_push(&heap->walk->set->malloc_ranges, range);
+    struct heap_set *set = heap->walk->set;
+    int64_t spare = -heap_size(&heap->draft.summary);
+
+    vec_for_each (tally, &heap->draft.tallies)
+        vec_push(&heap->reserved, (struct heap_range){tally->start, tally->end});
+    vec_sort(&heap->reserved, compare_ranges);
+    vec_for_each (next, &heap->reserved) {
+        struct heap_range range = *next;
+
+        while (next < vec_last(&heap->reserved) && next[1].start <= range.end) {
+            next++;
+            range.end = MAX(range.end, next->end);
+        }
+        spare += (int64_t)(range.end - range.start);
+        vec_push(&heap->walk->arenas, range);
+        if (heap->draft.summary.kind->allocator)
+            vec_push(&set->malloc_ranges, range);
+    }
+    set->spare_bytes += heap->draft.summary.kind->allocator ? MAX(spare, 0) : 0;
 }
 
 /* Makes one region of the pieces that touch from `first` on, and returns the next. */
@@ -391,7 +411,6 @@ static const struct slab *count_run(struct slab_heap *heap, const struct slab *f
             tally_cover(&tally, end_of(piece), piece[1].layout.start);
         count_piece(heap, &tally, piece);
     }
-    claim(heap, (struct heap_range){tally.start, tally.end});
     vec_push(&heap->draft.tallies, tally);
     return last + 1;
 }
@@ -424,8 +443,7 @@ void slab_heap_finish(struct slab_heap *heap)
         return;
     for (const struct slab *piece = heap->pieces.items; piece <= vec_last(&heap->pieces);)
         piece = count_run(heap, piece);
-    vec_for_each (range, &heap->reserved)
-        claim(heap, *range);
+    claim_ranges(heap);
     summary->thread_cache_bytes = MIN(summary->thread_cache_bytes, summary->free_bytes);
     list_classes(heap);
     walk_finish(heap->walk, &heap->draft);

@@ -87,7 +87,10 @@ static void run_walker(struct walk *walk, const struct heap_walker *walker)
     size_t refusals = set->refusals.count;
     bool whole = true;
 
-    walker->walk_all(walk);
+    if (walker->home)
+        homes_walk(walk, walker->home);
+    else
+        walker->walk_all(walk);
     set->malloc_refused |= walker->kind.allocator && set->refusals.count > refusals;
     for (size_t i = heaps; i < set->heaps.count; i++)
         whole &= !set->heaps.items[i].partial;
@@ -106,9 +109,7 @@ int heap_walk_source(const struct heap_source *source, const struct heap_walk_op
     reader_init(&walk.reader, source, options);
     homes_find(&walk);
     for (size_t i = 0; heap_walkers[i] && !walk.reader.failure; i++) {
-        if (heap_walkers[i]->home)
-            homes_walk(&walk, heap_walkers[i]->home);
-        else if (!source->is_file || heap_walkers[i]->in_file)
+        if (!source->is_file || heap_walkers[i]->in_file)
             run_walker(&walk, heap_walkers[i]);
     }
 
