@@ -60,6 +60,17 @@ static bool pins_pages(const struct heap_set *set, const struct site *site)
     return false;
 }
 
+static void warn_of_downloads(const struct image *image, struct report *report)
+{
+    vec_for_each (module, &image->modules) {
+        const char *trouble =
+            (*module)->symbolizer ? symbolizer_download_trouble((*module)->symbolizer) : NULL;
+
+        if (trouble)
+            report_warn(report, "debuginfod gave no names for %s: %s", (*module)->name, trouble);
+    }
+}
+
 struct report *account_report(const struct account_snapshot *snapshot, bool all_names)
 {
     struct report *report = report_copy(snapshot->figures, snapshot);
@@ -72,6 +83,7 @@ struct report *account_report(const struct account_snapshot *snapshot, bool all_
     if (snapshot->heaps)
         report_add_heaps(report, snapshot->heaps);
     report_warn_of_missing_stacks(report);
+    warn_of_downloads(snapshot->image, report);
     report_sort(report);
     return report;
 }

@@ -9,6 +9,13 @@ struct stack {
     uint32_t count;              /* of the frames, or until then of the entries */
     uint64_t *entries;           /* until it has been named */
     const struct frame **frames; /* NULL until then */
+    struct symbolizer **awaited; /* for each frame, who may yet name it better; or NULL if none */
+};
+
+struct frame_list {
+    VEC(const struct frame *) frames;
+    VEC(struct symbolizer *) awaited;
+    bool awaits_any;
 };
 
 /* Sites are named in the order of their ids, so a page at a time they stay in the cache. */
@@ -61,41 +68,96 @@ static size_t resolve_outside_files(const struct stack_names *names, uint64_t en
     return 1;
 }
 
-static size_t resolve(const struct stack_names *names, const struct image *image, uint64_t entry,
-                      const struct frame **frames)
+static void add_frames(struct frame_list *list, const struct frame *frames, size_t count,
+                       struct symbolizer *awaited)
+{
+    for (size_t i = 0; i < count; i++) {
+        vec_push(&list->frames, &frames[i]);
+        vec_push(&list->awaited, awaited);
+    }
+    list->awaits_any |= awaited != NULL;
+}
+
+static void add_from_file(struct frame_list *list, struct symbolizer *symbolizer, uint64_t vaddr)
+{
+    bool is_waiting = symbolizer_is_waiting(symbolizer);
+    const struct frame *frames;
+    size_t count = symbolizer_resolve(symbolizer, vaddr, &frames);
+
+    add_frames(list, frames, count, is_waiting ? symbolizer : NULL);
+}
+
+static void add_entry(struct frame_list *list, const struct stack_names *names,
+                      const struct image *image, uint64_t entry)
 {
     const struct module *module =
         module_registry_get(names->subject->run.modules, entry >> FRAME_MODULE_SHIFT);
     /* BPF stores an absolute address for a library that it met before its tables were loaded. */
     const struct code_mapping *code = module ? NULL : image_find(image, entry - 1);
 
-    if (module)
-        return symbolizer_resolve(module->symbolizer, entry & FRAME_ADDRESS_MASK, frames);
-    if (code && code->module)
-        return symbolizer_resolve(code->module->symbolizer, entry - code->bias, frames);
-    return resolve_outside_files(names, entry, frames);
+    if (module) {
+        add_from_file(list, module->symbolizer, entry & FRAME_ADDRESS_MASK);
+    } else if (code && code->module) {
+        add_from_file(list, code->module->symbolizer, entry - code->bias);
+    } else {
+        const struct frame *frames;
+        size_t count = resolve_outside_files(names, entry, &frames);
+
+        add_frames(list, frames, count, NULL);
+    }
+}
+
+/* Under the lock. Takes the list. */
+static void keep_frames(struct stack_names *names, struct stack *stack, struct frame_list *list)
+{
+    size_t bytes = list->frames.count * sizeof(void *);
+
+    free(stack->entries);
+    *stack = (struct stack){
+        true, list->frames.count, NULL, arena_copy(&names->arena, list->frames.items, bytes),
+        list->awaits_any ? arena_copy(&names->arena, list->awaited.items, bytes) : NULL};
+    vec_free(&list->frames);
+    vec_free(&list->awaited);
 }
 
 static void name_stack(struct stack_names *names, const struct image *image, struct stack *stack)
 {
     uint64_t entries[MAX_FRAMES];
     size_t entry_count = stack->count;
-    VEC(const struct frame *) all = {0};
+    struct frame_list list = {0};
 
     memcpy(entries, stack->entries, entry_count * sizeof(*entries));
     pthread_mutex_unlock(&names->lock);
-    for (size_t i = 0; i < entry_count; i++) {
-        const struct frame *frames;
-        size_t count = resolve(names, image, entries[i], &frames);
+    for (size_t i = 0; i < entry_count; i++)
+        add_entry(&list, names, image, entries[i]);
+    pthread_mutex_lock(&names->lock);
+    keep_frames(names, stack, &list);
+}
 
-        for (size_t inner = 0; inner < count; inner++)
-            vec_push(&all, &frames[inner]);
+static bool has_download_ended(const struct stack *stack)
+{
+    for (size_t i = 0; stack->awaited && i < stack->count; i++) {
+        if (stack->awaited[i] && !symbolizer_is_waiting(stack->awaited[i]))
+            return true;
+    }
+    return false;
+}
+
+/* The other frames stay, since JIT code and libraries may have moved since they were named. */
+static void rename_awaited(struct stack_names *names, struct stack *stack)
+{
+    struct stack old = *stack;
+    struct frame_list list = {0};
+
+    pthread_mutex_unlock(&names->lock);
+    for (size_t i = 0; i < old.count; i++) {
+        if (!old.awaited[i])
+            add_frames(&list, old.frames[i], 1, NULL);
+        else if (!old.frames[i]->inlined)
+            add_from_file(&list, old.awaited[i], old.frames[i]->offset);
     }
     pthread_mutex_lock(&names->lock);
-    free(stack->entries);
-    *stack = (struct stack){true, all.count, NULL,
-                            arena_copy(&names->arena, all.items, all.count * sizeof(*all.items))};
-    vec_free(&all);
+    keep_frames(names, stack, &list);
 }
 
 static void name_site(struct stack_source *source, const struct image *image, struct site *site)
@@ -108,6 +170,8 @@ static void name_site(struct stack_source *source, const struct image *image, st
 
     if (!stack->frames)
         name_stack(names, image, stack);
+    else if (has_download_ended(stack))
+        rename_awaited(names, stack);
     site->frames = stack->frames;
     site->frame_count = stack->count;
     pthread_mutex_unlock(&names->lock);

@@ -1,4 +1,5 @@
 #include "commands.h"
+#include "nmtbpf/symbolize/downloads.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -43,6 +44,8 @@ int main(int argc, char **argv)
     struct options options;
     struct error err;
 
+    if (argc == 2 && strcmp(argv[0], DOWNLOADER_NAME) == 0)
+        return downloader_main(argv[1]);
     hold_standard_descriptors();
     if (argc < 2) {
         options_print_help(stderr);

@@ -19,6 +19,7 @@ struct tracker {
     struct signals signals;
     struct mailbox *requests;
     struct process_set_options parts;
+    struct downloads *downloads;
     struct launch *launch; /* NULL when attached */
     struct lifecycle *lifecycle;
 };
@@ -122,9 +123,10 @@ static int start(struct tracker *tracker, struct error *err)
         return rc;
     parts->tracker = options;
     parts->run.rules = &tracker->rules;
+    tracker->downloads = downloads_create();
     parts->run.modules = module_registry_create(&(struct module_options){
         parts->run.probes, &tracker->rules, collector_counts_calls(options->collector),
-        wanted_gates(options)});
+        wanted_gates(options), tracker->downloads});
     parts->queues = event_queues_create(parts->run.probes);
     parts->reporter = reporter_create(options, parts->wake_fd);
     show_progress(tracker, "reading libraries and placing probes");
@@ -234,8 +236,10 @@ int tracker_run(struct tracker *tracker, struct tracker_result *result, struct e
     lifecycle_destroy(tracker->lifecycle);
     tracker->lifecycle = NULL;
     mailbox_close(tracker->requests);
-    if (!rc)
+    if (!rc) {
+        downloads_await(tracker->downloads);
         result->report = reporter_finish(tracker->parts.reporter);
+    }
     if (!rc && tracker->launch)
         result->command_status = launch_status(tracker->launch);
     reporter_destroy(tracker->parts.reporter);
@@ -266,6 +270,7 @@ void tracker_destroy(struct tracker *tracker)
     event_queues_destroy(tracker->parts.queues);
     jit_hub_destroy(tracker->parts.run.jit);
     probes_destroy(tracker->parts.run.probes);
+    downloads_destroy(tracker->downloads);
     module_registry_destroy(tracker->parts.run.modules);
     rule_set_release(&tracker->rules);
     cleanup_close(&tracker->signals.fd);

@@ -82,6 +82,7 @@ static struct entry *add_module(struct module_registry *registry, const struct t
     module->name = symbolizer_module(module->symbolizer);
     module->path = text_clean(arena_strdup(&registry->arena, path));
     read_module(registry, module);
+    downloads_add(registry->options.downloads, module->symbolizer);
     registry->by_id[module->id] = entry;
     return entry;
 }

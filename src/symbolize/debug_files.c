@@ -115,8 +115,7 @@ static void look_by_debuglink(struct search *search, const struct elf_file *file
 }
 
 /* The section holds a path and then a build id. */
-static struct elf_file *find_shared(const struct target *target, const struct elf_file *file,
-                                    const char *path)
+char *debug_files_shared_build_id(const struct elf_file *file)
 {
     size_t size;
     AUTO_FREE char *name = load_link(file, ".gnu_debugaltlink", &size);
@@ -124,11 +123,23 @@ static struct elf_file *find_shared(const struct target *target, const struct el
     if (!name || strlen(name) + 3 > size)
         return NULL;
 
-    AUTO_FREE char *build_id = mem_alloc(size, 2);
-    struct search search = {target, .build_id = build_id};
+    char *build_id = mem_alloc(size, 2);
 
     for (size_t start = strlen(name) + 1, i = start; i < size; i++)
         snprintf(build_id + 2 * (i - start), 3, "%02x", (uint8_t)name[i]);
+    return build_id;
+}
+
+static struct elf_file *find_shared(const struct target *target, const struct elf_file *file,
+                                    const char *path)
+{
+    size_t size;
+    AUTO_FREE char *name = load_link(file, ".gnu_debugaltlink", &size);
+    AUTO_FREE char *build_id = debug_files_shared_build_id(file);
+    struct search search = {target, .build_id = build_id};
+
+    if (!name || !build_id)
+        return NULL;
     look_at(&search, name[0] == '/' ? mem_strdup(name)
                                     : mem_printf("%.*s/%s", folder_length(path), path, name));
     look_by_build_id(&search);
@@ -163,6 +174,22 @@ struct debug_files debug_files_find(const struct elf_file *file, const char *pat
 
     free(search.found_path);
     return (struct debug_files){keep_for_later(search.found), keep_for_later(shared), bytes};
+}
+
+struct elf_file *debug_files_open_if_built_as(const char *path, const char *build_id)
+{
+    struct search search = {.build_id = build_id};
+
+    look_in(&search, true, mem_strdup(path));
+    free(search.found_path);
+    return search.found;
+}
+
+struct debug_files debug_files_keep(struct elf_file *separate, struct elf_file *shared)
+{
+    size_t bytes = dwarf_image_size(separate) + dwarf_image_size(shared);
+
+    return (struct debug_files){keep_for_later(separate), keep_for_later(shared), bytes};
 }
 
 struct elf_file *debug_files_open_embedded(const struct elf_file *file)

@@ -1,8 +1,9 @@
 /* Joins a file's symbol tables and its DWARF into frames. */
 #include "nmtbpf/symbolize/symbolize.h"
 
-#include "debug_files.h"
 #include "debug_info.h"
+#include "download.h"
+#include "downloader.h"
 #include "functions.h"
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/base/text.h"
@@ -22,7 +23,11 @@ struct resolved {
 struct symbolizer {
     struct elf_file *file;
     char *module;
-    bool is_split; /* it has a separate debug file */
+    bool is_split;             /* it has a separate debug file */
+    struct download *download; /* or NULL */
+    /* With the downloaded file. The frames that were given before that came must last. */
+    struct symbolizer *_Atomic successor;
+    _Atomic bool gave_no_name;
 
     pthread_mutex_t lock;     /* for all that follows */
     struct debug_files debug; /* each until it has been read */
@@ -60,14 +65,14 @@ static char *module_name(const char *path)
     return text_clean(name);
 }
 
-struct symbolizer *symbolizer_create(struct elf_file *file, const char *path,
-                                     const struct target *target)
+/* Takes `module` and `debug`. */
+static struct symbolizer *create(struct elf_file *file, char *module, struct debug_files debug)
 {
     struct symbolizer *symbolizer = mem_alloc(1, sizeof(*symbolizer));
 
     symbolizer->file = file;
-    symbolizer->module = module_name(path);
-    symbolizer->debug = debug_files_find(file, path, target);
+    symbolizer->module = module;
+    symbolizer->debug = debug;
     symbolizer->is_split = symbolizer->debug.separate != NULL;
     /* Every stack passes through the C library, whose DWARF would double nmtbpf's memory for the
      * lines of frames that are folded away. */
@@ -77,7 +82,13 @@ struct symbolizer *symbolizer_create(struct elf_file *file, const char *path,
     return symbolizer;
 }
 
-void symbolizer_destroy(struct symbolizer *symbolizer)
+struct symbolizer *symbolizer_create(struct elf_file *file, const char *path,
+                                     const struct target *target)
+{
+    return create(file, module_name(path), debug_files_find(file, path, target));
+}
+
+static void destroy(struct symbolizer *symbolizer)
 {
     if (!symbolizer)
         return;
@@ -94,6 +105,12 @@ void symbolizer_destroy(struct symbolizer *symbolizer)
     free(symbolizer->demangler);
     free(symbolizer->module);
     free(symbolizer);
+}
+
+void symbolizer_destroy(struct symbolizer *symbolizer)
+{
+    destroy(symbolizer ? symbolizer->successor : NULL);
+    destroy(symbolizer);
 }
 
 const char *symbolizer_module(const struct symbolizer *symbolizer)
@@ -174,6 +191,46 @@ void symbolizer_let_go(struct symbolizer *symbolizer, size_t *budget)
     pthread_mutex_unlock(&symbolizer->lock);
 }
 
+const char *symbolizer_missing_build_id(const struct symbolizer *symbolizer)
+{
+    return symbolizer->is_split || elf_file_has_section(symbolizer->file, ".debug_info")
+               ? NULL
+               : elf_file_build_id(symbolizer->file);
+}
+
+void symbolizer_expect(struct symbolizer *symbolizer, struct download *download)
+{
+    symbolizer->download = download;
+}
+
+void symbolizer_receive(struct symbolizer *symbolizer, struct debug_files files, bool read_now)
+{
+    struct symbolizer *successor = create(symbolizer->file, mem_strdup(symbolizer->module), files);
+
+    if (read_now)
+        load(successor);
+    /* They can be found again in the cache. */
+    target_file_let_go(successor->debug.separate);
+    target_file_let_go(successor->debug.shared);
+    symbolizer->successor = successor;
+}
+
+bool symbolizer_is_waiting(const struct symbolizer *symbolizer)
+{
+    return symbolizer->download && download_status(symbolizer->download) == -EINPROGRESS;
+}
+
+const char *symbolizer_download_trouble(const struct symbolizer *symbolizer)
+{
+    int rc = symbolizer->download && symbolizer->gave_no_name
+                 ? download_status(symbolizer->download)
+                 : 0;
+
+    if (rc == -EINPROGRESS)
+        return "the download has not finished";
+    return rc ? downloader_strerror(rc) : NULL;
+}
+
 static const char *symbol_name_at(struct symbolizer *symbolizer, uint64_t vaddr)
 {
     const struct function *function = function_list_find(&symbolizer->list, vaddr);
@@ -219,6 +276,8 @@ static struct resolved *resolve(struct symbolizer *symbolizer, uint64_t return_v
 
         if (!name && places[i].entry)
             name = debug_info_name(symbolizer->info, places[i].entry, symbolizer->demangler);
+        if (!name)
+            symbolizer->gave_no_name = true;
         resolved->frames[i] = (struct frame){
             .function = name,
             .module = symbolizer->module,
@@ -234,6 +293,10 @@ static struct resolved *resolve(struct symbolizer *symbolizer, uint64_t return_v
 size_t symbolizer_resolve(struct symbolizer *symbolizer, uint64_t return_vaddr,
                           const struct frame **frames)
 {
+    if (symbolizer->successor)
+        symbolizer = symbolizer->successor;
+    else if (symbolizer->download)
+        download_hurry(symbolizer->download);
     pthread_mutex_lock(&symbolizer->lock);
 
     struct resolved *resolved = table_get(&symbolizer->resolved, return_vaddr);

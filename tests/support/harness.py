@@ -42,8 +42,10 @@ def build(source, *flags, name=None, compiler=None):
 
 
 def environment(extra=None):
-    """The environment less sudo's marks, so that `sudo make test` launches targets as root too."""
-    clean = {name: value for name, value in os.environ.items() if not name.startswith("SUDO_")}
+    """The environment less sudo's marks, so that `sudo make test` launches targets as root too,
+    and less any server of debug files."""
+    clean = {name: value for name, value in os.environ.items()
+             if not name.startswith(("SUDO_", "DEBUGINFOD_"))}
     return {**clean, **(extra or {})}
 
 

@@ -5,6 +5,7 @@
 #include "nmtbpf/heap/allocators.h"
 #include "nmtbpf/probe/probes.h"
 #include "nmtbpf/subject/rules.h"
+#include "nmtbpf/symbolize/downloads.h"
 
 #define SPLIT_FAMILY "split"
 
@@ -29,7 +30,8 @@ struct module_options {
     struct probes *probes;
     const struct rule_set *rules;
     bool with_malloc;
-    unsigned gate_ops; /* that are wanted */
+    unsigned gate_ops;           /* that are wanted */
+    struct downloads *downloads; /* may be NULL */
 };
 
 struct module_registry;

@@ -31,6 +31,11 @@ const char *symbolizer_module(const struct symbolizer *symbolizer);
 size_t symbolizer_resolve(struct symbolizer *symbolizer, uint64_t return_vaddr,
                           const struct frame **frames);
 
+/* Whether a download may yet change its frames. Ask before resolving. */
+bool symbolizer_is_waiting(const struct symbolizer *symbolizer);
+/* Why a download has not helped, if a frame has lacked a name; or NULL. */
+const char *symbolizer_download_trouble(const struct symbolizer *symbolizer);
+
 struct function_range {
     const char *name; /* as in a frame */
     uint64_t start, end;
@@ -38,7 +43,8 @@ struct function_range {
 };
 
 /* Every function and inlined call, for matching config rules. A name lasts for the visit alone, and
- * `visit` must not call the symbolizer. */
+ * `visit` must not call the symbolizer. Downloads play no part, so that rules do not depend on how
+ * fast a server is. */
 void symbolizer_for_each_function(struct symbolizer *symbolizer,
                                   void (*visit)(const struct function_range *range, void *context),
                                   void *context);

@@ -173,3 +173,35 @@ void print_stack_coverage(FILE *out, const struct report *report)
     print_share(out, "live", report_live_stack_coverage(report));
     print_share(out, "all allocated", report_allocated_stack_coverage(report));
 }
+
+/* The file whose debug symbols would name the site's responsible code; NULL if it has a name. */
+static const char *module_lacking_name(const struct site *site)
+{
+    const struct frame *frame =
+        site->frame_count ? site->frames[site_responsible_frame(site)] : NULL;
+
+    return frame && !frame->function && !module_is_runtime(frame->module) ? frame->module : NULL;
+}
+
+void print_names_hint(FILE *out, const struct report *report, bool of_all_sites)
+{
+    const struct site *largest = NULL;
+
+    vec_for_each (finding, &report->findings) {
+        if (!largest && finding->site >= 0 && (size_t)finding->site < report->sites.count &&
+            module_lacking_name(&report->sites.items[finding->site]))
+            largest = &report->sites.items[finding->site];
+    }
+    for (size_t i = 0; of_all_sites && i < report->sites.count; i++) {
+        const struct site *site = &report->sites.items[i];
+
+        if ((!largest || site->resident_bytes > largest->resident_bytes) &&
+            module_lacking_name(site))
+            largest = site;
+    }
+    if (largest)
+        fprintf(out,
+                "Names: %s is stripped; install its debug symbols, or set DEBUGINFOD_URLS and keep "
+                "it with sudo --preserve-env=DEBUGINFOD_URLS\n",
+                module_lacking_name(largest));
+}

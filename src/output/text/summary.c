@@ -161,6 +161,7 @@ static void print_notes(FILE *out, const struct report *report,
         print_jit(out, report->jit, options->scale);
     if (options->detail)
         print_stack_coverage(out, report);
+    print_names_hint(out, report, options->detail);
     print_heaps(out, report, options);
     if (report->cgroup)
         print_cgroup(out, report->cgroup, options->scale);
