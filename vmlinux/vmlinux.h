@@ -42,6 +42,9 @@ enum bpf_map_type {
 #define VM_EXEC 0x4
 #define SIGNAL_GROUP_EXIT 0x4
 #define TMPFS_MAGIC 0x01021994
+#define SOCKFS_MAGIC 0x534f434b
+#define S_IFMT 0170000
+#define S_IFREG 0100000
 
 #include "pt_regs.h"
 
@@ -67,14 +70,35 @@ struct pid {
 
 struct super_block {
     unsigned long s_magic;
+    __u32 s_dev;
 };
 
 struct inode {
     struct super_block *i_sb;
+    unsigned short i_mode;
+    unsigned int i_nlink;
+    unsigned long i_ino;
+    __u64 i_blocks;
+};
+
+struct qstr {
+    const unsigned char *name;
+};
+
+struct dentry {
+    struct dentry *d_parent;
+    struct qstr d_name;
+    struct inode *d_inode;
+};
+
+struct path {
+    struct dentry *dentry;
 };
 
 struct file {
     struct inode *f_inode;
+    struct path f_path;
+    void *private_data;
 };
 
 struct fdtable {
@@ -117,6 +141,32 @@ struct mm_struct {
 typedef struct {
     int counter;
 } atomic_t;
+
+typedef struct refcount_struct {
+    atomic_t refs;
+} refcount_t;
+
+struct sock {
+    struct {
+        atomic_t rmem_alloc;
+    } sk_backlog;
+    int sk_wmem_queued;
+    refcount_t sk_wmem_alloc;
+};
+
+struct socket {
+    struct sock *sk;
+};
+
+struct bpf_iter_meta {
+    struct seq_file *seq;
+};
+
+struct bpf_iter__task_file {
+    struct bpf_iter_meta *meta;
+    __u32 fd;
+    struct file *file;
+};
 
 typedef struct {
     unsigned long sig[1];

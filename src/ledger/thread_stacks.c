@@ -4,7 +4,6 @@
 
 #include "nmtbpf/base/text.h"
 
-#include <dirent.h>
 #include <limits.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -45,13 +44,10 @@ static uint64_t add_stack(struct inquiry *inquiry, uint64_t end)
  * thread's list of robust mutexes, which is in the descriptor. */
 static void add_live_threads(struct inquiry *inquiry)
 {
-    int fd = target_open_proc(inquiry->target, "task");
-    DIR *tasks = fd < 0 ? NULL : fdopendir(fd);
+    DIR *tasks = target_open_threads(inquiry->target);
 
-    if (!tasks) {
-        cleanup_close(&fd);
+    if (!tasks)
         return;
-    }
     for (struct dirent *task; !inquiry_is_spent(inquiry) && (task = readdir(tasks));) {
         uint64_t head, size;
         int64_t tid;

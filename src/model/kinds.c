@@ -16,7 +16,7 @@ KINDS(stack_states, STACK_STATES, {"complete", NULL},
       {"dropped", "none was kept, because the table of sites was full"});
 
 KINDS(finding_kinds, FINDING_OTHER, {"leak", "LEAK"}, {"retention", "PINS"},
-      {"fragmentation", "PINS"});
+      {"fragmentation", "PINS"}, {"growth", "GROWS"}, {"bloat", "BLOAT"});
 
 KINDS(rule_kinds, RULE_OTHER,
       {"function", "no function; correct it, or give the program its symbols"},

@@ -45,6 +45,7 @@ static int configure(struct probes *probes, struct error *err)
     bpf_map__set_max_entries(bpf->maps.blocks, options->max_blocks);
     bpf_map__set_max_entries(bpf->maps.large_blocks, MAX_LARGE_BLOCKS);
     bpf_map__set_value_size(bpf->maps.stacks, options->depth * sizeof(uint64_t));
+    bpf_program__set_autoattach(bpf->progs.list_descriptors, false);
     for (program = NULL; (program = bpf_object__next_program(bpf->obj, program));) {
         if (options->features.multi_link && bpf_program__type(program) == BPF_PROG_TYPE_KPROBE)
             bpf_program__set_expected_attach_type(program, ATTACH_UPROBE_MULTI);

@@ -7,7 +7,6 @@
 #include "nmtbpf/base/text.h"
 #include "nmtbpf/target/opener.h"
 
-#include <dirent.h>
 #include <elf.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -64,10 +63,19 @@ static bool has_memory(int proc_fd, const char *link)
     return readlinkat(proc_fd, link, &first, 1) >= 0 || errno != ENOENT;
 }
 
-pid_t target_other_thread(const struct target *target, pid_t except)
+DIR *target_open_threads(const struct target *target)
 {
     int fd = openat(target->proc_fd, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     DIR *tasks = fd < 0 ? NULL : fdopendir(fd);
+
+    if (!tasks)
+        cleanup_close(&fd);
+    return tasks;
+}
+
+pid_t target_other_thread(const struct target *target, pid_t except)
+{
+    DIR *tasks = target_open_threads(target);
     pid_t found = 0;
 
     if (!tasks)
@@ -76,7 +84,8 @@ pid_t target_other_thread(const struct target *target, pid_t except)
         AUTO_FREE char *link = mem_printf("%s/exe", task->d_name);
         int64_t tid;
 
-        if (parse_integer(task->d_name, 1, INT_MAX, &tid) && tid != except && has_memory(fd, link))
+        if (parse_integer(task->d_name, 1, INT_MAX, &tid) && tid != except &&
+            has_memory(dirfd(tasks), link))
             found = (pid_t)tid;
     }
     closedir(tasks);

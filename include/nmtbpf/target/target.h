@@ -6,6 +6,7 @@
 #include "nmtbpf/base/error.h"
 #include "nmtbpf/base/vec.h"
 
+#include <dirent.h>
 #include <sys/types.h>
 
 struct target;
@@ -21,6 +22,8 @@ int target_pidfd(const struct target *target);
 bool target_has_exited(const struct target *target);
 /* The pid, or another thread's id once the main thread has gone. */
 pid_t target_live_thread(const struct target *target);
+/* /proc/PID/task, for the caller to close; or NULL. */
+DIR *target_open_threads(const struct target *target);
 /* The oldest live thread other than `except`, or 0. */
 pid_t target_other_thread(const struct target *target, pid_t except);
 
