@@ -1,0 +1,24 @@
+"""The builds of mimalloc."""
+
+from slab_heaps import RUNTIMES, Build
+
+REMEDY = "mi_collect(true)"
+PREFIXED = ("-Dmalloc=mi_malloc", "-Dfree=mi_free", "-Dmalloc_usable_size=mi_usable_size")
+
+
+def conda_flags(version):
+    root = RUNTIMES / f"mimalloc-{version}"
+    headers = [f"-I{folder}" for folder in root.glob("include/mimalloc-*")]
+    return (*headers, f"-I{root}/include", f"-L{root}/lib", f"-Wl,-rpath,{root}/lib", "-lmimalloc")
+
+
+def conda(version, thorough=False):
+    """conda-forge's leave malloc alone, so each lives beside glibc's."""
+    return Build("mimalloc", version, (*PREFIXED, *conda_flags(version)), runtimes=True,
+                 thorough=thorough, remedy=REMEDY)
+
+
+BUILDS = [
+    Build("mimalloc", "debian", ("-lmimalloc",), thorough=True, remedy=REMEDY),
+    conda("3.1.5", thorough=True), conda("3.2.8"), conda("3.3.2"), conda("3.4.1", thorough=True),
+]
