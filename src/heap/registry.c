@@ -6,6 +6,7 @@
 // clang-format off
 #define WALKERS(each) \
     each(glibc_walker) \
+    each(mimalloc_walker) \
     each(boost_walker)
 // clang-format on
 

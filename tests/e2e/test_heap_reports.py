@@ -73,11 +73,12 @@ def test_another_allocator_has_the_occupancy_of_its_tracked_blocks(tmp_path):
     assert_blames_survivors(report, heap, len(survivors))
 
 
-@pytest.mark.parametrize("library", ["mimalloc", "tcmalloc_minimal"])
-def test_fragmentation_is_found_in_other_allocators(tmp_path, library):
+@pytest.mark.parametrize("library, kind", [("mimalloc", "mimalloc"),
+                                           ("tcmalloc_minimal", "tracked")])
+def test_fragmentation_is_found_in_other_allocators(tmp_path, library, kind):
     report = launch(tmp_path, build("heap_sparse.c", "-Wl,--no-as-needed", f"-l{library}"),
                     "/dev/null")
-    assert_blames_survivors(report, only_heap(report, "tracked"), 1000)
+    assert_blames_survivors(report, only_heap(report, kind), 1000)
 
 
 def test_tracked_occupancy_is_partial_after_an_attach(tmp_path):

@@ -8,8 +8,7 @@ PREFIXED = ("-Dmalloc=mi_malloc", "-Dfree=mi_free", "-Dmalloc_usable_size=mi_usa
 
 def conda_flags(version):
     root = RUNTIMES / f"mimalloc-{version}"
-    headers = [f"-I{folder}" for folder in root.glob("include/mimalloc-*")]
-    return (*headers, f"-I{root}/include", f"-L{root}/lib", f"-Wl,-rpath,{root}/lib", "-lmimalloc")
+    return (f"-I{root}/include", f"-L{root}/lib", f"-Wl,-rpath,{root}/lib", "-lmimalloc")
 
 
 def conda(version, thorough=False):
