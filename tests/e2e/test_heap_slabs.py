@@ -64,12 +64,12 @@ def test_reclaimable_is_what_the_remedy_returns(malloc, shape):
         target.ask("remedy 0")
         returned = before - proc_bytes(target.pid, "smaps_rollup", "Anonymous")
     heap = only_heap(report, malloc.kind)
-    findings = {finding["kind"]: finding["text"] for finding in report["findings"]}
+    findings = [(finding["kind"], finding["text"]) for finding in report["findings"]]
     assert heap["reclaimable_bytes"] == pytest.approx(returned, abs=heap["resident_bytes"] / 20)
     if shape == "thin 1 10":
-        assert "fragmentation" in findings
+        assert "fragmentation" in dict(findings)
     elif returned > 50 * MIB:
-        assert malloc.remedy in findings["retention"]
+        assert any(kind == "retention" and malloc.remedy in text for kind, text in findings)
 
 
 @each_allocator

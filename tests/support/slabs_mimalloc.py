@@ -14,7 +14,7 @@ def conda_flags(version):
 def conda(version, thorough=False):
     """conda-forge's leave malloc alone, so each lives beside glibc's."""
     return Build("mimalloc", version, (*PREFIXED, *conda_flags(version)), runtimes=True,
-                 thorough=thorough, remedy=REMEDY)
+                 env={"MIMALLOC_VISIT_ABANDONED": "1"}, thorough=thorough, remedy=REMEDY)
 
 
 BUILDS = [

@@ -254,24 +254,42 @@ static enum piece_kind kind_of_slice(const struct map_walk *walk, uint64_t index
     return bit_at(walk->purge_bits, index) ? PIECE_RECLAIMABLE : PIECE_STRANDED;
 }
 
-/* Slices without a page are free, or hold threads' and heaps' descriptions. */
+/* A slice that is taken and had no page holds threads' and heaps' descriptions, or has been given
+ * a page since. Returns how far it got towards `end`. */
+static uint64_t add_taken(struct map_walk *walk, uint64_t at, uint64_t end)
+{
+    struct mimalloc_walk *mi = walk->mi;
+    uint64_t address = page_of(walk, at);
+    struct mimalloc_page page;
+
+    if (!address) {
+        slab_heap_add_piece(mi->heap, PIECE_OVERHEAD, at, SLICE_BYTES);
+    } else if (read_page(walk, address, at, &page) && page.slab.start == at &&
+               page.slab.size <= end - at) {
+        slab_heap_summary(mi->heap)->changing = true;
+        if (!mimalloc_add_page(mi, &page))
+            mimalloc_add_free(mi, PIECE_RECLAIMABLE, at, at + page.slab.size);
+        return at + page.slab.size;
+    } else {
+        mimalloc_add_unwalked(mi, at, at + SLICE_BYTES, !mi->bad_pages && !mi->reader->met_swap);
+    }
+    return at + SLICE_BYTES;
+}
+
 static void add_gap(struct map_walk *walk, const struct mimalloc_arena *arena, uint64_t start,
                     uint64_t end)
 {
-    struct mimalloc_walk *mi = walk->mi;
-
-    for (uint64_t at = start, stop; at < end; at = stop) {
+    for (uint64_t at = start, stop; at < end && !walk->mi->reader->failure; at = stop) {
         enum piece_kind kind = kind_of_slice(walk, (at - arena->start) / SLICE_BYTES);
 
+        if (kind == PIECE_OVERHEAD) {
+            stop = add_taken(walk, at, end);
+            continue;
+        }
         for (stop = at + SLICE_BYTES;
              stop < end && kind_of_slice(walk, (stop - arena->start) / SLICE_BYTES) == kind;)
             stop += SLICE_BYTES;
-        if (kind != PIECE_OVERHEAD)
-            mimalloc_add_free(mi, kind, at, stop);
-        else if (page_of(walk, at) || page_of(walk, stop - SLICE_BYTES))
-            mimalloc_add_unwalked(mi, at, stop, !mi->bad_pages && !mi->reader->met_swap);
-        else
-            slab_heap_add_piece(mi->heap, kind, at, stop - at);
+        mimalloc_add_free(walk->mi, kind, at, stop);
     }
 }
 
