@@ -106,6 +106,7 @@ static void judge(const struct outside_trend *trend, enum outside_kind kind, str
              (struct finding){
                  .kind = FINDING_GROWTH,
                  .bytes = bytes,
+                 .resident_bytes = bytes,
                  .site = FIGURE_UNKNOWN,
                  .bytes_per_second = (int64_t)line.rate,
                  .age_ms = FIGURE_UNKNOWN,

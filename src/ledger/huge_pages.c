@@ -142,6 +142,7 @@ static void judge(const struct sample *sample, struct report *found)
              (struct finding){
                  .kind = FINDING_BLOAT,
                  .bytes = bytes,
+                 .resident_bytes = bytes,
                  .margin_bytes = margin,
                  .site = FIGURE_UNKNOWN,
                  .bytes_per_second = FIGURE_UNKNOWN,

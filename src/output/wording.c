@@ -55,15 +55,22 @@ struct sentence estimate_text(const struct report *report)
     return out;
 }
 
-struct sentence cgroup_outlook_text(const struct cgroup_charge *cgroup)
+struct sentence rate_text(int64_t bytes_per_second)
 {
     struct sentence out = {""};
-    int64_t rate = cgroup->bytes_per_second;
+    int64_t rate = bytes_per_second;
 
     if (rate == 0)
         add(&out, "steady");
     else if (rate != FIGURE_UNKNOWN)
         add(&out, "%s by %s/s", rate > 0 ? "growing" : "shrinking", size_text(llabs(rate)).text);
+    return out;
+}
+
+struct sentence cgroup_outlook_text(const struct cgroup_charge *cgroup)
+{
+    struct sentence out = rate_text(cgroup->bytes_per_second);
+
     if (cgroup->time_to_limit_ms >= 0)
         add(&out, "%sat the limit in %s", *out.text ? ", " : "",
             duration_text(cgroup->time_to_limit_ms).text);

@@ -20,5 +20,7 @@ struct sentence ending_text(const struct report_target *target);
 /* Why, and since when, the figures of an estimated report come from sampling. */
 struct sentence estimate_text(const struct report *report);
 
+/* "growing by 1.2 MB/s", "steady"; empty if that is not known. */
+struct sentence rate_text(int64_t bytes_per_second);
 /* "growing by 1.2 MB/s, at the limit in 3m05s", "steady"; empty if that is not known. */
 struct sentence cgroup_outlook_text(const struct cgroup_charge *cgroup);

@@ -27,6 +27,7 @@ def metrics_of(tmp_path):
 def report_of_everything():
     report = made.sampled_report()
     report["total"]["huge_page_bytes"] = report["total"]["malloc"]["peak_bytes"] = 2 * MIB
+    made.add_row_parts(report)
     return {**report, "hugetlb_bytes": 0, "complete": False, "losses": {"free_missed": 3},
             "jit": {"runtime": "v8", "kinds": [{"name": "regexp", "code_bytes": 9, "entries": 1}]},
             "heaps": [{"kind": "glibc", "used_bytes": 1, "free_bytes": 2, "reclaimable_bytes": 3,

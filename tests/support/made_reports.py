@@ -79,3 +79,26 @@ def sampled_report():
                       "swap_bytes": mib, "process_count": 2, "oom_kills": 0,
                       "bytes_per_second": mib, "time_to_limit_ms": 40000}
     return made
+
+
+def add_row_parts(made, name="orders"):
+    """Gives a report files, threads, and memory outside Rss. `name` is in one of each."""
+    mib = 1 << 20
+    for row, size in ("Mapped Files", 31 * mib), ("Thread", 6 * mib):
+        made["categories"].append({"name": row, **usage([site(row, size)])})
+        made["categories"][-1]["mmap"]["resident_bytes"] = size
+    made["total"].update(pss_bytes=40 * mib, private_bytes=35 * mib, clean_file_bytes=28 * mib,
+                         lazy_free_bytes=3 * mib)
+    made["files"] = [{"path": f"/db/{name}", "category": "Mapped Files", "dirty_bytes": 2 * mib,
+                      "resident_bytes": 30 * mib, "clean_file_bytes": 28 * mib}]
+    made["other_files"] = [{"count": 7, "category": "Mapped Files", "resident_bytes": mib,
+                            "dirty_bytes": 0}]
+    made["threads"] = [{"tid": 4321, "name": name, "stack_resident_bytes": 3 * mib},
+                       {"tid": 4322, "name": "fibre", "stack_resident_bytes": None}]
+    made["thread_totals"] = {"count": 11, "stack_resident_bytes": 5 * mib}
+    made["outside_rss"] = {
+        "page_table_bytes": mib, "page_table_bytes_per_second": 0, "socket_bytes": 9 * mib,
+        "socket_count": 12, "socket_bytes_per_second": -2048, "held_file_bytes": 50 * mib,
+        "held_file_count": 25, "held_file_bytes_per_second": 4 * mib,
+        "held_files": [{"path": f"/memfd:{name}", "count": 20, "bytes": 44 * mib}]}
+    return made

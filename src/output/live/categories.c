@@ -5,6 +5,7 @@
 enum {
     RESIDENT,
     SWAP,
+    DROPPABLE,
     COMMITTED,
     RESERVED,
     MALLOC,
@@ -16,13 +17,20 @@ enum {
 };
 
 static const struct column titles[NAME] = {
-    [RESIDENT] = {"RESIDENT", FIGURE_BYTES, 0}, [COMMITTED] = {"COMMIT", FIGURE_BYTES, 72},
-    [RESERVED] = {"RESERVE", FIGURE_BYTES, 80}, [MALLOC] = {"MALLOC", FIGURE_BYTES, 50},
-    [COUNT] = {"COUNT", FIGURE_COUNT, 58},      [PEAK] = {"PEAK", FIGURE_BYTES, 64},
-    [SWAP] = {"SWAP", FIGURE_BYTES, 94},        [MARGIN] = {"+/-", FIGURE_BYTES, 88},
+    [RESIDENT] = {"RESIDENT", FIGURE_BYTES, 0},
+    [COMMITTED] = {"COMMIT", FIGURE_BYTES, 72},
+    [RESERVED] = {"RESERVE", FIGURE_BYTES, 80},
+    [MALLOC] = {"MALLOC", FIGURE_BYTES, 50},
+    [COUNT] = {"COUNT", FIGURE_COUNT, 58},
+    [PEAK] = {"PEAK", FIGURE_BYTES, 64},
+    [SWAP] = {"SWAP", FIGURE_BYTES, 94},
+    [MARGIN] = {"+/-", FIGURE_BYTES, 88},
+    [DROPPABLE] = {"DROPPABLE", FIGURE_BYTES, 104},
     [CHANGE] = {"CHANGE", FIGURE_CHANGE, 0},
 };
 
+/* Every process has a few MB of clean library pages. */
+#define NOTABLE_DROPPABLE_BYTES (16 << 20)
 #define SHORTEST_TREND 8
 #define USUAL_NAME_WIDTH 20
 #define LONGEST_NAME_WIDTH 40
@@ -50,6 +58,7 @@ static void read_figures(const struct view *view, const char *name, const struct
     }
     figures[RESIDENT] = usage->resident_bytes;
     figures[SWAP] = usage->swap_bytes;
+    figures[DROPPABLE] = figure_add(usage->clean_file_bytes, usage->lazy_free_bytes);
     figures[COMMITTED] = usage->committed_bytes;
     figures[RESERVED] = usage->reserved_bytes;
     figures[MALLOC] = usage->malloc.live_bytes;
@@ -90,8 +99,11 @@ static void fill_rows(struct view *view)
 
 static struct layout lay_out(struct view *view, int width)
 {
-    unsigned absent = (view->shown->total.swap_bytes <= 0) << SWAP | !view->shown->estimated
-                                                                         << MARGIN;
+    const struct usage *total = &view->shown->total;
+    int64_t droppable = figure_add(total->clean_file_bytes, total->lazy_free_bytes);
+    unsigned absent = (total->swap_bytes <= 0) << SWAP |
+                      (droppable < NOTABLE_DROPPABLE_BYTES) << DROPPABLE |
+                      !view->shown->estimated << MARGIN;
     struct layout layout = {.columns =
                                 sheet_columns(&view->categories, titles, NAME, absent, width)};
     int room = width - columns_width(&layout.columns) - 2, longest = USUAL_NAME_WIDTH;

@@ -23,7 +23,9 @@ static void draw_keys(struct view *view, struct pen *pen)
     }
     pen->end -= (int)strlen(" ? Help  q Quit ");
     last.x = pen->end;
-    if (view->in_stack || (view->tab == TAB_SITES && view->site_category))
+    if (view_lists_parts(view))
+        draw_key(pen, "Enter", "Sites");
+    if (view->in_stack || view_lists_parts(view) || (view->tab == TAB_SITES && view->site_category))
         draw_key(pen, "Esc", "Back");
     else if (view->tab <= TAB_FINDINGS)
         draw_key(pen, "Enter", "Open");

@@ -266,15 +266,21 @@ static void draw_state(const struct view *view, struct pen *pen)
     bool of_malloc = view->measures_malloc && view->tab == TAB_CATEGORIES;
     int length = snprintf(state, sizeof(state), "%s since %s ", of_malloc ? "malloc" : "change",
                           clock_text(view->baseline->duration_ms).text);
+    const char *text = state;
 
-    if (view->tab <= TAB_SITES && pen->end - pen->x >= length)
-        pen_right(pen, of_malloc ? STYLE_WARNING : STYLE_FAINT, pen->end - pen->x, state);
+    /* A narrow screen keeps the word that cannot be guessed. */
+    if (pen->end - pen->x < length && of_malloc)
+        text = "malloc ";
+    else if (pen->end - pen->x < length)
+        text = strstr(state, "since");
+    if (view->tab <= TAB_SITES && pen->end - pen->x >= (int)strlen(text))
+        pen_right(pen, of_malloc ? STYLE_WARNING : STYLE_FAINT, pen->end - pen->x, text);
 }
 
 static void draw_tabs(const struct view *view, struct area *area)
 {
-    static const char *const names[TAB_COUNT] = {"Categories", "Sites",  "Findings",
-                                                 "Heap",       "Cgroup", "JIT"};
+    static const char *const names[TAB_COUNT] = {"Categories", "Sites", "Findings", "Heap",
+                                                 "Cgroup",     "JIT",   "Outside"};
     const struct report *report = view->shown;
     size_t news =
         report->findings.count + report->warnings.count + !report->complete + report->estimated;

@@ -98,12 +98,13 @@ static void press_in_path(struct view *view, int key)
 static struct scroller *scroller_on_screen(struct view *view)
 {
     struct scroller *const tabs[TAB_COUNT] = {
-        [TAB_CATEGORIES] = &view->categories.list.scroller,
+        [TAB_CATEGORIES] = view->parts_category ? &view->parts : &view->categories.list.scroller,
         [TAB_SITES] = &view->sites.list.scroller,
         [TAB_FINDINGS] = &view->findings,
         [TAB_HEAP] = &view->heaps,
         [TAB_CGROUP] = &view->cgroup,
         [TAB_JIT] = &view->jit,
+        [TAB_OUTSIDE] = &view->outside,
     };
 
     return view->helping ? &view->help : view->in_stack ? &view->stack : tabs[view->tab];
@@ -148,9 +149,20 @@ static void list_sites(struct view *view, const char *category)
     view->tab = TAB_SITES;
 }
 
+/* `category` is NULL for the list of categories. */
+static void list_parts(struct view *view, const char *category)
+{
+    free(view->parts_category);
+    view->parts_category = category ? mem_strdup(category) : NULL;
+    view->parts = (struct scroller){0};
+}
+
 static void open_selection(struct view *view)
 {
-    if (view->selection.category) {
+    if (view->selection.category && !view->parts_category &&
+        category_has_parts(view->shown, view->selection.category)) {
+        list_parts(view, view->selection.category);
+    } else if (view->selection.category) {
         list_sites(view, view->selection.category);
     } else if (view->selection.site) {
         view->stack_site_id = view->selection.site->id;
@@ -167,12 +179,15 @@ static void go_back(struct view *view, int key)
         view->in_stack = false;
     else if (key == ESCAPE && sheet && sheet->filter[0])
         press_in_filter(view, sheet, ESCAPE);
+    else if (view_lists_parts(view))
+        list_parts(view, NULL);
     else
         view->tab = TAB_CATEGORIES;
 }
 
 static void switch_tab(struct view *view, enum tab tab)
 {
+    list_parts(view, NULL);
     view->in_stack = false;
     view->tab = tab;
     if (tab == TAB_SITES)

@@ -26,6 +26,7 @@ void view_release(struct view *view)
     release_sheet(&view->categories);
     release_sheet(&view->sites);
     free(view->site_category);
+    free(view->parts_category);
 }
 
 void view_receive(struct view *view, struct report *report)
@@ -58,12 +59,18 @@ void view_set_baseline(struct view *view)
 
 bool view_has_tab(const struct view *view, enum tab tab)
 {
-    return (tab != TAB_JIT || view->shown->jit) && (tab != TAB_CGROUP || view->shown->cgroup);
+    return (tab != TAB_OUTSIDE || view->shown->outside_rss) &&
+           (tab != TAB_JIT || view->shown->jit) && (tab != TAB_CGROUP || view->shown->cgroup);
+}
+
+bool view_lists_parts(const struct view *view)
+{
+    return view->tab == TAB_CATEGORIES && view->parts_category;
 }
 
 struct sheet *view_sheet(struct view *view)
 {
-    if (view->helping || view->in_stack)
+    if (view->helping || view->in_stack || view_lists_parts(view))
         return NULL;
     return view->tab == TAB_CATEGORIES ? &view->categories
            : view->tab == TAB_SITES    ? &view->sites
@@ -87,6 +94,7 @@ void view_draw(struct view *view, int width, int height)
         [TAB_CATEGORIES] = draw_categories, [TAB_SITES] = draw_sites,
         [TAB_FINDINGS] = draw_findings,     [TAB_HEAP] = draw_heap,
         [TAB_CGROUP] = draw_cgroup,         [TAB_JIT] = draw_jit,
+        [TAB_OUTSIDE] = draw_outside,
     };
     struct area area = {.look = &view->look, .bottom = height, .width = width};
 
@@ -108,5 +116,8 @@ void view_draw(struct view *view, int width, int height)
     if (!view->helping)
         draw_header(view, &area);
     view->page_rows = MAX(area_height(&area) - 2, 1);
-    (view->helping ? draw_help : view->in_stack ? draw_stack : tabs[view->tab])(view, &area);
+    (view->helping            ? draw_help
+     : view->in_stack         ? draw_stack
+     : view_lists_parts(view) ? draw_row_parts
+                              : tabs[view->tab])(view, &area);
 }

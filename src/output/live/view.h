@@ -14,6 +14,7 @@ enum tab {
     TAB_HEAP,
     TAB_CGROUP,
     TAB_JIT,
+    TAB_OUTSIDE,
     TAB_COUNT,
 };
 
@@ -67,10 +68,11 @@ struct view {
 
     struct sheet categories, sites;
     char *site_category;     /* NULL: all of them */
+    char *parts_category;    /* whose files or threads stand in for the categories; or NULL */
     struct site_memo *memos; /* one for each site; a count of 0 has them made afresh */
     size_t memo_count;
     uint64_t stack_site_id;
-    struct scroller stack, findings, help, heaps, cgroup, jit;
+    struct scroller parts, outside, stack, findings, help, heaps, cgroup, jit;
 
     /* The heat map is built once for each walk and size. `grid_report` keeps its pages alive. */
     struct heat_grid grid;
@@ -93,6 +95,7 @@ void view_receive(struct view *view, struct report *report);
 void view_set_paused(struct view *view, bool paused);
 void view_set_baseline(struct view *view);
 bool view_has_tab(const struct view *view, enum tab tab);
+bool view_lists_parts(const struct view *view);
 /* The sheet on the screen, or NULL. */
 struct sheet *view_sheet(struct view *view);
 /* Shown in place of the keys for a few seconds; a bad one until the next key. */
@@ -151,7 +154,15 @@ void draw_heap(struct view *view, struct area *area);
 void draw_unknown_regions(struct view *view, struct area *area);
 void draw_cgroup(struct view *view, struct area *area);
 void draw_jit(struct view *view, struct area *area);
+void draw_row_parts(struct view *view, struct area *area);
+void draw_outside(struct view *view, struct area *area);
 void draw_help(struct view *view, struct area *area);
+
+/* row_parts.c */
+/* Whether it opens into files or threads, and only then into its sites. */
+bool category_has_parts(const struct report *report, const char *category);
+/* A path that does not fit loses its start. */
+void pen_path(struct pen *pen, enum style style, const char *path);
 
 /* findings.c */
 struct size_text finding_badge(const struct finding *finding);

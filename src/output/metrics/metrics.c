@@ -6,7 +6,9 @@
 #include "nmtbpf/model/folding.h"
 #include "nmtbpf/model/heap_summary.h"
 #include "nmtbpf/model/jit_summary.h"
+#include "nmtbpf/model/outside_rss.h"
 #include "nmtbpf/model/processes.h"
+#include "nmtbpf/model/row_parts.h"
 #include "nmtbpf/output/report_json.h"
 
 #include <inttypes.h>
@@ -21,6 +23,7 @@ enum metric {
     TARGET_INFO, DURATION, ESTIMATED, COMPLETE, ALLOCATOR_TRACED, LOSSES, WARNINGS, OVERHEAD,
     MAX_OVERHEAD, BURSTS,
     RESIDENT, PEAK_RESIDENT, COMMITTED, RESERVED, SWAP, HUGE_PAGES, HUGETLB,
+    PSS, PRIVATE, CLEAN_FILE, LAZY_FREE, THREADS, OUTSIDE, OUTSIDE_RATE, OUTSIDE_OBJECTS,
     LIVE, LIVE_MARGIN, LIVE_BLOCKS, PEAK, ALLOCATED, ALLOCATIONS,
     CATEGORY_RESIDENT, CATEGORY_COMMITTED, CATEGORY_RESERVED, CATEGORY_SWAP, CATEGORY_LIVE,
     CATEGORY_LIVE_MARGIN, CATEGORY_LIVE_BLOCKS,
@@ -50,6 +53,14 @@ static const struct family families[] = {
     [SWAP] = {"swap_bytes", "Memory that is swapped out.", 0},
     [HUGE_PAGES] = {"huge_page_bytes", "Resident memory in transparent huge pages.", 0},
     [HUGETLB] = {"hugetlb_bytes", "Memory in hugetlb pages, beside the resident bytes.", 0},
+    [PSS] = {"pss_bytes", "Resident memory, with shared pages divided among their processes.", 0},
+    [PRIVATE] = {"private_bytes", "Resident memory that no other process maps.", 0},
+    [CLEAN_FILE] = {"clean_file_bytes", "Resident file pages that the kernel can drop.", 0},
+    [LAZY_FREE] = {"lazy_free_bytes", "Resident pages that were given up with MADV_FREE.", 0},
+    [THREADS] = {"threads", "Live threads.", 0},
+    [OUTSIDE] = {"outside_rss_bytes", "What the kernel keeps for the process beside its Rss.", 0},
+    [OUTSIDE_RATE] = {"outside_rss_bytes_per_second", "How fast that grows.", 0},
+    [OUTSIDE_OBJECTS] = {"outside_rss_objects", "The sockets or files that it is in.", 0},
     [LIVE] = {"malloc_live_bytes", "Bytes allocated while tracking and not yet freed.", 0},
     [LIVE_MARGIN] = {"malloc_live_margin_bytes", "Half the 95% interval of the live bytes.", 0},
     [LIVE_BLOCKS] = {"malloc_live_blocks", "Blocks allocated while tracking and not yet freed.", 0},
@@ -129,6 +140,12 @@ static void add_total(struct exposition *to, const struct report *report)
     ADD(to, SWAP, total->swap_bytes);
     ADD(to, HUGE_PAGES, total->huge_page_bytes);
     ADD(to, HUGETLB, report->hugetlb_bytes);
+    ADD(to, PSS, total->pss_bytes);
+    ADD(to, PRIVATE, total->private_bytes);
+    ADD(to, CLEAN_FILE, total->clean_file_bytes);
+    ADD(to, LAZY_FREE, total->lazy_free_bytes);
+    if (report->thread_totals)
+        ADD(to, THREADS, report->thread_totals->count);
     ADD(to, LIVE, total->malloc.live_bytes, estimated);
     ADD(to, LIVE_BLOCKS, total->malloc.live_count, estimated);
     ADD(to, PEAK, total->malloc.peak_bytes);
@@ -230,6 +247,17 @@ static void add_cgroup(struct exposition *to, const struct cgroup_charge *cgroup
     ADD(to, CGROUP_OOM_KILLS, cgroup->oom_kills);
 }
 
+static void add_outside_rss(struct exposition *to, const struct outside_rss *outside)
+{
+    for (size_t kind = 0; kind < OUTSIDE_KINDS; kind++) {
+        struct label part = {"part", outside_kinds[kind].name};
+
+        ADD(to, OUTSIDE, outside->parts[kind].bytes, part);
+        ADD(to, OUTSIDE_RATE, outside->parts[kind].bytes_per_second, part);
+        ADD(to, OUTSIDE_OBJECTS, outside->parts[kind].count, part);
+    }
+}
+
 static void add_process(struct exposition *to, const struct report *report)
 {
     to->subject[0] = (struct label){"program", report->target.program};
@@ -247,6 +275,8 @@ static void add_process(struct exposition *to, const struct report *report)
         add_heap(to, &report->heaps[i]);
     if (report->jit)
         add_jit(to, report->jit);
+    if (report->outside_rss)
+        add_outside_rss(to, report->outside_rss);
     if (report->cgroup)
         add_cgroup(to, report->cgroup);
 }

@@ -20,7 +20,7 @@ function prepare(process)
 function openCategory(name)
 {
     shown.flame.zoomAlong([ name ]);
-    byId("flames").scrollIntoView({behavior : "smooth"});
+    (openParts(shown.process.report, name) ?? byId("flames")).scrollIntoView({behavior : "smooth"});
 }
 
 async function showProcess(chosen)
@@ -32,7 +32,10 @@ async function showProcess(chosen)
     showFindings(process);
     showChart(process);
     showCategories(process, openCategory);
+    showFiles(report);
+    showThreads(report);
     showUnknownRegions(report);
+    showOutside(report);
     showCgroup(report);
     showJit(report);
     byId("flames").hidden = !report.categories.length && !process.sites.length;

@@ -30,7 +30,7 @@ function showTarget(
             fact => element("span", fact)));
 }
 
-function showTiles({total, categories, jit, estimated, hugetlb_bytes, cgroup})
+function showTiles({total, categories, jit, estimated, hugetlb_bytes, outside_rss, cgroup})
 {
     const {malloc} = total;
     const traced = malloc.live_bytes !== null;
@@ -41,6 +41,7 @@ function showTiles({total, categories, jit, estimated, hugetlb_bytes, cgroup})
         total.huge_page_bytes > 0 &&
             tile("Huge pages", bytesText(total.huge_page_bytes), "within resident"),
         hugetlb_bytes > 0 && tile("Hugetlb", bytesText(hugetlb_bytes), "beside resident"),
+        ...rowTiles({total, outside_rss}),
         tile("Committed", bytesText(total.committed_bytes),
              `${bytesText(total.reserved_bytes)} reserved`),
         tile("Live malloc", marked(bytesText, malloc.live_bytes, estimated),
@@ -127,6 +128,8 @@ function showCategories({report, colourOf}, open)
         meterColumn(each => each.resident_bytes / most),
         report.total.swap_bytes > 0 && bytesColumn("Swapped", each => each.swap_bytes),
         report.total.huge_page_bytes > 0 && bytesColumn("Huge pages", each => each.huge_page_bytes),
+        droppableBytes(report.total) > 0 && bytesColumn("Droppable", droppableBytes),
+        report.total.pss_bytes !== null && bytesColumn("Pss", each => each.pss_bytes),
         bytesColumn("Peak resident", each => each.peak_resident_bytes, estimated),
         bytesColumn("Committed", each => each.committed_bytes, estimated),
         bytesColumn("Reserved", each => each.reserved_bytes, estimated),

@@ -3,6 +3,7 @@
 #include "nmtbpf/model/processes.h"
 #include "nmtbpf/output/report_json.h"
 #include "parts.h"
+#include "rows.h"
 
 static void print_sizes(FILE *out, int64_t reserved, int64_t committed, int64_t resident,
                         struct notation notation)
@@ -49,6 +50,7 @@ static void print_total(FILE *out, const struct report *report, enum scale scale
             scaled_text(total->peak_committed_bytes, scale).text,
             scaled_text(total->peak_resident_bytes, scale).text);
     print_pages(out, "       pages:  ", "", total, report->hugetlb_bytes, scale);
+    print_total_traits(out, total, scale);
 }
 
 static void print_jit_kinds(FILE *out, const struct jit_summary *jit, struct notation notation)
@@ -85,6 +87,7 @@ static void print_category(FILE *out, const struct report *report, const struct 
         fputs(")\n", out);
     }
     print_pages(out, UNDER_CATEGORY "(", ")", usage, 0, scale);
+    print_category_parts(out, report, category, options);
     if (report->jit && strcmp(category->name, CATEGORY_CODE) == 0)
         print_jit_kinds(out, report->jit, measured);
     if (strcmp(category->name, CATEGORY_UNKNOWN) == 0)
@@ -163,6 +166,8 @@ static void print_notes(FILE *out, const struct report *report,
         print_stack_coverage(out, report);
     print_names_hint(out, report, options->detail);
     print_heaps(out, report, options);
+    if (report->outside_rss)
+        print_outside_rss(out, report->outside_rss, options);
     if (report->cgroup)
         print_cgroup(out, report->cgroup, options->scale);
     print_findings(out, report, options);
