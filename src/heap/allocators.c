@@ -1,6 +1,7 @@
 #include "nmtbpf/heap/allocators.h"
 
 #include "calls.h"
+#include "walk.h"
 
 #include "nmtbpf/model/folding.h"
 
@@ -291,6 +292,10 @@ const struct memory_owner *allocators_owner(size_t index)
     for (const struct allocator *const *allocator = allocators; *allocator; allocator++) {
         if ((*allocator)->owner && index-- == 0)
             return (*allocator)->owner;
+    }
+    for (const struct heap_walker *const *walker = heap_walkers; *walker; walker++) {
+        if ((*walker)->owner && index-- == 0)
+            return (*walker)->owner;
     }
     return NULL;
 }

@@ -92,7 +92,7 @@ static int open_if_likely(const struct heap_source *source, const struct vma *vm
 }
 
 /* The part that is made read-only after relocation holds no allocator's state. */
-static struct heap_range find_data(const struct elf_file *elf, uint64_t bias)
+struct heap_range home_data(const struct elf_file *elf, uint64_t bias)
 {
     struct heap_range data = {0};
     struct elf_range section, constant = {0};
@@ -131,7 +131,7 @@ static struct known_home *examine(struct walk *walk, const struct vma *vma)
     struct known_home *list = arena_alloc(arena, count_walkers() + 1, sizeof(*list)), *next = list;
     bool is_loaded = elf_file_bias(file.elf, vma->start, vma->offset, &home.bias);
 
-    home.data = find_data(file.elf, home.bias);
+    home.data = home_data(file.elf, home.bias);
     for (const struct heap_walker *const *walker = heap_walkers; is_loaded && *walker; walker++) {
         if (!(*walker)->home)
             continue;

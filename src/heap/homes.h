@@ -19,6 +19,9 @@ struct heap_home {
     void *notes;
 };
 
+/* The `data` of a file that is loaded with this bias. */
+struct heap_range home_data(const struct elf_file *elf, uint64_t bias);
+
 /* A file while it is being examined. */
 struct home_file;
 

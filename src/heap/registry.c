@@ -7,6 +7,8 @@
 #define WALKERS(each) \
     each(glibc_walker) \
     each(mimalloc_walker) \
+    each(tcmalloc_walker) \
+    each(pymalloc_walker) \
     each(boost_walker)
 // clang-format on
 

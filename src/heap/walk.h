@@ -26,6 +26,7 @@ struct heap_walker {
     /* Adds every heap of its kind to the set, or a refusal for one that it cannot read. */
     void (*walk_all)(struct walk *walk);
     const struct home_walker *home; /* in its place, for heaps whose roots are a file's variables */
+    const struct memory_owner *owner; /* claims a heap that is no malloc's; may be NULL */
 };
 
 /* In the order in which they run, and ending in NULL. */

@@ -74,7 +74,7 @@ def test_another_allocator_has_the_occupancy_of_its_tracked_blocks(tmp_path):
 
 
 @pytest.mark.parametrize("library, kind", [("mimalloc", "mimalloc"),
-                                           ("tcmalloc_minimal", "tracked")])
+                                           ("tcmalloc_minimal", "tcmalloc")])
 def test_fragmentation_is_found_in_other_allocators(tmp_path, library, kind):
     report = launch(tmp_path, build("heap_sparse.c", "-Wl,--no-as-needed", f"-l{library}"),
                     "/dev/null")

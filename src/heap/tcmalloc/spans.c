@@ -1,0 +1,182 @@
+/* Goes through the page map in the order of addresses. Only a span's first and last pages are sure
+ * to lead to it, so each span tells where the next one starts. */
+#include "../free_lists.h"
+#include "../variables.h"
+#include "tcmalloc.h"
+
+/* Spans are described in no order, so what describes them is copied in pieces, and kept. */
+#define COPY_BYTES HEAP_PAGE_BYTES
+#define MAX_COPIES (1 << 18)
+/* Each covers a gigabyte or more. */
+#define MAX_LEAVES (WALK_MAX_BYTES >> 30)
+/* So many failures in a row are no race. */
+#define MAX_RETRIED_PAGES 16
+
+struct span_walk {
+    struct tcmalloc_heap *heap;
+    struct reader *reader;
+    unsigned shift;
+    struct table copies;
+    struct arena arena;
+    uint64_t next_page, span_bytes;
+    uint64_t lost_pages; /* just before `next_page` */
+};
+
+static bool read_span(struct span_walk *state, uint64_t address, bool fresh, struct span *span)
+{
+    uint64_t start = align_down(address, COPY_BYTES);
+    uint8_t *copy = table_get(&state->copies, start);
+
+    if (!copy && state->copies.count < MAX_COPIES &&
+        vma_list_find(state->reader->source->maps, start)) {
+        copy = arena_alloc(&state->arena, COPY_BYTES, 1);
+        table_put(&state->copies, start, copy);
+        fresh = true;
+    }
+    if (!copy || address - start > COPY_BYTES - sizeof(*span))
+        return reader_copy(state->reader, address, span, sizeof(*span)) &&
+               (!copy || !fresh || reader_copy(state->reader, start, copy, COPY_BYTES));
+    if (fresh && !reader_copy(state->reader, start, copy, COPY_BYTES))
+        return false;
+    memcpy(span, copy + (address - start), sizeof(*span));
+    return true;
+}
+
+static bool describe_slab(const struct span_walk *state, const struct span *span,
+                          struct listed_slab *slab)
+{
+    uint64_t start = span->first_page << state->shift, size = span->pages << state->shift;
+
+    if (span->location != SPAN_IN_USE || !span->size_class ||
+        span->size_class >= state->heap->class_count)
+        return false;
+
+    uint64_t block_size = state->heap->map.sizes[span->size_class], count = size / block_size;
+
+    *slab = (struct listed_slab){
+        {start, size, start, block_size, count}, slab->header, span->free_block, span->used, count};
+    return true;
+}
+
+static bool refresh_slab(void *context, struct listed_slab *slab)
+{
+    struct span_walk *state = context;
+    struct slab_layout was = slab->layout;
+    struct span span;
+
+    return read_span(state, slab->header, true, &span) && describe_slab(state, &span, slab) &&
+           slab->layout.start == was.start && slab->layout.size == was.size;
+}
+
+/* Adds it from `page` on: a free span may have grown backwards since the one before it was read. */
+static bool add_span(struct span_walk *state, uint64_t address, const struct span *span,
+                     uint64_t page)
+{
+    struct slab_heap *slabs = state->heap->slabs;
+    uint64_t passed = page - span->first_page;
+    uint64_t start = page << state->shift, size = (span->pages - passed) << state->shift;
+    struct listed_slab slab = {.header = address};
+
+    if (span->location == SPAN_FREE || span->location == SPAN_RETURNED)
+        return slab_heap_add_piece(
+            slabs, span->location == SPAN_FREE ? PIECE_RECLAIMABLE : PIECE_STRANDED, start, size);
+    if (passed)
+        return false;
+    if (describe_slab(state, span, &slab))
+        return slab_heap_add_listed(state->heap->walk, slabs, slab, refresh_slab, state);
+    return span->location == SPAN_IN_USE && !span->size_class &&
+           slab_heap_add(slabs, (struct slab_layout){start, size, start, size, 1});
+}
+
+static void note_lost_pages(struct span_walk *state)
+{
+    uint64_t size = state->lost_pages << state->shift;
+
+    if (!size)
+        return;
+    /* Otherwise they were mapped after the mappings were read. */
+    if (slab_heap_add_piece(state->heap->slabs, PIECE_UNWALKED,
+                            (state->next_page << state->shift) - size, size))
+        state->span_bytes += size;
+    else
+        slab_heap_summary(state->heap->slabs)->changing = true;
+    state->lost_pages = 0;
+}
+
+/* `entry` is the place in the map for the next page, and `address` was there a moment ago. */
+static void take_page(struct span_walk *state, uint64_t entry, uint64_t address)
+{
+    int attempts = state->lost_pages < MAX_RETRIED_PAGES ? WALK_ATTEMPTS : 1;
+
+    for (int attempt = 0; attempt < attempts; attempt++) {
+        struct span span;
+
+        if (attempt)
+            address = fresh_word(state->reader, entry);
+        if (!read_span(state, address, attempt, &span) || !span.first_page ||
+            span.first_page > state->next_page ||
+            state->next_page - span.first_page >= span.pages ||
+            span.pages > WALK_MAX_BYTES >> state->shift)
+            continue;
+
+        /* A walk that has lost its way inside a span finds it again at the last page. */
+        uint64_t page = MAX(span.first_page, state->next_page - state->lost_pages);
+        uint64_t end_page = span.first_page + span.pages;
+
+        if (!add_span(state, address, &span, page))
+            continue;
+        slab_heap_summary(state->heap->slabs)->changing |= attempt > 0;
+        state->lost_pages -= state->next_page - page;
+        state->next_page = page;
+        note_lost_pages(state);
+        state->span_bytes += (end_page - page) << state->shift;
+        state->reader->done = state->span_bytes;
+        state->next_page = end_page;
+        return;
+    }
+    state->lost_pages++;
+    state->next_page++;
+}
+
+static void walk_leaf(struct span_walk *state, uint64_t leaf, uint64_t index)
+{
+    uint64_t leaf_pages = 1 << leaf_bits(state->shift), end_page = (index + 1) * leaf_pages;
+
+    state->next_page = MAX(state->next_page, index * leaf_pages);
+    vec_push(&state->heap->metadata, (struct heap_range){leaf, leaf + leaf_pages * sizeof(leaf)});
+    while (state->next_page < end_page && reader_spend(state->reader, sizeof(leaf))) {
+        uint64_t entry = leaf + state->next_page % leaf_pages * sizeof(leaf);
+        const uint64_t *address = reader_peek(state->reader, entry, sizeof(*address));
+
+        if (address && *address) {
+            take_page(state, entry, *address);
+            continue;
+        }
+        note_lost_pages(state);
+        state->next_page +=
+            address ? 1 : (HEAP_PAGE_BYTES - entry % HEAP_PAGE_BYTES) / sizeof(leaf);
+    }
+    note_lost_pages(state);
+}
+
+uint64_t tcmalloc_add_spans(struct tcmalloc_heap *heap)
+{
+    unsigned shift = heap->roots->page_shift;
+    struct span_walk state = {heap, &heap->walk->reader, .shift = shift};
+    size_t leaf_count = 1 << (ADDRESS_BITS - shift - leaf_bits(shift));
+    AUTO_FREE uint64_t *leaves = mem_resize(NULL, leaf_count, sizeof(*leaves));
+
+    if (!reader_copy(state.reader, heap->roots->page_map, leaves, leaf_count * sizeof(*leaves)))
+        return 0;
+    for (size_t i = 0, walked = 0; i < leaf_count && walked < MAX_LEAVES; i++) {
+        if (leaves[i] && points_outside(state.reader, heap->roots->data, leaves[i])) {
+            walk_leaf(&state, leaves[i], i);
+            walked++;
+        }
+    }
+    table_for_each (slot, &state.copies)
+        vec_push(&heap->metadata, (struct heap_range){slot->key, slot->key + COPY_BYTES});
+    table_release(&state.copies);
+    arena_release(&state.arena);
+    return state.span_bytes;
+}
