@@ -11,9 +11,9 @@ from heaps import PAGE, drive, occupancy, only_heap, percent, repeat_walks, shap
 RUNTIMES = BUILD / "runtimes"
 
 
-def newest_glibc():
+def newest_glibc(source="heap_shapes.c"):
     libraries = RUNTIMES / "glibc-newest/usr/lib/x86_64-linux-gnu"
-    return [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries, build("heap_shapes.c")]
+    return [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries, build(source)]
 
 
 def oldest_glibc():
@@ -88,6 +88,16 @@ def test_the_listed_blocks_are_those_that_the_program_holds(command, tmp_path):
     assert all(one[1] <= other[0] for one, other in zip(blocks, blocks[1:]))
     free = sum(end - start + 8 for start, end, state in blocks if state == "free")
     assert free == info["free"] + cached > info["free"]
+
+
+@pytest.mark.parametrize("program, hole", [
+    (lambda: [build("roomy_tcache.c")], 0x2a0),
+    pytest.param(lambda: newest_glibc("roomy_tcache.c"), 0x310, marks=pytest.mark.runtimes)],
+    ids=["system", "newest"])
+def test_a_threads_cache_in_a_chunk_that_is_larger_than_it(program, hole):
+    with Process(*program(), hole) as target:
+        cached = int(target.read_line())
+        assert cached <= glibc_heap(target)["thread_cache_bytes"] < cached + 8192
 
 
 def test_without_tcache_the_totals_need_no_allowance(command):

@@ -30,10 +30,11 @@ struct entry {
     struct tally *tally;
 };
 
+/* malloc hands out a free chunk whole if the rest would be too small to use. */
 static const struct tcache_layout *tcache_layout_of(uint64_t size)
 {
     for (size_t i = 0; i < ARRAY_SIZE(tcache_layouts); i++) {
-        if (tcache_layouts[i].chunk_size == size)
+        if (size - tcache_layouts[i].chunk_size < CHUNK_MIN)
             return &tcache_layouts[i];
     }
     return NULL;
