@@ -1,7 +1,5 @@
 #include "source.h"
 
-#include "nmtbpf/model/heap_summary.h"
-
 #include <sys/mman.h>
 
 static ssize_t read_process(void *target, uint64_t address, void *buffer, size_t size)
@@ -9,9 +7,21 @@ static ssize_t read_process(void *target, uint64_t address, void *buffer, size_t
     return target_read_some(target, address, buffer, size);
 }
 
+void heap_expand_states(uint8_t *states, size_t count, uint64_t page_bytes)
+{
+    int shift = __builtin_ctzll(page_bytes / HEAP_PAGE_BYTES);
+
+    while (shift && count--)
+        states[count] = states[count >> shift];
+}
+
+/* The reader asks for whole batches, which are aligned to any page. */
 static int process_page_states(void *target, uint64_t start, size_t pages, uint8_t *states)
 {
-    return target_page_states(target, start, pages, states);
+    int rc = target_page_states(target, start, pages * HEAP_PAGE_BYTES / page_size(), states);
+
+    heap_expand_states(states, rc ? 0 : pages, page_size());
+    return rc;
 }
 
 static uint64_t process_next_present(void *target, uint64_t start, uint64_t end)
@@ -42,7 +52,8 @@ struct heap_source heap_source_of_process(const struct target *target, const str
                                 .page_states = process_page_states,
                                 .next_present = process_next_present,
                                 .open_mapped = open_mapped,
-                                .runs_file = runs_file};
+                                .runs_file = runs_file,
+                                .page_bytes = page_size()};
 }
 
 bool process_has_memory(const struct target *target)

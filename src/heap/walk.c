@@ -131,10 +131,6 @@ int heap_walk_process(const struct target *target, const struct heap_walk_option
 {
     struct vma_list maps = {0};
     int pid = target_pid(target);
-
-    if (page_size() != HEAP_PAGE_BYTES)
-        return fail(err, -ENOTSUP, "heaps can be walked only where a page is 4 KB");
-
     int rc = target_read_maps(target, &maps, err);
 
     if (rc)

@@ -74,7 +74,7 @@ static void add_tenant(struct survey *survey, struct tenant_list *old,
 static void add_tenants(struct survey *survey, struct tenant_list *old,
                         const struct memory_owner *owner, const struct loaded_code_list *list)
 {
-    if (!owner || !(owner->any_page_size || page_size() == OWNER_PAGE_BYTES))
+    if (!owner)
         return;
     if (!owner->lives_in)
         add_tenant(survey, old, owner, &(struct loaded_code){0});
@@ -115,8 +115,12 @@ static bool is_due(const struct tenant *tenant, int64_t now_ns, bool fresh)
 static void ask(struct tenant *tenant, const struct target *target,
                 const struct survey_input *input)
 {
-    struct inquiry inquiry = {target, input->vmas, &tenant->module, &tenant->answer,
-                              .state = tenant->state};
+    struct inquiry inquiry = {target,
+                              input->vmas,
+                              &tenant->module,
+                              &tenant->answer,
+                              .state = tenant->state,
+                              .page_bytes = page_size()};
     int64_t cpu_before = thread_cpu_ns();
 
     tenant->answer.ranges.claims.count = tenant->answer.blocks.count = 0;

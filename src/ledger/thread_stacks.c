@@ -69,6 +69,16 @@ static bool is_worth_a_look(const struct inquiry *inquiry, const struct vma *vma
            (has_guard || vma->end - vma->start >= USUAL_STACK_BYTES);
 }
 
+/* A stack's size need not be a multiple of a large page, and then it ends below its mapping. */
+static uint64_t add_stack_on_page(struct inquiry *inquiry, uint64_t end)
+{
+    uint64_t start = 0;
+
+    for (uint64_t at = end; !start && end - at < inquiry->page_bytes; at -= DESCRIPTOR_BYTES)
+        start = add_stack(inquiry, at);
+    return start;
+}
+
 /* This also finds the stacks that glibc keeps for later threads. Those without a guard mapping lie
  * end to end. */
 static void find_stacks(struct inquiry *inquiry)
@@ -77,9 +87,10 @@ static void find_stacks(struct inquiry *inquiry)
         if (!is_worth_a_look(inquiry, vma))
             continue;
         for (uint64_t end = vma->end; end >= vma->start + MIN_STACK_BYTES;)
-            end = add_stack(inquiry, end);
+            end = add_stack_on_page(inquiry, end);
     }
     add_live_threads(inquiry);
 }
 
-const struct memory_owner thread_stack_owner = {.claim = find_stacks};
+/* One library that asks for it makes every stack executable. */
+const struct memory_owner thread_stack_owner = {.claim = find_stacks, .may_be_executable = true};

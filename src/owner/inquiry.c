@@ -10,6 +10,7 @@
 void inquiry_run(struct inquiry *inquiry, const struct memory_owner *owner)
 {
     inquiry->deadline_ns = thread_cpu_ns() + BUDGET_NS;
+    inquiry->reads_executable = owner->may_be_executable;
     inquiry->remote = remote_create(inquiry->target);
     owner->claim(inquiry);
     remote_destroy(inquiry->remote);
@@ -27,8 +28,8 @@ void inquiry_add(struct inquiry *inquiry, struct claim claim)
     struct claim_list *list = &inquiry->answer->ranges;
     struct claim *last = list->claims.count ? vec_last(&list->claims) : NULL;
 
-    claim.start = align_down(claim.start, OWNER_PAGE_BYTES);
-    claim.end = align_up(claim.end, OWNER_PAGE_BYTES);
+    claim.start = align_down(claim.start, inquiry->page_bytes);
+    claim.end = align_up(claim.end, inquiry->page_bytes);
     if (last && last->category == claim.category && claim.start <= last->end &&
         claim.end >= last->start) {
         last->start = MIN(last->start, claim.start);
@@ -43,7 +44,8 @@ bool inquiry_is_anonymous(const struct inquiry *inquiry, uint64_t start, uint64_
     const struct vma *vma = vma_list_find(inquiry->vmas, start);
 
     for (int hops = 0; vma && hops < MAX_ANONYMOUS_RUN; hops++, vma++) {
-        if (!vma_is_private_anonymous(vma) || (vma->prot & PROT_EXEC))
+        if (!vma_is_private_anonymous(vma) ||
+            ((vma->prot & PROT_EXEC) && !inquiry->reads_executable))
             break;
         if (size <= vma->end - start)
             return true;
@@ -117,8 +119,8 @@ struct slots inquiry_roots(struct inquiry *inquiry)
     size_t kept = 0;
 
     elf_file_extent(inquiry->module->file, &start, &end);
-    start = align_down(start + inquiry->module->bias, OWNER_PAGE_BYTES);
-    end = align_up(end + inquiry->module->bias, OWNER_PAGE_BYTES);
+    start = align_down(start + inquiry->module->bias, inquiry->page_bytes);
+    end = align_up(end + inquiry->module->bias, inquiry->page_bytes);
     vec_for_each (vma, &inquiry->vmas->vmas) {
         if (vma->start < end && vma->end > start && (vma->prot & PROT_WRITE))
             add_slots(inquiry, MAX(vma->start, start), MIN(vma->end, end), MAX_VARIABLE_WORDS,

@@ -1,10 +1,12 @@
 """Each row of the ledger, against a program that plants a known amount there."""
 
+from pathlib import Path
+
 import pytest
 
 from harness import KIB, MIB, attach, build, category, resident
 from planted import look, look_late, near, plant
-from puppets import launched, proc_bytes, started
+from puppets import launched, proc_bytes, sites_under, started
 
 BEFORE, FREE, OVERHEAD, UNTRACKED = (
     f"Malloc {row}" for row in ("Before Attach", "Free", "Overhead", "Untracked"))
@@ -78,6 +80,26 @@ def test_an_untouched_large_block_is_not_resident(tmp_path, target):
         assert resident(report, name) == near(touched * MIB, 2 * MIB)
 
 
+@pytest.mark.parametrize("compiler", ["gcc", "musl-gcc"])
+def test_untouched_small_blocks_take_nothing_from_other_rows(tmp_path, compiler):
+    with started(build("planted.c", compiler=compiler)) as target:
+        plant(target, "allocate", 60000, 1000)
+        with attach(tmp_path, target) as tracker:
+            before = look(tracker, target.pid)
+            plant(target, "allocate", 1800, 32 * KIB, 1)
+            report = look(tracker, target.pid)
+    grown = report["total"]["resident_bytes"] - before["total"]["resident_bytes"]
+    (site,) = sites_under(report, "allocate")
+    assert 7 * MIB < grown < 20 * MIB
+    assert site["resident_bytes"] == resident(report, "planted")
+    if compiler == "gcc":
+        assert resident(report, "planted") == near(grown)
+        assert resident(report, BEFORE) == near(resident(before, BEFORE), 16 * KIB)
+    else:  # whose padding has pages of its own
+        assert 0 < resident(report, "planted") <= grown
+        assert resident(report, UNTRACKED) >= resident(before, UNTRACKED)
+
+
 def test_growth_that_was_not_traced_is_never_before_attach(tmp_path, target):
     with attach(tmp_path, target, "--max-blocks", 1000) as tracker:
         plant(target, "allocate", 20 * KIB, KIB)
@@ -100,6 +122,23 @@ def test_stacks_from_before_the_attach(tmp_path, compiler, flags, guard):
     assert category(report, "Thread")["committed_bytes"] == near(4 * STACK, 512 * KIB)
     assert resident(report, "Thread") == near(8 * MIB)
     assert resident(report, "Unknown") == near(3 * MIB)
+
+
+def test_executable_stacks_are_no_code(tmp_path):
+    with started(build("planted.c", "-z", "execstack")) as target:
+        plant(target, "start_thread", STACK, 4 * MIB, 4 * KIB)
+        plant(target, "map_shared", MIB)
+        code = plant(target, "map_code", 2 * MIB)
+        perf_map = Path(f"/tmp/perf-{target.pid}.map")
+        try:
+            with attach(tmp_path, target) as tracker:
+                plant(target, "start_thread", STACK, 4 * MIB, 4 * KIB)
+                report = look(tracker, target.pid)
+                listed = [line.split()[:2] for line in perf_map.read_text().splitlines()]
+        finally:
+            perf_map.unlink(missing_ok=True)
+    assert resident(report, "Thread") == near(8 * MIB) and resident(report, "Code") == 2 * MIB
+    assert [(int(start, 16), int(size, 16)) for start, size in listed] == [(code, 2 * MIB)]
 
 
 JEMALLOC = ["-Wl,--whole-archive", "-l:libjemalloc_pic.a", "-Wl,--no-whole-archive",

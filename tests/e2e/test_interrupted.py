@@ -5,7 +5,7 @@ import mmap
 import pytest
 
 from harness import build, functions, nmtbpf
-from puppets import attached, each_probe_path
+from puppets import attached, each_probe_path, launched
 
 PAGE = mmap.PAGESIZE
 TICKS = 500
@@ -56,6 +56,16 @@ def test_a_handler_maps_inside_glibcs_malloc(tmp_path, program, stack):
     check_handler(report)
     assert made_by(report, "malloc", "round_in_libc") == (rounds, 50 * rounds, 0)
     assert report["complete"], report["losses"]
+
+
+def test_a_handlers_pages_are_its_own_in_a_launched_program(tmp_path, program):
+    with launched(tmp_path, "--", program) as tracker:
+        tracker.ask(f"handle {TICKS} 0 1")
+        report = tracker.snapshot()
+    check_handler(report)
+    assert report["complete"], report["losses"]
+    assert sum(site["resident_bytes"] for site in report["sites"]
+               if site["kind"] == "mmap" and "on_timer" in functions(site)) == TICKS * PAGE
 
 
 @pytest.mark.parametrize("threads", [1, 2], ids=["same-thread", "another-thread"])

@@ -132,6 +132,48 @@ static void a_chunk_of_v8_must_agree_with_its_own_address(void **state)
     vec_free(&found.claims);
 }
 
+extern const struct memory_owner v8_owner, thread_stack_owner;
+
+/* The one range that the owner claims where a page has that size. */
+static struct claim ask_with_pages_of(const struct subject *subject, uint64_t page_bytes,
+                                      const struct memory_owner *owner)
+{
+    struct owner_answer answer = {0};
+    struct inquiry inquiry = {subject->target, &subject->vmas, subject->modules.code.items, &answer,
+                              .page_bytes = page_bytes};
+
+    inquiry_run(&inquiry, owner);
+    assert_int_equal(answer.ranges.claims.count, 1);
+
+    struct claim claim = answer.ranges.claims.items[0];
+
+    vec_free(&answer.ranges.claims);
+    return claim;
+}
+
+/* Neither a large object nor a stack fills its last page. */
+static void owners_claim_whole_pages_of_any_size(void **state)
+{
+    struct subject *subject = *state;
+    uint64_t chunk = (uintptr_t)subject->area + CHUNK_BYTES;
+    uint64_t top = (uintptr_t)subject->area + AREA_BYTES, stack = top - (1 << 20);
+
+    for (uint64_t page = PAGE; page <= 64 << 10; page *= 4) {
+        const uint64_t header[] = {CHUNK_BYTES + page, 0, 0, chunk + 0x138,
+                                   chunk + CHUNK_BYTES + 8};
+        const uint64_t end = top - page + PAGE, descriptor[] = {end - 512, stack, end - stack};
+
+        memset((void *)stack, 0, top - stack);
+        memcpy((void *)chunk, header, sizeof(header));
+        memcpy((void *)descriptor[0], descriptor, sizeof(descriptor));
+        assert_int_equal(ask_with_pages_of(subject, page, &v8_owner).end, chunk + header[0]);
+
+        struct claim claim = ask_with_pages_of(subject, page, &thread_stack_owner);
+
+        assert_true(claim.start == stack && claim.end == top);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -139,6 +181,7 @@ int main(void)
                                         tear_down),
         cmocka_unit_test_setup_teardown(a_chunk_of_v8_must_agree_with_its_own_address, set_up,
                                         tear_down),
+        cmocka_unit_test_setup_teardown(owners_claim_whole_pages_of_any_size, set_up, tear_down),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

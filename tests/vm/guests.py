@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from debian import Archive, cached, output
@@ -33,6 +33,7 @@ class Guest:
     packages: tuple
     hardware: tuple
     console: str
+    kernel_package: str = ""  # if it is not the one for clouds
 
 
 def x86_guest(name, kernel_suite):
@@ -44,13 +45,17 @@ def x86_guest(name, kernel_suite):
                  "ttyS0")
 
 
+# Debian 13's code signs its return addresses, so the processor has to know how.
+ARM64 = Guest("arm64", "arm64", "aarch64", "trixie", "trixie",
+              (*PACKAGES, "libmimalloc3", "libtcmalloc-minimal4t64", "binutils", "box64",
+               "linux-perf"),
+              ("-machine", "virt", "-cpu", "max,pauth-impdef=on,sve=off,sme=off"), "ttyAMA0")
+
 GUESTS = {guest.name: guest for guest in (
     x86_guest("6.1", "bookworm"),
     x86_guest("6.12", "bookworm-backports"),
-    # Debian 13's code signs its return addresses, so the processor has to know how.
-    Guest("arm64", "arm64", "aarch64", "trixie", "trixie",
-          (*PACKAGES, "libmimalloc3", "libtcmalloc-minimal4t64", "binutils", "box64", "linux-perf"),
-          ("-machine", "virt", "-cpu", "max,pauth-impdef=on,sve=off,sme=off"), "ttyAMA0"),
+    ARM64,
+    replace(ARM64, name="arm64-16k", kernel_package="linux-image-arm64-16k"),
 )}
 
 
@@ -77,7 +82,8 @@ def kernel(guest):
     def fill(folder):
         unpacked, initrd = folder / "unpacked", folder / "initrd.d"
         archive = Archive(guest.kernel_suite, guest.architecture)
-        archive.unpack(archive.dependencies(f"linux-image-cloud-{guest.architecture}"), unpacked)
+        package = guest.kernel_package or f"linux-image-cloud-{guest.architecture}"
+        archive.unpack(archive.dependencies(package), unpacked)
         Archive(guest.suite, guest.architecture).unpack(["busybox-static"], unpacked)
         shutil.copy(next(unpacked.glob("boot/vmlinuz-*")), folder / "vmlinuz")
         (initrd / "modules").mkdir(parents=True)

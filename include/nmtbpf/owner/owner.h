@@ -6,6 +6,7 @@
 #include "nmtbpf/owner/claim.h"
 #include "nmtbpf/target/remote.h"
 
+/* The smallest that a page can be: what is mapped is aligned to this on any kernel. */
 #define OWNER_PAGE_BYTES 4096
 
 /* One executable mapping of a file. */
@@ -34,13 +35,14 @@ struct inquiry {
     const struct vma_list *vmas;      /* from smaps */
     const struct loaded_code *module; /* zeroed for an owner without `lives_in` */
     struct owner_answer *answer;      /* starts empty */
-    void *state; /* the owner's own, kept from one inquiry to the next; NULL at first */
+    void *state;         /* the owner's own, kept from one inquiry to the next; NULL at first */
+    uint64_t page_bytes; /* the kernel's */
 
     /* Set by inquiry_run. */
     struct remote *remote;
     int64_t deadline_ns;
     uint64_t reads;
-    bool spent;
+    bool spent, reads_executable;
 };
 
 enum owner_pace {
@@ -53,7 +55,7 @@ struct memory_owner {
     bool (*lives_in)(const struct loaded_code *module); /* NULL: any process may have it */
     void (*claim)(struct inquiry *inquiry);
     enum owner_pace pace;
-    bool any_page_size; /* otherwise it knows only pages of OWNER_PAGE_BYTES */
+    bool may_be_executable; /* its memory; otherwise such mappings are not read */
 
     /* For one that has set a state. `warn` says what cannot be seen in this process. */
     void (*warn)(const void *state, struct report *report);

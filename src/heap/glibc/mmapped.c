@@ -13,28 +13,33 @@ struct mmapped_search {
 };
 
 /* The length of the mapping, if the header at `offset` in it is an mmapped chunk's; else 0. */
-static uint64_t mapping_length(const uint64_t *header, uint64_t offset)
+static uint64_t mapping_length(const struct reader *reader, const uint64_t *header, uint64_t offset)
 {
+    uint64_t page = heap_source_page_bytes(reader->source);
     /* From 2.43, bit 0 marks huge pages, and the size stops 16 bytes short of the mapping's end. */
     uint64_t length = offset + (header[1] & ~(uint64_t)CHUNK_FLAGS);
 
     if ((header[0] & ~1ULL) != offset || (header[1] & CHUNK_FLAGS) != CHUNK_MMAPPED ||
         header[1] > WALK_MAX_BYTES)
         return 0;
-    if ((length + CHUNK_HEADER) % HEAP_PAGE_BYTES == 0)
+    if ((length + CHUNK_HEADER) % page == 0)
         return length + CHUNK_HEADER;
-    return length % HEAP_PAGE_BYTES ? 0 : length;
+    return length % page ? 0 : length;
 }
 
 /* An aligned block has a second header just before it, the only one that realloc keeps current.
  * From 2.43 that may be the only one. */
 static struct mmapped_chunk read_first_page(struct reader *reader, uint64_t page)
 {
-    const uint64_t *words = reader_peek(reader, page, HEAP_PAGE_BYTES);
-
-    for (uint64_t alignment = HEAP_PAGE_BYTES; words && alignment >= CHUNK_HEADER; alignment /= 2) {
+    /* One read serves most of what follows. */
+    if (page % heap_source_page_bytes(reader->source) ||
+        !reader_peek(reader, page, HEAP_PAGE_BYTES))
+        return (struct mmapped_chunk){{page, page}, page};
+    for (uint64_t alignment = heap_source_page_bytes(reader->source); alignment >= CHUNK_HEADER;
+         alignment /= 2) {
         uint64_t offset = alignment - CHUNK_HEADER;
-        uint64_t length = mapping_length(words + offset / 8, offset);
+        const uint64_t *header = reader_peek(reader, page + offset, CHUNK_HEADER);
+        uint64_t length = header ? mapping_length(reader, header, offset) : 0;
 
         if (length)
             return (struct mmapped_chunk){{page, page + length}, page + offset};
@@ -47,12 +52,12 @@ static uint64_t find_block(struct reader *reader, const struct mmapped_chunk *ch
 {
     uint64_t start = chunk->mapping.start, length = chunk->mapping.end - start;
 
-    for (uint64_t alignment = 2 * HEAP_PAGE_BYTES; chunk->header == start && alignment < length;
-         alignment *= 2) {
+    for (uint64_t alignment = 2 * heap_source_page_bytes(reader->source);
+         chunk->header == start && alignment < length; alignment *= 2) {
         uint64_t block = align_up(start + 1, alignment);
         const uint64_t *header = reader_peek(reader, block - CHUNK_HEADER, CHUNK_HEADER);
 
-        if (header && mapping_length(header, block - CHUNK_HEADER - start) == length)
+        if (header && mapping_length(reader, header, block - CHUNK_HEADER - start) == length)
             return block;
     }
     return chunk->header + CHUNK_HEADER;

@@ -105,7 +105,6 @@ const struct memory_owner hotspot_owner = {
     .lives_in = holds_hotspot,
     .claim = jvm_claim,
     .pace = ASK_EVERY_SCAN,
-    .any_page_size = true,
     .warn = jvm_warn,
     .release = jvm_destroy,
 };

@@ -172,7 +172,6 @@ static const struct memory_owner owner = {
     .lives_in = holds_image,
     .claim = claim_heaps,
     .pace = ASK_EVERY_SCAN,
-    .any_page_size = true,
 };
 
 const struct runtime_ops native_image_ops = {

@@ -18,10 +18,10 @@ static uint64_t size_from_record(const struct inquiry *inquiry, uint64_t chunk,
     for (size_t i = 0; i < RECORD_WORDS; i++) {
         uint64_t offset = record[i] - chunk;
 
-        if (!size && record[i] % OWNER_PAGE_BYTES == 0 && record[i] < chunk &&
+        if (!size && record[i] % inquiry->page_bytes == 0 && record[i] < chunk &&
             inquiry_is_anonymous(inquiry, chunk, record[i]))
             size = record[i];
-        else if (size && !end && offset <= size && size - offset < 2 * OWNER_PAGE_BYTES)
+        else if (size && !end && offset <= size && size - offset < 2 * inquiry->page_bytes)
             end = record[i];
         else if (size && offset && offset < MIN(size, MAX_HEADER_BYTES))
             has_start = true;
