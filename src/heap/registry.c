@@ -6,6 +6,7 @@
 // clang-format off
 #define WALKERS(each) \
     each(glibc_walker) \
+    each(jemalloc_walker) \
     each(mimalloc_walker) \
     each(tcmalloc_walker) \
     each(pymalloc_walker) \

@@ -362,7 +362,7 @@ static void count_piece(struct slab_heap *heap, struct tally *tally, const struc
     if (piece->kind == PIECE_SLAB) {
         count_slab(heap, tally, piece);
     } else if (piece->kind == PIECE_RECLAIMABLE || piece->kind == PIECE_STRANDED) {
-        draft_count_many(&heap->draft, piece->layout.size, 0, 1);
+        draft_add_free(&heap->draft, tally, piece->layout.start, piece->layout.size);
         if (piece->kind == PIECE_STRANDED)
             summary->stranded_bytes += hold_pages(heap, tally, piece);
     } else {

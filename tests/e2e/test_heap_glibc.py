@@ -238,8 +238,8 @@ def test_the_text_has_figures_map_and_verdict(tmp_path):
 
 
 def test_another_allocator_is_refused_with_the_cure():
-    with Process("cat", env={"LD_PRELOAD": "libjemalloc.so.2"}) as target:
-        target.ask("ready")
+    with Process(build("allocs.c", compiler="musl-gcc")) as target:
+        target.read_line()
         done = nmtbpf("heap", "-p", target.pid)
     assert done.returncode == 1
     assert "no heap" in done.stderr and f"nmtbpf -p {target.pid}" in done.stderr

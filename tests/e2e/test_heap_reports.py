@@ -1,12 +1,12 @@
 """Heaps in ordinary reports: walked while a process is tracked, and joined with its sites."""
 
 import json
+from collections import Counter
 
 import pytest
 from harness import MIB, Tracker, attach, build, functions, launch, nmtbpf, wait_for
 from heaps import occupancy, only_heap, percent, shapes
-
-JEMALLOC = "-Wl,--no-as-needed", "-ljemalloc"
+from puppets import started
 
 
 def findings(report, kind):
@@ -63,13 +63,14 @@ def test_a_launched_process_is_walked_as_it_exits(tmp_path):
 
 def test_another_allocator_has_the_occupancy_of_its_tracked_blocks(tmp_path):
     extents = tmp_path / "extents"
-    report = launch(tmp_path, build("heap_sparse.c", *JEMALLOC), extents)
+    report = launch(tmp_path, build("heap_sparse.c", compiler="musl-gcc"), extents)
     heap = only_heap(report, "tracked")
-    assert (heap["name"], heap["partial"], heap["free_bytes"]) == ("jemalloc", False, None)
+    assert (heap["name"], heap["partial"], heap["free_bytes"]) == ("musl", False, None)
     assert heap["used_bytes"] == report["total"]["malloc"]["live_bytes"]
     pages = {page: used for region in heap["regions"] for page, used in occupancy(region).items()}
-    survivors = [int(line, 16) & -4096 for line in extents.read_text().split()]
-    assert sum(pages[page] == percent(256) for page in survivors) >= len(survivors) - 2
+    survivors = [int(line, 16) for line in extents.read_text().split()]
+    held = Counter(unit & -4096 for start in survivors for unit in range(start, start + 256, 16))
+    assert sum(pages[page] != percent(16 * units) for page, units in held.items()) <= 2
     assert_blames_survivors(report, heap, len(survivors))
 
 
@@ -82,12 +83,11 @@ def test_fragmentation_is_found_in_other_allocators(tmp_path, library, kind):
 
 
 def test_tracked_occupancy_is_partial_after_an_attach(tmp_path):
-    with shapes(command=[build("heap_shapes.c", *JEMALLOC)]) as target:
-        target.do("info")
+    with started(build("allocs.c", compiler="musl-gcc")) as target:
         with attach(tmp_path, target) as tracker:
-            target.do("survive", 5000, 64, 64)
+            target.ask("hold 78 64")
             report = tracker.stop()
     heap = only_heap(report, "tracked")
-    assert heap["partial"] and heap["used_count"] == 5000 // 64
+    assert heap["partial"] and heap["used_count"] == 78
     assert not findings(report, "fragmentation")
     assert "partial" in nmtbpf("report", tracker.path).stdout

@@ -93,8 +93,11 @@ def test_jemalloc_under_redis_is_what_jemalloc_says(tmp_path):
         report = explained_report(tracker, target)
         stats = redis_command(target, "memory", "malloc-stats")
     mapped, retained = map(int, re.search(r"mapped: (\d+), retained: (\d+)", stats).groups())
-    heap = category(report, "Malloc Untracked")
-    assert heap["committed_bytes"] == pytest.approx(mapped + retained, rel=0.01)
+    rows = [row for row in report["categories"] if row["name"].startswith("Malloc ")]
+    assert sum(row["committed_bytes"] for row in rows) == pytest.approx(mapped + retained, rel=0.01)
+    allocated = int(re.search(r"Allocated: (\d+)", stats)[1])
+    earlier = category(report, "Malloc Before Attach")
+    assert earlier["committed_bytes"] == pytest.approx(allocated, rel=0.01)
 
 
 def test_plain_memory_beside_jemalloc_stays_unknown(tmp_path):
@@ -105,4 +108,4 @@ def test_plain_memory_beside_jemalloc_stays_unknown(tmp_path):
         with attach(tmp_path, target) as tracker:
             report = tracker.snapshot()
     assert PLAIN <= resident(report, "Unknown") < PLAIN + MIB
-    assert resident(report, "Malloc Untracked") > 60 * MIB
+    assert resident(report, "Malloc Before Attach") > 60 * MIB

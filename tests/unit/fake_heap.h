@@ -107,8 +107,11 @@ static inline int fake_walk(struct fake_process *process, const struct heap_walk
                             bool with_libc, struct heap_set **set)
 {
     struct vma_list maps = {0};
-    struct heap_source source = {process,           &maps, false, fake_read, fake_page_states,
-                                 fake_next_present, NULL};
+    struct heap_source source = {.context = process,
+                                 .maps = &maps,
+                                 .read_some = fake_read,
+                                 .page_states = fake_page_states,
+                                 .next_present = fake_next_present};
 
     for (int i = 0; i < FAKE_AREAS - !with_libc; i++) {
         bool is_libc = fake_starts[i] == FAKE_LIBC_DATA;

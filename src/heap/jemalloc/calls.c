@@ -1,4 +1,5 @@
 #include "../calls.h"
+#include "jemalloc.h"
 
 // clang-format off
 static const struct entry_point own[] = {
@@ -18,15 +19,12 @@ static const struct allocator_naming namings[] = {
     {0},
 };
 
-extern const struct memory_owner jemalloc_owner;
-
 const struct allocator jemalloc_allocator = {
     .name = "jemalloc",
-    .owner = &jemalloc_owner,
     .namings = namings,
     .own = own,
     .library = "libjemalloc",
-    .signature = "<jemalloc>: Error in ",
+    .signature = JEMALLOC_MESSAGE,
     .stripped = "a jemalloc without symbols",
     .traits.names[ALLOCATOR_MODULE] = NAMES("libjemalloc"),
     .traits.names[WRAPPER_FUNCTION] = NAMES("_rjem_*", "je_*"),
