@@ -15,22 +15,38 @@ groups:
             {{ $value | humanize1024 }}B
           description: The whole stack is in /report.html and /debug/pprof/heap.
 
-      # The kernel drops the page cache before it kills, so that is left out.
+      # Each limit has a series: an ancestor's, memory.high, vm.max_map_count and so on. The last
+      # part serves an older nmtbpf, which has only the parts of the charge.
       - alert: NativeMemoryNearLimit
         expr: >-
-          predict_linear((
-            sum without (part) (nmtbpf_cgroup_part_bytes{part!="page_cache"})
-            / nmtbpf_cgroup_limit_bytes
-          )[30m:1m], 3600) > 1
-          and sum without (part) (nmtbpf_cgroup_part_bytes{part!="page_cache"})
-            / nmtbpf_cgroup_limit_bytes > 0.7
+          nmtbpf_limit_used_ratio > 0.95
+          or (nmtbpf_limit_used_ratio > 0.7
+            and predict_linear(nmtbpf_limit_used_ratio[30m], 3600) > 1)
+          or (sum without (part) (nmtbpf_cgroup_part_bytes{part!="page_cache"})
+              / nmtbpf_cgroup_limit_bytes > 0.7
+            and predict_linear((
+              sum without (part) (nmtbpf_cgroup_part_bytes{part!="page_cache"})
+              / nmtbpf_cgroup_limit_bytes
+            )[30m:1m], 3600) > 1
+            unless nmtbpf_cgroup_room_bytes)
         for: 5m
         labels:
           severity: critical
         annotations:
-          summary: The cgroup of {{ $labels.program }} will reach its memory limit within an hour
+          summary: >-
+            {{ $labels.program }} has used {{ $value | humanizePercentage }} of a limit, and is at
+            it or will be within an hour ({{ $labels.kind }} {{ $labels.cgroup }})
           description: >-
-            nmtbpf_cgroup_part_bytes and nmtbpf_category_resident_bytes show what is growing.
+            nmtbpf_cgroup_part_bytes and nmtbpf_category_resident_bytes show what is growing, and
+            the report's warnings who makes the mappings.
+
+      - alert: NativeMemoryAllocationsFail
+        expr: increase(nmtbpf_failed_allocations_total{kind="malloc"}[10m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: malloc has failed in {{ $labels.program }}
+          description: The report has the last caller, and the room below each limit.
 
       - alert: NativeMemoryOomKill
         expr: increase(nmtbpf_cgroup_oom_kills_total[10m]) > 0

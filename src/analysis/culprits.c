@@ -50,8 +50,7 @@ static void rank(struct ranking *ranking, const char *category, const struct sit
     ranking->count = MIN(ranking->count + 1, MAX_CULPRITS);
 }
 
-/* "parse_header (parser.c:12) < load < main" */
-static const char *describe_site(const struct site *site, struct arena *arena)
+const char *describe_site(const struct site *site, struct arena *arena)
 {
     size_t first = site_responsible_frame(site);
 

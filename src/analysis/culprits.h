@@ -19,3 +19,6 @@ static inline int64_t limit_figure(const struct limit *limit, const struct usage
 void find_culprits(const struct config *config, const struct limit *limit,
                    const struct report *process, const struct report *baseline,
                    struct check_item *item, struct arena *arena);
+
+/* "parse_header (parser.c:12) < load < main" */
+const char *describe_site(const struct site *site, struct arena *arena);

@@ -2,8 +2,10 @@
 #include "culprits.h"
 #include "nmtbpf/analysis/diff.h"
 #include "nmtbpf/model/figure.h"
+#include "nmtbpf/model/outside_malloc.h"
 #include "nmtbpf/model/processes.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 
 #define KEY(key_name, figure, by_site, ...)                                                        \
@@ -118,22 +120,56 @@ static const char *doubt_of_losses(const struct judge *judge, const struct repor
                         causes ? ")" : "");
 }
 
+static bool is_declared(const struct config *config, const struct unseen_heap *heap)
+{
+    vec_for_each (pattern, &config->own_pools) {
+        if (fnmatch(*pattern, heap->name, 0) == 0)
+            return true;
+    }
+    return false;
+}
+
+static const char *doubt_of_allocators(const struct judge *judge, const struct report *process)
+{
+    const struct outside_malloc *outside = process->outside_malloc;
+    size_t unseen = outside ? outside->unseen_heap_count : 0;
+
+    if (!process->target.allocator)
+        return "no known allocator was found, so allocations may have gone unseen";
+    if (!(unseen ? outside->known_allocators_traced : process->target.allocator_traced))
+        return "an allocator was not traced, so allocations may have gone unseen; the report's "
+               "warnings say which";
+    for (size_t i = 0; i < unseen; i++) {
+        const struct unseen_heap *heap = &outside->unseen_heaps[i];
+
+        if (!is_declared(judge->config, heap))
+            return arena_printf(judge->arena,
+                                "allocations may have gone unseen: %s; keep that allocator's "
+                                "symbols, or limit resident_peak instead, or if it is no malloc, "
+                                "write 'own_pools = %s' under [total]",
+                                heap->text, heap->name);
+    }
+    return NULL;
+}
+
 static const char *doubt_of_run(const struct judge *judge, const struct limit *limit,
                                 const struct report *process)
 {
     const struct report_target *target = &process->target;
-    bool maps_only = strcmp(process->mode, "maps") == 0;
+    /* The kernel measures the totals of mapped and resident memory, whoever allocates it. */
+    bool needs_calls = limit->key->is_malloc || limit->category;
 
     if (process->estimated)
         return "the figures are estimates; track with --mode exact";
     if (!process->complete)
         return doubt_of_losses(judge, process);
-    if (maps_only && (limit->key->is_malloc || limit->category))
+    if (needs_calls && strcmp(process->mode, "maps") == 0)
         return "--mode maps does not trace the allocator; track with --mode exact";
-    if (!maps_only && !target->allocator)
-        return "no known allocator was found, so allocations may have gone unseen";
-    if (!maps_only && !target->allocator_traced)
-        return "an allocator was not traced, so allocations may have gone unseen";
+
+    const char *doubt = needs_calls ? doubt_of_allocators(judge, process) : NULL;
+
+    if (doubt)
+        return doubt;
     if (target->from_start && !target->exited)
         return "the process was still running, so the rest of its run was not seen";
     return NULL;
@@ -218,6 +254,8 @@ static struct check_item judge_limit(const struct judge *judge, const struct lim
         .allowed = limit->amount,
         .ignored = now.ignored,
         .estimated = now.estimated,
+        .outside_malloc_bytes =
+            process->outside_malloc ? process->outside_malloc->grown_bytes : FIGURE_UNKNOWN,
     };
 
     if (limit->is_growth) {
@@ -251,7 +289,10 @@ const struct check_result *config_check(const struct config *config, struct repo
         vec_for_each (limit, &config->limits)
             vec_push(&items, judge_limit(&judge, limit, *process));
     }
+    result->outside_malloc_bytes = FIGURE_UNKNOWN;
     vec_for_each (item, &items) {
+        result->outside_malloc_bytes =
+            MAX(result->outside_malloc_bytes, item->outside_malloc_bytes);
         /* What the run as a whole lost may have been a child that the limits apply to. */
         if (item->status == CHECK_PASS && !report->complete) {
             item->status = CHECK_INCONCLUSIVE;

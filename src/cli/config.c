@@ -207,6 +207,16 @@ static int add_patterns(struct parser *parser, const enum rule_kind *kind, char 
     return has_any ? 0 : fail(err, -EINVAL, "the list has no pattern");
 }
 
+static int add_own_pools(struct config *config, char *list, struct error *err)
+{
+    for (char *item; (item = ini_next_item(&list));) {
+        if (config->own_pools.count == MAX_ENTRIES)
+            return fail(err, -E2BIG, "more than %d pools; merge some with '*'", MAX_ENTRIES);
+        vec_push(&config->own_pools, arena_strdup(&config->arena, item));
+    }
+    return 0;
+}
+
 static int set_ignore(struct parser *parser, char *value, struct error *err)
 {
     static const char *const words[] = {"false", "true", "no", "yes", "off", "on", "0", "1"};
@@ -230,7 +240,7 @@ static int set_ignore(struct parser *parser, char *value, struct error *err)
 static int unknown_key(const struct parser *parser, const char *name, struct error *err)
 {
     AUTO_FREE char *known =
-        mem_strdup(parser->category ? "function, module, thread, ignore" : "process");
+        mem_strdup(parser->category ? "function, module, thread, ignore" : "process, own_pools");
 
     for (const struct limit_key *key = limit_keys; key->name; key++) {
         char *longer = mem_printf("%s, %s", known, key->name);
@@ -253,6 +263,8 @@ static int set_key(struct parser *parser, const char *name, char *value, struct 
         if (strcasecmp(name, key->name) == 0)
             return add_limit(parser, key, value, err);
     }
+    if (!parser->category && strcasecmp(name, "own_pools") == 0)
+        return add_own_pools(parser->config, value, err);
     if (!parser->category)
         return strcasecmp(name, "process") ? unknown_key(parser, name, err)
                                            : add_patterns(parser, NULL, value, err);
@@ -307,5 +319,6 @@ void config_release(struct config *config)
     vec_free(&config->limits);
     vec_free(&config->ignored);
     vec_free(&config->processes);
+    vec_free(&config->own_pools);
     arena_release(&config->arena);
 }

@@ -85,6 +85,6 @@ void gate_close(struct gate *gate)
 
 void gate_print_verdict(FILE *out, const struct report *report, bool quiet)
 {
-    if (report->check && !(quiet && report->check->status == CHECK_PASS))
+    if (report->check && (!quiet || summary_check_is_notable(report->check)))
         summary_print_check(out, report->check);
 }

@@ -3,6 +3,7 @@
 #include "nmtbpf/ledger/cgroup.h"
 
 #include "nmtbpf/base/file.h"
+#include "nmtbpf/model/figure.h"
 
 #include <ctype.h>
 #include <fcntl.h>
@@ -15,10 +16,13 @@
 static const struct dialect {
     const char *charge, *limit, *events;
     const char *anonymous, *files, *tmpfs; /* in memory.stat; `files` includes `tmpfs` */
+    const char *active_files, *inactive_files, *unevictable;
 } dialects[] = {
     [1] = {"memory.usage_in_bytes", "memory.limit_in_bytes", "memory.oom_control", "total_rss",
-           "total_cache", "total_shmem"},
-    [2] = {"memory.current", "memory.max", "memory.events", "anon", "file", "shmem"},
+           "total_cache", "total_shmem", "total_active_file", "total_inactive_file",
+           "total_unevictable"},
+    [2] = {"memory.current", "memory.max", "memory.events", "anon", "file", "shmem", "active_file",
+           "inactive_file", "unevictable"},
 };
 
 static char *read_text(const struct cgroup_place *place, const char *name)
@@ -75,6 +79,21 @@ static int64_t page_cache_in(const struct dialect *dialect, const char *stat)
     return files < 0 || tmpfs < 0 ? FIGURE_UNKNOWN : MAX(files - tmpfs, 0);
 }
 
+/* The kernel reclaims from its two lists of file pages. Those lack locked pages and ramfs, and have
+ * the anonymous pages that MADV_FREE has given up. v1 does not tell its slab apart. */
+static int64_t reclaimable_in(const struct dialect *dialect, const char *stat)
+{
+    int64_t pages =
+        figure_add(field(stat, dialect->active_files), field(stat, dialect->inactive_files));
+
+    if (pages == FIGURE_UNKNOWN)
+        pages = figure_subtract(page_cache_in(dialect, stat),
+                                MAX(field(stat, dialect->unevictable), 0));
+    return pages == FIGURE_UNKNOWN
+               ? pages
+               : figure_add(MAX(pages, 0), MAX(field(stat, "slab_reclaimable"), 0));
+}
+
 static int64_t kernel_bytes(const struct cgroup_place *place, const char *stat)
 {
     if (place->version == 1)
@@ -117,6 +136,7 @@ static void divide_charge(const struct cgroup_place *place, const char *stat,
     charge->page_cache_bytes = page_cache_in(dialect, stat);
     charge->tmpfs_bytes = field(stat, dialect->tmpfs);
     charge->kernel_bytes = kernel_bytes(place, stat);
+    charge->reclaimable_bytes = MIN(reclaimable_in(dialect, stat), charge->charged_bytes);
     charge->other_bytes = 0;
 
     struct cgroup_parts parts = cgroup_parts(charge);
@@ -134,27 +154,39 @@ static bool is_under(const struct cgroup_place *place, const struct cgroup_place
            (!place->folder[length] || place->folder[length] == '/');
 }
 
+static void add_ceilings(const struct cgroup_place *place, int64_t limit, int64_t high,
+                         struct cgroup_reading *reading)
+{
+    const struct dialect *dialect = &dialects[place->version];
+    AUTO_FREE char *stat = read_text(place, "memory.stat");
+    int64_t charged = MAX(read_number(place, dialect->charge), 0);
+    int64_t held = MAX(charged - MAX(reclaimable_in(dialect, stat), 0), 0);
+    struct cgroup_charge *charge = &reading->charge;
+
+    if (high != FIGURE_UNKNOWN)
+        vec_push(&reading->ceilings,
+                 (struct cgroup_ceiling){strlen(place->path), true, high, held});
+    if (limit == FIGURE_UNKNOWN)
+        return;
+    vec_push(&reading->ceilings, (struct cgroup_ceiling){strlen(place->path), false, limit, held});
+    if (charge->room_bytes == FIGURE_UNKNOWN || limit - held < charge->room_bytes) {
+        charge->room_bytes = MAX(limit - held, 0);
+        charge->limit_bytes = limit;
+    }
+}
+
 static void find_limits(struct cgroup_place place, const struct cgroup_place *other,
                         struct cgroup_reading *reading)
 {
-    const struct dialect *dialect = &dialects[place.version];
-
+    reading->ceilings.count = 0;
+    reading->shared_limit_bytes = FIGURE_UNKNOWN;
     do {
-        int64_t limit = read_number(&place, dialect->limit);
+        int64_t limit = read_number(&place, dialects[place.version].limit);
+        int64_t high = place.version == 2 ? read_number(&place, "memory.high") : FIGURE_UNKNOWN;
 
-        if (limit == FIGURE_UNKNOWN)
-            continue;
-
-        AUTO_FREE char *stat = read_text(&place, "memory.stat");
-        int64_t held =
-            MAX(read_number(&place, dialect->charge), 0) - MAX(page_cache_in(dialect, stat), 0);
-        int64_t room = MAX(limit - MAX(held, 0), 0);
-
-        if (reading->room_bytes == FIGURE_UNKNOWN || room < reading->room_bytes) {
-            reading->room_bytes = room;
-            reading->charge.limit_bytes = limit;
-        }
-        if (is_under(other, &place) &&
+        if (limit != FIGURE_UNKNOWN || high != FIGURE_UNKNOWN)
+            add_ceilings(&place, limit, high, reading);
+        if (limit != FIGURE_UNKNOWN && is_under(other, &place) &&
             (reading->shared_limit_bytes == FIGURE_UNKNOWN || limit < reading->shared_limit_bytes))
             reading->shared_limit_bytes = limit;
     } while (move_to_parent(&place));
@@ -194,6 +226,7 @@ bool cgroup_read(struct cgroup_place *place, int64_t anonymous_bytes,
         .version = place->version,
         .charged_bytes = charged,
         .limit_bytes = FIGURE_UNKNOWN,
+        .room_bytes = FIGURE_UNKNOWN,
         .swap_bytes = place->version == 1 ? field(stat, "total_swap")
                                           : read_number(place, "memory.swap.current"),
         .process_count = count_processes(place),
@@ -201,7 +234,6 @@ bool cgroup_read(struct cgroup_place *place, int64_t anonymous_bytes,
         .bytes_per_second = FIGURE_UNKNOWN,
         .time_to_limit_ms = FIGURE_UNKNOWN,
     };
-    reading->room_bytes = reading->shared_limit_bytes = FIGURE_UNKNOWN;
     divide_charge(place, stat, anonymous_bytes, &reading->charge);
     find_limits(*place, other, reading);
     return true;

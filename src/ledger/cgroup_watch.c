@@ -2,7 +2,6 @@
 
 #include "nmtbpf/base/file.h"
 #include "nmtbpf/base/text.h"
-#include "nmtbpf/ledger/cgroup.h"
 
 #include <fcntl.h>
 
@@ -23,6 +22,7 @@ struct cgroup_watch *cgroup_watch_create(void)
 
 void cgroup_watch_destroy(struct cgroup_watch *watch)
 {
+    vec_free(&watch->reading.ceilings);
     free(watch->membership);
     free(watch);
 }
@@ -39,6 +39,7 @@ static void locate(struct cgroup_watch *watch, const char *membership)
     AUTO_FREE char *mounts = read_own("/proc/self/mountinfo");
     AUTO_FREE char *own = read_own("/proc/self/cgroup");
 
+    vec_free(&watch->reading.ceilings);
     free(watch->membership);
     *watch = (struct cgroup_watch){.membership = mem_strdup(membership)};
     watch->located = cgroup_locate(membership, mounts, &watch->place);
@@ -61,7 +62,12 @@ void cgroup_watch_refresh(struct cgroup_watch *watch, const struct target *targe
         cgroup_read(&watch->place, anonymous_bytes, watch->self_located ? &watch->own_place : NULL,
                     &watch->reading);
     if (watch->has_reading)
-        charge_history_add(&watch->history, now_ms, &watch->reading);
+        charge_history_add(&watch->history, now_ms, &watch->reading.charge);
+}
+
+const struct cgroup_reading *cgroup_watch_reading(const struct cgroup_watch *watch)
+{
+    return watch->has_reading ? &watch->reading : NULL;
 }
 
 void cgroup_watch_report(const struct cgroup_watch *watch, struct report *report)

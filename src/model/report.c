@@ -16,6 +16,7 @@ struct report *report_create(void)
     report->overhead_ppm = report->max_overhead_ppm = FIGURE_UNKNOWN;
     report->probe_hit_ns = report->bursts = FIGURE_UNKNOWN;
     report->hugetlb_bytes = FIGURE_UNKNOWN;
+    report->mapping_count = report->mapping_limit = FIGURE_UNKNOWN;
     report->complete = true;
     report->references = 1;
     return report;

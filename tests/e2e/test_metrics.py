@@ -28,6 +28,8 @@ def report_of_everything():
     report = made.sampled_report()
     report["total"]["huge_page_bytes"] = report["total"]["malloc"]["peak_bytes"] = 2 * MIB
     made.add_row_parts(report)
+    report["cgroup"].update(reclaimable_bytes=20 * MIB, room_bytes=40 * MIB)
+    report.update(made.LIMITS)
     return {**report, "hugetlb_bytes": 0, "complete": False, "losses": {"free_missed": 3},
             "jit": {"runtime": "v8", "kinds": [{"name": "regexp", "code_bytes": 9, "entries": 1}]},
             "heaps": [{"kind": "glibc", "used_bytes": 1, "free_bytes": 2, "reclaimable_bytes": 3,
@@ -126,9 +128,11 @@ def rule_test(text, changes, firing):
 def test_each_alert_fires_on_its_own_trouble_alone(tmp_path):
     healthy = {**report_of_everything(), "complete": True, "losses": {}}
     text = text_of(tmp_path, healthy)
+    older = text_of(tmp_path, made.sampled_report())
     troubles = {
         "NativeMemoryLeak": {"_leak_bytes{": f"{MIB}+{MIB}x120"},
-        "NativeMemoryNearLimit": {'part="process"': f"0+{0.6 * MIB}x120"},
+        "NativeMemoryNearLimit": {'used_ratio.*"/"': "0.1+0.006x120"},
+        "NativeMemoryAllocationsFail": {'failed_allocations.*"malloc"': "0+0x115 1+0x4"},
         "NativeMemoryOomKill": {"oom_kills": "0+0x115 1+0x4"},
         "NativeMemoryHeapWaste": {"heap_pinned": f"{300 * MIB}+0x120"},
         "NmtbpfLosesEvents": {"_complete": "0+0x120"},
@@ -141,6 +145,11 @@ def test_each_alert_fires_on_its_own_trouble_alone(tmp_path):
     tests = [rule_test(text, changes, [alert]) for alert, changes in troubles.items()]
     tests += [
         rule_test(text, {}, []),
+        rule_test(text, {'used_ratio.*"mappings"': "0.98+0x120"}, ["NativeMemoryNearLimit"]),
+        rule_test(text, {'used_ratio.*"mappings"': "0.8+0x120"}, []),
+        rule_test(text, {'part="kernel"': f"0+{0.6 * MIB}x120"}, []),
+        rule_test(older, {'part="process"': f"0+{0.6 * MIB}x120"}, ["NativeMemoryNearLimit"]),
+        rule_test(older, {'part="page_cache"': f"0+{0.6 * MIB}x120"}, []),
         rule_test(text, {'part="page_cache"': f"0+{0.6 * MIB}x120"}, []),
         rule_test(text_of(tmp_path, {**healthy, "mode": "maps"}), troubles["NmtbpfIsBlind"], [])]
     promtool("check", "rules", RULES)

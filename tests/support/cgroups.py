@@ -19,10 +19,13 @@ def is_removed(folder):
 
 
 @contextmanager
-def limited_cgroup(limit_bytes, name=""):
+def limited_cgroup(limit_bytes, name="", parent=None):
     """Yields its folder. Its processes must have ended when the block is left."""
     v1 = re.search(r":memory:/(.*)", Path("/proc/self/cgroup").read_text())
-    folder = (MOUNT / "memory" / v1[1] if v1 else MOUNT) / f"nmtbpf-test-{os.getpid()}{name}"
+    if parent and not v1:
+        (parent / "cgroup.subtree_control").write_text("+memory")
+    parent = parent or (MOUNT / "memory" / v1[1] if v1 else MOUNT)
+    folder = parent / f"nmtbpf-test-{os.getpid()}{name}"
     folder.mkdir()
     try:
         (folder / ("memory.limit_in_bytes" if v1 else "memory.max")).write_text(str(limit_bytes))

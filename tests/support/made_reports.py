@@ -3,6 +3,18 @@
 import json
 from pathlib import Path
 
+# The parts of a report on the kernel's limits.
+LIMITS = {
+    "mapping_count": 13106, "mapping_limit": 65530,
+    "headroom": [{"kind": "cgroup", "cgroup": "/", "unit": "bytes", "limit": 100 << 20,
+                  "used": 60 << 20, "room": 40 << 20, "growth_per_minute": 60 << 20,
+                  "time_to_limit_ms": 40000},
+                 {"kind": "mappings", "unit": "count", "limit": 65530, "used": 13106,
+                  "room": 52424, "growth_per_minute": 0}],
+    "failed_allocations": {"malloc_count": 2, "mapping_count": 1, "last_bytes": 1 << 30,
+                           "last_where": "grow < main"},
+    "outside_malloc": {"grown_bytes": 8 << 20, "known_allocators_traced": True}}
+
 
 def frame(function, module="app", offset=0x1000, line=None):
     return {"function": function, "module": module, "offset": hex(offset),

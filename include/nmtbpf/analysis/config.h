@@ -41,6 +41,7 @@ struct config {
     VEC(struct limit) limits;
     VEC(const char *) ignored;             /* categories */
     VEC(struct process_pattern) processes; /* none: every process */
+    VEC(const char *) own_pools; /* globs for the names of unseen heaps that are no malloc */
     struct arena arena;
 };
 

@@ -18,9 +18,18 @@ struct cgroup_place {
  * the memory controller's hierarchy is not mounted as far as that cgroup. */
 bool cgroup_locate(const char *membership, const char *mounts, struct cgroup_place *place);
 
+/* A limit of the cgroup's, or of an ancestor's. */
+struct cgroup_ceiling {
+    size_t path_length; /* of the part of the charge's path that names it */
+    bool throttles;     /* memory.high: nothing is killed there */
+    int64_t limit_bytes;
+    int64_t held_bytes; /* its own charge, less what the kernel can reclaim */
+};
+
+/* Starts zeroed. Its ceilings are for the caller to free. */
 struct cgroup_reading {
     struct cgroup_charge charge; /* its path is the place's; its growth is unknown */
-    int64_t room_bytes; /* below the limit once the page cache has made way; or FIGURE_UNKNOWN */
+    VEC(struct cgroup_ceiling) ceilings;
     /* The lowest limit of an ancestor that `other` is under too; or FIGURE_UNKNOWN. */
     int64_t shared_limit_bytes;
 };
@@ -34,5 +43,16 @@ bool cgroup_read(struct cgroup_place *place, int64_t anonymous_bytes,
 /* FIGURE_UNKNOWN if the cgroup has gone. */
 int64_t cgroup_oom_kills(const struct cgroup_place *place);
 
-/* Adds the reading, and gives it its growth and its time to the limit. */
-void charge_history_add(struct series *history, int64_t at_ms, struct cgroup_reading *reading);
+/* The kernel charges each CPU in batches, so a smaller change may be no change at all. */
+#define OUTLOOK_NOISE_BYTES (1 << 20)
+
+/* Each may be FIGURE_UNKNOWN. */
+struct outlook {
+    int64_t per_minute, time_to_limit_ms;
+};
+
+/* Adds a point, and gives the trend of the last minute. A change below `noise` is none. */
+struct outlook outlook_add(struct series *history, struct series_point used, int64_t room,
+                           int64_t noise);
+/* Adds the charge, and gives it its growth and its time to the limit. */
+void charge_history_add(struct series *history, int64_t at_ms, struct cgroup_charge *charge);

@@ -1,7 +1,7 @@
 /* Follows the charge of one process's memory cgroup from scan to scan. */
 #pragma once
 
-#include "nmtbpf/model/report.h"
+#include "nmtbpf/ledger/cgroup.h"
 #include "nmtbpf/target/target.h"
 
 struct cgroup_watch;
@@ -11,5 +11,7 @@ void cgroup_watch_destroy(struct cgroup_watch *watch);
 
 void cgroup_watch_refresh(struct cgroup_watch *watch, const struct target *target,
                           int64_t anonymous_bytes, int64_t now_ms);
+/* NULL if the process is charged to no cgroup that can be read. */
+const struct cgroup_reading *cgroup_watch_reading(const struct cgroup_watch *watch);
 /* Gives the last reading, which outlasts the process, and a warning if nmtbpf shares a limit. */
 void cgroup_watch_report(const struct cgroup_watch *watch, struct report *report);

@@ -18,10 +18,13 @@ struct cgroup_charge {
     int64_t kernel_bytes;
     int64_t other_bytes; /* in no statistic; may be slightly negative */
 
+    int64_t reclaimable_bytes; /* the part of the charge that the kernel drops before it kills */
+    int64_t room_bytes;        /* below the limit, at the cgroup that has it, once that is done */
+
     int64_t swap_bytes; /* beside the charge */
     int64_t process_count;
     int64_t oom_kills;
-    int64_t bytes_per_second; /* its recent growth, less the page cache's; may be negative */
+    int64_t bytes_per_second; /* its recent growth, less the reclaimable part's; may be negative */
     int64_t time_to_limit_ms; /* at that growth */
 };
 

@@ -24,6 +24,7 @@ struct check_item {
     int64_t actual, allowed, baseline;  /* each may be FIGURE_UNKNOWN */
     int64_t ignored;                    /* left out of `actual` */
     bool estimated, baseline_estimated; /* of `actual`, and of `baseline` */
+    int64_t outside_malloc_bytes;       /* what else the process grew by; or FIGURE_UNKNOWN */
     const char *reason;                 /* why `actual` or `allowed` is in doubt, or NULL */
 
     /* Of an exceeded limit, the largest first. Sites have no peaks, so `site_figure` names the
@@ -37,4 +38,5 @@ struct check_result {
     enum check_status status;
     const struct check_item *items;
     size_t item_count;
+    int64_t outside_malloc_bytes; /* the most of any item's */
 };

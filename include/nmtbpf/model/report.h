@@ -164,6 +164,7 @@ struct report {
     VEC(const char *) warnings;
     struct usage total;
     int64_t hugetlb_bytes; /* in RAM, but not part of Rss; FIGURE_UNKNOWN in a new report */
+    int64_t mapping_count, mapping_limit;       /* as the kernel counts them; likewise */
     VEC(struct unknown_region) unknown_regions; /* the most resident ones, the largest first */
     VEC(struct category) categories;            /* the most resident first */
     VEC(struct site) sites;                     /* in no order */
@@ -184,6 +185,11 @@ struct report {
     size_t file_count, other_file_count, listed_thread_count;
     const struct thread_totals *thread_totals;
     const struct outside_rss *outside_rss; /* outside_rss.h */
+    const struct headroom *headroom; /* headroom.h, like the next two; the first to be hit first */
+    size_t headroom_count;
+    const struct mapping_source *mapping_source;
+    const struct failed_allocations *failed_allocations;
+    const struct outside_malloc *outside_malloc; /* outside_malloc.h */
     const struct folded_children *folded_children;
     struct heap_set *heap_set; /* a reference that keeps the heaps' pages; may be NULL */
 

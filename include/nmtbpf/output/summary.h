@@ -27,6 +27,8 @@ void summary_print(FILE *out, const struct report *report, const struct summary_
 
 /* Every limit with its verdict; for those exceeded, by how much and at which sites. */
 void summary_print_check(FILE *out, const struct check_result *check);
+/* Any verdict but a pass; and a pass of a malloc limit, if more than that grew outside malloc. */
+bool summary_check_is_notable(const struct check_result *check);
 
 /* Laid out like `jcmd PID VM.native_memory summary.diff`, followed by the sites that changed. */
 void summary_print_diff(FILE *out, const struct report_diff *diff,

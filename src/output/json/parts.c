@@ -32,6 +32,7 @@ static const struct field item_fields[] = {
     FIELD(struct check_item, ignored, figure),
     FIELD(struct check_item, estimated, flag),
     FIELD(struct check_item, baseline_estimated, flag),
+    FIELD(struct check_item, outside_malloc_bytes, figure),
     FIELD(struct check_item, reason, text),
     LIST(struct check_item, categories, category_count, culprit_shape),
     FIELD(struct check_item, site_figure, text),
@@ -41,6 +42,7 @@ static const struct shape item_shape = SHAPE(struct check_item, item_fields);
 
 static const struct field check_fields[] = {
     STATUS(struct check_result),
+    FIELD(struct check_result, outside_malloc_bytes, figure),
     FIELD_AS("limits", struct check_result, items, list, .shape = &item_shape,
              .count_offset = offsetof(struct check_result, item_count)),
 };
@@ -83,6 +85,8 @@ static const struct field cgroup_fields[] = {
     FIELD(struct cgroup_charge, tmpfs_bytes, figure),
     FIELD(struct cgroup_charge, kernel_bytes, figure),
     FIELD(struct cgroup_charge, other_bytes, figure),
+    FIELD(struct cgroup_charge, reclaimable_bytes, figure),
+    FIELD(struct cgroup_charge, room_bytes, figure),
     FIELD(struct cgroup_charge, swap_bytes, figure),
     FIELD(struct cgroup_charge, process_count, figure),
     FIELD(struct cgroup_charge, oom_kills, figure),

@@ -32,6 +32,8 @@ void draw_cgroup(struct view *view, struct area *area)
     draw_row(area, STYLE_STRONG, "Charged", cgroup->charged_bytes, whole);
     if (cgroup->limit_bytes != FIGURE_UNKNOWN)
         draw_row(area, STYLE_STRONG, "Limit", cgroup->limit_bytes, whole);
+    if (cgroup->room_bytes != FIGURE_UNKNOWN)
+        draw_row(area, STYLE_STRONG, "Room", cgroup->room_bytes, whole);
     if (cgroup->swap_bytes > 0)
         draw_row(area, STYLE_PLAIN, "Swapped, beside that", cgroup->swap_bytes, 0);
     area_take_top(area);
@@ -42,7 +44,7 @@ void draw_cgroup(struct view *view, struct area *area)
                    count_figure(cgroup->oom_kills, false).text);
     }
     area_paragraph(area, STYLE_FAINT,
-                   "The processes' rows count anonymous memory. The kernel drops the page cache "
-                   "before it kills, so growth leaves that out.",
+                   "The processes' rows count anonymous memory. The kernel drops its caches "
+                   "before it kills, so room and growth leave those out.",
                    3);
 }

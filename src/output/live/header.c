@@ -186,6 +186,7 @@ static void draw_gauges(const struct view *view, struct area *area)
     draw_malloc(view, area, report->history ? report->history : &none);
     if (report->cgroup && report->cgroup->limit_bytes > 0)
         draw_charge(report->cgroup, area);
+    draw_headroom(report, area);
     if (!report->jit)
         return;
     struct pen pen = area_take_top(area);

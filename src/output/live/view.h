@@ -152,6 +152,7 @@ void draw_stack(struct view *view, struct area *area);
 void draw_findings(struct view *view, struct area *area);
 void draw_heap(struct view *view, struct area *area);
 void draw_unknown_regions(struct view *view, struct area *area);
+void draw_headroom(const struct report *report, struct area *area);
 void draw_cgroup(struct view *view, struct area *area);
 void draw_jit(struct view *view, struct area *area);
 void draw_row_parts(struct view *view, struct area *area);

@@ -4,8 +4,10 @@
 #include "exposition.h"
 #include "nmtbpf/model/cgroup_charge.h"
 #include "nmtbpf/model/folding.h"
+#include "nmtbpf/model/headroom.h"
 #include "nmtbpf/model/heap_summary.h"
 #include "nmtbpf/model/jit_summary.h"
+#include "nmtbpf/model/outside_malloc.h"
 #include "nmtbpf/model/outside_rss.h"
 #include "nmtbpf/model/processes.h"
 #include "nmtbpf/model/row_parts.h"
@@ -29,7 +31,9 @@ enum metric {
     CATEGORY_LIVE_MARGIN, CATEGORY_LIVE_BLOCKS,
     FINDINGS, LEAK, LEAK_MARGIN, LEAK_RATE, LEAK_RATE_MARGIN,
     HEAP_USED, HEAP_FREE, HEAP_RECLAIMABLE, HEAP_PINNED, JIT_CODE, JIT_ENTRIES,
-    CGROUP_CHARGED, CGROUP_LIMIT, CGROUP_PART, CGROUP_SWAP, CGROUP_OOM_KILLS,
+    CGROUP_CHARGED, CGROUP_LIMIT, CGROUP_PART, CGROUP_SWAP, CGROUP_OOM_KILLS, CGROUP_RECLAIMABLE,
+    CGROUP_ROOM, MAPPINGS, MAPPING_LIMIT, LIMIT_ROOM, LIMIT_USED, LIMIT_TIME, FAILED_ALLOCATIONS,
+    OUTSIDE_MALLOC,
 };
 
 static const struct family families[] = {
@@ -96,6 +100,16 @@ static const struct family families[] = {
     [CGROUP_PART] = {"cgroup_part_bytes", "The parts that add up to the charge.", 0},
     [CGROUP_SWAP] = {"cgroup_swap_bytes", "The cgroup's swapped memory.", 0},
     [CGROUP_OOM_KILLS] = {"cgroup_oom_kills_total", "OOM kills in the cgroup.", 0},
+    [CGROUP_RECLAIMABLE] = {"cgroup_reclaimable_bytes", "What the kernel drops before it kills.", 0},
+    [CGROUP_ROOM] = {"cgroup_room_bytes", "What is left of the limit once it has.", 0},
+
+    [MAPPINGS] = {"mappings", "The process's mappings, as the kernel counts them.", 0},
+    [MAPPING_LIMIT] = {"mapping_limit", "vm.max_map_count.", 0},
+    [LIMIT_ROOM] = {"limit_room_bytes", "What is left of each limit on bytes.", 0},
+    [LIMIT_USED] = {"limit_used_ratio", "The share of each limit that is used.", PPM},
+    [LIMIT_TIME] = {"limit_time_left_seconds", "Until each limit, at the last minute's rate.", MS},
+    [FAILED_ALLOCATIONS] = {"failed_allocations_total", "Calls that got no memory.", 0},
+    [OUTSIDE_MALLOC] = {"outside_malloc_grown_bytes", "The most growth outside malloc.", 0},
 };
 /* clang-format on */
 
@@ -245,6 +259,31 @@ static void add_cgroup(struct exposition *to, const struct cgroup_charge *cgroup
         ADD(to, CGROUP_PART, parts.items[i].bytes, {"part", parts.items[i].key});
     ADD(to, CGROUP_SWAP, cgroup->swap_bytes);
     ADD(to, CGROUP_OOM_KILLS, cgroup->oom_kills);
+    ADD(to, CGROUP_RECLAIMABLE, cgroup->reclaimable_bytes);
+    ADD(to, CGROUP_ROOM, cgroup->room_bytes);
+}
+
+static void add_limits(struct exposition *to, const struct report *report)
+{
+    const struct failed_allocations *failed = report->failed_allocations;
+
+    ADD(to, MAPPINGS, report->mapping_count);
+    ADD(to, MAPPING_LIMIT, report->mapping_limit);
+    for (size_t i = 0; i < MIN(report->headroom_count, METRICS_MAX_DETAILS); i++) {
+        const struct headroom *headroom = &report->headroom[i];
+        struct label kind = {"kind", headroom->kind}, cgroup = {"cgroup", headroom->cgroup};
+
+        if (strcmp(headroom->unit, "bytes") == 0)
+            ADD(to, LIMIT_ROOM, headroom->room, kind, cgroup);
+        ADD(to, LIMIT_USED, headroom_used_ppm(headroom), kind, cgroup);
+        ADD(to, LIMIT_TIME, headroom->time_to_limit_ms, kind, cgroup);
+    }
+    if (failed) {
+        ADD(to, FAILED_ALLOCATIONS, failed->malloc_count, {"kind", "malloc"});
+        ADD(to, FAILED_ALLOCATIONS, failed->mapping_count, {"kind", "mmap"});
+    }
+    if (report->outside_malloc)
+        ADD(to, OUTSIDE_MALLOC, report->outside_malloc->grown_bytes);
 }
 
 static void add_outside_rss(struct exposition *to, const struct outside_rss *outside)
@@ -279,6 +318,7 @@ static void add_process(struct exposition *to, const struct report *report)
         add_outside_rss(to, report->outside_rss);
     if (report->cgroup)
         add_cgroup(to, report->cgroup);
+    add_limits(to, report);
 }
 
 static int most_resident_first(const void *left, const void *right)

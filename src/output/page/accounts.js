@@ -27,6 +27,7 @@ function cgroupFacts(cgroup)
     return [
         `${bytesText(cgroup.charged_bytes)} charged`,
         limitText(cgroup),
+        cgroup.room_bytes !== null && `${bytesText(cgroup.room_bytes)} of room`,
         rate === 0
             ? "steady"
             : rate && `${rate > 0 ? "growing" : "shrinking"} by ${bytesText(Math.abs(rate))}/s`,

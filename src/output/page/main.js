@@ -37,6 +37,7 @@ async function showProcess(chosen)
     showUnknownRegions(report);
     showOutside(report);
     showCgroup(report);
+    showHeadroom(report);
     showJit(report);
     byId("flames").hidden = !report.categories.length && !process.sites.length;
     shown.flame = new Flame(process);

@@ -98,6 +98,10 @@ function showFindings({report, sites})
     const rows = [
         ...(report.check?.limits ?? []).filter(limit => limit.status !== "pass").map(limitRow),
         report.check?.status === "pass" && findingRow("good", "Limits", "Every limit is met."),
+        report.check && report.check.outside_malloc_bytes !== null &&
+            element(
+                "p.hint",
+                `Outside malloc, memory grew by ${bytesText(report.check.outside_malloc_bytes)}.`),
         ...findings,
         rest.length &&
             element("details", element("summary", counted(rest.length, "smaller finding")),

@@ -62,6 +62,8 @@ void print_cgroup(FILE *out, const struct cgroup_charge *cgroup, enum scale scal
                 scaled_text(cgroup->limit_bytes, scale).text);
     else if (cgroup->limit_bytes == FIGURE_UNKNOWN)
         fputs(", no limit", out);
+    if (cgroup->room_bytes >= 0)
+        fprintf(out, ", room=%s", scaled_text(cgroup->room_bytes, scale).text);
     if (cgroup->swap_bytes > 0)
         fprintf(out, "; swapped=%s", scaled_text(cgroup->swap_bytes, scale).text);
     if (cgroup->oom_kills > 0)

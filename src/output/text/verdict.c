@@ -5,6 +5,8 @@
 
 /* With --follow there may be thousands, and they would bury the failures. */
 #define MOST_PASSES_LISTED 20
+/* More than the stacks and buffers of a runtime that does nothing. */
+#define NOTABLE_OUTSIDE_BYTES (16 << 20)
 #define UNDER_ITEM "        "
 
 static struct size_text amount_text(const struct check_item *item, int64_t amount)
@@ -85,6 +87,36 @@ static void print_item(FILE *out, const struct check_item *item)
         print_failure(out, item);
 }
 
+static void print_outside(FILE *out, const struct check_result *check)
+{
+    const struct check_item *most = NULL;
+    bool several = false;
+
+    for (size_t i = 0; i < check->item_count; i++) {
+        const struct check_item *item = &check->items[i];
+
+        several |= item->pid != check->items->pid;
+        if (item->outside_malloc_bytes > (most ? most->outside_malloc_bytes : -1))
+            most = item;
+    }
+    if (most)
+        fprintf(out, "Outside malloc, %s (pid %s) grew by %s%s\n", most->program,
+                count_text(most->pid).text, size_text(most->outside_malloc_bytes).text,
+                several ? ", and no other process by more" : "");
+}
+
+bool summary_check_is_notable(const struct check_result *check)
+{
+    for (size_t i = 0; i < check->item_count; i++) {
+        const struct check_item *item = &check->items[i];
+
+        if (!item->category && starts_with(item->key, "malloc") && !strcmp(item->unit, "bytes") &&
+            item->outside_malloc_bytes > MAX(item->allowed, NOTABLE_OUTSIDE_BYTES))
+            return true;
+    }
+    return check->status != CHECK_PASS;
+}
+
 void summary_print_check(FILE *out, const struct check_result *check)
 {
     size_t counts[CHECK_STATUSES] = {0};
@@ -100,6 +132,7 @@ void summary_print_check(FILE *out, const struct check_result *check)
                 print_item(out, &check->items[i]);
         }
     }
+    print_outside(out, check);
     fprintf(out, "Limits: %s (%zu exceeded, %zu not judged, %zu met)\n",
             capitals_text(check_statuses[check->status].name, SIZE_MAX).text, counts[CHECK_FAIL],
             counts[CHECK_INCONCLUSIVE], counts[CHECK_PASS]);
