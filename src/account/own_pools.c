@@ -244,8 +244,8 @@ static void examine(const struct own_pools *pools, const struct blind_input *inp
         (!input->fresh && pool->resident_bytes < 2 * pool->searched_at_bytes))
         return;
     pool->searched_at_bytes = pool->resident_bytes;
-    pool->is_parcelled =
-        pool_is_parcelled(pools->subject->target, input->vmas, module, &pool->mappings);
+    pool->is_parcelled = pool_is_parcelled(pools->subject->target, input->vmas, module,
+                                           &pool->mappings, !pool->has_malloc);
 }
 
 void own_pools_refresh(struct own_pools *pools, const struct blind_input *input,

@@ -1,5 +1,6 @@
 /* A buffer is known by where it starts. An allocator keeps lists of blocks, in its variables or in
- * the memory itself; or at the least a pointer to where the used part ends. */
+ * the memory itself; or at the least a pointer to where the used part ends, or a header in each
+ * chunk that leads to the rest of its state. */
 #include "pool_signs.h"
 
 #include "nmtbpf/base/table.h"
@@ -19,13 +20,14 @@ struct search {
     const struct target *target;
     const struct mapping_list *pool;
     struct table addresses;
-    bool has_cursor;
+    bool has_cursor, has_header;
+    uint64_t module_start, module_end;
     uint64_t *words; /* a page */
 };
 
 static bool is_settled(const struct search *search)
 {
-    return search->has_cursor || search->addresses.count >= LEAST_ADDRESSES;
+    return search->has_cursor || search->has_header || search->addresses.count >= LEAST_ADDRESSES;
 }
 
 static int compare_with_mapping(const void *key, const void *element)
@@ -33,7 +35,13 @@ static int compare_with_mapping(const void *key, const void *element)
     uint64_t address = *(const uint64_t *)key;
     const struct mapping *mapping = element;
 
-    return address <= mapping->start ? -1 : address >= mapping->end;
+    return address < mapping->start ? -1 : address >= mapping->end;
+}
+
+static const struct mapping *chunk_at(const struct search *search, uint64_t address)
+{
+    return bsearch(&address, search->pool->mappings.items, search->pool->mappings.count,
+                   sizeof(struct mapping), compare_with_mapping);
 }
 
 static bool is_touched(const struct search *search, uint64_t address)
@@ -61,11 +69,9 @@ static void search_page(struct search *search, uint64_t page, bool has_variables
         return;
     for (size_t i = 0; i < page_size() / sizeof(uint64_t) && !is_settled(search); i++) {
         uint64_t word = search->words[i];
-        const struct mapping *chunk =
-            bsearch(&word, search->pool->mappings.items, search->pool->mappings.count,
-                    sizeof(*chunk), compare_with_mapping);
+        const struct mapping *chunk = chunk_at(search, word);
 
-        if (!chunk || table_get(&search->addresses, word))
+        if (!chunk || word == chunk->start || table_get(&search->addresses, word))
             continue;
         table_put(&search->addresses, word, search);
         search->has_cursor =
@@ -86,15 +92,27 @@ static size_t search_range(struct search *search, uint64_t at, uint64_t end, siz
     return most;
 }
 
-static void search_variables(struct search *search, const struct vma_list *vmas,
-                             const struct code_mapping *module)
+static void search_header(struct search *search, const struct mapping *chunk)
+{
+    uint64_t first = target_next_present(search->target, chunk->start, chunk->end, NULL);
+
+    if (first >= chunk->end || !target_read(search->target, first, search->words, page_size()))
+        return;
+    for (size_t i = 0; i < page_size() / sizeof(uint64_t); i++) {
+        uint64_t word = search->words[i];
+
+        /* A program that is not position-independent has addresses that data may equal. */
+        if (word > UINT32_MAX)
+            search->has_header |= (word >= search->module_start && word < search->module_end) ||
+                                  chunk_at(search, word);
+    }
+}
+
+static void search_variables(struct search *search, const struct vma_list *vmas)
 {
     size_t pages = MOST_VARIABLE_PAGES;
-    uint64_t start, end;
+    uint64_t start = search->module_start, end = search->module_end;
 
-    elf_file_extent(module->module->file, &start, &end);
-    start = align_down(module->bias + start, page_size());
-    end = align_up(module->bias + end, page_size());
     vec_for_each (vma, &vmas->vmas) {
         if ((vma->prot & PROT_WRITE) && vma->start < end && vma->end > start)
             pages = search_range(search, MAX(vma->start, start), MIN(vma->end, end), pages, true);
@@ -102,17 +120,24 @@ static void search_variables(struct search *search, const struct vma_list *vmas,
 }
 
 bool pool_is_parcelled(const struct target *target, const struct vma_list *vmas,
-                       const struct code_mapping *module, const struct mapping_list *pool)
+                       const struct code_mapping *module, const struct mapping_list *pool,
+                       bool lacks_malloc)
 {
     struct search search = {target, pool, .words = mem_alloc(1, page_size())};
     size_t count = pool->mappings.count;
+    uint64_t start, end;
 
+    elf_file_extent(module->module->file, &start, &end);
+    search.module_start = align_down(module->bias + start, page_size());
+    search.module_end = align_up(module->bias + end, page_size());
     if (count)
-        search_variables(&search, vmas, module);
+        search_variables(&search, vmas);
     for (size_t i = 0; i < count; i += count / MOST_CHUNKS + 1) {
         const struct mapping *chunk = &pool->mappings.items[i];
         uint64_t step = align_up((chunk->end - chunk->start) / SAMPLES + 1, page_size());
 
+        if (lacks_malloc)
+            search_header(&search, chunk);
         search_range(&search, chunk->start, chunk->end, HEAD_PAGES, false);
         for (uint64_t at = chunk->start + step; at < chunk->end; at += step)
             search_range(&search, at, MIN(at + step, chunk->end), 1, false);

@@ -69,6 +69,14 @@ static void fill_list(size_t bytes, size_t total)
         *(void **)(arena + at) = arena + at - bytes;
 }
 
+/* One block, behind a header that leads to the allocator's state. */
+static void fill_with_header(size_t total)
+{
+    char *volatile **chunk = memset(map(total), 1, total);
+
+    *chunk = &cursor;
+}
+
 static void use_briefly(size_t total)
 {
     char *chunks[64];
@@ -96,8 +104,11 @@ int main(int argc, char **argv)
 
     if (argc > 4 && (!from_reserve(0) || write(1, "ready\n", 6) < 0 || getchar() == EOF))
         return 1;
-    if (strcmp(style, "malloc") == 0)
-        leak(malloc, bytes, total);
+#ifdef WITH_MALLOC
+    leak(malloc, bytes, strcmp(style, "malloc") == 0 ? total : bytes);
+#endif
+    if (strcmp(style, "header") == 0)
+        fill_with_header(total);
     else if (strcmp(style, "break") == 0)
         leak(from_break, bytes, total);
     else if (strcmp(style, "chunks") == 0)
@@ -110,7 +121,7 @@ int main(int argc, char **argv)
         fill_list(bytes, total);
     else if (strcmp(style, "brief_chunks") == 0)
         use_briefly(total);
-    else
+    else if (strstr(style, "buffer"))
         fill_buffers(style, total);
     if (argc > 4 && write(1, "done\n", 5) > 0)
         pause();
