@@ -25,6 +25,7 @@ struct account *account_create(const struct subject *subject, struct stack_sourc
     account->subject = shared_retain(subject);
     account->stacks = shared_retain(stacks);
     account->leaks = leak_detector_create();
+    account->turnover.rates.attached = !subject->from_start;
     account->history = history_recorder_create();
     return account;
 }
@@ -167,25 +168,12 @@ static void advance_trends(struct account *account, const struct scan *scan,
 {
     struct malloc_heaps heaps = heap_sum_malloc(scan->heaps, &scan->allocators);
 
-    if (heaps.is_measure)
+    if (heaps.is_measure && !account->subject->from_start)
         turnover_observe(&account->turnover, heaps.walked_at_ms, heaps.traced.used_bytes,
                          scan->heaps->live.bytes);
     leak_detector_observe(account->leaks, report->duration_ms, report->sites.items,
                           report->sites.count);
     history_record(account->history, report);
-}
-
-static leak_suspect_list find_suspects(const struct account *account,
-                                       const struct alloc_snapshot *allocations)
-{
-    leak_suspect_list suspects = {0};
-
-    leak_detector_suspects(account->leaks, &suspects);
-    if (!account->subject->from_start)
-        turnover_clear_suspects(&account->turnover, &suspects);
-    vec_for_each (suspect, &allocations->suspects)
-        vec_push(&suspects, *suspect);
-    return suspects;
 }
 
 const struct account_snapshot *account_update(struct account *account,
@@ -205,6 +193,7 @@ const struct account_snapshot *account_update(struct account *account,
     if (observation->on_beat)
         advance_trends(account, observation->scan, report);
     report->history = history_copy(account->history, &report->arena);
-    return snapshot_create(report, find_suspects(account, observation->allocations),
-                           observation->scan->heaps, observation->image, account->stacks);
+    return snapshot_create(report, leak_detector_trends(account->leaks, &account->turnover.rates),
+                           &observation->allocations->suspects, observation->scan->heaps,
+                           observation->image, account->stacks);
 }

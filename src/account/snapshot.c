@@ -7,7 +7,8 @@
 struct account_snapshot {
     struct shared shared;
     struct report *figures;
-    leak_suspect_list suspects;
+    struct site_trends *trends;
+    leak_suspect_list suspects; /* that the way of counting has found */
     struct heap_set *heaps;
     const struct image *image;
     struct stack_source *stacks;
@@ -18,6 +19,7 @@ static void destroy(void *self)
     struct account_snapshot *snapshot = self;
 
     report_release(snapshot->figures);
+    site_trends_destroy(snapshot->trends);
     vec_free(&snapshot->suspects);
     heap_set_release(snapshot->heaps);
     shared_release(snapshot->image);
@@ -25,7 +27,8 @@ static void destroy(void *self)
     free(snapshot);
 }
 
-const struct account_snapshot *snapshot_create(struct report *figures, leak_suspect_list suspects,
+const struct account_snapshot *snapshot_create(struct report *figures, struct site_trends *trends,
+                                               const leak_suspect_list *suspects,
                                                struct heap_set *heaps, const struct image *image,
                                                struct stack_source *stacks)
 {
@@ -34,11 +37,13 @@ const struct account_snapshot *snapshot_create(struct report *figures, leak_susp
     *snapshot = (struct account_snapshot){
         .shared = SHARED(destroy),
         .figures = figures,
-        .suspects = suspects,
+        .trends = trends,
+        .suspects = *suspects,
         .heaps = heaps ? heap_set_retain(heaps) : NULL,
         .image = shared_retain(image),
         .stacks = shared_retain(stacks),
     };
+    vec_unshare(&snapshot->suspects);
     return snapshot;
 }
 
@@ -71,6 +76,16 @@ static void warn_of_downloads(const struct image *image, struct report *report)
     }
 }
 
+static void add_leaks(const struct account_snapshot *snapshot, struct report *report)
+{
+    leak_suspect_list suspects = snapshot->suspects;
+
+    vec_unshare(&suspects);
+    site_trends_find_suspects(snapshot->trends, report, name_site, (void *)snapshot, &suspects);
+    report_add_leaks(report, &suspects, name_site, (void *)snapshot);
+    vec_free(&suspects);
+}
+
 struct report *account_report(const struct account_snapshot *snapshot, bool all_names)
 {
     struct report *report = report_copy(snapshot->figures, snapshot);
@@ -79,7 +94,7 @@ struct report *account_report(const struct account_snapshot *snapshot, bool all_
         if (all_names || (snapshot->heaps && pins_pages(snapshot->heaps, site)))
             name_site(site, (void *)snapshot);
     }
-    report_add_leaks(report, &snapshot->suspects, name_site, (void *)snapshot);
+    add_leaks(snapshot, report);
     if (snapshot->heaps)
         report_add_heaps(report, snapshot->heaps);
     report_warn_of_missing_stacks(report);

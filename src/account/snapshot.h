@@ -2,8 +2,9 @@
 
 #include "nmtbpf/account/account.h"
 
-/* Takes `figures`, a report that lacks names, heaps and findings, and the suspects. It holds the
- * rest. */
-const struct account_snapshot *snapshot_create(struct report *figures, leak_suspect_list suspects,
+/* Takes `figures`, a report that lacks names, heaps and findings, and `trends`. It copies the
+ * suspects, and holds the rest. */
+const struct account_snapshot *snapshot_create(struct report *figures, struct site_trends *trends,
+                                               const leak_suspect_list *suspects,
                                                struct heap_set *heaps, const struct image *image,
                                                struct stack_source *stacks);

@@ -2,19 +2,34 @@
 
 #include "nmtbpf/base/table.h"
 #include "site_growth.h"
+#include "site_trends.h"
 
 /* Before an OOM kill a process stalls while the kernel looks for memory, and its leak with it. */
 #define MAX_STALL_MS (5 * 60 * 1000)
+/* A buffer is one block, or two while it is copied. */
+#define MAX_BUFFER_BLOCKS 2
+/* From this size on, a block's own resident pages are measured. */
+#define MIN_BUFFER_BYTES (256 * 1024)
 
-/* A site that holds memory. */
+/* What only a site that has changed needs, which most never do. */
+struct site_past {
+    float bytes[TREND_POINTS];
+    struct site_growth *growth;  /* NULL until it grows */
+    struct site_growth *filling; /* of the resident bytes, while it is one large buffer */
+    bool was_enlarged;           /* that buffer, so its present size is no bound */
+    struct leak_suspect leak;    /* as it last was one */
+    int64_t leaked_ms;
+};
+
+/* A site that has held memory. */
 struct watched_site {
     uint64_t id;
     enum site_kind kind;
     struct site_sample latest;
-    struct site_growth *growth;   /* NULL until it grows, which most never do */
-    int64_t leaked_ms, leak_rate; /* when it last was a leak */
-    uint32_t round;               /* in which it was last seen */
-    uint32_t position;            /* in that round's list */
+    int64_t born_ms;
+    struct site_past *past;
+    uint32_t round;    /* in which it was last seen */
+    uint32_t position; /* in that round's list */
 };
 
 struct leak_detector {
@@ -23,16 +38,28 @@ struct leak_detector {
      * spares most lookups in the table, which would each miss the cache. */
     VEC(struct watched_site *) listed, previous;
     uint32_t round;
+
+    /* One round in each `stride` is kept for the trends. The point after them is the latest. */
+    int64_t at_ms[TREND_POINTS];
+    size_t points;
+    uint32_t stride, next_kept;
 };
 
 struct leak_detector *leak_detector_create(void)
 {
-    return mem_alloc(1, sizeof(struct leak_detector));
+    struct leak_detector *detector = mem_alloc(1, sizeof(*detector));
+
+    detector->stride = 1;
+    return detector;
 }
 
 static void free_site(struct watched_site *watched)
 {
-    free(watched->growth);
+    if (watched->past) {
+        free(watched->past->growth);
+        free(watched->past->filling);
+    }
+    free(watched->past);
     free(watched);
 }
 
@@ -66,32 +93,92 @@ static struct watched_site *add_site(struct leak_detector *detector, const struc
 {
     struct watched_site *watched = mem_alloc(1, sizeof(*watched));
 
-    *watched = (struct watched_site){.id = site->id, .kind = site->kind, .latest = sample};
+    *watched = (struct watched_site){site->id, site->kind, sample, .born_ms = sample.at_ms};
     table_put(&detector->sites, site->id, watched);
     return watched;
 }
 
-static void add_sample(struct watched_site *watched, struct site_sample sample)
+/* Of a site that has not changed since it appeared. */
+static void fill_level(const struct leak_detector *detector, const struct watched_site *watched,
+                       float *bytes)
 {
-    if (!watched->growth && sample.live_bytes > watched->latest.live_bytes) {
-        watched->growth = mem_alloc(1, sizeof(*watched->growth));
-        site_growth_start(watched->growth, watched->latest);
-    }
-    watched->latest = sample;
-    if (!watched->growth)
-        return;
-    site_growth_add(watched->growth, sample);
+    for (size_t i = 0; i <= detector->points; i++)
+        bytes[i] = detector->at_ms[i] < watched->born_ms ? 0 : (float)watched->latest.live_bytes;
+}
 
-    int64_t rate = site_growth_rate(watched->growth);
+static struct site_growth *start_growth(struct site_sample sample)
+{
+    struct site_growth *growth = mem_alloc(1, sizeof(*growth));
 
-    if (rate) {
-        watched->leak_rate = rate;
-        watched->leaked_ms = sample.at_ms;
+    site_growth_start(growth, sample);
+    return growth;
+}
+
+static bool is_buffer(const struct site *site)
+{
+    return site->live_count > 0 && site->live_count <= MAX_BUFFER_BLOCKS &&
+           site->live_bytes >= MIN_BUFFER_BYTES && site->resident_bytes > 0;
+}
+
+/* A buffer that doubles lies level between its rare leaps, but its pages fill all the while. */
+static void follow_buffer(struct site_past *past, const struct site *site,
+                          struct site_sample before, int64_t at_ms)
+{
+    struct site_sample sample = {at_ms, site->resident_bytes, 0};
+
+    if (!is_buffer(site)) {
+        free(past->filling);
+        past->filling = NULL;
+        past->was_enlarged = false;
+    } else if (!past->filling) {
+        past->filling = start_growth(sample);
+    } else if (site->live_count == 1) {
+        site_growth_add(past->filling, sample);
+        past->was_enlarged |=
+            site->live_bytes > before.live_bytes && site->allocated_count > site->live_count;
     }
 }
 
-/* A site that has given everything back has leaked nothing so far. */
-static void forget_emptied_sites(struct leak_detector *detector)
+static void judge(struct watched_site *watched)
+{
+    struct site_past *past = watched->past;
+    const struct site_growth *growth =
+        past->was_enlarged && site_growth_rate(past->filling) ? past->filling : past->growth;
+
+    if (!growth || !site_growth_rate(growth))
+        return;
+    past->leaked_ms = watched->latest.at_ms;
+    past->leak.bytes_per_second = site_growth_rate(growth);
+    past->leak.for_ms = past->leaked_ms - growth->first.at_ms;
+}
+
+static void add_sample(const struct leak_detector *detector, struct watched_site *watched,
+                       const struct site *site, struct site_sample sample)
+{
+    struct site_sample before = watched->latest;
+
+    if (!watched->past && (sample.live_bytes != before.live_bytes || is_buffer(site))) {
+        watched->past = mem_alloc(1, sizeof(*watched->past));
+        fill_level(detector, watched, watched->past->bytes);
+    }
+    watched->latest = sample;
+
+    struct site_past *past = watched->past;
+
+    if (!past)
+        return;
+    past->bytes[detector->points] = (float)sample.live_bytes;
+    if (!past->growth && sample.live_bytes > before.live_bytes)
+        past->growth = start_growth(before);
+    if (past->growth)
+        site_growth_add(past->growth, sample);
+    if (!sample.live_bytes)
+        past->leak.bytes_per_second = 0;
+    follow_buffer(past, site, before, sample.at_ms);
+    judge(watched);
+}
+
+static void forget_missing_sites(struct leak_detector *detector)
 {
     vec_for_each (watched, &detector->previous) {
         if ((*watched)->round != detector->round)
@@ -99,50 +186,112 @@ static void forget_emptied_sites(struct leak_detector *detector)
     }
 }
 
-void leak_detector_observe(struct leak_detector *detector, int64_t at_ms, const struct site *sites,
-                           size_t count)
+/* Points at even steps could follow a sawtooth's slope, so which rounds stay is left to chance. */
+static uint32_t scatter(uint64_t number, uint32_t range)
+{
+    return (uint32_t)(hash_bytes(range, &number, sizeof(number)) >> 32) % range;
+}
+
+static void keep_every_other_point(struct leak_detector *detector)
+{
+    size_t from[TREND_POINTS / 2];
+
+    detector->points /= 2;
+    detector->stride *= 2;
+    for (size_t i = 0; i < detector->points; i++) {
+        from[i] = 2 * i + (i ? scatter(detector->round + i, 2) : 0);
+        detector->at_ms[i] = detector->at_ms[from[i]];
+    }
+    vec_for_each (watched, &detector->listed) {
+        for (size_t i = 0; (*watched)->past && i < detector->points; i++)
+            (*watched)->past->bytes[i] = (*watched)->past->bytes[from[i]];
+    }
+}
+
+static void begin_round(struct leak_detector *detector, int64_t at_ms)
 {
     __typeof__(detector->listed) spare = detector->previous;
-    size_t expected = 0;
 
+    if (detector->round > detector->next_kept) {
+        if (++detector->points == TREND_POINTS)
+            keep_every_other_point(detector);
+        detector->next_kept =
+            detector->points * detector->stride + scatter(detector->round, detector->stride);
+    }
+    detector->at_ms[detector->points] = at_ms;
     detector->previous = detector->listed;
     detector->listed = spare;
     detector->listed.count = 0;
     detector->round++;
+}
+
+void leak_detector_observe(struct leak_detector *detector, int64_t at_ms, const struct site *sites,
+                           size_t count)
+{
+    size_t expected = 0;
+
+    begin_round(detector, at_ms);
     for (const struct site *site = sites; site < sites + count; site++) {
         /* An estimate rises with the whole heap, whichever site leaks. */
-        if (site->live_bytes <= 0 || site->live_margin_bytes)
+        if (site->live_bytes < 0 || site->live_margin_bytes)
             continue;
 
         struct site_sample sample = {at_ms, site->live_bytes, MAX(site->allocated_bytes, 0)};
         struct watched_site *watched = find_site(detector, site->id, &expected);
 
+        /* The second happens if the table of sites changed while it was being read. */
+        if (watched ? watched->round == detector->round : !site->live_bytes)
+            continue;
         if (!watched)
             watched = add_site(detector, site, sample);
-        else if (watched->round == detector->round)
-            continue; /* the table of sites changed while it was being read */
-        add_sample(watched, sample);
+        add_sample(detector, watched, site, sample);
         watched->round = detector->round;
         watched->position = detector->listed.count;
         vec_push(&detector->listed, watched);
     }
     if (detector->sites.count != detector->listed.count)
-        forget_emptied_sites(detector);
+        forget_missing_sites(detector);
 }
 
-void leak_detector_suspects(const struct leak_detector *detector, leak_suspect_list *suspects)
+/* False if the site has lain level for all the time that is judged. */
+static bool fill_trend(const struct leak_detector *detector, const struct watched_site *watched,
+                       struct site_trend *trend)
 {
-    vec_for_each (listed, &detector->listed) {
-        const struct watched_site *watched = *listed;
-        int64_t stalled_ms = watched->latest.at_ms - watched->leaked_ms;
+    const struct site_past *past = watched->past;
+    size_t start = trend_start(detector->points + 1);
 
-        if (watched->leak_rate && stalled_ms <= MAX_STALL_MS)
-            vec_push(suspects, (struct leak_suspect){
-                                   .site_id = watched->id,
-                                   .kind = watched->kind,
-                                   .bytes_per_second = watched->leak_rate,
-                                   .for_ms = watched->leaked_ms - watched->growth->first.at_ms,
-                                   .stalled = stalled_ms > 0,
-                               });
+    if (!past && watched->born_ms <= detector->at_ms[start])
+        return false;
+    *trend = (struct site_trend){0};
+    if (past)
+        memcpy(trend->bytes, past->bytes, sizeof(trend->bytes));
+    else
+        fill_level(detector, watched, trend->bytes);
+    if (past && watched->latest.at_ms - past->leaked_ms <= MAX_STALL_MS) {
+        trend->alone = past->leak;
+        trend->alone.stalled = watched->latest.at_ms > past->leaked_ms;
     }
+    trend->alone.site_id = watched->id;
+    trend->alone.kind = watched->kind;
+    for (size_t i = start; i < detector->points; i++) {
+        if (trend->bytes[i] != trend->bytes[i + 1])
+            return true;
+    }
+    return trend->alone.bytes_per_second;
+}
+
+struct site_trends *leak_detector_trends(const struct leak_detector *detector,
+                                         const struct turnover_rates *turnover)
+{
+    struct site_trends *trends = mem_alloc(1, sizeof(*trends));
+    struct site_trend trend;
+
+    memcpy(trends->at_ms, detector->at_ms, sizeof(trends->at_ms));
+    trends->count = detector->points + 1;
+    trends->turnover = *turnover;
+    vec_for_each (watched, &detector->listed) {
+        if (fill_trend(detector, *watched, &trend))
+            vec_push(&trends->sites, trend);
+    }
+    return trends;
 }

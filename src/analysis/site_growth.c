@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#define MIN_GROWTH_BYTES 1024
 /* Growth is judged in this many parts, each of which must rise. */
 #define PARTS 3
 /* A site that frees most of what it allocates can rise a few times in a row by chance. */
@@ -10,6 +9,8 @@
 #define MIN_NOISY_SAMPLES 12
 #define LEAP_FACTOR 1.4
 #define MIN_LEAPS 4
+/* A pause or a tooth may well be this many times as long as any before. */
+#define PATIENCE 2
 
 static const struct series_plan floor_plan = {.first_slot_ms = 50, .keeps_lowest = true};
 
@@ -20,28 +21,9 @@ static struct series_point point_of(struct site_sample sample)
 
 void site_growth_start(struct site_growth *growth, struct site_sample sample)
 {
-    *growth = (struct site_growth){.first = sample, .last = sample};
+    *growth = (struct site_growth){
+        .first = sample, .last = sample, .highest = sample.live_bytes, .rose_ms = sample.at_ms};
     series_add(&growth->floor, floor_plan, point_of(sample));
-}
-
-void site_growth_add(struct site_growth *growth, struct site_sample sample)
-{
-    int64_t before = growth->last.live_bytes, width_ms = growth->floor.slots.width_ms;
-
-    series_add(&growth->floor, floor_plan, point_of(sample));
-    for (; width_ms < growth->floor.slots.width_ms; width_ms *= 2) {
-        growth->falls[1] = growth->falls[0];
-        growth->falls[0] = 0;
-    }
-    growth->falls[0] = MAX(growth->falls[0], before - sample.live_bytes);
-    if ((double)sample.live_bytes > (double)before * LEAP_FACTOR) {
-        growth->leaps++;
-        growth->last_leap_ms = sample.at_ms;
-    } else if (sample.live_bytes != before) {
-        growth->leaps = 0;
-    }
-    growth->last = sample;
-    growth->samples += growth->samples < MIN_NOISY_SAMPLES;
 }
 
 static int64_t largest_fall(const struct site_growth *growth)
@@ -100,30 +82,118 @@ static double steady_rate(const struct site_growth *growth)
     /* The first quarter is left out, since start-up says little about what follows. */
     size_t start = end_of_level(points, count, MIN(count / 4, count - 1 - PARTS));
     size_t steps = count - 1 - start;
+    /* It takes less to stay a leak than to become one, or a finding would flicker. */
+    int64_t noise = growth->rate ? fall / 2 : fall;
 
     if (steps < (is_churning(growth) ? MIN_CHURNING_STEPS : PARTS) ||
         points[count - 1].amount - points[start].amount < MIN_GROWTH_BYTES ||
-        !keeps_its_pace(points + start, steps, fall))
+        !keeps_its_pace(points + start, steps, noise))
         return 0;
     return series_rate_between(points[start], points[count - 1]);
 }
 
-/* An array that doubles when it is full lies level for up to half of its life. */
-static bool grows_in_leaps(const struct site_growth *growth)
+/* An array that doubles when it is full lies level for twice as long each time. At each leap its
+ * contents were as large as the block that it outgrew, which gives their rate. */
+static double leaping_rate(const struct site_growth *growth)
 {
-    return growth->leaps >= MIN_LEAPS && growth->last.live_bytes >= MIN_GROWTH_BYTES &&
-           growth->last.at_ms - growth->last_leap_ms <=
-               growth->last_leap_ms - growth->first.at_ms &&
-           largest_fall(growth) == 0 &&
-           growth->last.allocated_bytes - growth->first.allocated_bytes <=
-               4 * growth->last.live_bytes;
+    const struct series_point *outgrown = growth->outgrown;
+    int64_t level_ms = growth->last.at_ms - outgrown[0].at_ms;
+
+    if (growth->leaps < MIN_LEAPS || growth->last.live_bytes < MIN_GROWTH_BYTES ||
+        level_ms > PATIENCE * (outgrown[0].at_ms - outgrown[2].at_ms) || largest_fall(growth) > 0 ||
+        growth->last.allocated_bytes - growth->first.allocated_bytes > 4 * growth->last.live_bytes)
+        return 0;
+    return series_rate_between(outgrown[2], outgrown[0]);
+}
+
+/* A sawtooth rises for nearly all of the time. */
+static bool may_be_next_tooth(const struct site_growth *growth)
+{
+    return growth->last.at_ms - growth->tooth.at_ms < PATIENCE * growth->tooth.rise_ms &&
+           growth->last.live_bytes < PATIENCE * growth->tooth.bytes;
+}
+
+/* So that a finding does not come and go with the gusts of a leak. */
+static bool only_pauses(const struct site_growth *growth)
+{
+    int64_t now_ms = growth->last.at_ms;
+
+    return !largest_fall(growth) &&
+           now_ms - growth->rose_ms <= PATIENCE * growth->longest_pause_ms &&
+           now_ms - growth->verdict_ms <= (now_ms - growth->first.at_ms) / PARTS;
+}
+
+static void judge(struct site_growth *growth)
+{
+    double rate = leaping_rate(growth) ?: steady_rate(growth);
+
+    if (may_be_next_tooth(growth) || (rate <= 0 && !only_pauses(growth))) {
+        growth->rate = 0;
+    } else if (rate > 0) {
+        growth->rate = (int64_t)ceil(rate);
+        growth->verdict_ms = growth->last.at_ms;
+    }
+}
+
+static void note_change(struct site_growth *growth, struct site_sample sample)
+{
+    int64_t before = growth->last.live_bytes;
+
+    /* The last sample caught an array while it was being copied. */
+    if (growth->leaps && before - sample.live_bytes == growth->outgrown[0].amount)
+        return;
+    growth->falls[0] = MAX(growth->falls[0], before - sample.live_bytes);
+    if ((double)sample.live_bytes > (double)before * LEAP_FACTOR) {
+        growth->leaps++;
+        memmove(growth->outgrown + 1, growth->outgrown, 2 * sizeof(*growth->outgrown));
+        growth->outgrown[0] = (struct series_point){sample.at_ms, before};
+    } else if (sample.live_bytes != before) {
+        growth->leaps = 0;
+    }
+    if (sample.live_bytes > growth->highest) {
+        growth->longest_pause_ms =
+            MAX(growth->longest_pause_ms, growth->last.at_ms - growth->rose_ms);
+        growth->rose_ms = sample.at_ms;
+        growth->highest = sample.live_bytes;
+    }
+    if (sample.live_bytes < growth->highest / 2) {
+        growth->tooth.rise_ms = sample.at_ms - MAX(growth->tooth.at_ms, growth->first.at_ms);
+        growth->tooth.at_ms = sample.at_ms;
+        growth->tooth.bytes = growth->highest;
+        growth->highest = sample.live_bytes;
+        growth->rate = growth->longest_pause_ms = 0;
+    }
+}
+
+/* A site that has given everything back has leaked nothing so far. */
+static void start_again(struct site_growth *growth, struct site_sample sample)
+{
+    __typeof__(growth->tooth) tooth = growth->tooth;
+
+    site_growth_start(growth, sample);
+    growth->tooth = tooth;
+}
+
+void site_growth_add(struct site_growth *growth, struct site_sample sample)
+{
+    int64_t width_ms = growth->floor.slots.width_ms;
+
+    if (!growth->last.live_bytes) {
+        start_again(growth, sample);
+        return;
+    }
+    series_add(&growth->floor, floor_plan, point_of(sample));
+    for (; width_ms < growth->floor.slots.width_ms; width_ms *= 2) {
+        growth->falls[1] = growth->falls[0];
+        growth->falls[0] = 0;
+    }
+    note_change(growth, sample);
+    growth->last = sample;
+    growth->samples += growth->samples < MIN_NOISY_SAMPLES;
+    judge(growth);
 }
 
 int64_t site_growth_rate(const struct site_growth *growth)
 {
-    double rate = steady_rate(growth);
-
-    if (rate == 0 && grows_in_leaps(growth))
-        rate = series_rate_between(point_of(growth->first), point_of(growth->last));
-    return (int64_t)ceil(MAX(rate, 0));
+    return growth->rate;
 }

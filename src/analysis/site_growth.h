@@ -5,6 +5,7 @@
 #include "nmtbpf/base/series.h"
 
 #define FLOOR_POINTS 16
+#define MIN_GROWTH_BYTES 1024
 
 struct site_sample {
     int64_t at_ms, live_bytes, allocated_bytes;
@@ -18,9 +19,17 @@ struct site_growth {
     } floor;
     /* The largest between two samples: since the slots last widened, and before. */
     int64_t falls[2];
-    int64_t last_leap_ms;
-    unsigned samples; /* counted only until there are enough */
-    unsigned leaps;   /* rises in a row that were each by a large factor */
+    struct series_point outgrown[3]; /* when it last leapt, the latest first, and from what */
+    /* The last time that it gave back most of what it held: how much that was, and how long it had
+     * taken to build up. */
+    struct {
+        int64_t at_ms, bytes, rise_ms;
+    } tooth;
+    int64_t highest, rose_ms; /* since then, and when it reached that */
+    int64_t longest_pause_ms; /* between two such highs */
+    int64_t verdict_ms, rate; /* when it last was found to keep growing */
+    unsigned samples;         /* counted only until there are enough */
+    unsigned leaps;           /* rises in a row that were each by a large factor */
 };
 
 void site_growth_start(struct site_growth *growth, struct site_sample sample);

@@ -76,44 +76,6 @@ bool site_is_left_by_runtime(const struct site *site)
     return site_is_runtime_owned(site) || (owner && frame_is_machine_structure(owner));
 }
 
-static bool is_in_module(const struct frame *frame, const char *module)
-{
-    return frame->module && module && strcmp(frame->module, module) == 0;
-}
-
-/* In the code that a runtime runs, or else in the program's own. Looks from `first` outwards. */
-static const struct frame *application_frame(const struct site *site, size_t first,
-                                             const char *program)
-{
-    for (size_t i = first; i < site->frame_count; i++) {
-        if (frame_is_application_script(site->frames[i]))
-            return site->frames[i];
-    }
-    while (first < site->frame_count && !is_in_module(site->frames[first], program))
-        first++;
-    if (first == site->frame_count)
-        return NULL;
-
-    struct site rest = {.frames = site->frames + first, .frame_count = site->frame_count - first};
-    const struct frame *frame = rest.frames[site_responsible_frame(&rest)];
-
-    return frame->function && strcmp(frame->function, "_start") != 0 ? frame : NULL;
-}
-
-struct site_owner site_owner(const struct site *site, const char *program)
-{
-    if (!site->frame_count)
-        return (struct site_owner){0};
-
-    size_t responsible = site_responsible_frame(site);
-    const struct frame *owner = site->frames[responsible];
-    const struct frame *client = application_frame(site, responsible, program);
-
-    if (client && (client == owner || (client->module && is_in_module(owner, program))))
-        client = NULL;
-    return (struct site_owner){owner, client};
-}
-
 struct frame_text frame_text(const struct frame *frame)
 {
     struct frame_text result;

@@ -102,11 +102,30 @@ bool site_ends_in_private_work(const struct site *site, size_t runtime_frames)
            (strcmp(called->module, "libc") == 0 || starts_with(called->module, "libc-"));
 }
 
+bool frame_is_interpreter(const struct frame *frame)
+{
+    return name_has_role(frame->module, INTERPRETER_MODULE) ||
+           name_has_role(frame->module, MACHINE_MODULE);
+}
+
+bool frame_is_platform(const struct frame *frame)
+{
+    return frame_is_interpreter(frame) || name_has_role(frame->file, PLATFORM_FILE) ||
+           name_has_role(frame->function, PLATFORM_FUNCTION) ||
+           name_has_mark(frame->file, PLATFORM_MARK) ||
+           name_has_mark(frame->function, PLATFORM_MARK);
+}
+
 bool frame_is_application_script(const struct frame *frame)
 {
-    return !frame->module && frame->function && frame->file &&
-           !name_has_role(frame->file, PLATFORM_FILE) &&
-           !name_has_role(frame->function, PLATFORM_FUNCTION);
+    return !frame->module && frame->function && frame->file && !frame_is_platform(frame);
+}
+
+bool frame_is_main(const struct frame *frame)
+{
+    const char *name = frame->function ?: "", *last = strpbrk(name, ":.");
+
+    return strcmp(last ? last + strspn(last, ":.") : name, "main") == 0;
 }
 
 bool frame_keeps_blocks(const struct frame *frame)

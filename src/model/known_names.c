@@ -22,6 +22,15 @@ bool name_has_role(const char *name, enum name_role role)
            bsearch(name, sorted[role].items, sorted[role].count, sizeof(name), compare_name);
 }
 
+bool name_has_mark(const char *name, enum name_role role)
+{
+    vec_for_each (mark, &sorted[role]) {
+        if (name && strstr(name, *mark))
+            return true;
+    }
+    return false;
+}
+
 static int compare_entries(const void *a, const void *b)
 {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
@@ -46,6 +55,26 @@ static const struct traits libraries = {
               "libpthread", "libpthread-2.*", "libresolv", "librt", "librt-2.*", "libstdc++",
               "libunwind"),
     .names[LOADER_MODULE] = NAMES("ld-2.*", "ld-linux*"),
+    .names[INTERPRETER_MODULE] = NAMES("libperl", "libruby*", "perl", "php*", "ruby*"),
+    .names[PLATFORM_FUNCTION] =
+        NAMES("<bytes::*", "<futures*", "<hyper::*", "<serde*", "<tokio*", "absl::*", "boost::*",
+              "bytes::*", "fmt::*", "folly::*", "futures::*", "futures_*", "google::protobuf::*",
+              "hyper::*", "serde::*", "serde_json::*", "smallvec::*", "tokio::*", "tokio_util::*"),
+    .names[PLATFORM_MARK] =
+        NAMES("/.conan", "/_deps/", "/rustc/", "/third_party/", "/usr/include/",
+              "/vcpkg_installed/", "/vendor/", "cargo/git/checkouts/", "cargo/registry/"),
+    .names[POOL_FUNCTION] = NAMES(
+        "AllocSetAlloc*", "BumpAlloc*", "GenerationAlloc*", "MemoryContextAlloc*",
+        "MemoryContextStrdup", "SlabAlloc*", "_obstack_newchunk", "apr_allocator_alloc",
+        "apr_bucket_alloc", "apr_palloc", "apr_pcalloc", "apr_pvsprintf", "boost::pool<*",
+        "bumpalo::Bump*", "g_string_chunk_insert*", "google::protobuf::internal::SerialArena::*",
+        "leveldb::Arena::*", "llvm::BumpPtrAllocatorImpl<*", "ngx_palloc", "ngx_palloc_block",
+        "ngx_pcalloc", "ngx_pnalloc", "palloc", "palloc0", "palloc_extended", "rocksdb::Arena::*",
+        "std::pmr::__pool_resource::*", "std::pmr::monotonic_buffer_resource::*",
+        "std::pmr::synchronized_pool_resource::*", "std::pmr::unsynchronized_pool_resource::*"),
+    .names[POOL_CREATOR] =
+        NAMES("AllocSetContextCreate*", "BumpContextCreate", "GenerationContextCreate",
+              "SlabContextCreate", "_obstack_begin*", "apr_pool_create*", "ngx_create_pool"),
     .names[WRAPPER_FUNCTION] = NAMES(
         "CRYPTO_clear_realloc", "CRYPTO_malloc", "CRYPTO_memdup", "CRYPTO_realloc", "CRYPTO_strdup",
         "CRYPTO_strndup", "CRYPTO_zalloc", "Perl_safesyscalloc", "Perl_safesysmalloc",
@@ -54,15 +83,16 @@ static const struct traits libraries = {
         "av_mallocz", "av_realloc_array", "checked_calloc", "checked_malloc", "checked_realloc",
         "dbMallocRawFinish", "dbReallocFinish", "do_xmalloc", "g_aligned_alloc*", "g_malloc*",
         "g_memdup*", "g_realloc*", "g_slice_alloc*", "g_strdup*", "g_strndup", "g_try_malloc*",
-        "g_try_realloc*", "l_alloc", "mallocWithAlarm", "ngx_alloc", "ngx_calloc", "ngx_memalign",
-        "objspace_xmalloc0", "operator new*", "pg_malloc*", "pg_realloc", "pg_strdup",
-        "posix_memalign", "ruby_xcalloc", "ruby_xmalloc*", "ruby_xrealloc*", "safe_calloc",
-        "safe_malloc", "safe_realloc", "sqlite3DbMalloc*", "sqlite3DbRealloc*", "sqlite3DbStrDup",
-        "sqlite3DbStrNDup", "sqlite3Malloc*", "sqlite3MemMalloc", "sqlite3MemRealloc",
-        "sqlite3Realloc", "sqlite3_malloc*", "sqlite3_realloc*", "uprv_calloc*", "uprv_malloc*",
-        "uprv_realloc*", "uv__calloc", "uv__malloc", "uv__realloc", "uv__strdup", "x2nrealloc",
-        "x2realloc", "xcharalloc", "ximalloc", "xirealloc", "xmallocz", "xmemdupz", "xpalloc",
-        "zcalloc_*", "zmalloc_*", "zrealloc_*", "ztrycalloc*", "ztrymalloc*", "ztryrealloc*"),
+        "g_try_realloc*", "l_alloc", "llvm::allocate_buffer", "mallocWithAlarm", "ngx_alloc",
+        "ngx_calloc", "ngx_memalign", "objspace_xmalloc0", "operator new*", "pg_malloc*",
+        "pg_realloc", "pg_strdup", "posix_memalign", "ruby_xcalloc", "ruby_xmalloc*",
+        "ruby_xrealloc*", "safe_calloc", "safe_malloc", "safe_realloc", "sqlite3DbMalloc*",
+        "sqlite3DbRealloc*", "sqlite3DbStrDup", "sqlite3DbStrNDup", "sqlite3Malloc*",
+        "sqlite3MemMalloc", "sqlite3MemRealloc", "sqlite3Realloc", "sqlite3_malloc*",
+        "sqlite3_realloc*", "uprv_calloc*", "uprv_malloc*", "uprv_realloc*", "uv__calloc",
+        "uv__malloc", "uv__realloc", "uv__strdup", "x2nrealloc", "x2realloc", "xcharalloc",
+        "ximalloc", "xirealloc", "xmallocz", "xmemdupz", "xpalloc", "zcalloc_*", "zmalloc_*",
+        "zrealloc_*", "ztrycalloc*", "ztrymalloc*", "ztryrealloc*"),
     .names[RUNTIME_FUNCTION] =
         NAMES("_IO_*", "_ZNKSt*", "_ZNSt*", "_ZSt*", "__GI_*", "__alloc_dir", "__asprintf*",
               "__clone*", "__cxa_*", "__cxxabiv1::*", "__fdopen", "__fopen_internal", "__getdelim",

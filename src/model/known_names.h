@@ -7,11 +7,16 @@
 
 /* The name may go on with a parameter list. Accepts NULL. */
 bool name_has_role(const char *name, enum name_role role);
+/* Whether one of the role's names is part of it. Accepts NULL. */
+bool name_has_mark(const char *name, enum name_role role);
 
 bool frame_is_wrapper(const struct frame *frame);
 /* Of the standard library of a compiled language. */
 bool frame_is_library(const struct frame *frame);
+/* Of a runtime, its standard library, or a dependency that is compiled in. */
+bool frame_is_platform(const struct frame *frame);
 bool frame_is_application_script(const struct frame *frame);
+bool frame_is_main(const struct frame *frame);
 bool frame_keeps_blocks(const struct frame *frame);
 /* A main that ends in a call leaves no frame, so what lies beneath this is the program's. */
 bool frame_calls_main(const struct frame *frame);

@@ -1,6 +1,6 @@
 /* time_names FILE: prints the processor time, in ms, of each stage that makes and reads stacks.
  * The last stages work on 100,000 sites of 16 frames, drawn from the file's own code. */
-#include "nmtbpf/analysis/leaks.h"
+#include "nmtbpf/analysis/turnover.h"
 #include "nmtbpf/model/folding.h"
 #include "nmtbpf/symbolize/symbolize.h"
 #include "nmtbpf/unwind/unwind.h"
@@ -48,7 +48,11 @@ static void watch_for_leaks(struct report *report)
         leak_suspect_list suspects = {0};
 
         leak_detector_observe(detector, report->duration_ms, report->sites.items, SITES);
-        leak_detector_suspects(detector, &suspects);
+
+        struct site_trends *trends = leak_detector_trends(detector, &(struct turnover_rates){0});
+
+        site_trends_find_suspects(trends, report, NULL, NULL, &suspects);
+        site_trends_destroy(trends);
         report_add_leaks(report, &suspects, NULL, NULL);
         vec_free(&suspects);
     }

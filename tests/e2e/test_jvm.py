@@ -83,7 +83,7 @@ def test_with_nmt_off_the_same_categories_appear(jdk, tmp_path):
         report = tracker.final()
     assert all(live(report, name) > 0 for name in ALWAYS_USED)
     assert live(report, "Other") - live(before, "Other") == 7 * MIB
-    assert "llocateMemory0, for MemoryTarget.run, left " in report["findings"][0]["text"]
+    assert report["findings"][0]["text"].startswith("MemoryTarget.run at MemoryTarget.java:")
     assert not any("os::" in finding["text"] for finding in report["findings"])
     assert live(report, "libjvm") < live(report, "Symbol")
     assert category(report, "Java Heap")["mmap"]["reserved_bytes"] == 128 * MIB

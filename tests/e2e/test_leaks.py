@@ -48,9 +48,9 @@ def test_a_statically_linked_runtimes_blocks_are_not_left_at_exit(tmp_path):
 def test_a_librarys_object_is_one_leak_that_names_the_programs_code(tmp_path):
     report = launch(tmp_path, build(ROOT / "demo" / "leaky.c", "-lz"))
     sites = [site for site in report["sites"] if "deflateInit2_" in functions(site)]
-    (found,) = [leak for leak in leaks(report) if "deflateInit2_" in leak["text"]]
+    (found,) = [leak for leak in leaks(report) if "deflateInit" in leak["text"]]
     assert found["bytes"] == sum(site["live_bytes"] for site in sites)
-    assert found["text"].startswith("deflateInit2_, for compress_reply, left")
+    assert found["text"].startswith("compress_reply at leaky.c:27, through deflateInit_, left")
     assert "from 5 sites" in found["text"]
 
 

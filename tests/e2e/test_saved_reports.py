@@ -73,7 +73,9 @@ def test_losses_warnings_and_findings_come_last(tmp_path):
         **APP, "complete": False, "losses": {"table_full": 7}, "warnings": ["odd \x1b[2J name"],
         "findings": [{"kind": "leak", "bytes": 1, "site": 0, "text": "load_index grows"}]})
     assert "INCOMPLETE" in text.splitlines()[2]
-    assert text.splitlines()[-3:] == [
+    notes, verdict = text.split("\n\nVerdict: ")
+    assert verdict.endswith("load_index grows\n")
+    assert notes.splitlines()[-3:] == [
         "Leak: load_index grows",
         "Incomplete: events were lost, so figures may be wrong (table_full: 7)",
         "Warning: odd ?[2J name"]

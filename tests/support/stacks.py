@@ -56,4 +56,4 @@ def leaks(report):
 
 def leakers(report):
     """Who the leak findings blame."""
-    return {finding["text"].split(" holds ")[0].split(" left ")[0] for finding in leaks(report)}
+    return {finding["owner"] and finding["owner"]["function"] for finding in leaks(report)}

@@ -1,6 +1,5 @@
 /* The estimators, on a simulated heap whose true figures are known. */
 #include "nmtbpf/analysis/estimator.h"
-#include "nmtbpf/analysis/turnover.h"
 #include "nmtbpf/heap/heap.h"
 #include "unit.h"
 
@@ -215,47 +214,6 @@ static void an_hours_leak_keeps_its_size_as_samples_fade(void **state)
     end(&run);
 }
 
-static size_t suspects_left(int64_t heap_growth, int64_t tracked_growth)
-{
-    struct leak_suspect suspect = {.kind = SITE_MALLOC, .bytes_per_second = 1000};
-    leak_suspect_list suspects = {&suspect, 1, 1};
-    struct turnover turnover = {0};
-
-    turnover_observe(&turnover, 1000, 50000, 0);
-    turnover_observe(&turnover, 2000, 50000 + heap_growth, tracked_growth);
-    turnover_clear_suspects(&turnover, &suspects);
-    return suspects.count;
-}
-
-static void only_growth_that_replaces_older_blocks_is_dropped(void **state)
-{
-    (void)state;
-    assert_int_equal(suspects_left(0, 1000), 0);
-    assert_int_equal(suspects_left(1000, 1000), 1);
-    assert_int_equal(suspects_left(1000, 9000), 1);
-    assert_int_equal(suspects_left(0, 0), 1);
-}
-
-static void a_turnover_that_has_ended_clears_no_leak_however_the_heap_swings(void **state)
-{
-    (void)state;
-    for (uint64_t round = 1; round <= 500; round++) {
-        struct leak_suspect suspect = {.kind = SITE_MALLOC, .bytes_per_second = 100000};
-        leak_suspect_list suspects = {&suspect, 1, 1};
-        struct turnover turnover = {0};
-        uint64_t seed = round;
-
-        for (int64_t at_ms = 0; at_ms <= 4000; at_ms += 100) {
-            int64_t used = 30000000 + 100 * at_ms + (int64_t)random_below(&seed, 10000000);
-            int64_t older = 50000 * MAX(200 - at_ms, 0) + (int64_t)random_below(&seed, 4000000);
-
-            turnover_observe(&turnover, at_ms, used, used - older);
-        }
-        turnover_clear_suspects(&turnover, &suspects);
-        assert_int_equal(suspects.count, 1);
-    }
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -266,8 +224,6 @@ int main(void)
         cmocka_unit_test(a_site_that_has_stopped_growing_is_no_leak_beside_one_that_goes_on),
         cmocka_unit_test(a_sudden_step_goes_to_no_site_and_hides_no_leak),
         cmocka_unit_test(an_hours_leak_keeps_its_size_as_samples_fade),
-        cmocka_unit_test(only_growth_that_replaces_older_blocks_is_dropped),
-        cmocka_unit_test(a_turnover_that_has_ended_clears_no_leak_however_the_heap_swings),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

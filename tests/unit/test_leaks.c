@@ -1,5 +1,5 @@
 #include "../../src/analysis/site_growth.h"
-#include "nmtbpf/analysis/leaks.h"
+#include "nmtbpf/analysis/turnover.h"
 #include "nmtbpf/model/folding.h"
 #include "unit.h"
 
@@ -112,6 +112,7 @@ static struct report *report_at(int64_t second)
 
         vec_push(&report->sites, (struct site){.id = id,
                                                .live_bytes = bytes,
+                                               .resident_bytes = bytes,
                                                .live_count = 2,
                                                .allocated_bytes = bytes,
                                                .mean_age_ms = 2500});
@@ -119,7 +120,7 @@ static struct report *report_at(int64_t second)
     return report;
 }
 
-static void only_leaking_sites_are_named_and_joined(void **state)
+static void leaking_sites_are_found_and_joined(void **state)
 {
     (void)state;
     struct leak_detector *detector = leak_detector_create();
@@ -133,19 +134,23 @@ static void only_leaking_sites_are_named_and_joined(void **state)
         report = report_at(second);
         leak_detector_observe(detector, report->duration_ms, report->sites.items, 1000);
     }
-    leak_detector_suspects(detector, &suspects);
+
+    struct site_trends *trends = leak_detector_trends(detector, &(struct turnover_rates){0});
+
+    assert_int_equal(named, 0);
+    site_trends_find_suspects(trends, report, count_naming, &named, &suspects);
+    site_trends_destroy(trends);
     report_add_leaks(report, &suspects, count_naming, &named);
     vec_free(&suspects);
-    assert_int_equal(named, 100);
     assert_int_equal(report->findings.count, 51);
     assert_int_equal(report->findings.items[0].site, 10);
     assert_string_equal(report->findings.items[0].text,
                         "hoard0 holds 20.1 KB in 4 blocks from 2 sites, 2.5s old on average, "
-                        "rising by 2.0 KB/s after 9.0s");
+                        "rising by 2.0 KB/s for 9.0s so far");
     assert_int_equal(report->findings.items[1].site, 990);
-    assert_string_equal(
-        report->findings.items[1].text,
-        "hoard990 holds 19.7 KB in 2 blocks, 2.5s old on average, rising by 2.0 KB/s after 9.0s");
+    assert_string_equal(report->findings.items[1].text,
+                        "hoard990 holds 19.7 KB in 2 blocks, 2.5s old on average, rising by 2.0 "
+                        "KB/s for 9.0s so far");
     vec_for_each (finding, &report->findings)
         total += finding->bytes;
     assert_int_equal(total, 10 * (100 * 1024 + 49500));
@@ -168,6 +173,7 @@ static struct report *report_left_by(size_t owners)
         vec_push(&report->sites,
                  (struct site){.id = id,
                                .live_bytes = (int64_t)(owner + 1) << (nth == 40),
+                               .resident_bytes = FIGURE_UNKNOWN,
                                .live_count = 1,
                                .mean_age_ms = 100 - (int64_t)nth,
                                .frames = arena_copy(&report->arena, &kept, sizeof(kept)),
@@ -196,6 +202,47 @@ static void the_largest_owners_are_listed_and_two_or_more_others_summed(void **s
     }
 }
 
+static size_t suspects_left(int64_t heap_growth, int64_t tracked_growth)
+{
+    struct leak_suspect suspect = {.kind = SITE_MALLOC, .bytes_per_second = 1000};
+    leak_suspect_list suspects = {&suspect, 1, 1};
+    struct turnover turnover = {0};
+
+    turnover_observe(&turnover, 1000, 50000, 0);
+    turnover_observe(&turnover, 2000, 50000 + heap_growth, tracked_growth);
+    turnover_clear_suspects(&turnover.rates, 0, &suspects);
+    return suspects.count;
+}
+
+static void only_growth_that_replaces_older_blocks_is_dropped(void **state)
+{
+    (void)state;
+    assert_int_equal(suspects_left(0, 1000), 0);
+    assert_int_equal(suspects_left(1000, 1000), 1);
+    assert_int_equal(suspects_left(1000, 9000), 1);
+    assert_int_equal(suspects_left(0, 0), 1);
+}
+
+static void a_turnover_that_has_ended_clears_no_leak_however_the_heap_swings(void **state)
+{
+    (void)state;
+    for (uint64_t round = 1; round <= 500; round++) {
+        struct leak_suspect suspect = {.kind = SITE_MALLOC, .bytes_per_second = 100000};
+        leak_suspect_list suspects = {&suspect, 1, 1};
+        struct turnover turnover = {0};
+        uint64_t seed = round;
+
+        for (int64_t at_ms = 0; at_ms <= 4000; at_ms += 100) {
+            int64_t used = 30000000 + 100 * at_ms + (int64_t)random_below(&seed, 10000000);
+            int64_t older = 50000 * MAX(200 - at_ms, 0) + (int64_t)random_below(&seed, 4000000);
+
+            turnover_observe(&turnover, at_ms, used, used - older);
+        }
+        turnover_clear_suspects(&turnover.rates, 0, &suspects);
+        assert_int_equal(suspects.count, 1);
+    }
+}
+
 static void missing_stacks_are_warned_of(void **state)
 {
     (void)state;
@@ -219,8 +266,10 @@ int main(void)
         cmocka_unit_test(leaks_are_told_from_other_shapes_in_runs_of_any_length),
         cmocka_unit_test(the_rate_is_right_from_the_fourth_sample_to_a_week),
         cmocka_unit_test(churn_is_hardly_ever_a_leak_by_chance),
-        cmocka_unit_test(only_leaking_sites_are_named_and_joined),
+        cmocka_unit_test(leaking_sites_are_found_and_joined),
         cmocka_unit_test(the_largest_owners_are_listed_and_two_or_more_others_summed),
+        cmocka_unit_test(only_growth_that_replaces_older_blocks_is_dropped),
+        cmocka_unit_test(a_turnover_that_has_ended_clears_no_leak_however_the_heap_swings),
         cmocka_unit_test(missing_stacks_are_warned_of),
     };
 

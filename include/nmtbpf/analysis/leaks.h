@@ -11,6 +11,7 @@ struct leak_suspect {
     int64_t bytes_per_second, for_ms;
     int64_t margin_bytes_per_second, survivors; /* of an estimate; else 0 */
     bool stalled; /* it grew until lately, which counts only before an OOM kill */
+    bool unsure;  /* it may only be replacing other blocks */
 };
 
 typedef VEC(struct leak_suspect) leak_suspect_list;
@@ -25,14 +26,25 @@ void leak_detector_destroy(struct leak_detector *detector);
  * and so does one whose live bytes have a margin. */
 void leak_detector_observe(struct leak_detector *detector, int64_t at_ms, const struct site *sites,
                            size_t count);
-/* Appends to `suspects`. */
-void leak_detector_suspects(const struct leak_detector *detector, leak_suspect_list *suspects);
+
+/* The past of the sites that have changed. It never changes, so any thread may use it. */
+struct site_trends;
+struct turnover_rates;
+
+struct site_trends *leak_detector_trends(const struct leak_detector *detector,
+                                         const struct turnover_rates *turnover);
+void site_trends_destroy(struct site_trends *trends);
 
 /* Gives a site of the report its frames, if it has none yet. */
 typedef void (*site_namer)(struct site *site, void *context);
 
-/* Adds a finding for each owner of suspects or, once a process that was tracked from its start has
- * exited, of what it left behind. `name_site` is called for those sites alone, and is NULL if every
- * site has its frames. */
+/* Appends the sites of each cause that keeps growing. Which sites have one cause depends on their
+ * names, so this is left to whoever makes a report. */
+void site_trends_find_suspects(const struct site_trends *trends, struct report *report,
+                               site_namer name_site, void *context, leak_suspect_list *suspects);
+
+/* Adds a finding for each cause of suspects or, once a process that was tracked from its start has
+ * exited, of what it left behind. `name_site` is called only if there are any, and is NULL if
+ * every site has its frames. */
 void report_add_leaks(struct report *report, const leak_suspect_list *suspects,
                       site_namer name_site, void *context);

@@ -18,6 +18,13 @@ static inline int64_t figure_subtract(int64_t a, int64_t b)
     return b == FIGURE_UNKNOWN ? b : figure_add(a, -b);
 }
 
+/* Whether the part need not be given beside the whole. The resident share of small blocks is that
+ * of the whole heap, so a tenth is within its error. */
+static inline bool figure_is_nearly_all(int64_t part, int64_t whole)
+{
+    return part == FIGURE_UNKNOWN || part >= whole / 10 * 9;
+}
+
 /* For ordering by size, with unknown figures last. */
 static inline int64_t figure_magnitude(int64_t figure)
 {

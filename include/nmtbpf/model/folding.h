@@ -15,13 +15,6 @@ bool site_is_runtime_owned(const struct site *site);
  * machine's own structures, and what a runtime or an allocator maps, such as heaps and stacks. */
 bool site_is_left_by_runtime(const struct site *site);
 
-struct site_owner {
-    const struct frame *frame;  /* the responsible one; NULL without a stack */
-    const struct frame *client; /* the application's code that a library did it for, or NULL */
-};
-
-struct site_owner site_owner(const struct site *site, const char *program);
-
 /* Whether a frame's module is the C library, the loader or the C++ runtime. Accepts NULL. */
 bool module_is_runtime(const char *module);
 

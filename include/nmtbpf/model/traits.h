@@ -17,10 +17,15 @@ enum name_role {
      * such as direct buffers, is the application's. */
     MACHINE_MODULE,
     MACHINE_SERVICE,
-    RUNTIME_CATEGORY, /* regions that a runtime maps, even if from the program's own file */
-    /* The standard library of a language that a runtime runs. */
+    RUNTIME_CATEGORY,   /* regions that a runtime maps, even if from the program's own file */
+    INTERPRETER_MODULE, /* runs the application, and so is never it */
+    /* Code that the application only uses: a language's standard library, or a dependency that is
+     * compiled in. A mark may stand anywhere in the name of a function or of its file. */
     PLATFORM_FUNCTION,
     PLATFORM_FILE,
+    PLATFORM_MARK,
+    POOL_FUNCTION, /* hands out parts of chunks, and gets another when they are used up */
+    POOL_CREATOR,  /* makes a pool, which its caller has to destroy */
     NAME_ROLES,
 };
 

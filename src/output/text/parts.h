@@ -40,6 +40,8 @@ void print_process(FILE *out, const struct report *report);
 void print_run(FILE *out, const struct report *report);
 /* Losses and warnings, a line each, after `prefix`. */
 void print_caveats(FILE *out, const char *prefix, const struct report *report);
+/* The verdict on the report and its children. */
+void print_conclusion(FILE *out, const struct report *report);
 
 /* The responsible frame on a line of its own. */
 void print_site_lead(FILE *out, const struct site *site);

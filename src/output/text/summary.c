@@ -214,5 +214,7 @@ void summary_print(FILE *out, const struct report *report, const struct summary_
         fprintf(out,
                 "\n(%zu smaller child process%s, %zu with losses or warnings; --top lists more)\n",
                 processes.count - shown, processes.count - shown == 1 ? "" : "es", doubtful);
+    if (!report->heaps_alone)
+        print_conclusion(out, report);
     vec_free(&processes);
 }

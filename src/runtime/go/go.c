@@ -196,5 +196,9 @@ const struct runtime_ops go_ops = {
     .traits.unwind.no_debug_frame_with = GO_SECTION,
     /* Every goroutine appears to have been called from here. */
     .traits.unwind.outermost = NAMES("runtime.goexit.abi0", "runtime.goexit"),
+    .traits.names[WRAPPER_FUNCTION] = NAMES("x_cgo_mmap"),
+    .traits.names[PLATFORM_FUNCTION] = NAMES("runtime.*"),
+    /* What cgo generates lies in the application's own packages. */
+    .traits.names[PLATFORM_MARK] = NAMES("._C2func_", "._Cfunc_", "/pkg/mod/", "_cgo_"),
     .makes_own_calls = true,
 };

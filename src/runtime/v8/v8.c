@@ -148,7 +148,9 @@ static bool v8_event(void *self, const struct jit_event *event)
 const struct runtime_ops v8_ops = {
     .name = "v8",
     .owner = &v8_owner,
+    .traits.names[INTERPRETER_MODULE] = NAMES("libnode", "node", "nodejs"),
     .traits.names[PLATFORM_FILE] = NAMES("node:*"),
+    .traits.names[PLATFORM_MARK] = NAMES("/node_modules/"),
     .open = v8_open,
     .close = v8_close,
     .describe = v8_describe_frames,

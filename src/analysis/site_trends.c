@@ -1,0 +1,260 @@
+/* From the sites' past to suspects. A cause is judged by the sum of its sites, each of which may be
+ * too small or too erratic to show anything. */
+#include "site_trends.h"
+
+#include "causes.h"
+#include "nmtbpf/base/table.h"
+#include "site_growth.h"
+
+#include <math.h>
+
+/* A site whose blocks have been replaced more often than this is churn, not a table. */
+#define MAX_TABLE_TURNS 8
+
+struct member {
+    const struct site *site;
+    const struct site_trend *trend;
+    double gain; /* since the start of the judged span */
+};
+
+/* The sites of one cause and kind. */
+struct group {
+    VEC(struct member) members;
+    double bytes[TREND_POINTS];
+    struct leak_suspect whole; /* its rate is 0 unless the sum keeps growing */
+    int64_t rate_alone;        /* of the members that are suspects by themselves */
+};
+
+typedef VEC(struct group *) group_list;
+
+static bool is_suspect(const struct site_trend *trend)
+{
+    return trend->alone.bytes_per_second && !trend->alone.stalled;
+}
+
+static double gain_of(const struct site_trends *trends, const struct site_trend *trend)
+{
+    return (double)trend->bytes[trends->count - 1] - trend->bytes[trend_start(trends->count)];
+}
+
+/* Names are dear, and most processes have nothing that could be growing. */
+static bool may_have_suspects(const struct site_trends *trends)
+{
+    double gains = 0;
+
+    vec_for_each (trend, &trends->sites) {
+        if (trend->alone.bytes_per_second)
+            return true;
+        gains += MAX(gain_of(trends, trend), 0);
+    }
+    return gains >= MIN_GROWTH_BYTES;
+}
+
+/* `sign` is -1 to ask whether the sum keeps falling. */
+static struct leak_suspect judge_sum(const struct site_trends *trends, const double *bytes,
+                                     int sign)
+{
+    struct site_growth growth = {0};
+    double base = sign < 0 ? bytes[0] : 0;
+    size_t first = 0;
+
+    for (size_t i = 1; sign < 0 && i < trends->count; i++)
+        base = MAX(base, bytes[i]);
+    while (sign > 0 && first + 1 < trends->count && bytes[first] <= 0)
+        first++;
+    for (size_t i = first; i < trends->count; i++) {
+        struct site_sample sample = {trends->at_ms[i], (int64_t)(base + sign * bytes[i]), 0};
+
+        if (i == first)
+            site_growth_start(&growth, sample);
+        else
+            site_growth_add(&growth, sample);
+    }
+    return (struct leak_suspect){.bytes_per_second = site_growth_rate(&growth),
+                                 .for_ms = growth.last.at_ms - growth.first.at_ms};
+}
+
+static double peak_of(const struct site_trends *trends, const struct site_trend *trend)
+{
+    float peak = 0;
+
+    for (size_t i = 0; i < trends->count; i++)
+        peak = MAX(peak, trend->bytes[i]);
+    return peak;
+}
+
+/* When a table's entries come to be made through other paths, or by another tier of a JIT, some of
+ * its sites rise by what the others lose. */
+static bool only_changes_paths(const struct site_trends *trends, const struct group *group)
+{
+    double gained = 0, lost = 0;
+
+    vec_for_each (member, &group->members) {
+        if (is_suspect(member->trend))
+            gained += member->gain;
+        else if ((double)member->site->allocated_bytes <=
+                 MAX_TABLE_TURNS * peak_of(trends, member->trend))
+            lost += MAX(-member->gain, 0);
+    }
+    return gained > 0 && lost > gained / 2;
+}
+
+static void judge_group(const struct site_trends *trends, struct group *group)
+{
+    if (group->members.count > 1)
+        group->whole = judge_sum(trends, group->bytes, 1);
+    if (!group->whole.bytes_per_second && only_changes_paths(trends, group))
+        group->rate_alone = 0;
+    group->whole.kind = group->members.items[0].site->kind;
+}
+
+/* Churn through the same function gains and loses by chance, and is no part of its leak. */
+static double leaked_by(const struct member *member, bool with_churn)
+{
+    bool keeps = member->site->live_bytes >= member->site->allocated_bytes / MAX_TABLE_TURNS;
+
+    return with_churn || keeps || is_suspect(member->trend) ? MAX(member->gain, 0) : 0;
+}
+
+static double sum_leaked(const struct group *group, bool with_churn)
+{
+    double sum = 0;
+
+    vec_for_each (member, &group->members)
+        sum += leaked_by(member, with_churn);
+    return sum;
+}
+
+/* Shares the group's rate among its sites, by what each has gained. */
+static void add_whole(const struct group *group, leak_suspect_list *suspects)
+{
+    bool with_churn = sum_leaked(group, false) < sum_leaked(group, true) / 4;
+    double all = sum_leaked(group, with_churn), so_far = 0;
+    int64_t shared = 0;
+
+    vec_for_each (member, &group->members) {
+        struct leak_suspect suspect = group->whole;
+
+        if (leaked_by(member, with_churn) <= 0)
+            continue;
+        so_far += leaked_by(member, with_churn);
+        suspect.site_id = member->site->id;
+        suspect.bytes_per_second =
+            llround((double)group->whole.bytes_per_second * so_far / all) - shared;
+        shared += suspect.bytes_per_second;
+        vec_push(suspects, suspect);
+    }
+}
+
+static void add_group(const struct group *group, leak_suspect_list *suspects)
+{
+    if (group->whole.bytes_per_second) {
+        add_whole(group, suspects);
+        return;
+    }
+    vec_for_each (member, &group->members) {
+        struct leak_suspect suspect = member->trend->alone;
+
+        suspect.unsure = group->whole.unsure;
+        if (suspect.bytes_per_second && (suspect.stalled || group->rate_alone))
+            vec_push(suspects, suspect);
+    }
+}
+
+static void add_unless_turnover(const struct site_trends *trends, const group_list *groups,
+                                leak_suspect_list *suspects)
+{
+    leak_suspect_list rising = {0};
+    double falling = 0;
+
+    for (size_t i = 0; i < groups->count; i++) {
+        const struct group *group = groups->items[i];
+        int64_t rate = group->whole.bytes_per_second ?: group->rate_alone;
+
+        if (rate) {
+            vec_push(&rising,
+                     (struct leak_suspect){i, group->whole.kind, .bytes_per_second = rate});
+            continue;
+        }
+        add_group(group, suspects);
+        if (group->whole.kind == SITE_MALLOC)
+            falling += (double)judge_sum(trends, group->bytes, -1).bytes_per_second;
+    }
+    turnover_clear_suspects(&trends->turnover, falling, &rising);
+    vec_for_each (cause, &rising) {
+        groups->items[cause->site_id]->whole.unsure = cause->unsure;
+        add_group(groups->items[cause->site_id], suspects);
+    }
+    vec_free(&rising);
+}
+
+static void add_member(const struct site_trends *trends, struct group *group,
+                       const struct site *site, const struct site_trend *trend)
+{
+    vec_push(&group->members, (struct member){site, trend, gain_of(trends, trend)});
+    group->rate_alone += is_suspect(trend) ? trend->alone.bytes_per_second : 0;
+    for (size_t i = 0; i < trends->count; i++)
+        group->bytes[i] += trend->bytes[i];
+}
+
+static group_list group_by_cause(const struct site_trends *trends, struct report *report,
+                                 site_namer name_site, void *context)
+{
+    AUTO_FREE const struct site_trend **of_site =
+        mem_alloc(report->sites.count + 1, sizeof(void *));
+    AUTO_FREE bool *wanted = mem_alloc(report->sites.count + 1, sizeof(bool));
+    struct table by_id = {0}, by_cause = {0};
+    group_list groups = {0};
+
+    vec_for_each (trend, &trends->sites)
+        table_put(&by_id, trend->alone.site_id, trend);
+    for (size_t i = 0; i < report->sites.count; i++) {
+        of_site[i] = table_remove(&by_id, report->sites.items[i].id);
+        wanted[i] = of_site[i];
+    }
+
+    struct causes *causes = causes_create(report, wanted, name_site, context);
+
+    for (size_t i = 0; i < report->sites.count; i++) {
+        const struct site *site = &report->sites.items[i];
+
+        if (!wanted[i])
+            continue;
+
+        uint64_t key = cause_of(causes, site).key + site->kind;
+
+        if (!table_get(&by_cause, key)) {
+            vec_push(&groups, mem_alloc(1, sizeof(struct group)));
+            table_put(&by_cause, key, *vec_last(&groups));
+        }
+        add_member(trends, table_get(&by_cause, key), site, of_site[i]);
+    }
+    causes_destroy(causes);
+    table_release(&by_id);
+    table_release(&by_cause);
+    return groups;
+}
+
+void site_trends_find_suspects(const struct site_trends *trends, struct report *report,
+                               site_namer name_site, void *context, leak_suspect_list *suspects)
+{
+    if (!may_have_suspects(trends))
+        return;
+
+    group_list groups = group_by_cause(trends, report, name_site, context);
+
+    vec_for_each (group, &groups)
+        judge_group(trends, *group);
+    add_unless_turnover(trends, &groups, suspects);
+    vec_for_each (group, &groups) {
+        vec_free(&(*group)->members);
+        free(*group);
+    }
+    vec_free(&groups);
+}
+
+void site_trends_destroy(struct site_trends *trends)
+{
+    vec_free(&trends->sites);
+    free(trends);
+}

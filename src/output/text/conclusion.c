@@ -1,0 +1,108 @@
+/* The last lines of a summary: the finding that matters most, and what to do about it. */
+#include "nmtbpf/model/figure.h"
+#include "nmtbpf/model/folding.h"
+#include "nmtbpf/model/processes.h"
+#include "parts.h"
+
+#include <inttypes.h>
+
+#define WIDTH 80
+#define LABEL_WIDTH 10
+
+/* Wraps `text` between words, beside its label. */
+static void print_row(FILE *out, const char *label, const char *text)
+{
+    size_t column = LABEL_WIDTH;
+
+    fprintf(out, "  %-*s", LABEL_WIDTH - 2, label);
+    while (*text) {
+        size_t length = strcspn(text, " ");
+
+        if (column > LABEL_WIDTH && column + 1 + length > WIDTH) {
+            fprintf(out, "\n%*s", LABEL_WIDTH, "");
+            column = LABEL_WIDTH;
+        } else if (column > LABEL_WIDTH) {
+            column += fputc(' ', out) != EOF;
+        }
+        column += fwrite(text, 1, length, out);
+        text += length + strspn(text + length, " ");
+    }
+    fputc('\n', out);
+}
+
+static void print_size(FILE *out, const struct finding *finding)
+{
+    const char *mark = finding->margin_bytes > 0 ? ESTIMATE_MARK : "";
+    struct size_text bytes = size_text(finding->bytes),
+                     resident = size_text(finding_weight(finding));
+
+    if (finding->bytes == FIGURE_UNKNOWN)
+        return;
+    fprintf(out, "  %-*s%s%s", LABEL_WIDTH - 2, "Size:", mark, bytes.text);
+    if (!figure_is_nearly_all(finding->resident_bytes, finding->bytes))
+        fprintf(out, " (%s%s resident)", mark, resident.text);
+    if (finding->bytes_per_second > 0)
+        fprintf(out, ", rising by %s%s/s", mark, size_text(finding->bytes_per_second).text);
+    if (finding->bytes_per_second > 0 && finding->margin_bytes_per_second > 0)
+        fprintf(out, " (give or take %s/s)", size_text(finding->margin_bytes_per_second).text);
+    fputc('\n', out);
+}
+
+static void print_finding(FILE *out, const struct report *report, const struct finding *finding,
+                          bool is_child)
+{
+    const struct frame *owner = finding->owner;
+    bool is_leak = finding->kind == FINDING_LEAK && owner && finding->advice;
+    bool is_left = report->target.from_start && report->target.exited;
+
+    fprintf(out, "\nVerdict: %s",
+            finding->pool ? "memory kept by the pool of"
+            : !is_leak    ? KIND_NAME(finding_kinds, finding)
+            : is_left     ? "memory left at exit by"
+                          : "a likely leak in");
+    if (is_leak)
+        fprintf(out, " %s", frame_text(owner).text);
+    else if (finding->category)
+        fprintf(out, " in %s", finding->category);
+    if (is_child)
+        fprintf(out, " (process %" PRId64 ", %s)", report->target.pid, report->target.program);
+    fputc('\n', out);
+    print_size(out, finding);
+    if (owner && owner->file && owner->line)
+        fprintf(out, "  %-*s%s:%u\n", LABEL_WIDTH - 2, "Line:", owner->file, owner->line);
+    if (!is_leak)
+        print_row(out, "Why:", finding->text);
+    if (finding->advice)
+        print_row(out, "Next:", finding->advice);
+}
+
+static void print_nothing_found(FILE *out, const struct report *report, bool has_doubts)
+{
+    fputs("\nVerdict: no findings", out);
+    if (report->duration_ms >= 0)
+        fprintf(out, " in %s", duration_text(report->duration_ms).text);
+    fputs(has_doubts ? ", but see the warnings above\n" : "\n", out);
+    if (!report->target.exited)
+        print_row(out, "Next:", "If you expected growth, watch for longer, and under load.");
+}
+
+void print_conclusion(FILE *out, const struct report *report)
+{
+    struct process_list processes = report_processes(report);
+    const struct report *worst = NULL;
+    bool has_doubts = false;
+
+    vec_for_each (each, &processes) {
+        const struct report *process = *each;
+
+        has_doubts |= !process->complete || process->warnings.count;
+        if (process->findings.count && (!worst || finding_weight(process->findings.items) >
+                                                      finding_weight(worst->findings.items)))
+            worst = process;
+    }
+    if (worst)
+        print_finding(out, worst, worst->findings.items, worst != report);
+    else
+        print_nothing_found(out, report, has_doubts);
+    vec_free(&processes);
+}
