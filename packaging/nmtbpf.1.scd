@@ -104,7 +104,8 @@ command is an error.
 	Plain summaries, even on a terminal.
 
 *-q*, *--quiet*
-	No summaries. Errors and a verdict other than a pass are still printed.
+	No summaries. Errors and a verdict other than a pass are still printed, as is
+	a pass of a malloc limit when far more grew outside malloc.
 
 *--detail*
 	List call sites under their categories. In a diff, show whole stacks.
@@ -183,6 +184,7 @@ command.
 process = test_*           ; the programs that limits apply to
 malloc_peak = 100 MiB
 malloc_live = 0            ; nothing is left at the end
+own_pools = luajit         ; its own mappings hide no malloc
 
 [category Parser]
 function = parse_*, lex_*  ; or module, or thread

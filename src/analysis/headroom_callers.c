@@ -6,9 +6,6 @@
 
 #include <inttypes.h>
 
-/* A source of fewer than one in this of the mappings is no cause of their number. */
-#define LEAST_SHARE 10
-
 struct namer {
     void (*name)(struct site *site, void *context);
     void *context;
@@ -24,16 +21,15 @@ static const char *where_is(const struct namer *namer, uint64_t site_id)
     return site.frame_count ? describe_site(&site, namer->arena) : NULL;
 }
 
-static const char *source_text(const struct namer *namer, const struct mapping_source *source,
-                               int64_t total)
+static const char *source_text(const struct namer *namer, const struct mapping_source *source)
 {
-    if (!source || source->count < total / LEAST_SHARE)
+    if (!source)
         return "";
 
     const char *where = where_is(namer, source->site_id);
 
     return arena_printf(namer->arena, "; %" PRId64 " of them %s %s", source->count,
-                        !where                 ? "have no known caller, and lie in"
+                        !where                 ? "lie in"
                         : source->by_splitting ? "were split off by"
                                                : "lie in what was mapped by",
                         where ?: source->category);
@@ -51,7 +47,7 @@ static void warn_of_mappings(const struct namer *namer, const struct headroom *m
                 "the process has %" PRId64 " of the %" PRId64 " mappings that vm.max_map_count "
                 "allows%s; at the limit, mmap and malloc fail however much memory is free%s",
                 mappings->used, mappings->limit, outlook,
-                source_text(namer, report->mapping_source, mappings->used));
+                source_text(namer, report->mapping_source));
 }
 
 void report_add_headroom_callers(struct report *report,

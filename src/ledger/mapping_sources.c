@@ -2,6 +2,8 @@
 
 /* Sixteen times the default of vm.max_map_count. */
 #define MAX_CUTS (1 << 20)
+/* A site with fewer than one in this of the mappings is no cause of their number. */
+#define LEAST_SHARE 10
 
 void mapping_cuts_add(struct mapping_cuts *cuts, const struct event *split)
 {
@@ -35,11 +37,18 @@ static void count(struct tally *tally, uint64_t key, struct mapping_source first
         tally->largest = *source;
 }
 
+static struct mapping_source close_tally(struct tally *tally)
+{
+    table_release(&tally->sources);
+    arena_release(&tally->arena);
+    return tally->largest;
+}
+
 struct mapping_source mapping_source_find(struct mapping_cuts *cuts, const struct vma_list *vmas,
                                           const struct mapping_list *mappings,
                                           const struct categories *categories)
 {
-    struct tally tally = {0};
+    struct tally by_site = {0}, by_category = {0};
     struct mapping_cuts kept = {0};
     size_t next = 0;
 
@@ -58,17 +67,20 @@ struct mapping_source mapping_source_find(struct mapping_cuts *cuts, const struc
                            (!next || owner[-1].made_ns != owner->made_ns);
         bool by_splitting = cutter && !is_own_edge;
         uint64_t site = by_splitting ? (uint64_t)cutter : owner->site;
+        const char *category = categories_name(categories, owner->category);
 
         if (cutter)
             table_put(&kept.latest, vma->start, cutter);
-        count(&tally, site ?: owner->category,
-              (struct mapping_source){site, categories_name(categories, owner->category),
-                                      .by_splitting = by_splitting});
+        if (site)
+            count(&by_site, site,
+                  (struct mapping_source){site, category, .by_splitting = by_splitting});
+        count(&by_category, owner->category, (struct mapping_source){.category = category});
     }
     kept.older = cuts->latest;
     table_release(&cuts->older);
     *cuts = kept;
-    table_release(&tally.sources);
-    arena_release(&tally.arena);
-    return tally.largest;
+
+    struct mapping_source site = close_tally(&by_site), category = close_tally(&by_category);
+
+    return (size_t)site.count > vmas->vmas.count / LEAST_SHARE ? site : category;
 }

@@ -3,6 +3,7 @@
 #include "../../src/output/live/curses_wide.h"
 #include "../../src/output/live/view.h"
 #include "nmtbpf/model/cgroup_charge.h"
+#include "nmtbpf/model/headroom.h"
 #include "nmtbpf/model/history.h"
 #include "nmtbpf/model/jit_summary.h"
 
@@ -118,6 +119,22 @@ static const struct cgroup_charge *any_cgroup(uint64_t *seed, struct arena *aren
     return arena_copy(arena, &cgroup, sizeof(cgroup));
 }
 
+static void add_limits(struct report *report, uint64_t *seed)
+{
+    struct headroom headroom = {HOSTILE, HOSTILE, .unit = "bytes"};
+    struct failed_allocations failed = {.last_where = HOSTILE};
+
+    headroom.limit = any_figure(seed);
+    headroom.used = any_figure(seed);
+    headroom.growth_per_minute = any_figure(seed);
+    headroom.time_to_limit_ms = any_figure(seed);
+    failed.malloc_count = any_figure(seed);
+    failed.last_bytes = any_figure(seed);
+    report->headroom = arena_copy(&report->arena, &headroom, sizeof(headroom));
+    report->headroom_count = random_below(seed, 2);
+    report->failed_allocations = arena_copy(&report->arena, &failed, sizeof(failed));
+}
+
 static struct report *any_report(uint64_t *seed)
 {
     static const uint8_t pages[5000] = {0x80, 0x81, 0xe4, 50, [4000] = 0xa0};
@@ -141,6 +158,7 @@ static struct report *any_report(uint64_t *seed)
                  (struct category){i % 2 ? HOSTILE : "libz", {.resident_bytes = any_figure(seed)}});
     }
     add_sites(report, seed);
+    add_limits(report, seed);
     vec_push(&report->warnings, HOSTILE);
     report_add_loss(report, "table_full", (int64_t)random_below(seed, 2));
     report->heaps = heaps;
