@@ -1,3 +1,4 @@
+#include "headroom.h"
 #include "heaps.h"
 #include "nmtbpf/model/jit_summary.h"
 #include "nmtbpf/model/processes.h"
@@ -170,6 +171,7 @@ static void print_notes(FILE *out, const struct report *report,
         print_outside_rss(out, report->outside_rss, options);
     if (report->cgroup)
         print_cgroup(out, report->cgroup, options->scale);
+    print_headroom(out, report);
     print_findings(out, report, options);
     print_caveats(out, "", report);
 }
