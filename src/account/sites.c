@@ -40,7 +40,7 @@ static void fill_resident(const struct residency *residency, uint16_t id, struct
 {
     static const struct site_residency nothing;
 
-    site->resident_bytes = FIGURE_UNKNOWN;
+    site->resident_bytes = site->resident_margin_bytes = FIGURE_UNKNOWN;
     if (!residency)
         return;
 
@@ -52,6 +52,8 @@ static void fill_resident(const struct residency *residency, uint16_t id, struct
 
     site->resident_bytes =
         MIN((int64_t)(present * category->small_share) + measured->resident, site->live_bytes);
+    site->resident_margin_bytes =
+        notable_margin(MIN(category->margin, small), site->resident_bytes);
 }
 
 void sites_fill(const struct observation *observation, const struct categories *categories,

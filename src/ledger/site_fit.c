@@ -52,9 +52,16 @@ void sites_fit_categories(const struct mapping_list *mappings, const struct cate
         struct site *site = &report->sites.items[i];
         const struct category_sites *sum = table_get(&by_name, (uintptr_t)site->category);
 
-        if (sum && sum->resident > sum->limit && site->resident_bytes > 0)
-            site->resident_bytes =
-                (int64_t)((__int128)site->resident_bytes * sum->limit / sum->resident);
+        if (!sum || sum->resident <= sum->limit || site->resident_bytes <= 0)
+            continue;
+
+        /* Any of them may be the one that is wrong. */
+        int64_t doubt = MIN(sum->resident - sum->limit, site->resident_bytes);
+
+        site->resident_bytes =
+            (int64_t)((__int128)site->resident_bytes * sum->limit / sum->resident);
+        site->resident_margin_bytes =
+            notable_margin(site->resident_margin_bytes + doubt, site->resident_bytes);
     }
     table_release(&by_name);
 }

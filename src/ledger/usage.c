@@ -168,6 +168,8 @@ static struct usage category_usage(const struct usage_input *input, size_t id,
         .reserved_bytes = all.reserved,
         .committed_bytes = all.committed,
         .resident_bytes = scanned ? all.pages.resident : FIGURE_UNKNOWN,
+        .resident_margin_bytes =
+            scanned ? notable_margin(all.margin, all.pages.resident) : FIGURE_UNKNOWN,
         .swap_bytes = scanned ? all.pages.swapped : FIGURE_UNKNOWN,
         .malloc = account->malloc,
     };
@@ -234,6 +236,7 @@ static void finish_total(const struct usage_input *input, struct sampled_peaks *
 {
     const struct mapping_summary *mappings = input->mappings;
 
+    total->resident_margin_bytes = input->residency ? 0 : FIGURE_UNKNOWN;
     total->malloc.peak_bytes = total->malloc.count_at_peak = FIGURE_UNKNOWN;
     if (input->total) {
         total->malloc.peak_bytes = MAX((int64_t)input->total->peak_bytes, total->malloc.live_bytes);

@@ -45,6 +45,7 @@ struct mmap_usage {
 
 struct usage {
     int64_t reserved_bytes, committed_bytes, resident_bytes;
+    int64_t resident_margin_bytes; /* above 0 if they are apportioned, and not measured */
     int64_t peak_committed_bytes, peak_resident_bytes;
     int64_t swap_bytes;      /* swapped out, and so not resident */
     int64_t huge_page_bytes; /* the part of the resident bytes in transparent huge pages */
@@ -76,7 +77,7 @@ struct site {
     enum site_kind kind;
     enum stack_state stack;
     int64_t live_bytes, live_count, allocated_bytes, allocated_count, resident_bytes;
-    int64_t live_margin_bytes;
+    int64_t live_margin_bytes, resident_margin_bytes;
     int64_t mean_age_ms;               /* of the live blocks */
     const struct frame *const *frames; /* innermost first, starting at the allocator's caller */
     size_t frame_count;

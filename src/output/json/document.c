@@ -39,6 +39,7 @@ static const struct shape mmap_shape = SHAPE(struct mmap_usage, mmap_fields);
 #define USAGE_FIELDS(base)                                                                         \
     USAGE_FIELD(base, reserved_bytes, figure), USAGE_FIELD(base, committed_bytes, figure),         \
         USAGE_FIELD(base, resident_bytes, figure),                                                 \
+        USAGE_FIELD(base, resident_margin_bytes, figure),                                          \
         USAGE_FIELD(base, peak_committed_bytes, figure),                                           \
         USAGE_FIELD(base, peak_resident_bytes, figure), USAGE_FIELD(base, swap_bytes, figure),     \
         USAGE_FIELD(base, huge_page_bytes, figure), USAGE_FIELD(base, pss_bytes, figure),          \
@@ -65,6 +66,7 @@ static const struct field site_fields[] = {
     FIELD(struct site, allocated_bytes, figure),
     FIELD(struct site, allocated_count, figure),
     FIELD(struct site, resident_bytes, figure),
+    FIELD(struct site, resident_margin_bytes, figure),
     FIELD(struct site, mean_age_ms, figure),
     FIELD(struct site, stack, choice, .kinds = stack_states, .fallback = STACK_BROKEN),
     LIST(struct site, frames, frame_count, frame_pointer_shape),

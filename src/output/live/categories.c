@@ -158,7 +158,11 @@ static unsigned estimates_of(const struct view *view, const char *name, const st
 
     if (name && category_is_estimated(view->shown, &(struct category){name, *usage}))
         return of_malloc | chosen | 1U << RESIDENT | 1U << COMMITTED | 1U << RESERVED;
-    return view->shown->estimated ? of_malloc | (view->measures_malloc ? chosen : 0) : 0;
+
+    unsigned apportioned = 1U << RESIDENT | (view->measures_malloc ? 0 : 1U << CHANGE);
+
+    return (view->shown->estimated ? of_malloc | (view->measures_malloc ? chosen : 0) : 0) |
+           (usage->resident_margin_bytes > 0 ? apportioned : 0);
 }
 
 static void draw_row(const struct view *view, struct pen *pen, const struct layout *layout,

@@ -28,7 +28,7 @@ static const struct {
     {"TREND", "one mark for each refresh, scaled to the row's own range"},
     {"CALLS", "allocations so far, freed or not; ALLOCATED is their bytes"},
     {"AGE", "the mean age of a site's live blocks"},
-    {"~ +/- -", "an estimate from sampling; its margin; not known"},
+    {"~ +/- -", "an estimate; its margin; not known"},
 };
 
 void draw_help(struct view *view, struct area *area)

@@ -154,7 +154,9 @@ static void draw_row(struct view *view, struct pen *pen, const struct columns *c
     for (int i = 0; i < COLUMN_COUNT; i++)
         figures[i] = figure_of(site, &view->memos[site - view->shown->sites.items], i);
     columns_draw_figures(pen, columns, figures,
-                         site_is_estimated(view->shown, site) ? ~(1U << MARGIN) : 0);
+                         site_is_estimated(view->shown, site)
+                             ? ~(1U << MARGIN)
+                             : (site->resident_margin_bytes > 0) << RESIDENT);
     pen_text(pen, STYLE_PLAIN, "  ");
     if (with_category) {
         pen_left(pen, STYLE_LABEL, CATEGORY_WIDTH, site->category);

@@ -24,10 +24,13 @@ static void draw_figures(struct area *area, const struct site *site, bool estima
     if (site->live_margin_bytes > 0)
         pen_printf(&pen, STYLE_PLAIN, " +/-%s", size_text(site->live_margin_bytes).text);
     pen_text(&pen, STYLE_STRONG, " live");
-    pen_printf(&pen, STYLE_PLAIN, " in %s %s%s, %s resident",
-               marked_count(site->live_count, estimated, false).text,
-               site_kinds[site->kind].words ?: "allocation", site->live_count == 1 ? "" : "s",
-               marked_bytes(site->resident_bytes, estimated).text);
+    pen_printf(
+        &pen, STYLE_PLAIN, " in %s %s%s, %s resident",
+        marked_count(site->live_count, estimated, false).text,
+        site_kinds[site->kind].words ?: "allocation", site->live_count == 1 ? "" : "s",
+        marked_bytes(site->resident_bytes, estimated || site->resident_margin_bytes > 0).text);
+    if (!estimated && site->resident_margin_bytes > 0)
+        pen_printf(&pen, STYLE_PLAIN, " +/-%s", size_text(site->resident_margin_bytes).text);
     pen = area_take_top(area);
     pen_printf(&pen, STYLE_PLAIN, " %s allocated by %s call%s",
                marked_bytes(site->allocated_bytes, estimated).text,

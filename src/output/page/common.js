@@ -168,3 +168,10 @@ function fillSection(id, ...content)
     byId(id).hidden = !shown.length;
     byId(id).querySelector(".body").replaceChildren(...shown);
 }
+// As print_resident has it.
+const residentColumn = (value, margin, sampled) => ({
+    title : "Resident",
+    value,
+    show : (bytes, item) => sampled(item) ? marked(bytesText, bytes, true)
+                                          : liveText(bytes, margin(item), margin(item) > 0)
+});

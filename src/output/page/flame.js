@@ -35,7 +35,8 @@ class Flame
 
     amountText(amount, sites)
     {
-        return marked(this.figureText, amount, sites.some(site => site.estimated));
+        const estimated = site => site.estimated || (this.measure === "resident" && site.doubt > 0);
+        return marked(this.figureText, amount, sites.some(estimated));
     }
 
     // A node that stands for a whole category or process says itself whether it is an estimate.
@@ -57,7 +58,8 @@ class Flame
             const node =
                 groups.get(name) ?? {name, parent : root, depth : 1, sites : [], value : 0};
             node.value = Math.max(node.value, resident_bytes);
-            node.estimated = categoryIsEstimated(report, category);
+            node.estimated =
+                categoryIsEstimated(report, category) || category.resident_margin_bytes > 0;
             groups.set(name, node);
         }
         root.children = rank([...groups.values() ], node => node.value);

@@ -128,7 +128,7 @@ function showCategories({report, colourOf}, open)
     const live = (bytes, {malloc}) => liveText(bytes, malloc.live_margin_bytes, report.estimated);
     const columns = [
         {title : "Category", value : each => each.name, show : name, classes : ".text"},
-        bytesColumn("Resident", each => each.resident_bytes, estimated),
+        residentColumn(each => each.resident_bytes, each => each.resident_margin_bytes, estimated),
         meterColumn(each => each.resident_bytes / most),
         report.total.swap_bytes > 0 && bytesColumn("Swapped", each => each.swap_bytes),
         report.total.huge_page_bytes > 0 && bytesColumn("Huge pages", each => each.huge_page_bytes),

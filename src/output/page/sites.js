@@ -1,10 +1,11 @@
 // The list of sites, which follows the flame graph's zoom and search.
 
 // In the order that put_site writes.
-function unpackSite(
-    [ category, kind, stack, live, count, allocated, calls, resident, age, margin, lead, frames ])
+function unpackSite([
+    category, kind, stack, live, count, allocated, calls, resident, age, margin, doubt, lead, frames
+])
 {
-    const figures = {live, count, allocated, calls, resident, age, margin};
+    const figures = {live, count, allocated, calls, resident, age, margin, doubt};
     return {
         category,
         mapped : kind === 1,
@@ -66,7 +67,7 @@ function showSites({colourOf}, sites, measure, narrowed)
     const category = name => element("span", swatch(colourOf(name)), name);
     const estimated = site => site.estimated;
     const columns = [
-        bytesColumn("Resident", site => site.resident, estimated),
+        residentColumn(site => site.resident, site => site.doubt, estimated),
         {
             title : "Live",
             value : site => site.live,
