@@ -27,6 +27,7 @@ struct gauge {
 struct heap_growth {
     struct gauge gauges[HEAP_GAUGES];
     int64_t exact_bytes;
+    int64_t kept_bytes; /* of the resident growth: not in use at the last walk */
 };
 
 struct heap_growth *heap_growth_create(void)
@@ -60,7 +61,29 @@ static int64_t grown_bytes(const struct heap_growth *growth)
 {
     const struct gauge *gauge = best_gauge(growth);
 
-    return gauge ? gauge->last.amount - gauge->earlier_bytes : growth->exact_bytes;
+    if (!gauge)
+        return growth->exact_bytes;
+    return gauge->last.amount - gauge->earlier_bytes -
+           (gauge == &growth->gauges[GAUGE_RESIDENT] ? growth->kept_bytes : 0);
+}
+
+/* An allocator may keep what is freed, and then only a walk shows that it was. */
+static void measure_kept(struct heap_growth *growth)
+{
+    const struct gauge *used = &growth->gauges[GAUGE_USED];
+    const struct gauge *resident = &growth->gauges[GAUGE_RESIDENT];
+    const struct series *series = &resident->recent;
+
+    if (!series->slots.count)
+        return;
+
+    size_t since = MAX(series_count_since(series, used->last.at_ms), 1);
+    struct series_point then = resident->last.at_ms <= used->last.at_ms
+                                   ? resident->last
+                                   : series->points[series->slots.count - since];
+
+    growth->kept_bytes = MAX(
+        then.amount - resident->earlier_bytes - MAX(used->last.amount - used->earlier_bytes, 0), 0);
 }
 
 void heap_growth_observe(struct heap_growth *growth, enum heap_gauge which, int64_t at_ms,
@@ -73,10 +96,15 @@ void heap_growth_observe(struct heap_growth *growth, enum heap_gauge which, int6
     if (tracked_bytes != FIGURE_UNKNOWN)
         gauge->earlier_bytes = bytes - tracked_bytes;
     else if (!gauge->recent.slots.count)
-        gauge->earlier_bytes = bytes - grown_bytes(growth);
+        gauge->earlier_bytes =
+            which == GAUGE_USED ? MAX(bytes - grown_bytes(growth), 0) : bytes - grown_bytes(growth);
     gauge->last = (struct series_point){at_ms, bytes};
     series_add(&gauge->recent, recent_plan, gauge->last);
     series_add(&gauge->whole_run, whole_run_plan, gauge->last);
+    if (tracked_bytes != FIGURE_UNKNOWN)
+        growth->kept_bytes = 0;
+    else if (which == GAUGE_USED)
+        measure_kept(growth);
 }
 
 void heap_growth_leave_exact(struct heap_growth *growth, int64_t tracked_bytes)

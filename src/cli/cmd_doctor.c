@@ -121,6 +121,9 @@ static void check_file(struct checkup *checkup, const struct target *target, con
     if (found.untraced)
         say(checkup, NOTE, "allocator", "%s has %s, which is not traced", vma->path,
             found.untraced);
+    for (size_t i = 0; i < found.unlisted_count; i++)
+        say(checkup, NOTE, "allocator", "%s has %s, which nmtbpf does not know", vma->path,
+            found.unlisted[i]);
     checkup->allocator_found |= found.name != NULL;
     if (found.requests.count)
         unwind_table_build(file, &unwind);

@@ -129,8 +129,9 @@ static bool is_exempt(struct elf_file *file, const char *allocator)
     return false;
 }
 
-static void request_malloc(struct elf_file *file, const struct allocator *allocator,
-                           const char *prefix, struct file_allocators *found)
+static void request_malloc(struct elf_file *file, const char *module,
+                           const struct allocator *allocator, const char *prefix,
+                           struct file_allocators *found)
 {
     /* The C++ library's own operators just call malloc and free. */
     if (!allocator->is_c_library)
@@ -138,6 +139,10 @@ static void request_malloc(struct elf_file *file, const struct allocator *alloca
     request_all(file, ALLOC_FAMILY, "", standard, found);
     request_all(file, ALLOC_FAMILY, prefix, standard, found);
     request_all(file, ALLOC_FAMILY, prefix, allocator->own, found);
+    /* Without a prefix, any other file's names may be its own. */
+    if (*prefix || allocator->is_c_library ||
+        (allocator->library && starts_with(module, allocator->library)))
+        find_unlisted(file, allocator, prefix, found);
 }
 
 /* The copies of an allocator that a file holds under one naming, each by its whole prefix. */
@@ -185,8 +190,8 @@ static struct copies find_copies(struct elf_file *file, const struct allocator_n
 }
 
 /* Returns the first allocator that the file holds, or NULL. */
-static const struct allocator *find_by_symbols(struct elf_file *file, bool with_malloc,
-                                               struct file_allocators *found)
+static const struct allocator *find_by_symbols(struct elf_file *file, const char *module,
+                                               bool with_malloc, struct file_allocators *found)
 {
     const struct allocator *first = NULL;
     bool break_is_fixed = false;
@@ -207,7 +212,7 @@ static const struct allocator *find_by_symbols(struct elf_file *file, bool with_
                     &found->copies,
                     (struct probed_allocator){(*allocator)->name, (*allocator)->is_c_library});
             for (size_t i = 0; with_malloc && i < copies.count; i++)
-                request_malloc(file, *allocator, copies.prefixes[i], found);
+                request_malloc(file, module, *allocator, copies.prefixes[i], found);
         }
     }
     if (first) {
@@ -270,7 +275,7 @@ static const char *find_untraced(struct elf_file *file, bool is_program,
 void allocators_find(struct elf_file *file, const char *module, bool is_program, bool with_malloc,
                      struct file_allocators *found)
 {
-    const struct allocator *first = find_by_symbols(file, with_malloc, found);
+    const struct allocator *first = find_by_symbols(file, module, with_malloc, found);
 
     found->name = first ? first->name : NULL;
     found->is_c_library = first && first->is_c_library;

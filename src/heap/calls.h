@@ -8,6 +8,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+struct elf_file;
+struct file_allocators;
+
 /* The numbers say which argument, from 1, is each operand. */
 struct entry_point {
     const char *name;
@@ -38,6 +41,8 @@ struct allocator {
     const struct allocator_naming *namings;
     /* Frees come first, so that they are live before the allocations are. */
     const struct entry_point *own;
+    /* Patterns for "_NAME_", of functions that seem to allocate or free and need no probe. */
+    const char *const *harmless;
     const struct memory_owner *owner; /* tells its memory without a walk; may be NULL */
     const char *library;              /* how the name of a library that holds nothing else begins */
     const char *signature;            /* text that gives it away in a stripped program */
@@ -47,3 +52,7 @@ struct allocator {
     bool break_is_fixed; /* its brk and sbrk only ever fail */
     struct traits traits;
 };
+
+/* Notes the exported functions under `prefix` that seem to allocate or free and have no request. */
+void find_unlisted(struct elf_file *file, const struct allocator *allocator, const char *prefix,
+                   struct file_allocators *found);

@@ -202,3 +202,18 @@ void homes_walk(struct walk *walk, const struct home_walker *walker)
         }
     }
 }
+
+bool homes_include(const struct heap_set *set, const struct heap_kind *kind)
+{
+    const struct heap_walker *const *walker = heap_walkers;
+
+    while (*walker && &(*walker)->kind != kind)
+        walker++;
+    table_for_each (slot, &set->homes) {
+        for (const struct known_home *known = slot->value; *walker && known->walker; known++) {
+            if (known->walker == (*walker)->home)
+                return true;
+        }
+    }
+    return false;
+}

@@ -38,3 +38,5 @@ struct home_walker {
 
 void homes_find(struct walk *walk);
 void homes_walk(struct walk *walk, const struct home_walker *walker);
+/* Whether some file holds an allocator of this kind, which may be unused and so have no heap. */
+bool homes_include(const struct heap_set *set, const struct heap_kind *kind);

@@ -1,5 +1,5 @@
 /* A process may have several mallocs at once. The ledger and the trends take their sum. */
-#include "walk.h"
+#include "homes.h"
 
 /* A heap is a measure of growth if the walk has missed at most one part in this. */
 #define MOST_UNWALKED 50
@@ -22,14 +22,15 @@ static size_t count_heaps(const struct heap_set *set, const struct heap_kind *ki
     return count;
 }
 
-/* A C library has no heap until its malloc is first called, which is never where another has
- * replaced it. */
+/* A malloc may have no heap until it is first called, which is never where another has replaced it,
+ * or where a library carries a choice of them. */
 static bool has_all_heaps(const struct heap_set *set, const struct allocator_list *list)
 {
     for (size_t i = 0; i < list->count; i++) {
         const struct heap_kind *kind = heap_kind_of_allocator(list->items[i].name);
 
-        if (!kind->allocator || (!list->items[i].is_c_library && !count_heaps(set, kind)))
+        if (!kind->allocator ||
+            (!list->items[i].is_c_library && !count_heaps(set, kind) && !homes_include(set, kind)))
             return false;
     }
     return !set->malloc_refused;

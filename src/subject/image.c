@@ -27,6 +27,11 @@ static void warn_of_gaps(struct notes *notes, const struct module *module)
         notes_warn(notes, "%s has %s, which is not traced: the malloc figures leave its blocks out",
                    module->name, module->allocators.untraced);
     }
+    for (size_t i = 0; i < module->allocators.unlisted_count; i++)
+        notes_warn(notes,
+                   "%s has %s, which seems to allocate or free and which nmtbpf does not know: if "
+                   "it is called, the malloc figures may be wrong",
+                   module->name, module->allocators.unlisted[i]);
     vec_for_each (placement, &module->plan.placements) {
         if (placement->failed && strcmp(placement->family, RUNTIME_PROBE_FAMILY) != 0) {
             notes_mark_probes_missing(notes);

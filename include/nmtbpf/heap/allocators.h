@@ -17,6 +17,9 @@ struct file_allocators {
     bool is_c_library;    /* that one is glibc's or musl's, which any other replaces */
     bool is_private;      /* a library keeps it for its own use, beside the process's malloc */
     const char *untraced; /* describes an allocator in the file that cannot be probed; or NULL */
+    /* Exported functions that seem to allocate or free, and that no table describes. */
+    const char *unlisted[8];
+    size_t unlisted_count;
     struct allocator_list copies;
     bool is_loader;
     uint8_t code_flags; /* CODE_* */

@@ -5,6 +5,7 @@
 static const struct entry_point own[] = {
     FREES("dallocx"), FREES("sdallocx"), ALLOCATES("mallocx", 1), RESIZES("rallocx", 1),
     {"xallocx", ALLOC_XALLOCX, {[ALLOC_OLD] = 1, [ALLOC_SIZE] = 2}},
+    ALLOCATES("__aligned_alloc", 2), /* conda-forge's name for it */
     {0},
 };
 // clang-format on

@@ -96,7 +96,8 @@ bool mimalloc_find_word(struct mimalloc_walk *mi, uint64_t *address, word_test t
                         uint64_t wanted)
 {
     struct heap_range data = mi->home->data;
-    uint64_t from = *address > data.start && *address < data.end ? align_down(*address, 8) : data.start;
+    uint64_t from =
+        *address > data.start && *address < data.end ? align_down(*address, 8) : data.start;
     uint64_t found =
         scan(mi, from, data.end, test, wanted) ?: scan(mi, data.start, from, test, wanted);
 
@@ -177,9 +178,10 @@ const struct heap_walker mimalloc_walker = {
     .kind.has_many = true,
     .kind.rounding = {.step = 16, .least = 8, .classes_per_doubling = 4, .error = 0.1},
     .kind.title = "mimalloc in ",
-    .kind.reclaimable = {"mi_collect(true) would return ",
-                         " that is free and still resident. Call it on each thread after freeing in "
-                         "bulk, as Arrow's release_unused does, or set MIMALLOC_PURGE_DELAY=0."},
+    .kind
+        .reclaimable = {"mi_collect(true) would return ",
+                        " that is free and still resident. Call it on each thread after freeing in "
+                        "bulk, as Arrow's release_unused does, or set MIMALLOC_PURGE_DELAY=0."},
     .kind.stranded.after =
         " is free where mi_collect does not reach. Set MIMALLOC_PURGE_DELAY=0, which before "
         "mimalloc 2.1.2 is MIMALLOC_DECOMMIT_DELAY=0.",

@@ -32,7 +32,12 @@ struct mimalloc_walk {
     uint64_t copy[SLICE_BYTES / 8];
 };
 
-enum { LIST_FREE, LIST_LOCAL, LIST_OTHER_THREADS, LIST_COUNT };
+enum {
+    LIST_FREE,
+    LIST_LOCAL,
+    LIST_OTHER_THREADS,
+    LIST_COUNT
+};
 
 struct mimalloc_page {
     struct slab_layout slab;

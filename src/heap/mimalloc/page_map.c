@@ -25,8 +25,17 @@ enum {
 };
 
 /* Where a page's memory came from. */
-enum { SOURCE_BASE = 0, SOURCE_SIZE = 8, SOURCE_SLICE = 8, SOURCE_SLICES = 12, SOURCE_KIND = 16 };
-enum { FROM_SYSTEM = 4, FROM_ARENA = 7 };
+enum {
+    SOURCE_BASE = 0,
+    SOURCE_SIZE = 8,
+    SOURCE_SLICE = 8,
+    SOURCE_SLICES = 12,
+    SOURCE_KIND = 16
+};
+enum {
+    FROM_SYSTEM = 4,
+    FROM_ARENA = 7
+};
 
 struct page_layout {
     uint16_t source;
@@ -39,11 +48,22 @@ static const struct page_layout page_layouts[] = {
 };
 
 /* From the size of a huge page in what it knows of the system, and a bit there. */
-enum { SYSTEM_FLAGS = 32, SYSTEM_HAS_HUGE_PAGES = 24 };
+enum {
+    SYSTEM_FLAGS = 32,
+    SYSTEM_HAS_HUGE_PAGES = 24
+};
 
-enum { ARENA_OWNER = 24, ARENA_READ_BYTES = 136 };
+enum {
+    ARENA_OWNER = 24,
+    ARENA_READ_BYTES = 136
+};
 /* The pointers to an arena's bitmaps, which lie in this order too. */
-enum { BITMAP_FREE, BITMAP_COMMITTED, BITMAP_DIRTY, BITMAP_PURGE };
+enum {
+    BITMAP_FREE,
+    BITMAP_COMMITTED,
+    BITMAP_DIRTY,
+    BITMAP_PURGE
+};
 
 struct arena_layout {
     uint16_t slice_count, bitmaps;
@@ -51,9 +71,9 @@ struct arena_layout {
 };
 
 static const struct arena_layout arena_layouts[] = {
-    {32, 64, false},  /* 3.0 */
-    {32, 80, false},  /* 3.1 */
-    {40, 88, false},  /* 3.2 */
+    {32, 64, false}, /* 3.0 */
+    {32, 80, false}, /* 3.1 */
+    {40, 88, false}, /* 3.2 */
     {40, 104, true}, /* 3.3 and 3.4 */
 };
 
@@ -328,7 +348,8 @@ static void predict_purge(struct map_walk *walk, const struct mimalloc_arena *ar
     }
     if (!purges_huge_pages(walk->mi, arena))
         return;
-    for (uint64_t *bits = walk->purge_bits; bits < walk->purge_bits + arena->slice_count / 64; bits++)
+    for (uint64_t *bits = walk->purge_bits; bits < walk->purge_bits + arena->slice_count / 64;
+         bits++)
         *bits = ((*bits & low) == low ? low : 0) | ((*bits & high) == high ? high : 0);
 }
 

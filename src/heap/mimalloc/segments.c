@@ -15,9 +15,23 @@
 /* The layout is chosen by the pages of so many segments. */
 #define SAMPLE_SEGMENTS 4
 
-enum { SLICE_COUNT = 0, SLICE_OFFSET = 4, SLICE_CAPACITY = 10, SLICE_RESERVED = 12, SLICE_FREE = 16 };
-enum { SEGMENT_ALLOWS_PURGE = 25 };
-enum { ARENA_ID = 0, ARENA_START = 32, ARENA_BLOCKS = 40, ARENA_FIELDS = 48, ARENA_BYTES = 56 };
+enum {
+    SLICE_COUNT = 0,
+    SLICE_OFFSET = 4,
+    SLICE_CAPACITY = 10,
+    SLICE_RESERVED = 12,
+    SLICE_FREE = 16
+};
+enum {
+    SEGMENT_ALLOWS_PURGE = 25
+};
+enum {
+    ARENA_ID = 0,
+    ARENA_START = 32,
+    ARENA_BLOCKS = 40,
+    ARENA_FIELDS = 48,
+    ARENA_BYTES = 56
+};
 
 /* Offsets in a slice's description, and of the delayed list in a thread's heap. */
 struct slice_format {
@@ -27,10 +41,17 @@ struct slice_format {
 static const struct slice_format narrow = {24, 4, 28, 4, 32, 40, 48, 2840};
 static const struct slice_format wide = {32, 2, 40, 8, 24, 56, 64, 8};
 
-enum { WIDE_FIRST_BLOCK = 48 };
+enum {
+    WIDE_FIRST_BLOCK = 48
+};
 
 /* Where the first block of a page is. */
-enum start_rule { START_128, START_384, START_BY_SIZE, START_STORED };
+enum start_rule {
+    START_128,
+    START_384,
+    START_BY_SIZE,
+    START_STORED
+};
 
 struct layout {
     uint16_t cookie, slice_count, entries, slices, slice_bytes; /* in a segment */
@@ -41,12 +62,12 @@ struct layout {
 };
 
 static const struct layout layouts[] = {
-    {320, 328, 360, 368, 80, &narrow, START_128, false, 0},     /* 2.0.5 to 2.0.7 */
-    {216, 224, 248, 264, 80, &narrow, START_384, false, 0},     /* 2.0.9 */
-    {216, 224, 248, 264, 80, &narrow, START_BY_SIZE, true, 0},  /* 2.1.0 to 2.1.2 */
-    {216, 224, 248, 264, 96, &narrow, START_BY_SIZE, true, 0},  /* free-threaded Python's 2.1.2 */
-    {216, 224, 248, 264, 96, &wide, START_STORED, true, 48},    /* 2.1.4 to 2.1.7 */
-    {224, 248, 272, 288, 96, &wide, START_STORED, true, 56},    /* 2.1.9 to 2.4 */
+    {320, 328, 360, 368, 80, &narrow, START_128, false, 0},    /* 2.0.5 to 2.0.7 */
+    {216, 224, 248, 264, 80, &narrow, START_384, false, 0},    /* 2.0.9 */
+    {216, 224, 248, 264, 80, &narrow, START_BY_SIZE, true, 0}, /* 2.1.0 to 2.1.2 */
+    {216, 224, 248, 264, 96, &narrow, START_BY_SIZE, true, 0}, /* free-threaded Python's 2.1.2 */
+    {216, 224, 248, 264, 96, &wide, START_STORED, true, 48},   /* 2.1.4 to 2.1.7 */
+    {224, 248, 272, 288, 96, &wide, START_STORED, true, 56},   /* 2.1.9 to 2.4 */
 };
 
 struct segment {
@@ -85,7 +106,8 @@ static bool is_own_cookie(struct segment_walk *walk, uint64_t cookie)
     if (mimalloc_find_word(walk->mi, &notes->cookie, is_word, cookie))
         walk->cookie = cookie;
     else if (!walk->mi->reader->met_swap)
-        notes->foreign_cookies[notes->foreign_count++ % ARRAY_SIZE(notes->foreign_cookies)] = cookie;
+        notes->foreign_cookies[notes->foreign_count++ % ARRAY_SIZE(notes->foreign_cookies)] =
+            cookie;
     return walk->cookie;
 }
 
@@ -136,7 +158,11 @@ static uint64_t first_block(const struct layout *layout, const uint8_t *slice, u
     return start + (size > 1024 ? 0 : layout->start == START_128 ? 128 : 384);
 }
 
-enum span_kind { SPAN_FREE, SPAN_PAGE, SPAN_BAD };
+enum span_kind {
+    SPAN_FREE,
+    SPAN_PAGE,
+    SPAN_BAD
+};
 
 static enum span_kind read_span(const struct segment *segment, uint64_t index,
                                 struct mimalloc_page *page)
@@ -181,7 +207,8 @@ static void score_segment(const struct segment *segment, struct score *score)
 
         count = span_at(segment, i);
         /* Bits that a wrong layout takes for a free span would have no page to check. */
-        score->good += kind == SPAN_PAGE || (kind == SPAN_FREE && i + count == segment->slice_count);
+        score->good +=
+            kind == SPAN_PAGE || (kind == SPAN_FREE && i + count == segment->slice_count);
         score->bad += kind == SPAN_BAD;
     }
 }
@@ -218,7 +245,8 @@ static const struct layout *choose_layout(struct segment_walk *walk, const addre
             if (read_segment(walk, layout, places->items[i]))
                 score_segment(&walk->segment, &score);
         }
-        if (score.segments && (!best || score.good - score.bad > best_score.good - best_score.bad)) {
+        if (score.segments &&
+            (!best || score.good - score.bad > best_score.good - best_score.bad)) {
             best = layout;
             best_score = score;
         }
@@ -321,9 +349,9 @@ static uint64_t add_segment(struct segment_walk *walk)
         vec_for_each (span, &spans)
             add_free_span(walk, *span);
         vec_for_each (page, &empty_pages)
-            mimalloc_add_free(walk->mi,
-                              layout->purge_mask && walk->purges ? PIECE_RECLAIMABLE : PIECE_STRANDED,
-                              page->start, page->end);
+            mimalloc_add_free(
+                walk->mi, layout->purge_mask && walk->purges ? PIECE_RECLAIMABLE : PIECE_STRANDED,
+                page->start, page->end);
     } else {
         if (!empty_pages.count && segment->slice_count > segment->entries)
             end = start + SEGMENT_BYTES;
