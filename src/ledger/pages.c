@@ -68,6 +68,20 @@ struct pages pages_take(struct pages *from, int64_t resident, int64_t swapped)
     return pages_take_like(from, *from, resident, swapped);
 }
 
+void pages_find_lazy(const struct target *target, const struct mapping *part, struct pages *taken,
+                     struct pages *left)
+{
+    int64_t lazy = taken->lazy_free + left->lazy_free, all = taken->resident + left->resident;
+    double share = lazy && lazy < all && taken->resident
+                       ? target_lazy_share(target, part->start, part->end)
+                       : -1;
+
+    if (share < 0)
+        return;
+    taken->lazy_free = fit((int64_t)(share * (double)taken->resident), lazy, taken->resident, all);
+    left->lazy_free = lazy - taken->lazy_free;
+}
+
 void pages_describe(const struct pages *pages, struct usage *usage)
 {
     usage->huge_page_bytes = pages ? pages->huge : FIGURE_UNKNOWN;

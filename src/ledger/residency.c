@@ -127,8 +127,13 @@ static void divide_vma(struct scan *scan, const struct vma *vma, struct pages le
     }
     scan->left_out = false;
     vec_for_each (part, &scan->parts.mappings) {
-        if (part != largest)
-            credit(scan->residency, part, measure(scan, vma, part->start, part->end, &left));
+        if (part == largest)
+            continue;
+
+        struct pages pages = measure(scan, vma, part->start, part->end, &left);
+
+        pages_find_lazy(scan->input->target, part, &pages, &left);
+        credit(scan->residency, part, pages);
     }
     /* The largest part takes what the others leave, unless that may yet be theirs. */
     if (largest) {

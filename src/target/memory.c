@@ -14,6 +14,7 @@
 #include "nmtbpf/target/opener.h"
 
 #include <fcntl.h>
+#include <linux/kernel-page-flags.h>
 #include <linux/magic.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -26,7 +27,9 @@
 #define PAGEMAP_FRAME ((1ULL << 55) - 1)
 #define PAGEMAP_BATCH 2048
 #define FIRST_BATCH 16
-#define RENEWALS_PER_READ 2 /* the mappings, and then their flags */
+#define LAZY_SAMPLES 64
+#define PAGES_PER_LAZY_SAMPLE 64 /* at least, so that they cost about as much as smaps does */
+#define RENEWALS_PER_READ 2      /* the mappings, and then their flags */
 
 /* PAGEMAP_SCAN, from Linux 6.7, which older headers lack. */
 struct scan_request {
@@ -134,6 +137,28 @@ int target_page_states(const struct target *target, uint64_t start, size_t pages
         rc = read_states(target, &view, start + done * page_size(),
                          MIN(pages - done, PAGEMAP_BATCH), states + done);
     return rc;
+}
+
+/* Such a page is anonymous, but no longer has swap behind it. */
+double target_lazy_share(const struct target *target, uint64_t start, uint64_t end)
+{
+    AUTO_VIEW struct memory_view *view = memory_view_acquire(target);
+    uint64_t pages = (end - start) / page_size(), resident = 0, lazy = 0;
+    uint64_t samples = MIN(pages / PAGES_PER_LAZY_SAMPLE, LAZY_SAMPLES);
+    AUTO_CLOSE int frames = samples ? open("/proc/kpageflags", O_RDONLY | O_CLOEXEC) : -1;
+
+    for (uint64_t i = 0; frames >= 0 && i < samples; i++) {
+        uint64_t at = start + (2 * i + 1) * pages / (2 * samples) * page_size(), entry, flags;
+
+        if (read_entries(view, at, 1, &entry) || !(entry & PAGEMAP_FRAME) ||
+            state_of(target, entry, pages_per_huge_page()) != PAGE_RESIDENT ||
+            pread(frames, &flags, sizeof(flags),
+                  (off_t)((entry & PAGEMAP_FRAME) * sizeof(flags))) <= 0)
+            continue;
+        resident++;
+        lazy += (flags >> KPF_ANON & 1) && !(flags >> KPF_SWAPBACKED & 1);
+    }
+    return resident ? (double)lazy / (double)resident : -1;
 }
 
 uint64_t huge_page_size(void)

@@ -20,6 +20,9 @@ struct pages pages_take(struct pages *from, int64_t resident, int64_t swapped);
 /* The same for pages that are known to be among `like`, whose traits they share. */
 struct pages pages_take_like(struct pages *from, struct pages like, int64_t resident,
                              int64_t swapped);
+/* For pages that have just been taken, and are those of `part`: looks which are lazily freed. */
+void pages_find_lazy(const struct target *target, const struct mapping *part, struct pages *taken,
+                     struct pages *left);
 /* Gives the usage the traits' figures. `pages` is NULL if they are not known. */
 void pages_describe(const struct pages *pages, struct usage *usage);
 

@@ -126,6 +126,10 @@ enum page_state {
 /* One enum page_state a page, from the page-aligned `start`. Returns 0 or -errno. */
 int target_page_states(const struct target *target, uint64_t start, size_t pages, uint8_t *states);
 
+/* Which share of the resident pages of [start, end) was given up with MADV_FREE, by a sample of
+ * them. Negative if that cannot be told, as without CAP_SYS_ADMIN. */
+double target_lazy_share(const struct target *target, uint64_t start, uint64_t end);
+
 /* Of a transparent huge page. */
 uint64_t huge_page_size(void);
 /* Whether one is mapped at the aligned `start`. Without CAP_SYS_ADMIN, small pages pass for one if
