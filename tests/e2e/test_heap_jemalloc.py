@@ -8,7 +8,7 @@ import services
 from harness import (MIB, Process, Tracker, attach, build, category, launch, nmtbpf, resident, run,
                      wait_for)
 from heaps import only_heap, walk
-from puppets import proc_bytes
+from puppets import proc_bytes, started
 from services import redis_command
 from slab_heaps import RUNTIMES, Build, held_blocks
 from slabs_jemalloc import SHARED, jemalloc
@@ -107,6 +107,14 @@ def test_two_copies_in_the_program_and_one_in_a_library(tmp_path, strip):
         assert held <= malloc.used_blocks(target)
     assert sorted(heap["name"] for heap in heaps) == ["jemalloc", "jemalloc #2", "jemalloc #3"]
     assert heaps[0]["used_bytes"] == sum(size for _, size in held)
+
+
+def test_a_copy_that_has_allocated_nothing_is_not_refused(tmp_path):
+    program = build("allocs.c", renamed_copy(tmp_path, "idle_"), "-lm")
+    with started(program, env={"MALLOC_CONF": "tcache:false"}) as target:
+        target.ask("hold 3 100")
+        report = walk("-p", target.pid)
+    assert [heap["kind"] for heap in report["heaps"]] == ["glibc"] and not report["warnings"]
 
 
 @pytest.mark.runtimes

@@ -54,15 +54,19 @@ static struct block_header block_at(struct reader *reader, uint64_t at)
 static bool add_list(struct jemalloc *heap, uint64_t at, uint64_t oldest)
 {
     size_t before = heap->blocks.count;
+    uint64_t used = 0;
 
-    for (int i = 0; i < MAX_BLOCKS_OF_ARENA; i++) {
+    for (int i = 0; i < MAX_BLOCKS_OF_ARENA && jemalloc_may_search(heap); i++) {
         struct block_header block = block_at(heap->reader, at);
 
         if (!block.size)
             break;
         vec_push(&heap->blocks, (struct heap_range){at, at + block.size});
-        if (at == oldest && !block.next)
+        used += block.unused_start - at;
+        if (at == oldest && !block.next) {
+            heap->metadata_bytes += used;
             return true;
+        }
         at = block.next;
     }
     heap->blocks.count = before;
@@ -91,7 +95,6 @@ bool jemalloc_read_arenas(struct jemalloc *heap)
     struct reader *reader = heap->reader;
     uint64_t at = heap->copy->arenas, end = at + MAX_ARENAS * WORD_BYTES;
 
-    heap->arenas.count = heap->blocks.count = 0;
     do {
         uint64_t arena = reader_word(reader, at);
 

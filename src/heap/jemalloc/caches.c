@@ -95,7 +95,7 @@ static uint64_t find_large_bins(struct jemalloc *heap, uint64_t from, struct bin
 
 static void read_cache(struct jemalloc *heap, uint64_t at)
 {
-    struct bin bins[1 << 7];
+    struct bin bins[1 << 7] = {0};
     unsigned count = 0;
 
     if (!are_bins(heap, at))
@@ -182,22 +182,21 @@ static bool is_thread(struct jemalloc *heap, uint64_t node, struct cache_ring *r
     return false;
 }
 
-static void find_ring_of_threads(struct jemalloc *heap)
+static bool find_ring_of_threads(struct jemalloc *heap, uint64_t at, uint64_t end)
 {
-    struct heap_range data = heap->variables;
-
-    for (uint64_t at = data.start; (at = jemalloc_next_word(heap->reader, at, data.end)) < data.end;
+    for (; jemalloc_may_search(heap) && (at = jemalloc_next_word(heap->reader, at, end)) < end;
          at += WORD_BYTES) {
         uint64_t node = reader_word(heap->reader, at);
         const struct vma *vma = vma_list_find(heap->reader->source->maps, node);
         struct cache_ring ring = {.head = at};
 
-        if (vma && !vma->inode && compare_with_range(&node, &data) &&
+        if (vma && !vma->inode && compare_with_range(&node, &heap->variables) &&
             is_thread(heap, node, &ring)) {
             heap->copy->threads = ring;
-            return;
+            return true;
         }
     }
+    return false;
 }
 
 /* With tcache:false there is nothing to find, so the searches grow rarer. */
@@ -208,10 +207,13 @@ static void find_rings(struct jemalloc *heap)
     if (copy->caches_in_arena || copy->threads.head || __builtin_popcount(++copy->searches) > 1)
         return;
     vec_for_each (arena, &heap->arenas) {
-        if (find_ring_in_arena(heap, *arena))
+        if (jemalloc_may_search(heap) && find_ring_in_arena(heap, *arena))
             return;
     }
-    find_ring_of_threads(heap);
+    /* A linker mostly keeps jemalloc's variables together, and this one late among them. */
+    copy->has_no_caches = !find_ring_of_threads(heap, copy->arenas, heap->variables.end) &&
+                          !find_ring_of_threads(heap, heap->variables.start, copy->arenas) &&
+                          jemalloc_may_search(heap);
 }
 
 void jemalloc_read_caches(struct jemalloc *heap)

@@ -39,7 +39,7 @@ uint64_t jemalloc_class_size(const struct jemalloc *heap, unsigned class)
     if (class < tiny)
         return 8;
     return regular < 4 ? (regular + 1ULL) << heap->lg_quantum
-                       : (regular % 4 + 5ULL) << (heap->lg_quantum + regular / 4 - 1);
+                       : (regular % 4 + 5ULL) << MIN(heap->lg_quantum + regular / 4 - 1, 60);
 }
 
 /* Of the classes below 2^lg bytes. */

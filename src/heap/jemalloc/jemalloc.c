@@ -8,6 +8,10 @@
 
 #define MAX_COPIES 4
 #define MAX_NAME_BYTES 128
+/* A few seconds. A search takes some hundreds, and listing the most arenas some ten thousands. */
+#define SEARCH_FILLS (1 << 20)
+/* No leaf of the tree is smaller, and an arena alone takes a fifth of it. */
+#define LEAST_LEAF_BYTES (512 << 10)
 /* From its messages to its version. The farthest seen is some 20 KB. */
 #define VERSION_REACH (256 << 10)
 
@@ -103,7 +107,8 @@ static bool lives_in(struct home_file *file, const struct heap_home *home)
 
 static struct jemalloc begin(struct walk *walk, const struct notes *notes, struct copy *copy)
 {
-    return (struct jemalloc){walk, &walk->reader, copy, notes->variables, .format = NULL};
+    return (struct jemalloc){walk, &walk->reader, copy, notes->variables,
+                             .last_fill = walk->reader.fills + SEARCH_FILLS};
 }
 
 static void release(struct jemalloc *heap)
@@ -127,20 +132,22 @@ static bool is_new(const struct notes *notes, const struct copy *copy)
     return true;
 }
 
-/* Returns whether there are arenas, even if they lead to no tree. */
+/* Returns whether there are arenas that have been used, even if they lead to no tree. */
 static bool find_copies(struct walk *walk, struct notes *notes)
 {
     uint64_t at = notes->variables.start, end = notes->variables.end;
+    uint64_t last_fill = walk->reader.fills + SEARCH_FILLS;
     bool has_arenas = false;
 
     while (notes->count < MAX_COPIES && (at = jemalloc_next_word(&walk->reader, at, end)) < end) {
         struct copy copy = {.arenas = at};
         struct jemalloc heap = begin(walk, notes, &copy);
 
+        heap.last_fill = last_fill;
         if (at % CACHE_LINE == 0 && end - at >= MAX_ARENAS * WORD_BYTES &&
             vma_list_find(walk->source->maps, reader_word(&walk->reader, at)) &&
             jemalloc_read_arenas(&heap)) {
-            has_arenas = true;
+            has_arenas |= heap.metadata_bytes > LEAST_LEAF_BYTES;
             if (jemalloc_find_tree(&heap) && is_new(notes, &copy))
                 notes->copies[notes->count++] = copy;
         }
@@ -196,11 +203,13 @@ static void count(struct jemalloc *heap, const struct heap_home *home)
     struct slab_heap *slabs = slab_heap_create(heap->walk, &jemalloc_walker.kind, name);
     struct heap_summary *summary = slab_heap_summary(slabs);
 
+    heap->last_fill = heap->reader->fills + SEARCH_FILLS;
     jemalloc_read_caches(heap);
     jemalloc_add_extents(heap, slabs);
     jemalloc_free_cached(heap, slabs);
     summary->changing |= heap->changing;
-    if (!heap->stacks.count && !heap->changing && !is_known(notes->version))
+    if (!heap->stacks.count && !heap->changing &&
+        !(is_known(notes->version) && heap->copy->has_no_caches))
         summary->note =
             "no threads' caches were found; if there are some, their blocks count as used";
     if (heap->has_hpa)

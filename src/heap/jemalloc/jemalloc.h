@@ -32,7 +32,8 @@ struct copy {
     struct tree_shape shape;
     uint32_t caches_in_arena; /* the offset of an arena's ring; or 0 */
     struct cache_ring threads;
-    uint32_t searches; /* walks that have found neither */
+    uint32_t searches;  /* walks that have found neither */
+    bool has_no_caches; /* the last of those looked everywhere */
 };
 
 struct record {
@@ -63,9 +64,11 @@ struct jemalloc {
     struct reader *reader;
     struct copy *copy;
     struct heap_range variables; /* where they may be */
+    uint64_t last_fill;          /* of the reader's, after which searches give up */
 
     VEC(uint64_t) arenas;
     range_list blocks;          /* base blocks, by address */
+    uint64_t metadata_bytes;    /* how much of them has been handed out */
     struct table records;       /* the parts of them that have been read */
     VEC(struct extent) extents; /* by address */
     bool changing;
@@ -77,6 +80,11 @@ struct jemalloc {
     VEC(struct cached_block) cached;
     range_list stacks; /* a part of each array in which a thread lists them, by address */
 };
+
+static inline bool jemalloc_may_search(const struct jemalloc *heap)
+{
+    return heap->reader->fills < heap->last_fill;
+}
 
 /* base.c */
 

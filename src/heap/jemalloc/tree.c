@@ -145,6 +145,8 @@ bool jemalloc_find_tree(struct jemalloc *heap)
          (at = jemalloc_next_word(heap->reader, at, end)) < end; at += WORD_BYTES) {
         uint64_t node = reader_word(heap->reader, at);
 
+        if (!jemalloc_may_search(heap))
+            break;
         if (jemalloc_is_metadata(heap, node, WORD_BYTES) && is_in_root(heap, at, node))
             return true;
     }
