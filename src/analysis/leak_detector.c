@@ -6,18 +6,14 @@
 
 /* Before an OOM kill a process stalls while the kernel looks for memory, and its leak with it. */
 #define MAX_STALL_MS (5 * 60 * 1000)
-/* A buffer is one block, or two while it is copied. */
-#define MAX_BUFFER_BLOCKS 2
-/* From this size on, a block's own resident pages are measured. */
-#define MIN_BUFFER_BYTES (256 * 1024)
+/* A site with less room than this in its blocks is taken to be wholly resident until it changes. */
+#define MIN_UNFILLED_BYTES 65536
 
 /* What only a site that has changed needs, which most never do. */
 struct site_past {
-    float bytes[TREND_POINTS];
-    struct site_growth *growth;  /* NULL until it grows */
-    struct site_growth *filling; /* of the resident bytes, while it is one large buffer */
-    bool was_enlarged;           /* that buffer, so its present size is no bound */
-    struct leak_suspect leak;    /* as it last was one */
+    struct trend_points points;
+    struct site_growth *growth; /* NULL until it grows */
+    struct leak_suspect leak;   /* as it last was one */
     int64_t leaked_ms;
 };
 
@@ -55,10 +51,8 @@ struct leak_detector *leak_detector_create(void)
 
 static void free_site(struct watched_site *watched)
 {
-    if (watched->past) {
+    if (watched->past)
         free(watched->past->growth);
-        free(watched->past->filling);
-    }
     free(watched->past);
     free(watched);
 }
@@ -100,66 +94,23 @@ static struct watched_site *add_site(struct leak_detector *detector, const struc
 
 /* Of a site that has not changed since it appeared. */
 static void fill_level(const struct leak_detector *detector, const struct watched_site *watched,
-                       float *bytes)
+                       struct trend_points *points)
 {
     for (size_t i = 0; i <= detector->points; i++)
-        bytes[i] = detector->at_ms[i] < watched->born_ms ? 0 : (float)watched->latest.live_bytes;
-}
-
-static struct site_growth *start_growth(struct site_sample sample)
-{
-    struct site_growth *growth = mem_alloc(1, sizeof(*growth));
-
-    site_growth_start(growth, sample);
-    return growth;
-}
-
-static bool is_buffer(const struct site *site)
-{
-    return site->live_count > 0 && site->live_count <= MAX_BUFFER_BLOCKS &&
-           site->live_bytes >= MIN_BUFFER_BYTES && site->resident_bytes > 0;
-}
-
-/* A buffer that doubles lies level between its rare leaps, but its pages fill all the while. */
-static void follow_buffer(struct site_past *past, const struct site *site,
-                          struct site_sample before, int64_t at_ms)
-{
-    struct site_sample sample = {at_ms, site->resident_bytes, 0};
-
-    if (!is_buffer(site)) {
-        free(past->filling);
-        past->filling = NULL;
-        past->was_enlarged = false;
-    } else if (!past->filling) {
-        past->filling = start_growth(sample);
-    } else if (site->live_count == 1) {
-        site_growth_add(past->filling, sample);
-        past->was_enlarged |=
-            site->live_bytes > before.live_bytes && site->allocated_count > site->live_count;
-    }
-}
-
-static void judge(struct watched_site *watched)
-{
-    struct site_past *past = watched->past;
-    const struct site_growth *growth =
-        past->was_enlarged && site_growth_rate(past->filling) ? past->filling : past->growth;
-
-    if (!growth || !site_growth_rate(growth))
-        return;
-    past->leaked_ms = watched->latest.at_ms;
-    past->leak.bytes_per_second = site_growth_rate(growth);
-    past->leak.for_ms = past->leaked_ms - growth->first.at_ms;
+        points->live[i] = points->resident[i] =
+            detector->at_ms[i] < watched->born_ms ? 0 : (float)watched->latest.live_bytes;
 }
 
 static void add_sample(const struct leak_detector *detector, struct watched_site *watched,
                        const struct site *site, struct site_sample sample)
 {
     struct site_sample before = watched->latest;
+    int64_t resident = site->resident_bytes < 0 ? site->live_bytes : site->resident_bytes;
+    bool is_filling = site->live_bytes - resident >= MIN_UNFILLED_BYTES;
 
-    if (!watched->past && (sample.live_bytes != before.live_bytes || is_buffer(site))) {
+    if (!watched->past && (sample.live_bytes != before.live_bytes || is_filling)) {
         watched->past = mem_alloc(1, sizeof(*watched->past));
-        fill_level(detector, watched, watched->past->bytes);
+        fill_level(detector, watched, &watched->past->points);
     }
     watched->latest = sample;
 
@@ -167,15 +118,20 @@ static void add_sample(const struct leak_detector *detector, struct watched_site
 
     if (!past)
         return;
-    past->bytes[detector->points] = (float)sample.live_bytes;
-    if (!past->growth && sample.live_bytes > before.live_bytes)
-        past->growth = start_growth(before);
-    if (past->growth)
-        site_growth_add(past->growth, sample);
-    if (!sample.live_bytes)
-        past->leak.bytes_per_second = 0;
-    follow_buffer(past, site, before, sample.at_ms);
-    judge(watched);
+    past->points.live[detector->points] = (float)sample.live_bytes;
+    past->points.resident[detector->points] = (float)resident;
+    if (!past->growth && sample.live_bytes > before.live_bytes) {
+        past->growth = mem_alloc(1, sizeof(*past->growth));
+        site_growth_start(past->growth, before);
+    }
+    if (!past->growth)
+        return;
+    site_growth_add(past->growth, sample);
+    if (site_growth_rate(past->growth) || !sample.live_bytes) {
+        past->leaked_ms = sample.at_ms;
+        past->leak.bytes_per_second = site_growth_rate(past->growth);
+        past->leak.for_ms = sample.at_ms - past->growth->first.at_ms;
+    }
 }
 
 static void forget_missing_sites(struct leak_detector *detector)
@@ -203,8 +159,12 @@ static void keep_every_other_point(struct leak_detector *detector)
         detector->at_ms[i] = detector->at_ms[from[i]];
     }
     vec_for_each (watched, &detector->listed) {
-        for (size_t i = 0; (*watched)->past && i < detector->points; i++)
-            (*watched)->past->bytes[i] = (*watched)->past->bytes[from[i]];
+        struct site_past *past = (*watched)->past;
+
+        for (size_t i = 0; past && i < detector->points; i++) {
+            past->points.live[i] = past->points.live[from[i]];
+            past->points.resident[i] = past->points.resident[from[i]];
+        }
     }
 }
 
@@ -264,9 +224,9 @@ static bool fill_trend(const struct leak_detector *detector, const struct watche
         return false;
     *trend = (struct site_trend){0};
     if (past)
-        memcpy(trend->bytes, past->bytes, sizeof(trend->bytes));
+        trend->points = past->points;
     else
-        fill_level(detector, watched, trend->bytes);
+        fill_level(detector, watched, &trend->points);
     if (past && watched->latest.at_ms - past->leaked_ms <= MAX_STALL_MS) {
         trend->alone = past->leak;
         trend->alone.stalled = watched->latest.at_ms > past->leaked_ms;
@@ -274,7 +234,7 @@ static bool fill_trend(const struct leak_detector *detector, const struct watche
     trend->alone.site_id = watched->id;
     trend->alone.kind = watched->kind;
     for (size_t i = start; i < detector->points; i++) {
-        if (trend->bytes[i] != trend->bytes[i + 1])
+        if (trend->points.live[i] != trend->points.live[i + 1])
             return true;
     }
     return trend->alone.bytes_per_second;

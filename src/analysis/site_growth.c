@@ -7,7 +7,6 @@
 /* A site that frees most of what it allocates can rise a few times in a row by chance. */
 #define MIN_CHURNING_STEPS 5
 #define MIN_NOISY_SAMPLES 12
-#define LEAP_FACTOR 1.4
 #define MIN_LEAPS 4
 /* A pause or a tooth may well be this many times as long as any before. */
 #define PATIENCE 2
@@ -32,19 +31,20 @@ static int64_t largest_fall(const struct site_growth *growth)
 }
 
 /* Every part rises by more than `noise`, and the last at no less than half the pace of one before
- * it. */
-static bool keeps_its_pace(const struct series_point *points, size_t steps, int64_t noise)
+ * it. Churn can lift a level floor by chance, so there the pace of the whole is the measure. */
+static bool keeps_its_pace(const struct series_point *points, size_t steps, int64_t noise,
+                           bool churns)
 {
-    double slowest = INFINITY;
+    double pace = churns ? series_rate_between(points[0], points[steps]) : INFINITY;
 
     for (size_t part = 0; part < PARTS; part++) {
         struct series_point from = points[steps * part / PARTS],
                             to = points[steps * (part + 1) / PARTS];
         double rate = series_rate_between(from, to);
 
-        if (to.amount - from.amount <= noise || (part == PARTS - 1 && rate < slowest / 2))
+        if (to.amount - from.amount <= noise || (part == PARTS - 1 && rate < pace / 2))
             return false;
-        slowest = MIN(slowest, rate);
+        pace = churns ? pace : MIN(pace, rate);
     }
     return true;
 }
@@ -87,7 +87,7 @@ static double steady_rate(const struct site_growth *growth)
 
     if (steps < (is_churning(growth) ? MIN_CHURNING_STEPS : PARTS) ||
         points[count - 1].amount - points[start].amount < MIN_GROWTH_BYTES ||
-        !keeps_its_pace(points + start, steps, noise))
+        !keeps_its_pace(points + start, steps, noise, is_churning(growth)))
         return 0;
     return series_rate_between(points[start], points[count - 1]);
 }

@@ -6,6 +6,8 @@
 
 #define FLOOR_POINTS 16
 #define MIN_GROWTH_BYTES 1024
+/* Arrays grow by a half, or double. */
+#define LEAP_FACTOR 1.4
 
 struct site_sample {
     int64_t at_ms, live_bytes, allocated_bytes;

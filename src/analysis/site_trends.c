@@ -10,17 +10,20 @@
 
 /* A site whose blocks have been replaced more often than this is churn, not a table. */
 #define MAX_TABLE_TURNS 8
+/* Of blocks with random lifetimes, one in twenty lives three times the mean. */
+#define LIVES_TO_STAND_OUT 3
 
 struct member {
     const struct site *site;
     const struct site_trend *trend;
     double gain; /* since the start of the judged span */
+    bool leaks_alone;
 };
 
 /* The sites of one cause and kind. */
 struct group {
     VEC(struct member) members;
-    double bytes[TREND_POINTS];
+    double live[TREND_POINTS], resident[TREND_POINTS];
     struct leak_suspect whole; /* its rate is 0 unless the sum keeps growing */
     int64_t rate_alone;        /* of the members that are suspects by themselves */
 };
@@ -34,7 +37,7 @@ static bool is_suspect(const struct site_trend *trend)
 
 static double gain_of(const struct site_trends *trends, const struct site_trend *trend)
 {
-    return (double)trend->bytes[trends->count - 1] - trend->bytes[trend_start(trends->count)];
+    return (double)trend->points.live[trends->count - 1] - trend->points.live[trend_start(trends->count)];
 }
 
 /* Names are dear, and most processes have nothing that could be growing. */
@@ -52,7 +55,7 @@ static bool may_have_suspects(const struct site_trends *trends)
 
 /* `sign` is -1 to ask whether the sum keeps falling. */
 static struct leak_suspect judge_sum(const struct site_trends *trends, const double *bytes,
-                                     int sign)
+                                     int sign, bool churns)
 {
     struct site_growth growth = {0};
     double base = sign < 0 ? bytes[0] : 0;
@@ -65,6 +68,8 @@ static struct leak_suspect judge_sum(const struct site_trends *trends, const dou
     for (size_t i = first; i < trends->count; i++) {
         struct site_sample sample = {trends->at_ms[i], (int64_t)(base + sign * bytes[i]), 0};
 
+        if (churns && i > first)
+            sample.allocated_bytes = INT64_MAX;
         if (i == first)
             site_growth_start(&growth, sample);
         else
@@ -74,37 +79,75 @@ static struct leak_suspect judge_sum(const struct site_trends *trends, const dou
                                  .for_ms = growth.last.at_ms - growth.first.at_ms};
 }
 
-static double peak_of(const struct site_trends *trends, const struct site_trend *trend)
+static int64_t freed_by(const struct site *site)
 {
-    float peak = 0;
-
-    for (size_t i = 0; i < trends->count; i++)
-        peak = MAX(peak, trend->bytes[i]);
-    return peak;
+    return MAX(site->allocated_bytes - site->live_bytes, 0);
 }
 
-/* When a table's entries come to be made through other paths, or by another tier of a JIT, some of
- * its sites rise by what the others lose. */
-static bool only_changes_paths(const struct site_trends *trends, const struct group *group)
+/* How long the blocks live of the members that are no suspects, by Little's law; 0 if they stay. */
+static double others_life_ms(const struct site_trends *trends, const struct group *group)
 {
-    double gained = 0, lost = 0;
+    double live[TREND_POINTS] = {0}, peak = 0, freed = 0;
 
     vec_for_each (member, &group->members) {
         if (is_suspect(member->trend))
-            gained += member->gain;
-        else if ((double)member->site->allocated_bytes <=
-                 MAX_TABLE_TURNS * peak_of(trends, member->trend))
-            lost += MAX(-member->gain, 0);
+            continue;
+        freed += (double)freed_by(member->site);
+        for (size_t i = 0; i < trends->count; i++) {
+            live[i] += member->trend->points.live[i];
+            peak = MAX(peak, live[i]);
+        }
     }
-    return gained > 0 && lost > gained / 2;
+    return freed > 0 ? peak / freed * (double)(trends->at_ms[trends->count - 1] - trends->at_ms[0])
+                     : 0;
+}
+
+/* Among the sites of a table whose entries turn over, some rise for a while: by chance, or because
+ * a JIT has moved the code to another tier. One that leaks keeps its blocks for much longer. */
+static bool stands_out(const struct member *member, double others_life_ms)
+{
+    const struct site *site = member->site;
+    double for_ms = (double)member->trend->alone.for_ms;
+    double life_ms = for_ms * (double)site->live_bytes / (double)MAX(freed_by(site), site->live_bytes);
+
+    return life_ms > LIVES_TO_STAND_OUT * others_life_ms;
+}
+
+/* The last point at which it had leapt in size for being full, as an array or a pool does; or 0. */
+static size_t last_outgrown(const struct site_trends *trends, const struct group *group)
+{
+    const double *live = group->live;
+    size_t i = trends->count - 1;
+
+    while (i && !(live[i - 1] > 0 && live[trends->count - 1] > live[i - 1] * LEAP_FACTOR &&
+                  live[i] > live[i - 1] * LEAP_FACTOR && group->resident[i - 1] > live[i - 1] / 2))
+        i--;
+    return i;
 }
 
 static void judge_group(const struct site_trends *trends, struct group *group)
 {
+    double life_ms = others_life_ms(trends, group);
+    int64_t freed = 0, live = 0;
+
+    vec_for_each (member, &group->members) {
+        member->leaks_alone = is_suspect(member->trend) && stands_out(member, life_ms);
+        group->rate_alone += member->leaks_alone ? member->trend->alone.bytes_per_second : 0;
+        freed += freed_by(member->site);
+        live += member->site->live_bytes;
+    }
     if (group->members.count > 1)
-        group->whole = judge_sum(trends, group->bytes, 1);
-    if (!group->whole.bytes_per_second && only_changes_paths(trends, group))
-        group->rate_alone = 0;
+        group->whole = judge_sum(trends, group->live, 1, freed > live / 4);
+
+    /* Between its rare leaps it lies level, but its pages fill all the while. */
+    size_t leap = last_outgrown(trends, group);
+    bool is_found = group->whole.bytes_per_second || group->rate_alone;
+
+    if (leap > (is_found ? trends->count / 2 : 0)) {
+        struct leak_suspect filling = judge_sum(trends, group->resident, 1, false);
+
+        group->whole = filling.bytes_per_second ? filling : group->whole;
+    }
     group->whole.kind = group->members.items[0].site->kind;
 }
 
@@ -113,7 +156,7 @@ static double leaked_by(const struct member *member, bool with_churn)
 {
     bool keeps = member->site->live_bytes >= member->site->allocated_bytes / MAX_TABLE_TURNS;
 
-    return with_churn || keeps || is_suspect(member->trend) ? MAX(member->gain, 0) : 0;
+    return with_churn || keeps || member->leaks_alone ? MAX(member->gain, 0) : 0;
 }
 
 static double sum_leaked(const struct group *group, bool with_churn)
@@ -156,7 +199,7 @@ static void add_group(const struct group *group, leak_suspect_list *suspects)
         struct leak_suspect suspect = member->trend->alone;
 
         suspect.unsure = group->whole.unsure;
-        if (suspect.bytes_per_second && (suspect.stalled || group->rate_alone))
+        if (suspect.bytes_per_second && (suspect.stalled || member->leaks_alone))
             vec_push(suspects, suspect);
     }
 }
@@ -178,7 +221,7 @@ static void add_unless_turnover(const struct site_trends *trends, const group_li
         }
         add_group(group, suspects);
         if (group->whole.kind == SITE_MALLOC)
-            falling += (double)judge_sum(trends, group->bytes, -1).bytes_per_second;
+            falling += (double)judge_sum(trends, group->live, -1, false).bytes_per_second;
     }
     turnover_clear_suspects(&trends->turnover, falling, &rising);
     vec_for_each (cause, &rising) {
@@ -191,10 +234,11 @@ static void add_unless_turnover(const struct site_trends *trends, const group_li
 static void add_member(const struct site_trends *trends, struct group *group,
                        const struct site *site, const struct site_trend *trend)
 {
-    vec_push(&group->members, (struct member){site, trend, gain_of(trends, trend)});
-    group->rate_alone += is_suspect(trend) ? trend->alone.bytes_per_second : 0;
-    for (size_t i = 0; i < trends->count; i++)
-        group->bytes[i] += trend->bytes[i];
+    vec_push(&group->members, (struct member){site, trend, .gain = gain_of(trends, trend)});
+    for (size_t i = 0; i < trends->count; i++) {
+        group->live[i] += trend->points.live[i];
+        group->resident[i] += trend->points.resident[i];
+    }
 }
 
 static group_list group_by_cause(const struct site_trends *trends, struct report *report,

@@ -5,11 +5,15 @@
 
 #define TREND_POINTS 32
 
+/* Bytes at the trends' times. A float is exact to 16 MB, and then to a part in 16 million. */
+struct trend_points {
+    float live[TREND_POINTS], resident[TREND_POINTS];
+};
+
 struct site_trend {
     /* Its rate is 0 unless the site keeps growing by itself. */
     struct leak_suspect alone;
-    /* Live bytes at the trends' times. A float is exact to 16 MB, and to a part in 16 million. */
-    float bytes[TREND_POINTS];
+    struct trend_points points;
 };
 
 /* All sites are sampled at the same moments, so that any of them can be added up. */

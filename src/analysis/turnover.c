@@ -45,17 +45,22 @@ static double shrinking(const struct series_line *older)
     return is_clear ? -older->rate : 0;
 }
 
-/* The heap may well grow by less than half of it, and older blocks shrink by more. */
-static bool is_missing_from_heap(const struct turnover_rates *rates, double rate)
+/* Whether older blocks shrink by enough for the cause to be replacing them. */
+static bool may_replace(const struct turnover_span *lines, const struct leak_suspect *cause)
 {
-    for (size_t span = 0; span < ARRAY_SIZE(rates->spans); span++) {
-        const struct turnover_span *lines = &rates->spans[span];
-        double swing = 1000 * lines->used.noise / (double)MAX(lines->used.span_ms, 1);
+    return cause->kind == SITE_MALLOC && shrinking(&lines->older) > (double)cause->bytes_per_second / 2;
+}
 
-        if (lines->used.rate - swing < rate / 2 && shrinking(&lines->older) > rate / 2)
-            return true;
+/* How fast the heap surely grows beyond what the causes explain that cannot be turnover. */
+static double unexplained_growth(const struct turnover_span *lines, const leak_suspect_list *causes)
+{
+    double rate = lines->used.rate - 1000 * lines->used.noise / (double)MAX(lines->used.span_ms, 1);
+
+    vec_for_each (cause, causes) {
+        if (cause->kind == SITE_MALLOC && !may_replace(lines, cause))
+            rate -= (1 + MATCH_TOLERANCE) * (double)cause->bytes_per_second;
     }
-    return false;
+    return rate;
 }
 
 static int fastest_malloc_first(const void *left, const void *right)
@@ -101,19 +106,24 @@ void turnover_clear_suspects(const struct turnover_rates *rates, double falling,
 
     vec_sort(suspects, fastest_malloc_first);
 
-    struct matches matches = match(suspects, shrinking(&rates->spans[1].older) + falling);
+    const struct turnover_span *spans = rates->spans;
+    double lost = shrinking(&spans[1].older) + falling;
+    double unexplained[] = {unexplained_growth(&spans[0], suspects),
+                            unexplained_growth(&spans[1], suspects)};
+    struct matches matches = match(suspects, lost);
 
     for (size_t i = 0; i < suspects->count; i++) {
-        struct leak_suspect suspect = suspects->items[i];
+        struct leak_suspect cause = suspects->items[i];
         unsigned bit = i < MAX_MATCHED ? 1U << i : 0;
+        bool is_turnover = matches.in_all & bit;
 
-        if (suspect.kind == SITE_MALLOC) {
-            if (matches.in_all & bit ||
-                is_missing_from_heap(rates, (double)suspect.bytes_per_second))
-                continue;
-            suspect.unsure = is_blind || matches.in_some & bit;
-        }
-        suspects->items[kept++] = suspect;
+        for (size_t span = 0; span < ARRAY_SIZE(unexplained); span++)
+            is_turnover |= may_replace(&spans[span], &cause) &&
+                           unexplained[span] < (double)cause.bytes_per_second / 2;
+        cause.unsure = (is_blind && cause.kind == SITE_MALLOC) ||
+                       (matches.in_some ? matches.in_some & bit : may_replace(&spans[1], &cause));
+        if (!is_turnover)
+            suspects->items[kept++] = cause;
     }
     suspects->count = kept;
 }

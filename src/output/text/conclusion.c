@@ -33,18 +33,16 @@ static void print_row(FILE *out, const char *label, const char *text)
 static void print_size(FILE *out, const struct finding *finding)
 {
     const char *mark = finding->margin_bytes > 0 ? ESTIMATE_MARK : "";
-    struct size_text bytes = size_text(finding->bytes),
-                     resident = size_text(finding_weight(finding));
 
     if (finding->bytes == FIGURE_UNKNOWN)
         return;
-    fprintf(out, "  %-*s%s%s", LABEL_WIDTH - 2, "Size:", mark, bytes.text);
-    if (!figure_is_nearly_all(finding->resident_bytes, finding->bytes))
-        fprintf(out, " (%s%s resident)", mark, resident.text);
+    fprintf(out, "  %-*s%s%s", LABEL_WIDTH - 2, "Size:", mark, size_text(finding->bytes).text);
     if (finding->bytes_per_second > 0)
         fprintf(out, ", rising by %s%s/s", mark, size_text(finding->bytes_per_second).text);
     if (finding->bytes_per_second > 0 && finding->margin_bytes_per_second > 0)
         fprintf(out, " (give or take %s/s)", size_text(finding->margin_bytes_per_second).text);
+    if (!figure_is_nearly_all(finding->resident_bytes, finding->bytes))
+        fprintf(out, "; %s%s of it is resident", mark, size_text(finding->resident_bytes).text);
     fputc('\n', out);
 }
 
