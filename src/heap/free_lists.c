@@ -76,8 +76,8 @@ bool slab_heap_add_listed(struct walk *walk, struct slab_heap *heap, struct list
         slab = now;
     }
     /* A thread may have been preempted between changing the list and changing the count. */
-    summary->changing |= changed || length >= 0;
-    if (walk->options->list_blocks || (!summary->changing && !walk->reader.met_swap))
+    summary->changing |= changed || (length >= 0 && distance(length, slab.carved - slab.used) == 1);
+    if (walk->options->list_blocks || !summary->changing)
         return slab_heap_add_piece(heap, PIECE_UNWALKED, slab.layout.start, slab.layout.size);
     return slab_heap_add_counted(heap, slab.layout, slab.used);
 }

@@ -1,6 +1,7 @@
 """Shapes Python's own heap. Answers each line, an expression, with its value."""
 
 import ctypes
+import itertools
 import mmap
 import os
 import random
@@ -39,8 +40,10 @@ def list_held(path):
         file.write(held)
 
 
-def fill(megabytes, size):
-    kept.extend(bytes(size - sys.getsizeof(b"")) for _ in range((megabytes << 20) // size))
+def fill(megabytes, size, spread=0):
+    lengths = range(size - sys.getsizeof(b""), size - sys.getsizeof(b"") + spread + 1)
+    count = (megabytes << 20) // (size + spread // 2)
+    kept.extend(map(bytes, itertools.islice(itertools.cycle(lengths), count)))
 
 
 def thin(keep, every):

@@ -232,9 +232,27 @@ static bool find_sample(struct reader *reader, struct pymalloc_roots *roots, str
     return head;
 }
 
+/* Each head leads to itself or to a pool, so an array that lacks one of those is not the right one.
+ */
+static bool hold_listed_pools(const struct pymalloc_arenas *arenas, uint64_t lists,
+                              const uint64_t *heads)
+{
+    for (size_t i = 0; i < POOL_LISTS_BYTES / sizeof(*heads); i++) {
+        bool found = !heads[i] || heads[i] + HEAD_OFFSET - lists < POOL_LISTS_BYTES;
+
+        for (size_t j = 0; !found && j < arenas->all.count; j++)
+            found = heads[i] - arenas->all.items[j].entry.address < arenas->all.items[j].size;
+        if (!found)
+            return false;
+    }
+    return true;
+}
+
 struct pymalloc_arenas pymalloc_list_arenas(struct reader *reader, struct pymalloc_roots *roots)
 {
     struct pymalloc_arenas arenas = {0};
+    uint64_t heads[POOL_LISTS_BYTES / sizeof(uint64_t)];
+    bool search_met_swap = false; /* which matters only if it fails */
     struct sample sample;
 
     for (int attempt = 0; attempt < WALK_ATTEMPTS && !arenas.all.count; attempt++) {
@@ -245,13 +263,21 @@ struct pymalloc_arenas pymalloc_list_arenas(struct reader *reader, struct pymall
         if (!pool_block_size(&sample.header, sample.pool_bytes))
             continue;
         roots->array_slot = find_array_slot(reader, roots, &sample);
+        if (!reader_copy(reader, roots->pool_lists, heads, sizeof(heads)))
+            continue;
+        search_met_swap |= reader->met_swap;
+        reader->met_swap = false;
         if (roots->array_slot == roots->pool_lists + POOL_LISTS_BYTES)
             add_array_after(reader, roots->pool_lists, &arenas);
         else if (roots->array_slot)
             add_array(reader, fresh_word(reader, roots->array_slot), MAX_ENTRIES, &arenas);
+        if (!hold_listed_pools(&arenas, roots->pool_lists, heads))
+            arenas.all.count = roots->array_slot = 0;
     }
     if (arenas.all.count)
         add_other_interpreters(reader, roots, &arenas);
+    else
+        reader->met_swap |= search_met_swap;
     return arenas;
 }
 

@@ -121,8 +121,10 @@ static void walk_arenas(struct walk *walk, const struct heap_home *home,
         walk->reader.done++;
     }
 
+    bool met_swap = walk->reader.met_swap;
     struct pymalloc_arenas after = pymalloc_list_arenas(&walk->reader, &notes->roots);
 
+    walk->reader.met_swap = met_swap;
     summary->drift_bytes =
         (int64_t)distance(bytes_in_busy_pools(arenas), bytes_in_busy_pools(&after));
     summary->changing |= summary->drift_bytes > 0;

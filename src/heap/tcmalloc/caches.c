@@ -17,9 +17,18 @@ struct thread_cache {
 };
 
 /* A block that has left the list holds the program's data, which may point to another block. */
-static void free_list(struct tcmalloc_heap *heap, uint64_t at, uint64_t length, uint64_t block_size,
+static void free_list(struct tcmalloc_heap *heap, uint64_t at, uint64_t length, unsigned size_class,
                       bool is_threads)
 {
+    struct heap_summary *summary = slab_heap_summary(heap->slabs);
+    uint64_t block_size = heap->map.sizes[size_class];
+
+    if (heap->walk->options->roughly) {
+        length = MIN(length, heap->rough.used[size_class] - heap->rough.cached[size_class]);
+        heap->rough.cached[size_class] += length;
+        summary->thread_cache_bytes += is_threads ? (int64_t)(length * block_size) : 0;
+        return;
+    }
     for (; length && at; length--) {
         struct slab *slab = slab_heap_find(heap->slabs, at);
 
@@ -29,7 +38,7 @@ static void free_list(struct tcmalloc_heap *heap, uint64_t at, uint64_t length, 
             break;
         at = length > 1 ? reader_word(&heap->walk->reader, at) : 0;
     }
-    slab_heap_summary(heap->slabs)->changing |= length && !heap->walk->reader.met_swap;
+    summary->changing |= length && !heap->walk->reader.met_swap;
 }
 
 static void free_batches(struct tcmalloc_heap *heap)
@@ -41,8 +50,7 @@ static void free_batches(struct tcmalloc_heap *heap)
                          sizeof(list)))
             continue;
         for (size_t j = 0; j < MIN(list.batch_count, TRANSFER_SLOTS); j++)
-            free_list(heap, list.batches[j].head, heap->map.batch_lengths[i], heap->map.sizes[i],
-                      false);
+            free_list(heap, list.batches[j].head, heap->map.batch_lengths[i], i, false);
     }
 }
 
@@ -80,7 +88,7 @@ static bool free_thread_caches(struct tcmalloc_heap *heap)
         vec_push(&heap->metadata, (struct heap_range){address, address + sizeof(cache.lists)});
         for (unsigned i = 1; i < heap->class_count; i++) {
             any_blocks |= cache.lists[i].length > 0;
-            free_list(heap, cache.lists[i].head, cache.lists[i].length, heap->map.sizes[i], true);
+            free_list(heap, cache.lists[i].head, cache.lists[i].length, i, true);
         }
         for (size_t i = 0; i < TRAILING_WORDS; i++)
             vec_push(&pending, cache.trailer[i]);
@@ -104,11 +112,28 @@ static void find_cache_slots(struct tcmalloc_heap *heap)
     }
 }
 
+/* Each span gives its share, or more so that few are needed, but too little to look sparse. */
+static void share_out_cached(struct tcmalloc_heap *heap)
+{
+    vec_for_each (span, &heap->rough.spans) {
+        uint64_t *used = &heap->rough.used[span->size_class];
+        uint64_t *cached = &heap->rough.cached[span->size_class];
+        uint64_t share = MAX(*cached * span->used / *used, MIN(*cached, span->used / 8));
+        struct slab *slab = share ? slab_heap_find(heap->slabs, span->start) : NULL;
+
+        for (uint64_t i = 0; slab && i < share; i++)
+            slab_free_block(heap->slabs, slab, span->start + i * heap->map.sizes[span->size_class]);
+        *used -= span->used;
+        *cached -= share;
+    }
+}
+
 void tcmalloc_free_cached(struct tcmalloc_heap *heap)
 {
     free_batches(heap);
-    if (free_thread_caches(heap))
-        return;
-    find_cache_slots(heap);
-    free_thread_caches(heap);
+    if (!free_thread_caches(heap)) {
+        find_cache_slots(heap);
+        free_thread_caches(heap);
+    }
+    share_out_cached(heap);
 }

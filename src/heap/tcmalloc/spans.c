@@ -68,6 +68,20 @@ static bool refresh_slab(void *context, struct listed_slab *slab)
            slab->layout.start == was.start && slab->layout.size == was.size;
 }
 
+static bool add_slab(struct span_walk *state, const struct listed_slab *slab, unsigned size_class)
+{
+    struct tcmalloc_heap *heap = state->heap;
+
+    if (!slab_heap_add_listed(heap->walk, heap->slabs, *slab, refresh_slab, state))
+        return false;
+    if (heap->walk->options->roughly && slab->used) {
+        vec_push(&heap->rough.spans,
+                 (struct counted_span){slab->layout.start, size_class, slab->used});
+        heap->rough.used[size_class] += slab->used;
+    }
+    return true;
+}
+
 /* Adds it from `page` on: a free span may have grown backwards since the one before it was read. */
 static bool add_span(struct span_walk *state, uint64_t address, const struct span *span,
                      uint64_t page)
@@ -83,7 +97,7 @@ static bool add_span(struct span_walk *state, uint64_t address, const struct spa
     if (passed)
         return false;
     if (describe_slab(state, span, &slab))
-        return slab_heap_add_listed(state->heap->walk, slabs, slab, refresh_slab, state);
+        return add_slab(state, &slab, span->size_class);
     return span->location == SPAN_IN_USE && !span->size_class &&
            slab_heap_add(slabs, (struct slab_layout){start, size, start, size, 1});
 }

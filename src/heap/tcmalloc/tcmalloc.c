@@ -40,11 +40,20 @@ static void walk_heap(struct tcmalloc_heap *heap)
     struct page_heap_stats before = {0}, after = {0};
 
     reader_copy(reader, heap->roots->stats, &before, sizeof(before));
+    reader->met_swap = false;
     reader_begin_step(reader, "Walking tcmalloc's heap", before.system_bytes);
 
     uint64_t span_bytes = tcmalloc_add_spans(heap);
+    bool spans_met_swap = reader->met_swap;
 
+    reader->met_swap = false;
     tcmalloc_free_cached(heap);
+    if (spans_met_swap && span_bytes < before.system_bytes)
+        summary->note =
+            "a part of its page map is in swap and was left there, so blocks are missing";
+    else if (reader->met_swap && !spans_met_swap)
+        summary->note = "some of its caches are in swap and were left there, so they count as used";
+    reader->met_swap |= spans_met_swap;
     add_metadata(heap);
     reader_copy(reader, heap->roots->stats, &after, sizeof(after));
     summary->changing |= memcmp(&before, &after, sizeof(before)) != 0;
@@ -63,6 +72,7 @@ static void walk_tcmalloc(struct walk *walk, const struct heap_home *home)
         walk_heap(&heap);
         slab_heap_destroy(heap.slabs);
         vec_free(&heap.metadata);
+        vec_free(&heap.rough.spans);
     } else if (walk->reader.met_swap) {
         walk_refuse(walk, "tcmalloc's heap was not walked, to leave its pages in swap");
     } else {

@@ -53,6 +53,17 @@ struct tcmalloc_roots {
     uint64_t cache_slots[CACHE_SLOTS]; /* have been seen to point to a thread's cache */
 };
 
+struct counted_span {
+    uint64_t start;
+    uint32_t size_class, used;
+};
+
+/* A walk that counts roughly follows no list, and shares out the blocks that the caches hold. */
+struct rough_counts {
+    VEC(struct counted_span) spans;
+    uint64_t used[MAX_SIZE_CLASSES], cached[MAX_SIZE_CLASSES];
+};
+
 struct tcmalloc_heap {
     struct walk *walk;
     struct tcmalloc_roots *roots;
@@ -60,6 +71,7 @@ struct tcmalloc_heap {
     struct size_map map;
     unsigned class_count; /* 0 is none, and is counted */
     range_list metadata;  /* what has been seen of it, in any order */
+    struct rough_counts rough;
 };
 
 static inline unsigned leaf_bits(unsigned page_shift)
