@@ -10,7 +10,7 @@
 
 #define DESCRIPTOR_BYTES 4096
 #define DESCRIPTOR_WORDS (DESCRIPTOR_BYTES / 8)
-/* A stack is rounded to pages, and its descriptor to the alignment of the thread's variables. */
+/* A descriptor is rounded to the alignment of the thread's variables. */
 #define MAX_DESCRIPTOR_DEPTH (2 * DESCRIPTOR_BYTES)
 #define MIN_STACK_BYTES (16 << 10)
 #define USUAL_STACK_BYTES (128 << 10) /* musl's; glibc's are larger */
@@ -29,10 +29,10 @@ static uint64_t add_stack(struct inquiry *inquiry, uint64_t end)
         uint64_t at = start + i * sizeof(*words), base = words[i], size = words[i + 1];
 
         if (knows_itself && base < at && size - MIN_STACK_BYTES < MAX_STACK_BYTES &&
-            base + size - at < MAX_DESCRIPTOR_DEPTH && (base | size) % OWNER_PAGE_BYTES == 0 &&
-            vma_list_find(inquiry->vmas, base)) {
-            inquiry_add(inquiry, (struct claim){base, base + size, CATEGORY_THREAD,
-                                                .reach = CLAIM_ANONYMOUS});
+            base + size - at < MAX_DESCRIPTOR_DEPTH && base % OWNER_PAGE_BYTES == 0 &&
+            size % sizeof(*words) == 0 && vma_list_find(inquiry->vmas, base)) {
+            inquiry_add(inquiry, (struct claim){base, align_up(base + size, inquiry->page_bytes),
+                                                CATEGORY_THREAD, .reach = CLAIM_ANONYMOUS});
             return base;
         }
         knows_itself |= base == at;
@@ -52,9 +52,12 @@ static void add_live_threads(struct inquiry *inquiry)
         uint64_t head, size;
         int64_t tid;
 
-        if (parse_integer(task->d_name, 1, INT_MAX, &tid) &&
-            syscall(SYS_get_robust_list, (int)tid, &head, &size) == 0 && head)
-            add_stack(inquiry, align_up(head, OWNER_PAGE_BYTES));
+        if (!parse_integer(task->d_name, 1, INT_MAX, &tid) ||
+            syscall(SYS_get_robust_list, (int)tid, &head, &size) != 0 || !head)
+            continue;
+        /* glibc takes a stack's size as it is given, so the descriptor may lie on two pages. */
+        if (!add_stack(inquiry, align_up(head, OWNER_PAGE_BYTES)))
+            add_stack(inquiry, align_down(head, sizeof(head)) + DESCRIPTOR_BYTES / 2);
     }
     closedir(tasks);
 }

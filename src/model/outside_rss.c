@@ -8,13 +8,13 @@ const struct kind outside_kinds[OUTSIDE_KINDS] = {
     [OUTSIDE_HELD_FILES] = {"held_files", "memfds and unlinked tmpfs files"},
 };
 
-int64_t outside_rss_bytes(const struct outside_rss *outside)
+struct outside_part outside_part_of(const struct outside_rss *outside, enum outside_kind kind)
 {
-    int64_t sum = 0;
+    struct outside_part part = outside->parts[kind];
 
-    for (size_t kind = 0; kind < OUTSIDE_KINDS; kind++)
-        sum = figure_add(sum, MAX(outside->parts[kind].bytes, 0));
-    return sum;
+    if (kind == OUTSIDE_PAGE_TABLES)
+        part.count = FIGURE_UNKNOWN;
+    return part;
 }
 
 struct held_file held_files_after(const struct outside_rss *outside, size_t shown)

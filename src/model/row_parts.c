@@ -33,6 +33,9 @@ struct thread_totals threads_after(const struct report *report, size_t shown)
     for (size_t i = 0; i < shown; i++)
         rest.stack_resident_bytes = figure_subtract(
             rest.stack_resident_bytes, MAX(report->threads[i].stack_resident_bytes, 0));
+    /* A stack is never empty, so none of theirs was found. */
+    if (!rest.stack_resident_bytes)
+        rest.stack_resident_bytes = FIGURE_UNKNOWN;
     return rest;
 }
 

@@ -6,6 +6,8 @@
 #include "nmtbpf/model/headroom.h"
 #include "nmtbpf/model/history.h"
 #include "nmtbpf/model/jit_summary.h"
+#include "nmtbpf/model/outside_rss.h"
+#include "nmtbpf/model/row_parts.h"
 
 #include <locale.h>
 
@@ -135,6 +137,32 @@ static void add_limits(struct report *report, uint64_t *seed)
     report->failed_allocations = arena_copy(&report->arena, &failed, sizeof(failed));
 }
 
+static void add_row_parts(struct report *report, uint64_t *seed)
+{
+    static const struct mapped_file files[] = {
+        {HOSTILE HOSTILE HOSTILE, CATEGORY_PROGRAM_IMAGES, .dirty_bytes = FIGURE_UNKNOWN},
+        {NULL, CATEGORY_PROGRAM_IMAGES, .path_count = 3}};
+    static const struct thread_stack thread = {1, HOSTILE, FIGURE_UNKNOWN};
+    static const struct held_file held = {HOSTILE HOSTILE HOSTILE, 1, 1};
+    struct thread_totals totals = {any_figure(seed), any_figure(seed)};
+    struct outside_rss outside = {.held_files = &held, .listed_count = random_below(seed, 2)};
+
+    for (size_t kind = 0; kind < OUTSIDE_KINDS; kind++)
+        outside.parts[kind] =
+            (struct outside_part){any_figure(seed), any_figure(seed), any_figure(seed)};
+    if (random_below(seed, 4) == 0)
+        return;
+    vec_push(&report->categories,
+             (struct category){random_below(seed, 2) ? CATEGORY_THREAD : CATEGORY_PROGRAM_IMAGES,
+                               {.resident_bytes = any_figure(seed)}});
+    report->files = files;
+    report->other_files = files + 1;
+    report->threads = &thread;
+    report->file_count = report->other_file_count = report->listed_thread_count = 1;
+    report->thread_totals = arena_copy(&report->arena, &totals, sizeof(totals));
+    report->outside_rss = arena_copy(&report->arena, &outside, sizeof(outside));
+}
+
 static struct report *any_report(uint64_t *seed)
 {
     static const uint8_t pages[5000] = {0x80, 0x81, 0xe4, 50, [4000] = 0xa0};
@@ -159,6 +187,7 @@ static struct report *any_report(uint64_t *seed)
     }
     add_sites(report, seed);
     add_limits(report, seed);
+    add_row_parts(report, seed);
     vec_push(&report->warnings, HOSTILE);
     report_add_loss(report, "table_full", (int64_t)random_below(seed, 2));
     report->heaps = heaps;

@@ -33,7 +33,7 @@ struct outside_rss {
     size_t listed_count;
 };
 
-/* The sum of the parts that are known. */
-int64_t outside_rss_bytes(const struct outside_rss *outside);
+/* With no count for page tables, whether it was measured or read from a file. */
+struct outside_part outside_part_of(const struct outside_rss *outside, enum outside_kind kind);
 /* The held files beyond the first `shown` of the list, with no path. */
 struct held_file held_files_after(const struct outside_rss *outside, size_t shown);

@@ -28,8 +28,8 @@ static line_list list_lines(const struct report *report)
 
     vec_push(&lines, (struct line){STYLE_HEADING, .name = "OUTSIDE RSS"});
     for (size_t kind = 0; kind < OUTSIDE_KINDS; kind++)
-        vec_push(&lines, (struct line){STYLE_PLAIN, outside_kinds[kind].words, outside->parts[kind],
-                                       false});
+        vec_push(&lines, (struct line){STYLE_PLAIN, outside_kinds[kind].words,
+                                       outside_part_of(outside, kind), false});
     for (size_t i = 0; i < outside->listed_count + (rest.count > 0); i++) {
         const struct held_file *file = i < outside->listed_count ? &outside->held_files[i] : &rest;
 
@@ -57,7 +57,9 @@ static void draw_line(struct pen *pen, const struct line *line, bool is_first)
         pen_finish(pen, STYLE_HEADING);
         return;
     }
-    if (part->bytes_per_second != FIGURE_UNKNOWN)
+    if (!part->bytes_per_second)
+        snprintf(rate, sizeof(rate), "steady");
+    else if (part->bytes_per_second != FIGURE_UNKNOWN)
         snprintf(rate, sizeof(rate), "%s/s", change_figure(part->bytes_per_second, false).text);
     pen_right(pen, line->style, FIGURE_WIDTH + 1, bytes_figure(part->bytes, false).text);
     pen_right(pen, line->style, FIGURE_WIDTH,

@@ -293,7 +293,7 @@ static void add_outside_rss(struct exposition *to, const struct outside_rss *out
 
         ADD(to, OUTSIDE, outside->parts[kind].bytes, part);
         ADD(to, OUTSIDE_RATE, outside->parts[kind].bytes_per_second, part);
-        ADD(to, OUTSIDE_OBJECTS, outside->parts[kind].count, part);
+        ADD(to, OUTSIDE_OBJECTS, outside_part_of(outside, kind).count, part);
     }
 }
 

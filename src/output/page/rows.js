@@ -1,7 +1,7 @@
 // What the categories open into, and what the process holds outside Rss.
 
 const pathColumn = (title, value) =>
-    ({title, value, show : text => element("span.code", text), classes : ".text.wide"});
+    ({title, value, show : text => element("span.code.path", text), classes : ".text.wide"});
 const droppableBytes = ({clean_file_bytes : clean, lazy_free_bytes : lazy}) =>
     clean === null || lazy === null ? null : clean + lazy;
 
@@ -38,7 +38,7 @@ function showThreads({threads, thread_totals : all, categories})
     const rows = [
         ...threads,
         all.count > threads.length &&
-            summary(`(${counted(all.count - threads.length, "more thread")})`, rest),
+            summary(`(${counted(all.count - threads.length, "more thread")})`, rest || null),
         idle > 0 && summary("(other stacks, as of ended threads)", idle),
     ].filter(Boolean);
     const most = largest(rows, each => each.stack_resident_bytes);

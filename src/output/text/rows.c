@@ -150,14 +150,14 @@ void print_outside_rss(FILE *out, const struct outside_rss *outside,
                        const struct summary_options *options)
 {
     for (size_t kind = 0; kind < OUTSIDE_KINDS; kind++) {
-        const struct outside_part *part = &outside->parts[kind];
+        struct outside_part part = outside_part_of(outside, kind);
 
-        if (!part->count)
+        if (!part.count)
             continue;
         fprintf(out, "%s%s=", kind ? UNDER_OUTSIDE : "Outside Rss: ", outside_kinds[kind].words);
-        print_blocks(out, part->bytes, 0, part->count, (struct notation){.scale = options->scale});
-        if (part->bytes_per_second != FIGURE_UNKNOWN)
-            fprintf(out, ", %s", rate_text(part->bytes_per_second).text);
+        print_blocks(out, part.bytes, 0, part.count, (struct notation){.scale = options->scale});
+        if (part.bytes_per_second != FIGURE_UNKNOWN)
+            fprintf(out, ", %s", rate_text(part.bytes_per_second).text);
         fputc('\n', out);
     }
     print_held_files(out, outside, options);
