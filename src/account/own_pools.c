@@ -123,11 +123,14 @@ static bool holds_runtime(const struct code_mapping *code)
 {
     const struct loaded_code loaded = {code->start, code->end, code->bias, code->module->file,
                                        .name = code->module->name};
+    struct elf_symbol symbol;
 
     for (size_t i = 0; runtime_registry[i]; i++) {
         const struct memory_owner *owner = runtime_registry[i]->owner;
+        const char *marker = runtime_registry[i]->traits.exempt.marker;
 
-        if (owner && owner->lives_in && owner->lives_in(&loaded))
+        if ((owner && owner->lives_in && owner->lives_in(&loaded)) ||
+            (marker && elf_file_find_symbol(loaded.file, marker, &symbol)))
             return true;
     }
     return false;
