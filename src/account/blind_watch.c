@@ -3,7 +3,8 @@
 #include "own_pools.h"
 
 #include "nmtbpf/base/text.h"
-#include "nmtbpf/model/outside_malloc.h"
+#include "nmtbpf/heap/heap.h"
+#include "nmtbpf/runtime/runtime.h"
 
 /* Blocks that an allocator uses itself, and those in caches that a walk cannot see into. */
 #define WALK_SLACK_BYTES (2 << 20)
@@ -22,6 +23,7 @@ struct blind_watch {
     struct own_pools *pools;
     struct baseline outside, unknown, walked_bytes;
     int64_t anonymous_bytes, first_peak_bytes; /* as of the last scan, and of the start */
+    int64_t untraced_bytes; /* resident in the walked heaps of allocators without probes */
     int64_t most_explained_bytes, grown_bytes;
     const char *walked_kind; /* of the heap that has most of the next */
     int64_t unexplained_bytes;
@@ -73,49 +75,84 @@ void blind_watch_apply(struct blind_watch *watch, const struct event *event)
     own_pools_apply(watch->pools, event);
 }
 
-/* The least that so many of the used blocks can come to. */
-static int64_t smallest_blocks(const struct heap_set *set, int64_t count)
+/* Whether it is the heap of an allocator that a runtime carries for its own objects. */
+static bool is_runtimes(const struct image *image, const struct heap_summary *heap)
+{
+    struct elf_symbol symbol;
+
+    for (const struct runtime_ops *const *ops = runtime_registry; *ops; ops++) {
+        const char *carried = (*ops)->traits.exempt.allocator;
+
+        if (!carried || strcmp(carried, heap->kind->allocator) != 0)
+            continue;
+        vec_for_each (module, &image->modules) {
+            if (strstr(heap->name, basename((*module)->path)) &&
+                elf_file_find_symbol((*module)->file, (*ops)->traits.exempt.marker, &symbol))
+                return true;
+        }
+    }
+    return false;
+}
+
+/* The used blocks of all mallocs. */
+struct used_blocks {
+    int64_t bytes, count;
+    struct heap_size_class sizes[HEAP_SIZE_CLASSES];
+    const struct heap_summary *largest;
+    bool partial;
+};
+
+static void add_used_blocks(struct used_blocks *used, const struct heap_summary *heap)
+{
+    used->bytes += heap->used_bytes;
+    used->count += heap->used_count;
+    used->partial |= heap->partial;
+    for (size_t i = 0; i < HEAP_SIZE_CLASSES; i++) {
+        used->sizes[i].used_bytes += heap->sizes[i].used_bytes;
+        used->sizes[i].used_count += heap->sizes[i].used_count;
+    }
+    if (!used->largest || heap->used_bytes > used->largest->used_bytes)
+        used->largest = heap;
+}
+
+/* The least that so many of them can come to. */
+static int64_t smallest_blocks(const struct used_blocks *used, int64_t count)
 {
     int64_t bytes = 0;
 
-    for (size_t size = 0; size < HEAP_SIZE_CLASSES && count > 0; size++) {
-        vec_for_each (heap, &set->heaps) {
-            const struct heap_size_class *class = &heap->sizes[size];
-            int64_t taken = heap->kind->allocator ? MIN(count, class->used_count) : 0;
+    for (size_t i = 0; i < HEAP_SIZE_CLASSES && count > 0; i++) {
+        int64_t taken = MIN(count, used->sizes[i].used_count);
 
-            bytes += taken > 0 ? class->used_bytes / class->used_count * taken : 0;
-            count -= MAX(taken, 0);
-        }
+        if (taken > 0)
+            bytes += used->sizes[i].used_bytes / used->sizes[i].used_count * taken;
+        count -= taken;
     }
     return bytes;
 }
 
 /* The heaps must have both more blocks and more bytes than were traced, since alignment can swell
  * the bytes. They are held against the peak, since calls go on during a walk. */
-static void weigh_walk(struct blind_watch *watch, const struct heap_set *set, int64_t traced_peak)
+static void weigh_walk(struct blind_watch *watch, const struct blind_input *input)
 {
-    const struct heap_summary *largest = NULL;
-    int64_t bytes = 0, count = 0;
+    const struct heap_set *set = input->scan->heaps;
+    int64_t peak = (int64_t)input->allocations->total.peak_bytes;
+    struct used_blocks used = {0};
 
     vec_for_each (heap, &set->heaps) {
-        if (!heap->kind->allocator)
-            continue;
-        /* A first walk that has lost its way would make later ones look like growth. */
-        if (heap->partial && !watch->walked_bytes.is_set && !watch->subject->from_start)
-            return;
-        bytes += heap->used_bytes;
-        count += heap->used_count;
-        if (!largest || heap->used_bytes > largest->used_bytes)
-            largest = heap;
+        if (heap->kind->allocator && !is_runtimes(input->image, heap))
+            add_used_blocks(&used, heap);
     }
+    /* A first walk that has lost its way would make later ones look like growth. */
+    if (!watch->walked_bytes.is_set && (used.partial || set->malloc_refused) &&
+        watch->walked_bytes.ceiling > WALK_SLACK_BYTES)
+        return;
 
-    int64_t unexplained =
-        growth_of(&watch->walked_bytes, bytes) - traced_peak - traced_peak / ROUNDING_PART;
+    int64_t unexplained = growth_of(&watch->walked_bytes, used.bytes) - peak - peak / ROUNDING_PART;
 
-    unexplained = MIN(unexplained, smallest_blocks(set, count - set->live.count));
-    if (largest && unexplained > MAX(watch->unexplained_bytes, WALK_SLACK_BYTES)) {
+    unexplained = MIN(unexplained, smallest_blocks(&used, used.count - set->live.count));
+    if (used.largest && unexplained > MAX(watch->unexplained_bytes, WALK_SLACK_BYTES)) {
         watch->unexplained_bytes = unexplained;
-        watch->walked_kind = largest->kind->name;
+        watch->walked_kind = used.largest->kind->name;
     }
 }
 
@@ -124,14 +161,16 @@ void blind_watch_refresh(struct blind_watch *watch, const struct blind_input *in
     const struct alloc_snapshot *allocations = input->allocations;
     const struct residency *residency = input->scan->residency;
     int64_t unknown = residency->categories[CATEGORY_ID_UNKNOWN].mapped.resident;
+    struct malloc_heaps heaps = heap_sum_malloc(input->scan->heaps, &input->scan->allocators);
 
     watch->anonymous_bytes = residency->anonymous;
+    watch->untraced_bytes = heaps.all.resident_bytes - heaps.traced.resident_bytes;
     /* Where calls are known to be missed, the heap has reason to outgrow them. */
     if (!allocations->counts_calls || allocations->coverage == CALLS_SOME || allocations->estimated)
         return;
     own_pools_refresh(watch->pools, input, growth_of(&watch->unknown, unknown));
     if (input->scan->heaps)
-        weigh_walk(watch, input->scan->heaps, (int64_t)allocations->total.peak_bytes);
+        weigh_walk(watch, input);
 }
 
 /* Between two scans, the kernel's peak shows what has come and gone. As much of that counts as
@@ -140,11 +179,13 @@ static void measure_growth(struct blind_watch *watch, const struct report *repor
 {
     const struct usage *total = &report->total;
     const struct category *shared = report_find_category(report, CATEGORY_SHARED_MEMORY);
+    const struct category *untracked = report_find_category(report, CATEGORY_MALLOC_UNTRACKED);
 
     if (watch->anonymous_bytes == FIGURE_UNKNOWN || total->resident_bytes == FIGURE_UNKNOWN)
         return;
 
-    int64_t heap = total->resident_bytes - total->mmap.resident_bytes;
+    int64_t heap = total->resident_bytes - total->mmap.resident_bytes -
+                   (untracked ? MIN(untracked->usage.resident_bytes, watch->untraced_bytes) : 0);
     int64_t outside =
         MAX(watch->anonymous_bytes - heap, 0) + (shared ? shared->usage.resident_bytes : 0);
     int64_t files = MAX(total->resident_bytes - heap - outside, 0);

@@ -1,4 +1,7 @@
 // The room below the kernel's limits, and the calls that found none.
+/* global bytesText, countText, counted, durationText, fillSection, findingRow, meterColumn, table
+ */
+/* exported showHeadroom */
 
 const LIMIT_NAMES = new Map([
     [ "cgroup", "Cgroup" ],
