@@ -55,6 +55,19 @@ groups:
         annotations:
           summary: The kernel killed a process in the cgroup of {{ $labels.program }}
 
+      - alert: NativeMemoryGrowsOutsideRss
+        expr: >-
+          nmtbpf_outside_rss_bytes > 256 * 1024 * 1024
+          and deriv(nmtbpf_outside_rss_bytes[15m]) > 16 * 1024
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.program }} holds {{ $value | humanize1024 }}B outside its Rss, in
+            {{ $labels.part }}, and that is growing
+          description: /report.html has the count, and the names of held files.
+
       - alert: NativeMemoryHeapWaste
         expr: >-
           sum without (kind, partial) (nmtbpf_heap_reclaimable_bytes + nmtbpf_heap_pinned_bytes)

@@ -134,6 +134,7 @@ def test_each_alert_fires_on_its_own_trouble_alone(tmp_path):
         "NativeMemoryNearLimit": {'used_ratio.*"/"': "0.1+0.006x120"},
         "NativeMemoryAllocationsFail": {'failed_allocations.*"malloc"': "0+0x115 1+0x4"},
         "NativeMemoryOomKill": {"oom_kills": "0+0x115 1+0x4"},
+        "NativeMemoryGrowsOutsideRss": {'outside_rss_bytes{.*"sockets"': f"0+{4 * MIB}x120"},
         "NativeMemoryHeapWaste": {"heap_pinned": f"{300 * MIB}+0x120"},
         "NmtbpfLosesEvents": {"_complete": "0+0x120"},
         "NmtbpfIsBlind": {"allocator_traced": "0+0x120"},
