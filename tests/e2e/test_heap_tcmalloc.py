@@ -20,9 +20,19 @@ def test_aggressive_decommit_leaves_nothing_to_reclaim():
     assert heap["reclaimable_bytes"] == pytest.approx(returned, abs=heap["resident_bytes"] / 20)
 
 
+def test_two_in_one_process():
+    linked_in = tcmalloc("two", BUILDS[1].flags, env={"LD_PRELOAD": "libtcmalloc_minimal.so.4"})
+    with linked_in.started("fill 20 100") as target:
+        report = walk("-p", target.pid)
+        own = int(target.ask("own"))
+    used = {heap["name"].split(".")[0]: heap["used_bytes"] for heap in report["heaps"]
+            if heap["kind"] == "tcmalloc"}
+    assert used["slab_heap"] == own > 20 * MIB > 20 * used["libtcmalloc_minimal"]
+
+
 @pytest.mark.runtimes
 def test_an_unknown_layout_is_refused_with_its_version():
     with from_conda("2.7").started("fill 10 100") as target:
         done = nmtbpf("heap", "-p", target.pid)
-    assert done.returncode == 1 and "Heap: tcmalloc" not in done.stdout
+    assert done.returncode == 1 and "Heap: tcmalloc in" not in done.stdout
     assert "(gperftools 2.7) is damaged or has an unknown layout" in done.stderr

@@ -68,7 +68,7 @@ static void walk_tcmalloc(struct walk *walk, const struct heap_home *home)
 
     walk->reader.met_swap = false;
     if (tcmalloc_find_roots(&heap)) {
-        heap.slabs = slab_heap_create(walk, &tcmalloc_walker.kind, "tcmalloc");
+        heap.slabs = slab_heap_create(walk, &tcmalloc_walker.kind, home->name);
         walk_heap(&heap);
         slab_heap_destroy(heap.slabs);
         vec_free(&heap.metadata);
@@ -102,9 +102,11 @@ static bool holds_tcmalloc(struct home_file *file, const struct heap_home *home)
 const struct heap_walker tcmalloc_walker = {
     .kind.name = "tcmalloc",
     .kind.allocator = "tcmalloc",
+    .kind.has_many = true,
+    .kind.title = "tcmalloc in ",
     /* Classes are merged where a span would hold as many of either. */
     .kind.rounding = {.step = 16, .least = 8, .classes_per_doubling = 8, .error = 0.1},
-    .kind.reclaimable = {"tcmalloc keeps ",
+    .kind.reclaimable = {"ReleaseFreeMemory would return ",
                          " that is free and still resident. Call "
                          "MallocExtension_ReleaseFreeMemory() after freeing in bulk, or set "
                          "TCMALLOC_AGGRESSIVE_DECOMMIT=true."},
