@@ -110,6 +110,10 @@ command is an error.
 *--detail*
 	List call sites under their categories. In a diff, show whole stacks.
 
+*--at* _MOMENT_
+	The moment that sites, profiles and a diff describe: *end* (default), or
+	*peak*, that of malloc bytes, which needs exact mode.
+
 *--top* _N_
 	The length of each list, or *all*. Default 10.
 

@@ -3,13 +3,13 @@
 
 _nmtbpf_options() {
     local track='--interval --duration --mode --max-overhead --depth --max-blocks --follow --user
-        --batch --quiet --detail --top --scale --json --html --pprof --folded --metrics --listen
+        --batch --quiet --detail --at --top --scale --json --html --pprof --folded --metrics --listen
         --save-every --config --baseline --perf-map --no-perf-map --perf-map-instructions
         --ready-file --pid'
 
     case $1 in
-    report) echo --batch --quiet --detail --top --scale --json --html --pprof --folded --png --metrics ;;
-    diff) echo --batch --detail --top --scale ;;
+    report) echo --batch --quiet --detail --at --top --scale --json --html --pprof --folded --png --metrics ;;
+    diff) echo --batch --detail --at --top --scale ;;
     check) echo --batch --quiet --json --html --config --baseline ;;
     heap) echo --pid --batch --quiet --scale --json --html --png ;;
     doctor) echo --pid ;;
@@ -40,6 +40,7 @@ _nmtbpf_value() {
         ;;
     --mode) choices='auto exact burst maps' ;;
     --scale) choices='B KB MB GB' ;;
+    --at) choices='end peak' ;;
     --top) choices=all ;;
     -i | --interval | -d | --duration | --save-every | --max-overhead | --depth | --max-blocks | \
         --listen) ;;

@@ -3,6 +3,7 @@
 #include "nmtbpf/analysis/diff.h"
 #include "nmtbpf/model/figure.h"
 #include "nmtbpf/model/folding.h"
+#include "nmtbpf/model/peak.h"
 
 #define MAX_CULPRITS 5
 #define MAX_CALLERS 3
@@ -87,8 +88,29 @@ static const struct check_culprit *keep(const struct ranking *ranking, bool has_
     return culprits;
 }
 
-static int64_t site_figure(const struct limit *limit, const struct site_figures *figures)
+/* Whether the limited figure was reached at the total's peak. A category may have had its own at
+ * another time, of which sites know nothing. */
+static bool is_reached_at_peak(const struct limit *limit, const struct report *process)
 {
+    const struct category *category =
+        limit->category ? report_find_category(process, limit->category) : NULL;
+    int64_t held = 0;
+
+    if (limit->key->usage_offset != offsetof(struct usage, malloc.peak_bytes) ||
+        !report_has_peak(process))
+        return false;
+    vec_for_each (site, &process->sites) {
+        if (category && site->kind == SITE_MALLOC && strcmp(site->category, category->name) == 0)
+            held = figure_add(held, site->at_peak_bytes);
+    }
+    return !category || held == category->usage.malloc.peak_bytes;
+}
+
+static int64_t site_figure(const struct limit *limit, bool at_peak,
+                           const struct site_figures *figures)
+{
+    if (at_peak)
+        return figures->at_peak_bytes;
     return *(const int64_t *)((const char *)figures + limit->key->site_offset);
 }
 
@@ -97,6 +119,8 @@ void find_culprits(const struct config *config, const struct limit *limit,
                    struct check_item *item, struct arena *arena)
 {
     struct ranking categories = {0}, sites = {0};
+    bool at_peak =
+        is_reached_at_peak(limit, process) && (!baseline || is_reached_at_peak(limit, baseline));
     struct report_diff diff;
 
     report_diff_init(&diff, baseline, process);
@@ -108,17 +132,19 @@ void find_culprits(const struct config *config, const struct limit *limit,
     }
     vec_for_each (change, &diff.sites) {
         const struct site *site = change->site;
-        int64_t after = site_figure(limit, &change->after);
+        int64_t after = site_figure(limit, at_peak, &change->after);
 
         if (after > 0 && (site->kind == SITE_MALLOC || !limit->key->is_malloc) &&
             (!limit->category || strcmp(site->category, limit->category) == 0) &&
             !limit_ignores_site(config, limit, site))
-            rank(&sites, site->category, site, site_figure(limit, &change->before), after);
+            rank(&sites, site->category, site, site_figure(limit, at_peak, &change->before), after);
     }
     item->categories = keep(&categories, baseline, arena);
     item->category_count = categories.count;
     item->sites = keep(&sites, baseline, arena);
     item->site_count = sites.count;
-    item->site_figure = limit->key->site_figure;
+    item->site_figure = at_peak ? "at_peak_bytes" : limit->key->site_figure;
+    if (at_peak)
+        item->peak_at_ms = process->total.malloc.peak_at_ms;
     report_diff_release(&diff);
 }

@@ -126,6 +126,7 @@ static void add_sites(struct matcher *matcher, const struct report *report, bool
         sum->allocated_bytes = figure_add(sum->allocated_bytes, site->allocated_bytes);
         sum->allocated_count = figure_add(sum->allocated_count, site->allocated_count);
         sum->resident_bytes = figure_add(sum->resident_bytes, site->resident_bytes);
+        sum->at_peak_bytes = figure_add(sum->at_peak_bytes, site->at_peak_bytes);
     }
 }
 

@@ -254,6 +254,7 @@ static struct check_item judge_limit(const struct judge *judge, const struct lim
         .allowed = limit->amount,
         .ignored = now.ignored,
         .estimated = now.estimated,
+        .peak_at_ms = FIGURE_UNKNOWN,
         .outside_malloc_bytes =
             process->outside_malloc ? process->outside_malloc->grown_bytes : FIGURE_UNKNOWN,
     };

@@ -1,5 +1,6 @@
 /* The commands on saved reports: report, diff and check. */
 #include "gate.h"
+#include "nmtbpf/model/peak.h"
 #include "nmtbpf/model/processes.h"
 #include "nmtbpf/output/report_json.h"
 #include "outputs.h"
@@ -17,6 +18,14 @@ static bool write_outputs(const struct options *options, const struct report *re
     return written;
 }
 
+static bool has_moment(const struct options *options, const struct report *report, size_t file)
+{
+    if (!options->summary.at_peak || report_has_peak(report))
+        return true;
+    log_message("%s does not say what was held at its peak: " PEAK_NEEDS, options->files[file]);
+    return false;
+}
+
 int cmd_report(const struct options *options)
 {
     struct report *report;
@@ -27,10 +36,11 @@ int cmd_report(const struct options *options)
         return EXIT_FAILED;
     }
 
-    bool written = write_outputs(options, report);
+    bool is_answerable = has_moment(options, report, 0);
+    bool written = is_answerable && write_outputs(options, report);
 
     /* In a pipeline that converts, a summary on stderr would be noise. */
-    if (!options->quiet && !options_take_stdout(options)) {
+    if (is_answerable && !options->quiet && !options_take_stdout(options)) {
         summary_print(stdout, report, &options->summary);
         gate_print_verdict(stdout, report, false);
     }
@@ -75,11 +85,15 @@ int cmd_check(const struct options *options)
 static void print_pair(const struct report *before, const struct report *after,
                        const struct summary_options *options)
 {
+    struct report *old_peak = options->at_peak ? report_at_peak(before) : NULL;
+    struct report *new_peak = options->at_peak ? report_at_peak(after) : NULL;
     struct report_diff diff;
 
-    report_diff_init(&diff, before, after);
+    report_diff_init(&diff, old_peak ? old_peak : before, new_peak ? new_peak : after);
     summary_print_diff(stdout, &diff, options);
     report_diff_release(&diff);
+    report_release(old_peak);
+    report_release(new_peak);
 }
 
 /* Takes out of `olds` the first child that ran the same program, and if need be the same command.
@@ -133,9 +147,10 @@ int cmd_diff(const struct options *options)
 {
     struct report *before = load_tracked_report(options->files[0]);
     struct report *after = before ? load_tracked_report(options->files[1]) : NULL;
-    enum exit_code status = after ? EXIT_DONE : EXIT_FAILED;
+    bool is_answerable = after && has_moment(options, before, 0) && has_moment(options, after, 1);
+    enum exit_code status = is_answerable ? EXIT_DONE : EXIT_FAILED;
 
-    if (after) {
+    if (is_answerable) {
         print_pair(before, after, &options->summary);
         print_children(before, after, &options->summary);
     }

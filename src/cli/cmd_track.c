@@ -169,8 +169,8 @@ static int start(struct run *run, struct tracker_options settings, struct error 
     if (!has_files)
         settings.save_every_ms = 0;
     settings.run_as = settings.command && run->user.uid != (uid_t)-1 ? &run->user : NULL;
-    settings.refresh_names =
-        live || (options->summary.detail && !options->quiet && !settings.command);
+    settings.refresh_names = live || ((options->summary.detail || options->summary.at_peak) &&
+                                      !options->quiet && !settings.command);
     settings.whole_refreshes = options->listen.any.sa_family != AF_UNSPEC;
     settings.caller_takes_ctrl_z = live;
     settings.rules = run->gate.config.rules.items;

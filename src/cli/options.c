@@ -109,6 +109,15 @@ static int set_scale(const struct option_spec *spec, const char *value, void *me
     return fail(err, -EINVAL, "--%s takes B, KB, MB or GB, not '%s'", spec->name, value);
 }
 
+static int set_moment(const struct option_spec *spec, const char *value, void *member,
+                      struct error *err)
+{
+    *(bool *)member = strcmp(value, "peak") == 0;
+    if (!*(bool *)member && strcmp(value, "end") != 0)
+        return fail(err, -EINVAL, "--%s takes end or peak, not '%s'", spec->name, value);
+    return 0;
+}
+
 static int set_mode(const struct option_spec *spec, const char *value, void *member,
                     struct error *err)
 {
@@ -183,6 +192,8 @@ static const struct option_spec specs[] = {
      "no summaries"},
     {"detail", NULL, 0, TRACK | REPORT | DIFF, set_flag, AT(summary.detail), 0,
      "list call sites, with their stacks"},
+    {"at", "MOMENT", 0, TRACK | REPORT | DIFF, set_moment, AT(summary.at_peak), 0,
+     "sites and profiles as at the end (default) or peak"},
     {"top", "N", 0, TRACK | REPORT | DIFF, set_top, AT(summary.top), 0,
      "sites in each list, or 'all' (default 10)"},
     {"scale", "UNIT", 0, TRACK | REPORT | DIFF | HEAP, set_scale, AT(summary.scale), 0,

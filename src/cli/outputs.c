@@ -1,5 +1,6 @@
 #include "outputs.h"
 
+#include "nmtbpf/model/peak.h"
 #include "nmtbpf/output/heatmap.h"
 #include "nmtbpf/output/html.h"
 #include "nmtbpf/output/metrics.h"
@@ -14,7 +15,7 @@ static const output_writer writers[OUTPUT_FORMATS] = {
 
 int outputs_open(struct outputs *outputs, const struct options *options, struct error *err)
 {
-    *outputs = (struct outputs){0};
+    *outputs = (struct outputs){.profiles_at_peak = options->summary.at_peak};
     for (enum output_format format = 0; format < OUTPUT_FORMATS; format++) {
         const char *path = options->outputs[format];
         bool is_binary = format == OUTPUT_PPROF || format == OUTPUT_PNG;
@@ -44,7 +45,9 @@ static void warn_of_profiles(const struct outputs *outputs, const struct report 
 {
     if (!outputs->files[OUTPUT_PPROF] && !outputs->files[OUTPUT_FOLDED])
         return;
-    if (report->total.malloc.live_bytes == FIGURE_UNKNOWN)
+    if (outputs->profiles_at_peak && !report_has_peak(report))
+        log_message("warning: " PEAK_NEEDS ", so the profile has nothing in use");
+    else if (report->total.malloc.live_bytes == FIGURE_UNKNOWN)
         log_message(
             "warning: malloc was not traced, so the profile has no samples of this process");
     else if (!report->complete)
@@ -65,8 +68,12 @@ static bool write_each(struct outputs *outputs, const struct report *report,
         if (!file || output_file_is_stream(file) != to_streams)
             continue;
 
-        bool failed = output_file_write(file, writers[i], report, &err);
+        bool is_profile = i == OUTPUT_PPROF || i == OUTPUT_FOLDED;
+        struct report *peak =
+            is_profile && outputs->profiles_at_peak ? report_at_peak(report) : NULL;
+        bool failed = output_file_write(file, writers[i], peak ? peak : report, &err);
 
+        report_release(peak);
         if (failed && (occasion != WRITE_PERIODIC || !outputs->is_failing[i]))
             log_message("%s", err.text);
         outputs->is_failing[i] = failed;

@@ -6,6 +6,7 @@
 
 struct outputs {
     struct output_file *files[OUTPUT_FORMATS];
+    bool profiles_at_peak;
     bool is_failing[OUTPUT_FORMATS];
 };
 

@@ -23,6 +23,7 @@ static struct malloc_usage malloc_usage(const struct malloc_counters *counters)
         /* A thread may be between raising the one and the other. */
         .peak_bytes = (int64_t)MAX(counters->peak_bytes, counters->live_bytes),
         .count_at_peak = (int64_t)counters->count_at_peak,
+        .peak_at_ms = FIGURE_UNKNOWN,
         .allocated_bytes = (int64_t)counters->allocated_bytes,
         .allocated_count = (int64_t)counters->allocated_count,
     };
@@ -237,7 +238,8 @@ static void finish_total(const struct usage_input *input, struct sampled_peaks *
     const struct mapping_summary *mappings = input->mappings;
 
     total->resident_margin_bytes = input->residency ? 0 : FIGURE_UNKNOWN;
-    total->malloc.peak_bytes = total->malloc.count_at_peak = FIGURE_UNKNOWN;
+    total->malloc.peak_bytes = total->malloc.count_at_peak = total->malloc.peak_at_ms =
+        FIGURE_UNKNOWN;
     if (input->total) {
         total->malloc.peak_bytes = MAX((int64_t)input->total->peak_bytes, total->malloc.live_bytes);
         total->malloc.count_at_peak = (int64_t)input->total->count_at_peak;

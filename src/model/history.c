@@ -14,6 +14,7 @@ enum total_series {
     LIVE_COUNT,
     ALLOCATED_BYTES,
     ALLOCATED_COUNT,
+    IS_SPIKE,
     TOTAL_SERIES,
 };
 
@@ -40,16 +41,31 @@ const struct history_category *history_find_category(const struct history *histo
     return NULL;
 }
 
+bool history_is_spike(const struct history *history, size_t point)
+{
+    for (size_t i = 0; i < history->category_count; i++) {
+        if (history->categories[i].resident_bytes[point] != FIGURE_UNKNOWN)
+            return false;
+    }
+    return history->category_count && history->resident_bytes[point] != FIGURE_UNKNOWN;
+}
+
 int64_t history_rate(const struct history *history, const int64_t *figures, int64_t window_ms)
 {
     if (history->point_count < 2)
         return FIGURE_UNKNOWN;
     const int64_t *time = history->time_ms;
-    size_t last = history->point_count - 1, first = last - 1;
+    size_t last = history->point_count - 1, first = last;
 
-    while (first > 0 && figures[first - 1] != FIGURE_UNKNOWN &&
-           (double)time[last] - (double)time[first] < (double)window_ms)
-        first--;
+    for (size_t i = last; i-- > 0;) {
+        if (history_is_spike(history, i))
+            continue;
+        if (figures[i] == FIGURE_UNKNOWN)
+            break;
+        first = i;
+        if ((double)time[last] - (double)time[first] >= (double)window_ms)
+            break;
+    }
     if (figures[first] == FIGURE_UNKNOWN || figures[last] == FIGURE_UNKNOWN ||
         time[last] <= time[first])
         return FIGURE_UNKNOWN;
@@ -154,7 +170,7 @@ static void start_category(struct history_recorder *recorder, struct recorded_ca
 {
     *category = (struct recorded_category){.name = mem_strdup(name)};
     for (size_t i = 0; i < recorder->totals[TIME].count; i++) {
-        bool known = !recorder->left_some_out;
+        bool known = !recorder->left_some_out && !recorder->totals[IS_SPIKE].items[i];
 
         vec_push(&category->resident,
                  known ? absent(recorder->totals[RESIDENT].items[i]) : FIGURE_UNKNOWN);
@@ -244,6 +260,29 @@ const struct history *history_copy(const struct history_recorder *recorder, stru
         };
     }
     return history;
+}
+
+void history_record_spike(struct history_recorder *recorder, struct spike spike,
+                          const struct report *next)
+{
+    series *totals = recorder->totals;
+
+    if (!totals[TIME].count || !stands_above(spike.resident_bytes, *vec_last(&totals[RESIDENT])) ||
+        !stands_above(spike.resident_bytes, next->total.resident_bytes))
+        return;
+
+    int64_t time = MAX(MIN(spike.at_ms, next->duration_ms - 1), *vec_last(&totals[TIME]) + 1);
+
+    if (time >= next->duration_ms)
+        return;
+    append_point(recorder);
+    for (size_t i = 0; i < TOTAL_SERIES; i++)
+        *vec_last(&totals[i]) = FIGURE_UNKNOWN;
+    vec_for_each (category, &recorder->categories)
+        *vec_last(&category->resident) = *vec_last(&category->live) = FIGURE_UNKNOWN;
+    *vec_last(&totals[TIME]) = time;
+    *vec_last(&totals[RESIDENT]) = spike.resident_bytes;
+    *vec_last(&totals[IS_SPIKE]) = true;
 }
 
 void history_record(struct history_recorder *recorder, const struct report *report)

@@ -62,6 +62,7 @@ static void put_site(struct page *page, const struct site *site)
         site->resident_bytes,
         site->mean_age_ms,
         site->live_margin_bytes,
+        site->at_peak_bytes,
         site->resident_margin_bytes,
         (int64_t)site_responsible_frame(site),
     };

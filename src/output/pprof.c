@@ -3,6 +3,7 @@
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/model/figure.h"
 #include "nmtbpf/model/folding.h"
+#include "nmtbpf/model/peak.h"
 #include "nmtbpf/model/processes.h"
 #include "nmtbpf/output/profiles.h"
 #include "wording.h"
@@ -250,8 +251,12 @@ static void put_process(struct profile *profile, const struct report *process)
     if (MAX(rest.live_bytes, rest.live_count) > 0 ||
         MAX(rest.allocated_bytes, rest.allocated_count) > 0)
         put_sample(profile, &rest, pid);
-    if (total->live_bytes == FIGURE_UNKNOWN)
+    if (process->is_at_peak && !report_has_peak(process))
+        put_comment(profile, PEAK_NEEDS ": the figures are unknown, not zero");
+    else if (total->live_bytes == FIGURE_UNKNOWN)
         put_comment(profile, "malloc was not traced: the figures are unknown, not zero");
+    if (process->is_at_peak)
+        put_comment(profile, "inuse_space is that of the peak; inuse_objects has no sites");
     if (process->estimated)
         put_comment(profile, "the figures are estimates from sampling");
     if (!process->complete)

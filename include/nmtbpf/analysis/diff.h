@@ -11,6 +11,7 @@ struct category_change {
 
 struct site_figures {
     int64_t live_bytes, live_count, allocated_bytes, allocated_count, resident_bytes;
+    int64_t at_peak_bytes;
 };
 
 /* All the sites that go by the same names, added up. */

@@ -27,11 +27,12 @@ struct check_item {
     int64_t outside_malloc_bytes;       /* what else the process grew by; or FIGURE_UNKNOWN */
     const char *reason;                 /* why `actual` or `allowed` is in doubt, or NULL */
 
-    /* Of an exceeded limit, the largest first. Sites have no peaks, so `site_figure` names the
-     * field that their amounts come from: "live_bytes", "allocated_count", ... */
+    /* Of an exceeded limit, the largest first. `site_figure` names the field that the sites'
+     * amounts come from: "live_bytes", "at_peak_bytes", "allocated_count", ... */
     const struct check_culprit *categories, *sites;
     size_t category_count, site_count;
     const char *site_figure;
+    int64_t peak_at_ms; /* when they held those, for "at_peak_bytes"; else FIGURE_UNKNOWN */
 };
 
 struct check_result {

@@ -8,6 +8,12 @@
 #define HISTORY_RECENT_POINTS 120 /* the latest ones, none of which is ever thinned out */
 #define HISTORY_MAX_CATEGORIES 128
 
+/* Less than this above its neighbours is an allocator's ordinary breathing, and no spike. */
+static inline bool stands_above(int64_t resident_bytes, int64_t neighbour)
+{
+    return neighbour >= 0 && resident_bytes - neighbour >= MAX(neighbour / 10, 8 << 20);
+}
+
 /* Every array holds one figure for each point, the oldest first. Any but a time may be
  * FIGURE_UNKNOWN. */
 struct history_category {
@@ -28,8 +34,11 @@ struct history {
 const struct history_category *history_find_category(const struct history *history,
                                                      const char *name);
 
+/* Whether the point lies between two refreshes, and so has only the total's resident bytes. */
+bool history_is_spike(const struct history *history, size_t point);
+
 /* The change of `figures`, one of the history's arrays, per second over about the last
- * `window_ms`. FIGURE_UNKNOWN until there are two known points. */
+ * `window_ms`, spikes aside. FIGURE_UNKNOWN until there are two known points. */
 int64_t history_rate(const struct history *history, const int64_t *figures, int64_t window_ms);
 
 /* One for each process. */
@@ -39,6 +48,14 @@ struct history_recorder *history_recorder_create(void);
 /* Accepts NULL. */
 void history_recorder_destroy(struct history_recorder *recorder);
 
+/* The highest resident bytes between two refreshes. */
+struct spike {
+    int64_t at_ms, resident_bytes;
+};
+
+/* Before the `next` report is recorded. Adds a point if the spike stands well above both. */
+void history_record_spike(struct history_recorder *recorder, struct spike spike,
+                          const struct report *next);
 /* Adds the report's total and categories as the point at its duration_ms. */
 void history_record(struct history_recorder *recorder, const struct report *report);
 /* All that is kept. */

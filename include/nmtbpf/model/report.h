@@ -30,12 +30,13 @@
 struct malloc_usage {
     int64_t live_bytes, live_count, peak_bytes, count_at_peak, allocated_bytes, allocated_count;
     int64_t live_margin_bytes;
+    int64_t peak_at_ms; /* since the start; known for the total alone */
 };
 
 #define MALLOC_USAGE_UNKNOWN                                                                       \
     {                                                                                              \
         FIGURE_UNKNOWN, FIGURE_UNKNOWN, FIGURE_UNKNOWN, FIGURE_UNKNOWN, FIGURE_UNKNOWN,            \
-            FIGURE_UNKNOWN, FIGURE_UNKNOWN                                                         \
+            FIGURE_UNKNOWN, FIGURE_UNKNOWN, FIGURE_UNKNOWN                                         \
     }
 
 struct mmap_usage {
@@ -78,6 +79,7 @@ struct site {
     enum stack_state stack;
     int64_t live_bytes, live_count, allocated_bytes, allocated_count, resident_bytes;
     int64_t live_margin_bytes, resident_margin_bytes;
+    int64_t at_peak_bytes;             /* what it held when the total's malloc bytes peaked */
     int64_t mean_age_ms;               /* of the live blocks */
     const struct frame *const *frames; /* innermost first, starting at the allocator's caller */
     size_t frame_count;
@@ -149,6 +151,7 @@ struct folded_children {
 
 struct report {
     bool heaps_alone; /* nothing was tracked: it has only warnings, findings and heaps */
+    bool is_at_peak;  /* it comes from report_at_peak */
     struct report_target target;
     const char *started_at; /* RFC 3339, UTC */
     int64_t duration_ms, resident_sampled_at_ms;

@@ -18,8 +18,9 @@ const char *scale_unit(enum scale scale);
 
 struct summary_options {
     enum scale scale;
-    bool detail; /* list sites under their categories */
-    size_t top;  /* the most sites or child processes that one list shows; 0 for all */
+    bool detail;  /* list sites under their categories */
+    bool at_peak; /* list them as they were at the peak instead */
+    size_t top;   /* the most sites or child processes that one list shows; 0 for all */
 };
 
 /* The report and then its largest children. The verdict on limits is printed apart. */
@@ -30,6 +31,7 @@ void summary_print_check(FILE *out, const struct check_result *check);
 /* Any verdict but a pass; and a pass of a malloc limit, if more than that grew outside malloc. */
 bool summary_check_is_notable(const struct check_result *check);
 
-/* Laid out like `jcmd PID VM.native_memory summary.diff`, followed by the sites that changed. */
+/* Laid out like `jcmd PID VM.native_memory summary.diff`, followed by the sites that changed.
+ * With `at_peak`, both reports come from report_at_peak. */
 void summary_print_diff(FILE *out, const struct report_diff *diff,
                         const struct summary_options *options);

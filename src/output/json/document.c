@@ -16,6 +16,7 @@ static const struct field malloc_fields[] = {
     FIELD(struct malloc_usage, live_count, figure),
     FIELD(struct malloc_usage, peak_bytes, figure),
     FIELD(struct malloc_usage, count_at_peak, figure),
+    FIELD(struct malloc_usage, peak_at_ms, figure),
     FIELD(struct malloc_usage, allocated_bytes, figure),
     FIELD(struct malloc_usage, allocated_count, figure),
 };
@@ -67,6 +68,7 @@ static const struct field site_fields[] = {
     FIELD(struct site, allocated_count, figure),
     FIELD(struct site, resident_bytes, figure),
     FIELD(struct site, resident_margin_bytes, figure),
+    FIELD(struct site, at_peak_bytes, figure),
     FIELD(struct site, mean_age_ms, figure),
     FIELD(struct site, stack, choice, .kinds = stack_states, .fallback = STACK_BROKEN),
     LIST(struct site, frames, frame_count, frame_pointer_shape),

@@ -36,6 +36,7 @@ static const struct field item_fields[] = {
     FIELD(struct check_item, reason, text),
     LIST(struct check_item, categories, category_count, culprit_shape),
     FIELD(struct check_item, site_figure, text),
+    FIELD(struct check_item, peak_at_ms, figure),
     LIST(struct check_item, sites, site_count, culprit_shape),
 };
 static const struct shape item_shape = SHAPE(struct check_item, item_fields);

@@ -30,7 +30,12 @@ function categoryColours({history, categories})
 // Bands for the points whose total is known. What has no colour of its own is "Other".
 function chartBands(history, measure, colourOf)
 {
-    const points = [...history.time_ms.keys() ].filter(point => history[measure][point] !== null);
+    const known = [...history.time_ms.keys() ].filter(point => history[measure][point] !== null);
+    const isSpike = point =>
+        history.categories.length > 0 &&
+        history.categories.every(each => each.resident_bytes[point] === null) &&
+        history.resident_bytes[point] !== null;
+    const points = known.filter(point => !isSpike(point));
     const totals = points.map(point => history[measure][point]);
     const bands = history.categories.filter(each => colourOf(each.name) !== OTHER_COLOUR)
                       .map(each => ({
@@ -46,6 +51,8 @@ function chartBands(history, measure, colourOf)
     return {
         times : points.map(point => history.time_ms[point]),
         totals,
+        spikes : known.filter(isSpike).map(
+            point => ({time : history.time_ms[point], bytes : history[measure][point]})),
         bands : rank(all.filter(band => band.figures.some(Boolean)), swing, true),
     };
 }
@@ -76,12 +83,29 @@ function chartAxes(x, y, [ first, last ], top, width)
     return marks;
 }
 
-// `estimated(time, name)` tells whether a band's figure, or with no name the total, is an estimate.
-function drawChart({times, totals, bands}, width, estimated)
+// What was reached between two refreshes has no categories, so it stands as a pin. The highest has
+// a label.
+function chartSpikes(spikes, x, y, width)
 {
-    const [first, last] = [ times[0], times.at(-1) ];
-    const top =
-        Math.max(largest([...times.keys() ], i => sum(bands, band => band.figures[i])), 1) * 1.05;
+    const highest = rank([...spikes ], spike => spike.bytes)[0];
+    const words = ({time, bytes}) => `${bytesText(bytes)} after ${durationText(time)}`;
+    return spikes.map(spike => {
+        const at = x(spike.time), top = y(spike.bytes), side = at > width / 2 ? -1 : 1;
+        const label = {x : at + 7 * side, y : top + 4, "text-anchor" : side < 0 ? "end" : "start"};
+        return svg("g", {class : "spike"}, svg("title", {}, words(spike)),
+                   svg("line", {x1 : at, x2 : at, y1 : y(0), y2 : top, stroke : "currentColor"}),
+                   svg("circle", {cx : at, cy : top, r : 3}),
+                   spike === highest ? svg("text", label, words(spike)) : "");
+    });
+}
+
+// `estimated(time, name)` tells whether a band's figure, or with no name the total, is an estimate.
+function drawChart({times, totals, bands, spikes}, width, estimated)
+{
+    const [first, last] = [ Math.min(times[0], ...spikes.map(spike => spike.time)), times.at(-1) ];
+    const top = Math.max(largest([...times.keys() ], i => sum(bands, band => band.figures[i])),
+                         largest(spikes, spike => spike.bytes), 1) *
+                1.05;
     const x = time =>
         CHART.left + (time - first) / (last - first) * (width - CHART.left - CHART.right);
     const y = bytes => CHART.top + (1 - bytes / top) * (CHART.height - CHART.top - CHART.bottom);
@@ -102,7 +126,8 @@ function drawChart({times, totals, bands}, width, estimated)
         svg("line", {class : "cursor", y1 : y(0), y2 : CHART.top, visibility : "hidden"});
     const picture =
         svg("svg", {width, height : CHART.height, role : "img", "aria-label" : "Memory over time"},
-            ...chartAxes(x, y, [ first, last ], top, width), ...areas, ...dots, cursor);
+            ...chartAxes(x, y, [ first, last ], top, width), ...areas, ...dots,
+            ...chartSpikes(spikes, x, y, width), cursor);
 
     picture.onmousemove = event => {
         const at = event.clientX - picture.getBoundingClientRect().left;
@@ -132,6 +157,9 @@ function showChart({report, colourOf})
         return;
     const measure = byId("chart-measure").value;
     const chart = chartBands(report.history, measure, colourOf);
+    const {peak_at_ms, peak_bytes} = report.total.malloc;
+    if (measure === "malloc_live_bytes" && hasPeak(report) && peak_at_ms <= chart.times.at(-1))
+        chart.spikes.push({time : peak_at_ms, bytes : peak_bytes});
     const unsampled = report.history.categories.filter(
         each => !each.malloc_live_bytes.some(Boolean) && !restsOnBlocks(each.name));
     const measured = name => measure === "resident_bytes" &&

@@ -24,7 +24,11 @@ class Flame
     rebuild()
     {
         const path = this.focus ? this.lineage().slice(1).map(node => node.name) : [];
-        this.measure = byId("flame-measure").value;
+        const choice = byId("flame-measure"), peak = choice.querySelector("[value=peak]");
+        peak.disabled = !hasPeak(this.process.report);
+        if (peak.disabled && peak.selected)
+            choice.selectedIndex = 0;
+        this.measure = choice.value;
         this.inverted = byId("flame-inverted").checked;
         this.unfolded = byId("flame-unfolded").checked;
         this.figureText = [ "count", "calls" ].includes(this.measure) ? countText : bytesText;

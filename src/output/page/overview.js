@@ -33,6 +33,7 @@ function showTarget(
 function showTiles({total, categories, jit, estimated, hugetlb_bytes, outside_rss, cgroup})
 {
     const {malloc} = total;
+    const peakTime = malloc.peak_at_ms === null ? "" : `, after ${durationText(malloc.peak_at_ms)}`;
     const traced = malloc.live_bytes !== null;
     const tiles = [
         tile("Resident", bytesText(total.resident_bytes),
@@ -48,8 +49,9 @@ function showTiles({total, categories, jit, estimated, hugetlb_bytes, outside_rs
              !traced                    ? "calls were not traced"
              : malloc.live_margin_bytes ? `± ${bytesText(malloc.live_margin_bytes)}`
                                         : `in ${counted(malloc.live_count, "block", estimated)}`),
-        malloc.peak_bytes !== null && tile("Peak malloc", bytesText(malloc.peak_bytes),
-                                           `in ${counted(malloc.count_at_peak, "block")}`),
+        malloc.peak_bytes !== null &&
+            tile("Peak malloc", bytesText(malloc.peak_bytes),
+                 `in ${counted(malloc.count_at_peak, "block")}${peakTime}`),
         malloc.allocated_bytes !== null &&
             tile("Allocated", marked(bytesText, malloc.allocated_bytes, estimated),
                  `by ${counted(malloc.allocated_count, "call", estimated)}`),
@@ -64,6 +66,14 @@ function findingRow(tone, badge, ...content)
     return element("div.finding", element(`span.badge.${tone}`, badge), element("div", ...content));
 }
 
+function peakSites({peak_at_ms, sites})
+{
+    const held = site =>
+        element("li", `${bytesText(site.amount)} `, element("span.code", site.where));
+    return peak_at_ms !== null && element("div", `At the peak, after ${durationText(peak_at_ms)}:`,
+                                          element("ol.stack", ...sites.map(held)));
+}
+
 function limitRow(limit)
 {
     const figure = limit.unit === "count" ? countText : bytesText;
@@ -71,7 +81,8 @@ function limitRow(limit)
     const subject = `${limit.program}: ${limit.category ?? "total"} ${limit.key}`;
     const actual = marked(figure, limit.actual, limit.estimated);
     return findingRow(failed ? "alert" : "warning", failed ? "Over limit" : "Not judged",
-                      `${subject} is ${actual}; the limit is ${limit.limit}. `, limit.reason);
+                      `${subject} is ${actual}; the limit is ${limit.limit}. `, limit.reason,
+                      peakSites(limit));
 }
 
 function estimateRow({bursts, estimated_since_ms, max_overhead_percent})

@@ -2,10 +2,11 @@
 
 // In the order that put_site writes.
 function unpackSite([
-    category, kind, stack, live, count, allocated, calls, resident, age, margin, doubt, lead, frames
+    category, kind, stack, live, count, allocated, calls, resident, age, margin, peak, doubt, lead,
+    frames
 ])
 {
-    const figures = {live, count, allocated, calls, resident, age, margin, doubt};
+    const figures = {live, count, allocated, calls, resident, age, margin, peak, doubt};
     return {
         category,
         mapped : kind === 1,
@@ -62,7 +63,9 @@ function offerStack(row, site)
     });
 }
 
-function showSites({colourOf}, sites, measure, narrowed)
+const hasPeak = report => report.total.malloc.peak_at_ms !== null;
+
+function showSites({colourOf, report}, sites, measure, narrowed)
 {
     const category = name => element("span", swatch(colourOf(name)), name);
     const estimated = site => site.estimated;
@@ -76,11 +79,12 @@ function showSites({colourOf}, sites, measure, narrowed)
         countColumn("Blocks", site => site.count, estimated),
         bytesColumn("Allocated", site => site.allocated, estimated),
         countColumn("Calls", site => site.calls, estimated),
+        hasPeak(report) && bytesColumn("At peak", site => site.peak),
         {title : "Mean age", value : site => site.count ? site.age : null, show : durationText},
         {title : "Category", value : site => site.category, show : category, classes : ".text"},
         siteColumn(site => site),
-    ];
-    const sort = [ "resident", "live", "count", "allocated", "calls" ].indexOf(measure);
+    ].filter(Boolean);
+    const sort = [ "resident", "live", "count", "allocated", "calls", "peak" ].indexOf(measure);
     const scope = narrowed ? "within the zoom and search" : "as in the flame graph";
     fillSection(
         "sites",

@@ -130,15 +130,17 @@ static bool differs(int64_t before, int64_t after, enum scale scale)
     return change == FIGURE_UNKNOWN ? before != after : in_units(change, scale) != 0;
 }
 
-static bool has_changed(const struct site_change *change, enum scale scale)
+static bool has_changed(const struct site_change *change, const struct summary_options *options)
 {
     const struct site_figures *before = &change->before, *after = &change->after;
 
+    if (options->at_peak)
+        return before->live_bytes != after->live_bytes;
     return before->live_bytes != after->live_bytes || before->live_count != after->live_count ||
            before->allocated_bytes != after->allocated_bytes ||
            before->allocated_count != after->allocated_count ||
            (change->site->kind == SITE_MMAP &&
-            differs(before->resident_bytes, after->resident_bytes, scale));
+            differs(before->resident_bytes, after->resident_bytes, options->scale));
 }
 
 static bool is_absent(const struct site_figures *figures)
@@ -156,17 +158,20 @@ static void print_site(FILE *out, const struct report_diff *diff, const struct s
 
     /* A change of a few bytes would show as none at all. */
     if (!is_mapping && !differs(before->live_bytes, after->live_bytes, scale) &&
-        !differs(before->allocated_bytes, after->allocated_bytes, scale))
+        (options->at_peak || !differs(before->allocated_bytes, after->allocated_bytes, scale)))
         notation.scale = SCALE_B;
     fputc('\n', out);
     print_site_lead(out, change->site);
     print_size(out, is_mapping ? "        (mmap=" : "        (malloc=", before->live_bytes,
                after->live_bytes, notation);
-    print_count(out, before->live_count, after->live_count, notation);
+    if (!options->at_peak)
+        print_count(out, before->live_count, after->live_count, notation);
     if (is_mapping)
         print_size(out, ", resident=", before->resident_bytes, after->resident_bytes, notation);
-    print_size(out, ") (allocated=", before->allocated_bytes, after->allocated_bytes, notation);
-    print_count(out, before->allocated_count, after->allocated_count, notation);
+    if (!options->at_peak) {
+        print_size(out, ") (allocated=", before->allocated_bytes, after->allocated_bytes, notation);
+        print_count(out, before->allocated_count, after->allocated_count, notation);
+    }
     fprintf(out, ") (%s%s)\n", change->site->category,
             is_absent(before)  ? ", new"
             : is_absent(after) ? ", gone"
@@ -180,7 +185,7 @@ static void print_sites(FILE *out, const struct report_diff *diff,
     size_t changed = 0;
 
     vec_for_each (change, &diff->sites) {
-        if (!has_changed(change, options->scale))
+        if (!has_changed(change, options))
             continue;
         if (changed++ == 0)
             fputs("\nSites that changed:\n", out);
@@ -192,6 +197,38 @@ static void print_sites(FILE *out, const struct report_diff *diff,
     else if (shown_count(options, changed) < changed)
         fprintf(out, "\n    (%zu smaller change%s; --top lists more)\n", changed - options->top,
                 plural(changed - options->top));
+}
+
+/* Nothing but malloc bytes is known of those moments. */
+static void print_peaks(FILE *out, const struct report_diff *diff, enum scale scale)
+{
+    const struct malloc_usage *before = &diff->before->total.malloc;
+    const struct malloc_usage *after = &diff->after->total.malloc;
+    struct notation counted = {.scale = scale};
+
+    fprintf(out, "\nAt the peak, after %s (was after %s):\n\n",
+            duration_text(after->peak_at_ms).text, duration_text(before->peak_at_ms).text);
+    print_size(out, "Total: malloc=", before->live_bytes, after->live_bytes, counted);
+    print_count(out, before->live_count, after->live_count, counted);
+    fputc('\n', out);
+    vec_for_each (change, &diff->categories) {
+        if (MAX(change->before.malloc.live_bytes, change->after.malloc.live_bytes) <= 0)
+            continue;
+        print_category_name(out, change->name);
+        print_size(out, "malloc=", change->before.malloc.live_bytes,
+                   change->after.malloc.live_bytes, counted);
+        fputs(")\n", out);
+    }
+}
+
+static void print_ends(FILE *out, const struct report_diff *diff, enum scale scale)
+{
+    fputs("\nNative Memory Tracking:\n\n", out);
+    print_total(out, diff, scale);
+    vec_for_each (change, &diff->categories)
+        print_category(out, diff, change, scale);
+    if (diff->before->cgroup && diff->after->cgroup)
+        print_cgroups(out, diff->before->cgroup, diff->after->cgroup, scale);
 }
 
 static void print_side(FILE *out, const char *side, const struct report *report)
@@ -208,12 +245,7 @@ void summary_print_diff(FILE *out, const struct report_diff *diff,
 {
     print_side(out, "Old: ", diff->before);
     print_side(out, "New: ", diff->after);
-    fputs("\nNative Memory Tracking:\n\n", out);
-    print_total(out, diff, options->scale);
-    vec_for_each (change, &diff->categories)
-        print_category(out, diff, change, options->scale);
-    if (diff->before->cgroup && diff->after->cgroup)
-        print_cgroups(out, diff->before->cgroup, diff->after->cgroup, options->scale);
+    (options->at_peak ? print_peaks : print_ends)(out, diff, options->scale);
     print_sites(out, diff, options);
     fputc('\n', out);
     print_caveats(out, "Old: ", diff->before);

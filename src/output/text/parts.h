@@ -53,6 +53,10 @@ const struct site **sort_sites(const struct report *report);
 void print_category_sites(FILE *out, const struct report *report, const struct site **sorted,
                           const char *category, const struct summary_options *options);
 void print_stack_coverage(FILE *out, const struct report *report);
+void print_peak_sites(FILE *out, const struct report *report,
+                      const struct summary_options *options);
+/* A line if the peak was far above the present. */
+void print_peak_note(FILE *out, const struct report *report);
 /* How to get names, if the code behind a finding, or behind any site, has none. */
 void print_names_hint(FILE *out, const struct report *report, bool of_all_sites);
 

@@ -112,7 +112,8 @@ static bool is_negligible(const struct usage *usage, enum scale scale)
 static void print_categories(FILE *out, const struct report *report,
                              const struct summary_options *options)
 {
-    AUTO_FREE const struct site **sorted = options->detail ? sort_sites(report) : NULL;
+    AUTO_FREE const struct site **sorted =
+        options->detail && !options->at_peak ? sort_sites(report) : NULL;
     size_t omitted = 0;
 
     vec_for_each (category, &report->categories) {
@@ -165,7 +166,9 @@ static void print_notes(FILE *out, const struct report *report,
         print_jit(out, report->jit, options->scale);
     if (options->detail)
         print_stack_coverage(out, report);
-    print_names_hint(out, report, options->detail);
+    print_names_hint(out, report, options->detail || options->at_peak);
+    if (!options->at_peak)
+        print_peak_note(out, report);
     print_heaps(out, report, options);
     if (report->outside_rss)
         print_outside_rss(out, report->outside_rss, options);
@@ -185,6 +188,8 @@ static void print_one(FILE *out, const struct report *report, const struct summa
         fputs(")\n\n", out);
         print_total(out, report, options->scale);
         print_categories(out, report, options);
+        if (options->at_peak)
+            print_peak_sites(out, report, options);
     }
     print_notes(out, report, options);
 }

@@ -53,7 +53,10 @@ static void print_failure(FILE *out, const struct check_item *item)
     if (item->category_count)
         fprintf(out, UNDER_ITEM "%s categories:\n", which);
     print_culprits(out, item, item->categories, item->category_count);
-    if (item->site_count)
+    if (item->site_count && item->peak_at_ms >= 0)
+        fprintf(out, UNDER_ITEM "%s sites, by what they held at the peak, after %s:\n", which,
+                duration_text(item->peak_at_ms).text);
+    else if (item->site_count)
         fprintf(out, UNDER_ITEM "%s sites, by %s:\n", which,
                 by_live ? "what they still hold" : "all that they allocated");
     print_culprits(out, item, item->sites, item->site_count);
