@@ -37,6 +37,29 @@ def test_the_summary(sampled):
         assert part in text
 
 
+def test_resident_bytes_that_are_apportioned(tmp_path):
+    margin = {"resident_margin_bytes": 3 * MIB}
+    report = made.report(site("app", 30 * MIB, "drip", "main", **margin),
+                         site("libz", 8 * MIB, "inflate", "main", resident_margin_bytes=0))
+    report["categories"][0].update(margin)
+    path = save(tmp_path, "apportioned.json", report)
+    text = nmtbpf("report", path, "--detail", "--scale", "MB", "--html", tmp_path / "page.html",
+                  "--json", tmp_path / "again.json").stdout
+    assert "app (reserved=30MB, committed=30MB, resident=~30MB +/-3MB)" in text
+    assert "(malloc=30MB #1, resident=~30MB +/-3MB)" in text and text.count("~") == 2
+    again = json.loads((tmp_path / "again.json").read_text())
+    validate(again)
+    for entries in again["categories"], again["sites"]:
+        assert entries[0]["resident_margin_bytes"] == 3 * MIB
+    with Browser(tmp_path / "chromium") as page:
+        page.open(tmp_path / "page.html")
+        for table in "#categories", "#sites":
+            rows = page.texts(f"{table} tbody tr")
+            assert "~30.0 MB ± 3.0 MB" in rows[0] and "".join(rows).count("~") == 1
+        page.hover(".frame", "drip")
+        assert "~30.0 MB" in page.text("#tip")
+
+
 def test_a_diff_with_either_side_estimated(sampled, counted):
     assert "malloc: ~40MB +10MB" in nmtbpf("diff", counted, sampled, "--scale", "MB").stdout
     text = nmtbpf("diff", sampled, counted, "--scale", "MB").stdout

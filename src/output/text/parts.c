@@ -59,6 +59,13 @@ void print_blocks(FILE *out, int64_t bytes, int64_t margin, int64_t count, struc
         fprintf(out, " #%s", noted_count(count, notation).text);
 }
 
+void print_resident(FILE *out, int64_t bytes, int64_t margin, struct notation notation)
+{
+    fputs("resident=", out);
+    print_blocks(out, bytes, notation.estimated ? 0 : margin, FIGURE_UNKNOWN,
+                 (struct notation){notation.scale, notation.estimated || margin > 0});
+}
+
 const char *plural(size_t count)
 {
     return count == 1 ? "" : "s";

@@ -27,6 +27,9 @@ struct size_text noted_count(int64_t count, struct notation notation);
 void print_blocks(FILE *out, int64_t bytes, int64_t margin, int64_t count,
                   struct notation notation);
 
+/* "resident=1024KB", or "resident=~1024KB +/-256KB". Sampling has a margin of its own. */
+void print_resident(FILE *out, int64_t bytes, int64_t margin, struct notation notation);
+
 /* "s" unless `count` is 1. */
 const char *plural(size_t count);
 /* How many of `count` entries a list shows. */

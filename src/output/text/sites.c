@@ -79,7 +79,9 @@ static void print_site(FILE *out, const struct report *report, const struct site
     print_site_lead(out, site);
     fprintf(out, UNDER_SITE "(%s=", KIND_NAME(site_kinds, site));
     print_blocks(out, site->live_bytes, site->live_margin_bytes, site->live_count, notation);
-    fprintf(out, ", resident=%s) (allocated=", noted_size(site->resident_bytes, notation).text);
+    fputs(", ", out);
+    print_resident(out, site->resident_bytes, site->resident_margin_bytes, notation);
+    fputs(") (allocated=", out);
     print_blocks(out, site->allocated_bytes, 0, site->allocated_count, notation);
     fputc(')', out);
     if (site->live_count > 0 && site->mean_age_ms >= 0)
@@ -146,7 +148,8 @@ void print_category_sites(FILE *out, const struct report *report, const struct s
     }
     for (size_t i = shown; i < count; i++) {
         resident = figure_add(resident, sorted[first + i]->resident_bytes);
-        notation.estimated |= site_is_estimated(report, sorted[first + i]);
+        notation.estimated |= site_is_estimated(report, sorted[first + i]) ||
+                              sorted[first + i]->resident_margin_bytes > 0;
     }
     if (shown < count)
         fprintf(out, "\n    (%zu more site%s, resident=%s; --top lists more)\n", count - shown,

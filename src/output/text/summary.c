@@ -7,10 +7,11 @@
 #include "rows.h"
 
 static void print_sizes(FILE *out, int64_t reserved, int64_t committed, int64_t resident,
-                        struct notation notation)
+                        int64_t margin, struct notation notation)
 {
-    fprintf(out, "reserved=%s, committed=%s, resident=%s", noted_size(reserved, notation).text,
-            noted_size(committed, notation).text, noted_size(resident, notation).text);
+    fprintf(out, "reserved=%s, committed=%s, ", noted_size(reserved, notation).text,
+            noted_size(committed, notation).text);
+    print_resident(out, resident, margin, notation);
 }
 
 static void print_malloc(FILE *out, const char *opening, const char *closing,
@@ -40,13 +41,13 @@ static void print_total(FILE *out, const struct report *report, enum scale scale
     struct notation measured = {.scale = scale};
 
     fputs("Total: ", out);
-    print_sizes(out, total->reserved_bytes, total->committed_bytes, total->resident_bytes,
+    print_sizes(out, total->reserved_bytes, total->committed_bytes, total->resident_bytes, 0,
                 measured);
     print_malloc(out, "\n       malloc: ", "", &total->malloc,
                  (struct notation){scale, report->estimated});
     fputs("       mmap:   ", out);
     print_sizes(out, total->mmap.reserved_bytes, total->mmap.committed_bytes,
-                total->mmap.resident_bytes, measured);
+                total->mmap.resident_bytes, 0, measured);
     fprintf(out, "\n       peak:   committed=%s, resident=%s\n",
             scaled_text(total->peak_committed_bytes, scale).text,
             scaled_text(total->peak_resident_bytes, scale).text);
@@ -74,6 +75,7 @@ static void print_category(FILE *out, const struct report *report, const struct 
 
     print_category_name(out, category->name);
     print_sizes(out, usage->reserved_bytes, usage->committed_bytes, usage->resident_bytes,
+                usage->resident_margin_bytes,
                 (struct notation){scale, category_is_estimated(report, category)});
     fputs(")\n", out);
     if (blocks->live_bytes > 0 || blocks->peak_bytes > 0 || blocks->allocated_count > 0)
@@ -81,7 +83,7 @@ static void print_category(FILE *out, const struct report *report, const struct 
                      (struct notation){scale, report->estimated});
     if (mapped->reserved_bytes > 0 || mapped->peak_reserved_bytes > 0) {
         fputs(UNDER_CATEGORY "(mmap: ", out);
-        print_sizes(out, mapped->reserved_bytes, mapped->committed_bytes, mapped->resident_bytes,
+        print_sizes(out, mapped->reserved_bytes, mapped->committed_bytes, mapped->resident_bytes, 0,
                     measured);
         if (mapped->peak_committed_bytes > mapped->committed_bytes)
             fprintf(out, ", peak=%s", scaled_text(mapped->peak_committed_bytes, scale).text);
