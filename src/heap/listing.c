@@ -12,6 +12,8 @@
 /* Blocks are listed again once one part in this has come or gone: by paced walks, and by others. */
 #define PACED_CHANGE 8
 #define FRESH_CHANGE 100
+/* Where an allocator merges classes, they are larger than usual by at most one part in this. */
+#define WIDEST_CLASS 3
 
 struct listing {
     struct reader reader;
@@ -86,12 +88,30 @@ static void add_pin(struct listing *state, struct table *pins, const struct trac
     pin->block_bytes += (int64_t)block->size;
 }
 
+/* A heap of slabs has the very sizes that it uses, but not those that have a slab to each block. */
+static uint64_t footprint_in(const struct heap_summary *heap, uint64_t size)
+{
+    int64_t usual = (int64_t)heap_footprint(&heap->kind->rounding, (double)size, 1);
+    size_t low = 0, high = heap->slab_class_count;
+
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+
+        if (heap->slab_classes[middle].block_bytes < (int64_t)size)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    if (low < heap->slab_class_count &&
+        heap->slab_classes[low].block_bytes <= usual + usual / WIDEST_CLASS)
+        return heap->slab_classes[low].block_bytes;
+    return usual;
+}
+
 static void add_padding(struct listing *state, const struct heap_summary *heap,
                         const struct tracked_block *block)
 {
-    const struct size_rounding *rounding = &heap->kind->rounding;
-    uint64_t padding =
-        (uint64_t)heap_footprint(rounding, (double)block->size, 1) - block->size - rounding->header;
+    uint64_t padding = footprint_in(heap, block->size) - block->size - heap->kind->rounding.header;
 
     state->found.walked_count++;
     state->found.padding_bytes += (int64_t)padding;
@@ -227,13 +247,17 @@ void heap_match_blocks(struct heap_set *set, const struct heap_source *source,
     static const struct tracked_listing none;
     const struct tracked_listing *last = options->previous ? &options->previous->listing : &none;
     int64_t hollow = count_hollow_bytes(set);
+    bool due = is_due(set, last, hollow, options);
 
-    if (is_due(set, last, hollow, options) && list_blocks(set, source, blocks, options)) {
+    if (due && list_blocks(set, source, blocks, options)) {
         set->listing.hollow_bytes = hollow;
-    } else {
-        set->listing = *last;
-        vec_unshare(&set->listing.sites);
-        vec_unshare(&set->listing.categories);
+        set->listing_doubt_bytes = 0;
+        return;
     }
-    set->listing_doubt_bytes = doubt_of(set, &set->listing, hollow);
+    set->listing = *last;
+    vec_unshare(&set->listing.sites);
+    vec_unshare(&set->listing.categories);
+    /* After much change, the same sum may be of other blocks. */
+    set->listing_doubt_bytes =
+        due ? MIN(MAX(hollow, last->hollow_bytes), set->live.bytes) : doubt_of(set, last, hollow);
 }

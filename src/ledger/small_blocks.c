@@ -70,8 +70,8 @@ static void find_lacking(const struct small_blocks *input, struct row *rows, str
 }
 
 /* Blocks that were absent may have been touched, as far as Rss has moved. New ones may be
- * untouched, as far as it has not grown with them. */
-static int64_t doubt_of(const struct small_blocks *input, const struct row *row, int64_t grown)
+ * untouched, as far as the heap has holes. */
+static int64_t doubt_of(const struct small_blocks *input, const struct row *row)
 {
     const struct heap_set *set = input->heaps;
 
@@ -81,7 +81,7 @@ static int64_t doubt_of(const struct small_blocks *input, const struct row *row,
     int64_t moved = input->process_resident - set->live.process_resident_bytes;
 
     return MIN(row->absent, llabs(moved)) +
-           MIN(set->listing_doubt_bytes + clamp(grown - moved, row->grown), input->hollow_bytes);
+           MIN(set->listing_doubt_bytes + row->grown, input->hollow_bytes);
 }
 
 static struct pages take(const struct small_blocks *input, struct residency *residency,
@@ -121,9 +121,8 @@ void small_blocks_apportion(const struct small_blocks *input, struct residency *
 
         pages_add(&category->blocks, pages);
         category->small_share = wanted ? (double)pages.resident / (double)wanted : 1;
-        category->margin =
-            MIN(category->margin + MAX(doubt_of(input, row, sum.grown), row->lacking),
-                MAX(pages.resident, row->size - pages.resident));
+        category->margin = MIN(category->margin + MAX(doubt_of(input, row), row->lacking),
+                               MAX(pages.resident, row->size - pages.resident));
         residency->small_margin += category->margin;
     }
 }
