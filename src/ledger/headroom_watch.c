@@ -14,6 +14,8 @@
  * learn from, and until one part in the second. */
 #define CROWDED_FROM 4
 #define CROWDED_UNTIL 8
+/* Scans grow dearer, and so rarer, with the mappings. So the count is taken this many ahead. */
+#define SCANS_AHEAD 8
 
 struct gauge {
     struct headroom headroom;
@@ -155,10 +157,13 @@ static int64_t read_mapping_limit(void)
 
 static void follow_mappings(struct headroom_watch *watch, const struct headroom_input *input)
 {
-    watch->mapping_count = (int64_t)input->vmas->vmas.count;
+    int64_t count = (int64_t)input->vmas->vmas.count;
+    int64_t gain = watch->mapping_count == FIGURE_UNKNOWN ? 0 : count - watch->mapping_count;
+
+    watch->mapping_count = count;
     watch->mapping_limit = read_mapping_limit();
     watch->crowded = watch->mapping_limit > 0 &&
-                     watch->mapping_count >=
+                     count + SCANS_AHEAD * MAX(gain, 0) >=
                          watch->mapping_limit / (watch->crowded ? CROWDED_UNTIL : CROWDED_FROM);
     if (watch->crowded)
         watch->source =

@@ -1,12 +1,9 @@
 #include "nmtbpf/model/headroom.h"
 
+#define MINUTE (60 * 1000LL)
 /* A rate is that of the last minute, which says little about next week. */
-#define HORIZON_MS (24 * 3600 * 1000LL)
+#define HORIZON_MS (MINUTE * 60 * 24)
 #define NOTABLE_PERCENT 10
-/* The usual warning level of a quota; or half of it, if the rest goes within ten minutes. */
-#define NEAR_PERCENT 80
-#define NEAR_PERCENT_IF_SOON 50
-#define SOON_MS (10 * 60 * 1000LL)
 
 int64_t headroom_used_ppm(const struct headroom *headroom)
 {
@@ -45,6 +42,14 @@ bool headroom_is_notable(const struct headroom *headroom)
 
 bool headroom_is_near(const struct headroom *headroom)
 {
-    return is_fuller_than(headroom,
-                          due_ms(headroom) < SOON_MS ? NEAR_PERCENT_IF_SOON : NEAR_PERCENT);
+    /* The usual warning level of a quota; or less, the sooner the rest will go. */
+    static const struct {
+        int64_t percent, within_ms;
+    } levels[] = {{80, HORIZON_MS}, {50, 10 * MINUTE}, {20, MINUTE}};
+
+    for (size_t i = 0; i < ARRAY_SIZE(levels); i++) {
+        if (is_fuller_than(headroom, levels[i].percent) && due_ms(headroom) <= levels[i].within_ms)
+            return true;
+    }
+    return false;
 }
