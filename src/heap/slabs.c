@@ -321,6 +321,17 @@ static struct heap_slab_class *class_for(struct slab_heap *heap, uint64_t block_
     return class;
 }
 
+/* Pages after the last block may never have been touched, and overhead is taken to be resident. */
+static uint64_t tail_bytes(struct slab_heap *heap, const struct slab *slab, uint64_t blocks_end)
+{
+    uint64_t bytes = end_of(slab) - blocks_end;
+
+    for (uint64_t at = align_up(blocks_end, HEAP_PAGE_BYTES);
+         at + HEAP_PAGE_BYTES <= end_of(slab) && !heap->walk->reader.failure; at += HEAP_PAGE_BYTES)
+        bytes -= reader_page_state(&heap->walk->reader, at) == PAGE_ABSENT ? HEAP_PAGE_BYTES : 0;
+    return bytes;
+}
+
 /* A slab goes back only when all its blocks are free, so it is slabs that are pinned, not pages. */
 static void count_slab(struct slab_heap *heap, struct tally *tally, const struct slab *slab)
 {
@@ -331,7 +342,8 @@ static void count_slab(struct slab_heap *heap, struct tally *tally, const struct
 
     tally_cover(tally, layout->start, layout->first);
     tally_cover(tally, end, end_of(slab));
-    summary->overhead_bytes += (int64_t)(layout->size - (end - layout->first));
+    summary->overhead_bytes +=
+        (int64_t)(layout->first - layout->start + tail_bytes(heap, slab, end));
     if (slab->only_counted)
         cover_evenly(tally, slab, end);
     else

@@ -1,7 +1,7 @@
 """What the tests of all heaps of slabs leave out for tcmalloc."""
 
 import pytest
-from harness import MIB, nmtbpf
+from harness import MIB, attach, nmtbpf, resident
 from heaps import only_heap, walk
 from puppets import proc_bytes
 from slabs_tcmalloc import BUILDS, from_conda, tcmalloc
@@ -18,6 +18,14 @@ def test_aggressive_decommit_leaves_nothing_to_reclaim():
         returned = kept - proc_bytes(target.pid, "smaps_rollup", "Anonymous")
     assert returned > 50 * MIB and only_heap(report, "tcmalloc")["reclaimable_bytes"] == 0
     assert heap["reclaimable_bytes"] == pytest.approx(returned, abs=heap["resident_bytes"] / 20)
+
+
+def test_untouched_ends_of_spans_are_not_resident_overhead(tmp_path):
+    # Four of these leave a page of their span.
+    with BUILDS[0].started("fill 60 9000") as target, attach(tmp_path, target) as tracker:
+        report = tracker.stop()
+    assert resident(report, "Malloc Before Attach") >= 60 * MIB
+    assert 2 * MIB < resident(report, "Malloc Overhead") < 5 * MIB
 
 
 def test_two_in_one_process():
