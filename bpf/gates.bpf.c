@@ -19,6 +19,10 @@
 DEFINE_MAP(waiting, BPF_MAP_TYPE_HASH, 0, MAX_WAITING_THREADS, __u32 /* tid */, __u64);
 DEFINE_HASH(guarded, 1 << 12, __u32 /* epoch */, struct guarded_code);
 
+/* A thread has waited in vain, so nmtbpf is dead or stopped. Until that shows life again, nobody
+ * waits: the kernel cannot remove a link while a thread is in a gate, and there may be many. */
+bool gates_unanswered;
+
 struct wait {
     __u64 stack;
     __u32 tid;
@@ -31,6 +35,8 @@ static long spin(__u32 index, struct wait *wait)
     const __u64 *deadline = bpf_map_lookup_elem(&waiting, &wait->tid);
     __u8 byte;
 
+    if (deadline && bpf_ktime_get_ns() > *deadline)
+        gates_unanswered = true;
     wait->over = !deadline || bpf_ktime_get_ns() > *deadline ||
                  (task->pending.signal.sig[0] >> (SIGKILL - 1) & 1);
     /* Where the kernel does not preempt, this is a place at which it reschedules. */
@@ -78,7 +84,7 @@ int gate_entry(struct pt_regs *regs)
 
     struct wait wait = {stack_pointer(regs), visible_id(task), false};
     __u64 deadline = bpf_ktime_get_ns() + GATE_PATIENCE_NS;
-    bool waits = (process->hold || op >= GATE_MAP) &&
+    bool waits = (process->hold || op >= GATE_MAP) && !gates_unanswered &&
                  !bpf_map_update_elem(&waiting, &wait.tid, &deadline, BPF_ANY);
     struct event event = {
         .kind = EVENT_GATE,

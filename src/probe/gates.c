@@ -6,11 +6,13 @@ bool probes_keep_waiting(struct probes *probes, pid_t tid)
 {
     uint64_t deadline = now_ns() + GATE_PATIENCE_NS;
 
+    probes->bpf->bss->gates_unanswered = false;
     return !bpf_map_update_elem(bpf_map__fd(probes->bpf->maps.waiting), &tid, &deadline, BPF_EXIST);
 }
 
 void probes_let_pass(struct probes *probes, pid_t tid)
 {
+    probes->bpf->bss->gates_unanswered = false;
     bpf_map_delete_elem(bpf_map__fd(probes->bpf->maps.waiting), &tid);
 }
 
