@@ -85,6 +85,21 @@ int on_exec(__u64 *arguments)
     return 0;
 }
 
+struct trace_event_raw_sched_process_exit___told {
+    bool group_dead;
+} __attribute__((preserve_access_index));
+
+/* Only the last thread notes the process's peak. Where the tracepoint does not say which that is,
+ * it comes late enough in an exit for the last one to have done so. */
+static __always_inline bool ends_process(const __u64 *arguments, const struct signal_struct *signal)
+{
+    const struct trace_event_raw_sched_process_exit___told *told = NULL;
+
+    if (bpf_core_field_exists(told->group_dead))
+        return (__u8)READ_ONCE(arguments[1]);
+    return signal->live.counter == 0;
+}
+
 SEC("raw_tp/sched_process_exit")
 int on_exit(__u64 *arguments)
 {
@@ -99,7 +114,7 @@ int on_exit(__u64 *arguments)
     bool whole_group = signal->flags & SIGNAL_GROUP_EXIT;
     struct event event = {.epoch = process->epoch, .tid = visible_id(task)};
 
-    if (signal->live.counter == 0) {
+    if (ends_process(arguments, signal)) {
         event.kind = EVENT_EXIT;
         event.value = whole_group ? signal->group_exit_code : task->exit_code;
         event.length = signal->maxrss > process->earlier_peak_pages ? signal->maxrss : 0;
