@@ -11,6 +11,7 @@ import pytest
 
 from cgroups import limited_cgroup, move_to
 from harness import KIB, MIB, Process, build, category, wait_for
+from puppets import breakpoints_in
 from terminal import PROMPT, Terminal
 
 COLOUR = re.compile(rb"\x1b\[(\d+;)*([349][0-8]|10\d)(;\d+)*m")
@@ -322,6 +323,7 @@ def test_ctrl_z_gives_the_terminal_back_until_fg(terminal, target):
     terminal.press("C-z")
     assert_modes_restored(terminal, 128 + signal.SIGTSTP)
     terminal.run("bg")
+    wait_for(lambda: breakpoints_in(target.pid), "the probes to come back")
     target.ask("big 32")
     terminal.run("echo still=$((1))")
     terminal.wait_for("still=1")

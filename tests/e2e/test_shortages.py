@@ -26,7 +26,7 @@ def test_running_out_while_reading_libraries_is_no_success():
     """Every limit either fails for that reason, or tracks all that there is."""
     with started(build("allocs.c")) as target:
         for limit in range(40, 200, 3):
-            done = limited(limit, "-q", "-d", "1ms", "--json", "-", "-p", target.pid)
+            done = limited(limit, "-q", "-d", "10ms", "--json", "-", "-p", target.pid)
             if done.returncode == 0:
                 break
             assert "ulimit -n" in done.stderr, (limit, done.stderr)
