@@ -42,7 +42,7 @@ static __always_inline void record(const struct tracked *who, const struct alloc
         .size = call->size,
         .site = call->site,
         .born_ms = clock_ms(who),
-        .category = call->category,
+        .category = call->category | (who->process->is_focused & 1) * BLOCK_FOCUSED,
     };
 
     if (call->old_address)
@@ -157,6 +157,15 @@ static long scan_string(__u32 piece, struct string_scan *scan)
     return got < STRING_PIECE_BYTES || scan->length >= scan->limit;
 }
 
+static __always_inline __u64 asked_size(const struct operands *in)
+{
+    __u64 size = operand(in, ALLOC_SIZE), count = operand_or(in, ALLOC_COUNT, 1);
+    __u64 product = size * count;
+
+    /* A product that wraps to 0 must not pass for a request to free. */
+    return product | (!product && size && count);
+}
+
 static __always_inline __u64 requested_size(const struct tracked *who, const struct operands *in)
 {
     if (operation(in) == ALLOC_STRING) {
@@ -166,12 +175,7 @@ static __always_inline __u64 requested_size(const struct tracked *who, const str
         bpf_loop(MAX_STRING_PIECES, scan_string, &scan, 0);
         return (scan.length < scan.limit ? scan.length : scan.limit) + 1;
     }
-
-    __u64 size = operand(in, ALLOC_SIZE), count = operand_or(in, ALLOC_COUNT, 1);
-    __u64 product = size * count;
-
-    /* A product that wraps to 0 must not pass for a request to free. */
-    return product | (!product && size && count);
+    return asked_size(in);
 }
 
 static __always_inline void begin(const struct tracked *who, struct pt_regs *regs,
@@ -201,6 +205,29 @@ static __always_inline void begin(const struct tracked *who, struct pt_regs *reg
     call->old_address = old && take_block(who, old, &call->old) ? old : 0;
 }
 
+static __always_inline void take_detour(const struct tracked *who, const struct pt_regs *regs,
+                                        __u64 size)
+{
+    who->process->meter.detours++;
+    if (size <= DETOUR_BYTES || size >= MAX_SAMPLED_BYTES)
+        return;
+    who->thread->walk.at = cursor_within(regs);
+    walk_callers(who);
+    count_sampled_call(find_site(who, choose_category(who, CATEGORY_ID_NONE), false), size,
+                       SAMPLE_DETOUR);
+}
+
+/* Whether the call is to be taken for no more than the end of the block that it is given. */
+static __always_inline bool only_frees(const struct tracked *who, const struct operands *in)
+{
+    __u32 op = operation(in);
+
+    if (op == ALLOC_FREE || who->process->frees_only)
+        return true;
+    return who->process->is_focused && op != ALLOC_STRING && op != ALLOC_TAG &&
+           !is_in_focus(who->process, asked_size(in));
+}
+
 SEC("uprobe")
 int alloc_entry(struct pt_regs *regs)
 {
@@ -211,10 +238,14 @@ int alloc_entry(struct pt_regs *regs)
         return 0;
     METER(&who, regs);
     read_operands(regs, &in);
-    if (operation(&in) == ALLOC_FREE || who.process->frees_only) {
+    if (operation(&in) == ALLOC_DETOUR) {
+        take_detour(&who, regs, asked_size(&in));
+    } else if (only_frees(&who, &in)) {
         __u64 address = operation(&in) == ALLOC_STRING ? 0 : operand(&in, ALLOC_OLD);
         struct block block;
 
+        if (address && who.process->window_ms)
+            who.process->meter.frees++;
         if (address && take_block(&who, address, &block))
             count_free(&who, &block);
     } else if (operation(&in) == ALLOC_UNTRACKABLE) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "calls.bpf.h"
-#include "site_table.bpf.h"
+#include "samples.bpf.h"
 
 #define PEAK_ATTEMPTS 16
 
@@ -59,13 +59,12 @@ static __always_inline void count_free(const struct tracked *who, const struct b
     struct site_counters *site = site_counters_of(block->site);
     __u32 window_ms = READ_ONCE(who->process->window_ms);
 
-    if (window_ms && (__s32)(block->born_ms - window_ms) < 0) {
-        if (site)
-            __sync_fetch_and_add(&site->late_frees, 1);
-        if (site &&
-            block->born_ms - who->process->long_window_ms < who->process->long_window_length_ms)
-            __sync_fetch_and_add(&site->later_frees, 1);
-        return;
+    if (window_ms) {
+        bool is_late = (__s32)(block->born_ms - window_ms) < 0;
+
+        count_sampled_block(block, is_late ? SAMPLE_FREED_LATE : SAMPLE_FREED);
+        if (is_late)
+            return;
     }
     remove_live(&who->process->total, block->size);
     remove_live(counters_of(who, block), block->size);
@@ -81,6 +80,8 @@ static __always_inline void count_allocation(const struct tracked *who, const st
     struct site_counters *site = site_counters_of(block->site);
     struct malloc_counters *category = counters_of(who, block);
 
+    if (who->process->window_ms)
+        count_sampled_block(block, SAMPLE_MADE);
     add_live(&who->process->total, block->size);
     add_live(category, block->size);
     __sync_fetch_and_add(&category->allocated_bytes, block->size);

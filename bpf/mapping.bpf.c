@@ -2,6 +2,7 @@
  * becomes an event that says who made it; user space keeps the ranges. */
 #include "failures.bpf.h"
 #include "meter.bpf.h"
+#include "samples.bpf.h"
 #include "sites.bpf.h"
 #include "syscall.bpf.h"
 
@@ -74,6 +75,22 @@ static __always_inline bool is_allocator_code(const struct tracked *who, __u64 i
     return !(rule.flags & (FRAME_OUTSIDE_FILES | FRAME_NOT_CODE)) && (rule.flags & CODE_ALLOCATOR);
 }
 
+/* A block that is large enough gets a mapping of its own, whose stack then comes for nothing. */
+static __always_inline void sample_own_mapping(const struct tracked *who, struct pt_regs *regs)
+{
+    const struct mapping_call *call = &who->thread->mapping;
+    bool moves = call->open.op == MAPPING_MREMAP;
+    __u64 size = moves ? call->operands[MAPPING_NEW_LENGTH] : call->operands[MAPPING_LENGTH];
+
+    if (!who->process->window_ms || size < OWN_MAPPING_BYTES || size >= MAX_SAMPLED_BYTES ||
+        (!moves && (call->open.op != MAPPING_MMAP || !call->operands[MAPPING_PROT])))
+        return;
+    who->thread->walk.at = cursor_at_entry(regs, call->open.returns_to);
+    walk_callers(who);
+    count_sampled_call(find_site(who, choose_category(who, CATEGORY_ID_NONE), false), size,
+                       SAMPLE_MAPPING);
+}
+
 /* False if the call is part of a parked one, as brk is of sbrk. */
 static __always_inline bool find_owner(const struct tracked *who, struct pt_regs *regs)
 {
@@ -84,8 +101,10 @@ static __always_inline bool find_owner(const struct tracked *who, struct pt_regs
     call->category = CATEGORY_ID_ALLOCATOR;
     if (!builtin && !who->process->parked_calls &&
         (is_inside(call->open.sp, &who->thread->call.open) ||
-         is_allocator_code(who, call->open.returns_to)))
+         is_allocator_code(who, call->open.returns_to))) {
+        sample_own_mapping(who, regs);
         return true;
+    }
     walk->at = cursor_at_entry(regs, call->open.returns_to);
     walk_stack(who);
     if (walk->inside & INSIDE_MAPPING)

@@ -83,6 +83,8 @@ GLOBAL int walk_frame(struct walk *walk, __u32 epoch, __u64 salt)
     if (!walk->at.ip)
         return !end_walk(walk, walk->by_frame_pointer ? WALK_COMPLETE : WALK_BROKEN);
     get_frame_rule(epoch, salt, walk->at.ip, &rule);
+    /* Without a branch, since the verifier would follow all the rest on both sides of one. */
+    walk->hides = walk->hides >> 1 | (walk->hides & rule.flags / CODE_ALLOCATOR);
     if (count < walk->frames_to_search)
         note_parked_calls(walk, epoch);
     if (rule.kind == UNWIND_SIGNAL)
@@ -95,7 +97,7 @@ GLOBAL int walk_frame(struct walk *walk, __u32 epoch, __u64 salt)
             return !end_walk(walk, WALK_BROKEN);
         if (rule.flags & FRAME_UNKNOWN_FILE)
             walk->met_unknown_file |= category_in_doubt(walk) ? 3 : 1;
-    } else {
+    } else if (!walk->hides) {
         note_categories(walk, &rule);
     }
     if (rule.kind == UNWIND_CFA_FP)
@@ -109,6 +111,8 @@ GLOBAL int walk_frame(struct walk *walk, __u32 epoch, __u64 salt)
         add_to_shape(walk, walk->last_address, walk->at.ip);
     else if (rule.kind != UNWIND_END)
         spoil_shape(walk);
+    if (walk->hides)
+        return !more;
     walk->count = count + 1;
     if (count < settings.depth && count < MAX_FRAMES) {
         walk->frames[count] = rule.frame;
@@ -145,12 +149,13 @@ static __always_inline __u64 code_salt(const struct tracked *who)
 }
 
 /* From walk->at. */
-static __always_inline void walk_stack(const struct tracked *who)
+static __always_inline void walk_hiding(const struct tracked *who, __u32 hides)
 {
     struct walk *walk = &who->thread->walk;
     struct walk_context context = {walk, code_salt(who), who->epoch};
 
     begin_shape(walk, context.salt);
+    walk->hides = hides;
     walk->hash = who->epoch;
     walk->window_words = 0;
     walk->count = 0;
@@ -168,4 +173,15 @@ static __always_inline void walk_stack(const struct tracked *who)
         walk->frames[count] = 0;
     if (walk->met_unknown_file)
         report_unknown_file(who, walk->met_unknown_file & 2);
+}
+
+static __always_inline void walk_stack(const struct tracked *who)
+{
+    walk_hiding(who, 0);
+}
+
+/* From within an allocator: gives the stack that the probe at its entry would. */
+static __always_inline void walk_callers(const struct tracked *who)
+{
+    walk_hiding(who, HIDES_NEXT);
 }

@@ -16,6 +16,9 @@
 #define INSIDE_OPERATOR 2
 #define INSIDE_MAPPING 4
 
+#define HIDES_ALLOCATOR 1
+#define HIDES_NEXT 2
+
 /* Where the words lie that a walk has depended on: see known_stacks.bpf.h. */
 struct stack_shape {
     __u32 tag;                  /* of where the walk started */
@@ -33,6 +36,7 @@ struct walk {
     __u32 count, end;
     __u32 rule, category, first_category, first_flags;
     __u32 by_frame_pointer, met_unknown_file;
+    __u32 hides;                    /* HIDES_*: frames that are stepped over and not recorded */
     __u32 frames_to_search, inside; /* for parked calls; INSIDE_* for those that were found */
     __u64 last_address, fp_address; /* of the last word that was read, and of the one in at.fp */
     __u64 start_sp, start_hash, words_hash;

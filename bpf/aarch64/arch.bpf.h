@@ -64,6 +64,13 @@ static __always_inline struct cursor cursor_at_entry(const struct pt_regs *regs,
                            .address_mask = address_mask()};
 }
 
+/* The frame of the probed instruction itself, as if it had been interrupted there. */
+static __always_inline struct cursor cursor_within(const struct pt_regs *regs)
+{
+    return (struct cursor){regs->pc + 1, regs->sp, regs->regs[FRAME_REGISTER],
+                           regs->regs[LINK_REGISTER], address_mask()};
+}
+
 /* The stack pointer at the entry of the call that returns to this frame. */
 static __always_inline __u64 callee_entry_sp(const struct cursor *at)
 {

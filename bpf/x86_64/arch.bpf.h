@@ -40,6 +40,12 @@ static __always_inline struct cursor cursor_at_entry(const struct pt_regs *regs,
     return (struct cursor){.ip = returns_to, .sp = regs->sp + 8, .fp = regs->bp};
 }
 
+/* The frame of the probed instruction itself. It is no return address, but is looked up as one. */
+static __always_inline struct cursor cursor_within(const struct pt_regs *regs)
+{
+    return (struct cursor){.ip = regs->ip + 1, .sp = regs->sp, .fp = regs->bp};
+}
+
 /* The stack pointer at the entry of the call that returns to this frame. */
 static __always_inline __u64 callee_entry_sp(const struct cursor *at)
 {

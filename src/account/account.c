@@ -15,6 +15,7 @@ struct account {
     int64_t census_ns; /* when the walk began that it is of */
     struct leak_detector *leaks;
     struct turnover turnover;
+    struct growth_watch *growth;
     struct history_recorder *history;
 };
 
@@ -26,6 +27,7 @@ struct account *account_create(const struct subject *subject, struct stack_sourc
     account->stacks = shared_retain(stacks);
     account->leaks = leak_detector_create();
     account->turnover.rates.attached = !subject->from_start;
+    account->growth = growth_watch_create();
     account->history = history_recorder_create();
     return account;
 }
@@ -33,6 +35,7 @@ struct account *account_create(const struct subject *subject, struct stack_sourc
 void account_destroy(struct account *account)
 {
     leak_detector_destroy(account->leaks);
+    growth_watch_destroy(account->growth);
     history_recorder_destroy(account->history);
     shared_release(account->stacks);
     shared_release(account->subject);
@@ -173,6 +176,7 @@ static void advance_trends(struct account *account, const struct scan *scan,
                          scan->heaps->live.bytes);
     leak_detector_observe(account->leaks, report->duration_ms, report->sites.items,
                           report->sites.count);
+    growth_watch_observe(account->growth, report);
     history_record(account->history, report);
 }
 
@@ -181,6 +185,7 @@ const struct account_snapshot *account_update(struct account *account,
 {
     const struct subject *subject = account->subject;
     struct report *report = report_create();
+    struct growth_evidence growth = {.heap = observation->allocations->growth};
 
     fill_target(subject, observation, report);
     fill_method(observation->allocations, report);
@@ -193,7 +198,8 @@ const struct account_snapshot *account_update(struct account *account,
     if (observation->on_beat)
         advance_trends(account, observation->scan, report);
     report->history = history_copy(account->history, &report->arena);
+    growth_watch_evidence(account->growth, &growth);
     return snapshot_create(report, leak_detector_trends(account->leaks, &account->turnover.rates),
-                           &observation->allocations->suspects, observation->scan->heaps,
+                           &observation->allocations->suspects, &growth, observation->scan->heaps,
                            observation->image, account->stacks);
 }

@@ -45,8 +45,8 @@ struct accountant *accountant_create(const struct accountant_options *options)
         .options = *options,
         .scanner = scanner_create(options),
         .stacks = stack_names_create(options->subject),
-        .scans_on_beat = {SCAN_PACE},
-        .other_scans = {SCAN_PACE},
+        .scans_on_beat = {.one_part_in = SCAN_PACE},
+        .other_scans = {.one_part_in = SCAN_PACE},
     };
     accountant->account = account_create(options->subject, accountant->stacks);
     accountant->mailbox = mailbox_start("account", accountant, NULL);
@@ -106,17 +106,21 @@ static void pass_on_measures(const struct accountant *accountant, const struct s
     struct alloc_snapshot *now = collection_snapshot(collection, false);
     struct malloc_heaps heaps = heap_sum_malloc(scan->heaps, &scan->allocators);
 
-    if (heaps.is_measure && scan->heaps->began_ns != accountant->walk_off_beat_ns)
+    if (heaps.is_measure && scan->heaps->began_ns != accountant->walk_off_beat_ns) {
+        struct heap_measure walked = {GAUGE_USED,
+                                      accountant->options.subject->started_ms + heaps.walked_at_ms,
+                                      heaps.traced.used_bytes, scan->heaps->live.bytes,
+                                      .counted_blocks = scan->heaps->live.count};
+
+        class_census_take(scan->heaps, &walked.census);
+        collection_observe(collection, &walked);
+    }
+    if (scan->residency)
         collection_observe(
             collection,
-            (struct heap_measure){
-                GAUGE_USED, accountant->options.subject->started_ms + heaps.walked_at_ms,
-                heaps.traced.used_bytes, scan->heaps->live.bytes, scan->heaps->live.count});
-    if (scan->residency)
-        collection_observe(collection, (struct heap_measure){GAUGE_RESIDENT, scan->scanned_ms,
-                                                             scan->residency->heap_bytes,
-                                                             (int64_t)now->total.live_bytes,
-                                                             (int64_t)now->total.live_count});
+            &(struct heap_measure){GAUGE_RESIDENT, scan->scanned_ms, scan->residency->heap_bytes,
+                                   (int64_t)now->total.live_bytes,
+                                   .counted_blocks = (int64_t)now->total.live_count});
     alloc_snapshot_destroy(now);
 }
 

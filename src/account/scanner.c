@@ -8,6 +8,9 @@
 #define FRESH_WALK_BUDGET_MS 1000
 /* A walk holds the target's mmap lock and spoils its caches, so a busy target gets fewer. */
 #define ESTIMATED_WALK_SPACING 4
+/* While growth may yet show, or is being explained. */
+#define EAGER_WALK_SPACING 2
+#define EAGER_MS 15000
 
 struct scanner {
     struct accountant_options options; /* the heap walks' thread reads these too */
@@ -251,20 +254,28 @@ static void take_in(struct scanner *scanner, const struct vma_list *vmas)
     cgroup_watch_refresh(scanner->cgroup, subject->target, residency->anonymous, scan->scanned_ms);
 }
 
+static size_t walk_spacing(const struct scanner *scanner, const struct alloc_snapshot *allocations)
+{
+    if (!allocations->estimated)
+        return 1;
+    return allocations->wants_walks || now_ms() - scanner->subject->started_ms < EAGER_MS
+               ? EAGER_WALK_SPACING
+               : ESTIMATED_WALK_SPACING;
+}
+
 static void take_walk(struct scanner *scanner, const struct image *image, bool fresh,
                       size_t processes)
 {
     struct alloc_snapshot *allocations = collection_snapshot(scanner->options.collection, false);
 
-    heap_watch_set_facts(
-        scanner->heap_watch,
-        (struct heap_watch_facts){
-            .allocator = image->allocator,
-            .allocators = scanner->scan.allocators,
-            .blocks_tracked = allocations->lists_blocks,
-            .blocks_complete = allocations->coverage == CALLS_ALL,
-            .watches = processes * (allocations->estimated ? ESTIMATED_WALK_SPACING : 1),
-        });
+    heap_watch_set_facts(scanner->heap_watch,
+                         (struct heap_watch_facts){
+                             .allocator = image->allocator,
+                             .allocators = scanner->scan.allocators,
+                             .blocks_tracked = allocations->lists_blocks,
+                             .blocks_complete = allocations->coverage == CALLS_ALL,
+                             .watches = processes * walk_spacing(scanner, allocations),
+                         });
     alloc_snapshot_destroy(allocations);
     if (fresh)
         heap_watch_walk_now(scanner->heap_watch, FRESH_WALK_BUDGET_MS);

@@ -9,6 +9,7 @@ struct account_snapshot {
     struct report *figures;
     struct site_trends *trends;
     leak_suspect_list suspects; /* that the way of counting has found */
+    struct growth_evidence growth;
     struct heap_set *heaps;
     const struct image *image;
     struct stack_source *stacks;
@@ -29,6 +30,7 @@ static void destroy(void *self)
 
 const struct account_snapshot *snapshot_create(struct report *figures, struct site_trends *trends,
                                                const leak_suspect_list *suspects,
+                                               const struct growth_evidence *growth,
                                                struct heap_set *heaps, const struct image *image,
                                                struct stack_source *stacks)
 {
@@ -39,6 +41,7 @@ const struct account_snapshot *snapshot_create(struct report *figures, struct si
         .figures = figures,
         .trends = trends,
         .suspects = *suspects,
+        .growth = *growth,
         .heaps = heaps ? heap_set_retain(heaps) : NULL,
         .image = shared_retain(image),
         .stacks = shared_retain(stacks),
@@ -76,14 +79,19 @@ static void warn_of_downloads(const struct image *image, struct report *report)
     }
 }
 
-static void add_leaks(const struct account_snapshot *snapshot, struct report *report)
+static void add_findings(const struct account_snapshot *snapshot, struct report *report)
 {
-    leak_suspect_list suspects = snapshot->suspects;
+    leak_suspect_list accused = {0}, candidates = {0};
 
-    vec_unshare(&suspects);
-    site_trends_find_suspects(snapshot->trends, report, name_site, (void *)snapshot, &suspects);
-    report_add_leaks(report, &suspects, name_site, (void *)snapshot);
-    vec_free(&suspects);
+    suspects_sort_out(report, &snapshot->suspects, name_site, (void *)snapshot, &accused,
+                      &candidates);
+    site_trends_find_suspects(snapshot->trends, report, name_site, (void *)snapshot, &accused);
+    report_add_leaks(report, &accused, name_site, (void *)snapshot);
+    if (snapshot->heaps)
+        report_add_heaps(report, snapshot->heaps);
+    report_add_growth(report, &snapshot->growth, &accused, &candidates);
+    vec_free(&accused);
+    vec_free(&candidates);
 }
 
 struct report *account_report(const struct account_snapshot *snapshot, bool all_names)
@@ -94,9 +102,7 @@ struct report *account_report(const struct account_snapshot *snapshot, bool all_
         if (all_names || (snapshot->heaps && pins_pages(snapshot->heaps, site)))
             name_site(site, (void *)snapshot);
     }
-    add_leaks(snapshot, report);
-    if (snapshot->heaps)
-        report_add_heaps(report, snapshot->heaps);
+    add_findings(snapshot, report);
     report_warn_of_missing_stacks(report);
     warn_of_downloads(snapshot->image, report);
     report_sort(report);

@@ -43,6 +43,9 @@ static bool may_free(uint64_t cookie)
 
 static enum probe_part part_of(const struct probe_group *group, uint64_t cookie)
 {
+    if (strcmp(group->family, ALLOC_FAMILY) == 0 && group->kind == PROBE_ENTRY &&
+        (uint8_t)cookie == ALLOC_DETOUR)
+        return PART_DETOURS;
     if (strcmp(group->family, ALLOC_FAMILY) == 0)
         return group->kind == PROBE_ENTRY && may_free(cookie) ? PART_FREES : PART_ALLOCATIONS;
     if (strcmp(group->family, SPLIT_FAMILY) == 0)

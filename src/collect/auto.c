@@ -28,15 +28,6 @@ static void start(struct collector *collector, int64_t now_ns)
     exact_collector.start(collector, now_ns);
 }
 
-/* So that bursts know how the heap has grown so far, and how much of that was counted. */
-static void observe(struct collector *collector, int64_t now_ns, const struct heap_measure *measure)
-{
-    (void)now_ns;
-    heap_growth_observe(collector->growth, measure->gauge, measure->at_ms, measure->bytes,
-                        (int64_t)heap_footprint(collector->rounding, (double)measure->counted_bytes,
-                                                (double)measure->counted_blocks));
-}
-
 static void snapshot(const struct collector *collector, struct alloc_snapshot *out)
 {
     exact_collector.snapshot(collector, out);
@@ -49,5 +40,5 @@ static void release(struct collector *collector)
 
 const struct collector_ops auto_collector = {
     "auto",       .counts_calls = true, .keeps_to_limit = true, .start = start,
-    .step = step, .observe = observe,   .snapshot = snapshot,   .release = release,
+    .step = step, .snapshot = snapshot, .release = release,
 };

@@ -23,6 +23,8 @@ struct collection {
     bool wants_splits, mappings_paused;
     int64_t step_due_ns, clean_due_ns, cleaned_ns;
     struct series minute_costs;
+    struct growth_figures growth;
+    bool growth_is_stale;
 };
 
 /* The port */
@@ -66,6 +68,11 @@ static void read_sites(void *context, site_totals_list *sites)
     counters_read_site_totals(collection->subject, sites);
 }
 
+static void take_samples(void *context, struct harvest *harvest)
+{
+    counters_take_samples(((const struct collection *)context)->subject, harvest);
+}
+
 static void retire_blocks(void *context)
 {
     const struct collection *collection = context;
@@ -106,7 +113,8 @@ struct collection *collection_create(const struct collect_settings *settings,
     };
     collection->collector = (struct collector){
         .port = {collection, subject->bpf.state, probes_started_ns(subject->run.probes),
-                 subject->notes, set_part, is_settled, read_cost, read_sites, retire_blocks},
+                 subject->notes, set_part, is_settled, read_cost, read_sites, take_samples,
+                 retire_blocks},
         .limit = settings->max_overhead_percent / 100,
         .max_blocks = settings->max_blocks,
         .growth = heap_growth_create(),
@@ -192,6 +200,7 @@ static void start_counting(struct collection *collection, const struct image *im
 
     collector->ops = collection->settings.collector;
     collector->started_ms = now / NS_PER_MS;
+    heap_growth_leave_exact(collector->growth, collector->started_ms, 0);
     if (collector->ops->start)
         collector->ops->start(collector, now);
     if (collector->ops->step)
@@ -265,6 +274,10 @@ static void on_snapshot(void *owner, void *message)
         report_warn(out->remarks,
                     "no allocator that can be traced was found, so the malloc figures are "
                     "unknown; it must be one that the manual lists, with symbols");
+    if (collection->growth_is_stale)
+        heap_growth_figures(collection->collector.growth, now_ms(), &collection->growth);
+    collection->growth_is_stale = false;
+    out->growth = collection->growth;
     (ops ? ops : &none_collector)->snapshot(&collection->collector, out);
     if (out->estimated_since_ms > 0)
         out->estimated_since_ms +=
@@ -283,15 +296,16 @@ struct alloc_snapshot *collection_snapshot(struct collection *collection, bool w
 
 static void on_measure(void *owner, void *message)
 {
-    struct collector *collector = &((struct collection *)owner)->collector;
+    struct collection *collection = owner;
 
-    if (collector->ops && collector->ops->observe)
-        collector->ops->observe(collector, now_ns(), message);
+    if (collection->collector.ops)
+        collector_observe(&collection->collector, now_ns(), message);
+    collection->growth_is_stale = true;
 }
 
-void collection_observe(struct collection *collection, struct heap_measure measure)
+void collection_observe(struct collection *collection, const struct heap_measure *measure)
 {
-    mailbox_post(collection->mailbox, on_measure, measure);
+    mailbox_post(collection->mailbox, on_measure, *measure);
 }
 
 static void on_splits(void *owner, void *message)

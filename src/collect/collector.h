@@ -3,6 +3,7 @@
 #pragma once
 
 #include "nmtbpf/analysis/estimator.h"
+#include "nmtbpf/base/pacer.h"
 #include "nmtbpf/collect/collection.h"
 
 #define NS_PER_MS 1000000LL
@@ -16,6 +17,7 @@ enum probe_part {
     PART_SPLITS, /* on demand, and only ever beside PART_MAPPINGS */
     PART_ALLOCATIONS,
     PART_FREES, /* realloc's entry is among these */
+    PART_DETOURS,
     PROBE_PARTS,
 };
 
@@ -33,6 +35,7 @@ struct collector_port {
     bool (*is_settled)(void *context);
     struct probe_cost (*cost)(void *context);
     void (*read_sites)(void *context, site_totals_list *sites);
+    void (*take_samples)(void *context, struct harvest *harvest);
     /* Deletes the blocks that were born before state->window_ms. */
     void (*retire_blocks)(void *context);
 };
@@ -53,6 +56,7 @@ struct collector {
 struct collector_ops {
     const char *name;
     bool counts_calls, keeps_to_limit;
+    bool only_samples; /* of the calls that it counts */
 
     /* Corrects a snapshot that holds the kernel's counters. */
     void (*snapshot)(const struct collector *collector, struct alloc_snapshot *out);
@@ -61,11 +65,36 @@ struct collector_ops {
     void (*start)(struct collector *collector, int64_t now_ns);
     /* Returns when it is next due, or INT64_MAX. */
     int64_t (*step)(struct collector *collector, int64_t now_ns);
-    void (*observe)(struct collector *collector, int64_t now_ns,
-                    const struct heap_measure *measure);
+    /* `growth` has a new measurement. */
+    void (*observe)(struct collector *collector, int64_t now_ns);
     /* Its probes are about to be taken away for a while. */
     void (*interrupt)(struct collector *collector, int64_t now_ns);
     void (*release)(struct collector *collector);
 };
+
+/* A part of the limit, which can be saved up for `savings_ms` and starts with that much. */
+static inline struct pacer collector_budget(const struct collector *collector, double share,
+                                            int64_t savings_ms, int64_t now_ns)
+{
+    int64_t one_part_in = MAX((int64_t)(1 / (share * collector->limit)), 1);
+
+    return (struct pacer){one_part_in, savings_ms * NS_PER_MS / one_part_in,
+                          now_ns - savings_ms * NS_PER_MS};
+}
+
+/* Gives `growth` a measurement. */
+static inline void collector_observe(struct collector *collector, int64_t now_ns,
+                                     const struct heap_measure *measure)
+{
+    const struct collector_ops *ops = collector->ops;
+    double counted = heap_footprint(collector->rounding, (double)measure->counted_bytes,
+                                    (double)measure->counted_blocks);
+
+    heap_growth_observe(collector->growth, measure,
+                        ops->counts_calls && !ops->only_samples ? (int64_t)counted
+                                                                : FIGURE_UNKNOWN);
+    if (ops->observe)
+        ops->observe(collector, now_ns);
+}
 
 extern const struct collector_ops none_collector, exact_collector, burst_collector, auto_collector;

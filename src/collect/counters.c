@@ -130,12 +130,23 @@ static void add_totals(void *context, uint64_t id, const struct site_counters *s
                        .allocated_count = (int64_t)site->allocated_count,
                        .freed_bytes = (int64_t)site->freed_bytes,
                        .freed_count = (int64_t)site->freed_count,
-                       .late_frees = site->late_frees,
-                       .later_frees = site->later_frees,
                    });
 }
 
 void counters_read_site_totals(const struct subject *subject, site_totals_list *sites)
 {
     for_each_site(subject, add_totals, sites);
+}
+
+static void add_cohort(void *context, uint64_t site, uint32_t size_class,
+                       const struct cohort_counters *counters)
+{
+    struct harvest *harvest = context;
+
+    vec_push(&harvest->cohorts, (struct cohort_sample){site, size_class, *counters});
+}
+
+void counters_take_samples(const struct subject *subject, struct harvest *harvest)
+{
+    probes_take_cohorts(subject->run.probes, &subject->bpf, add_cohort, harvest);
 }

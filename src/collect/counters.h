@@ -8,3 +8,4 @@ void counters_read(const struct subject *subject, uint32_t max_blocks, bool with
                    struct alloc_snapshot *out);
 /* The malloc sites, as the estimator wants them. */
 void counters_read_site_totals(const struct subject *subject, site_totals_list *sites);
+void counters_take_samples(const struct subject *subject, struct harvest *harvest);

@@ -1,22 +1,18 @@
-/* What the bursts so far and the heap's growth say that each site holds. */
+/* The estimator, between the kernel's samples and a snapshot. */
 #pragma once
 
 #include "collector.h"
 
 struct estimates;
 
-/* Takes over the kernel's counters, which have stopped changing. */
+/* Carries the exact figures so far over. */
 struct estimates *estimates_create(const struct collector *collector, int64_t now_ms);
 void estimates_destroy(struct estimates *estimates);
 
-/* Once the burst's probes count no more. */
-void estimates_add_burst(struct estimates *estimates, const struct burst *burst);
-/* The target will be slowed until the burst under way ends. */
-void estimates_note_slowing(struct estimates *estimates, int64_t now_ms);
-void estimates_observe(struct estimates *estimates, int64_t now_ms,
-                       const struct heap_measure *measure);
+/* Takes the kernel's samples. `harvest` says where they come from. */
+void estimates_harvest(struct estimates *estimates, int64_t now_ms, struct harvest *harvest);
+/* After the heap has been measured. */
+void estimates_update(struct estimates *estimates, int64_t now_ms);
 
-/* As of the last burst or measure. */
-const struct estimator_verdict *estimates_verdict(const struct estimates *estimates);
-/* Replaces what the kernel's counters have said. */
+const struct estimator_wishes *estimates_wishes(const struct estimates *estimates);
 void estimates_fill(const struct estimates *estimates, struct alloc_snapshot *out);

@@ -107,6 +107,7 @@ void draft_count_many(struct heap_draft *draft, uint64_t size, uint64_t used, ui
     class->used_bytes += (int64_t)(used * size);
     class->free_count += (int64_t)unused;
     class->free_bytes += (int64_t)(unused * size);
+    draft->class_bytes[size_class(size)] += (int64_t)(used * size);
     heap->used_count += (int64_t)used;
     heap->used_bytes += (int64_t)(used * size);
     heap->free_count += (int64_t)unused;
@@ -166,6 +167,7 @@ bool draft_turn_free(struct heap_draft *draft, struct tally *tally, uint64_t sta
     change_starts(tally, start, -(size <= SMALL_BLOCK_BYTES));
     class->used_count--;
     class->used_bytes -= (int64_t)size;
+    draft->class_bytes[size_class(size)] -= (int64_t)size;
     draft->summary.used_count--;
     draft->summary.used_bytes -= (int64_t)size;
     draft_count_many(draft, size, 0, 1);
@@ -255,6 +257,7 @@ void draft_finish(struct heap_draft *draft, struct reader *reader, struct heap_s
         tally->blocks.items = NULL;
     }
     heap->regions = regions;
+    heap->class_bytes = arena_copy(&set->arena, draft->class_bytes, sizeof(draft->class_bytes));
     heap->name = text_clean(arena_strdup(&set->arena, heap->name));
     heap->from_file = reader->source->is_file;
     heap->walk_ms = now_ms() - draft->started_ms;

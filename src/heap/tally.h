@@ -42,6 +42,7 @@ void tally_hold(struct tally *tally, uint64_t start, uint64_t end);
 struct heap_draft {
     struct heap_summary summary;
     VEC(struct tally) tallies; /* without overlaps */
+    int64_t class_bytes[SIZE_CLASSES];
     int64_t started_ms;
     bool lists_blocks;
 };
@@ -92,6 +93,7 @@ static inline void draft_count_used(struct heap_draft *draft, uint64_t size)
 
     class->used_count++;
     class->used_bytes += (int64_t)size;
+    draft->class_bytes[size_class(size)] += (int64_t)size;
     draft->summary.used_count++;
     draft->summary.used_bytes += (int64_t)size;
 }

@@ -91,5 +91,8 @@ struct probe_cost probes_cost(const struct tracked_process *process, const struc
         .ns = hits * traps->emulated_ns +
               (int64_t)meter.stepped_hits * MAX(traps->stepped_ns - traps->emulated_ns, 0) +
               (int64_t)meter.timed_ns * TIMED_HIT_SPACING,
+        /* Most end in a comparison of the size, which adds about a quarter to the trap. */
+        .detours_ns = (int64_t)meter.detours * traps->emulated_ns * 5 / 4,
+        .frees = (int64_t)meter.frees,
     };
 }

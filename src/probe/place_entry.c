@@ -19,8 +19,13 @@ static uint64_t first_jump_target(struct decoder *decoder, const struct probe_re
     return lowest;
 }
 
-/* `holds` gives, for each register, the argument that it has a copy of. */
-static bool make_cookie(const struct probe_request *request, const uint8_t *holds, uint64_t *cookie)
+void hold_arguments(uint8_t *holds)
+{
+    for (unsigned argument = 1; argument_register(argument) != NO_REGISTER; argument++)
+        holds[argument_register(argument)] = argument;
+}
+
+bool make_cookie(const struct probe_request *request, const uint8_t *holds, uint64_t *cookie)
 {
     *cookie = request->op;
     for (unsigned i = 0; i < COOKIE_OPERANDS; i++) {
@@ -63,7 +68,7 @@ static bool follow_prologue(const struct instruction *insn, struct frame_so_far 
     return frame->bytes >= 0 && frame->bytes % 8 == 0 && frame->bytes / 8 <= COOKIE_MAX_FRAME_WORDS;
 }
 
-static void follow_registers(const struct instruction *insn, uint8_t *holds)
+void follow_registers(const struct instruction *insn, uint8_t *holds)
 {
     uint8_t value =
         insn->copied_from == NO_REGISTER || insn->copies_half ? 0 : holds[insn->copied_from];
@@ -82,8 +87,7 @@ struct probe_point place_entry(struct decoder *decoder, const struct probe_reque
     uint8_t holds[MAX_REGISTERS] = {0};
     struct instruction insn;
 
-    for (unsigned argument = 1; argument_register(argument) != NO_REGISTER; argument++)
-        holds[argument_register(argument)] = argument;
+    hold_arguments(holds);
     make_cookie(request, holds, &entry.cookie);
     for (int i = 0; i < MAX_PROLOGUE_INSTRUCTIONS && point.vaddr < limit; i++) {
         if (!decode(decoder, point.vaddr, &insn) || !make_cookie(request, holds, &point.cookie))

@@ -17,9 +17,27 @@ static inline uint64_t cookie_operand(unsigned operand, int reg)
            << COOKIE_OPERAND_SHIFT(operand);
 }
 
+/* `holds` gives, for each of MAX_REGISTERS, the argument that it has a copy of. */
+void hold_arguments(uint8_t *holds);
+void follow_registers(const struct instruction *insn, uint8_t *holds);
+/* False if an operand is in no register. */
+bool make_cookie(const struct probe_request *request, const uint8_t *holds, uint64_t *cookie);
+
 /* The first emulated instruction that every call passes once, with its arguments still in
  * registers; or else the function's first instruction. */
 struct probe_point place_entry(struct decoder *decoder, const struct probe_request *request);
+
+struct detour {
+    struct probe_point point;
+    uint64_t target;
+};
+
+typedef VEC(struct detour) detour_list;
+
+/* Adds the calls and jumps by which an allocating function leaves its fast path, where the size is
+ * still in a register. */
+void place_detours(struct decoder *decoder, const struct probe_request *request,
+                   detour_list *detours);
 
 struct exit_search {
     struct decoder *decoder;

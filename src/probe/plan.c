@@ -41,12 +41,19 @@ static void count_point(struct probe_placement *placement, struct probe_point po
         placement->stepped++;
 }
 
+static bool is_requested(const struct planner *planner, uint64_t vaddr)
+{
+    vec_for_each (request, &planner->requests) {
+        if (request->vaddr == vaddr)
+            return true;
+    }
+    return false;
+}
+
 static void add_request(struct planner *planner, struct probe_request request)
 {
-    vec_for_each (earlier, &planner->requests) {
-        if (earlier->vaddr == request.vaddr)
-            return;
-    }
+    if (is_requested(planner, request.vaddr))
+        return;
 
     struct probe_point entry = place_entry(planner->search.decoder, &request);
 
@@ -74,6 +81,21 @@ static bool plan_exits(struct planner *planner, const struct probe_request *requ
     return true;
 }
 
+/* A call that goes on to another probed function is counted there. */
+static void plan_detours(struct planner *planner, const struct probe_request *request)
+{
+    detour_list detours = {0};
+
+    if (strcmp(request->family, ALLOC_FAMILY) != 0 || request->op > ALLOC_OR_FREE)
+        return;
+    place_detours(planner->search.decoder, request, &detours);
+    vec_for_each (detour, &detours) {
+        if (!is_requested(planner, detour->target))
+            add_point(planner, request->family, PROBE_ENTRY, detour->point);
+    }
+    vec_free(&detours);
+}
+
 static void plan_function(struct planner *planner, const struct probe_request *request,
                           struct probe_point entry)
 {
@@ -90,6 +112,7 @@ static void plan_function(struct planner *planner, const struct probe_request *r
         if (!request->skip_entry)
             add_point(planner, request->family, PROBE_ENTRY, entry);
         count_point(&placement, entry);
+        plan_detours(planner, request);
     }
     vec_push(&planner->plan->placements, placement);
 }

@@ -55,6 +55,36 @@ int probes_for_each_block(struct probes *probes, enum block_table table, uint32_
                           list_block, &listing);
 }
 
+struct taking {
+    int map;
+    uint32_t epoch;
+    cohort_visitor visit;
+    void *context;
+};
+
+static bool take_cohort(void *context, const void *key, const void *value)
+{
+    const struct taking *taking = context;
+    const struct address_key *cohort = key;
+    struct cohort_counters counters;
+
+    (void)value; /* it may have grown since */
+    if (cohort->epoch == taking->epoch &&
+        bpf_map_lookup_and_delete_elem(taking->map, key, &counters) == 0)
+        taking->visit(taking->context, cohort->epoch << 32 | cohort->address >> 32,
+                      (uint32_t)cohort->address, &counters);
+    return true;
+}
+
+void probes_take_cohorts(struct probes *probes, const struct tracked_process *process,
+                         cohort_visitor visit, void *context)
+{
+    const struct bpf_map *map = probes->bpf->maps.cohorts;
+
+    for_each_entry(map, take_cohort,
+                   &(struct taking){bpf_map__fd(map), process->epoch, visit, context});
+}
+
 struct purge {
     const struct probes *probes;
     const struct bpf_map *map;
@@ -119,6 +149,8 @@ void tables_forget_process(struct probes *probes, const struct tracked_process *
     const volatile struct malloc_counters *left = &process->state->total;
 
     sites_forget_process(probes, process);
+    if (process->state->window_ms)
+        delete_dead_entries(probes, probes->bpf->maps.cohorts);
     if (process->state->parked_calls) {
         delete_dead_entries(probes, probes->bpf->maps.parked_allocs);
         delete_dead_entries(probes, probes->bpf->maps.parked_mappings);

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import (BUILD, MIB, TIMEOUT, Process, Tracker, attach, build, category, functions,
-                     launch)
+                     launch, wait_for)
 from jit_support import (SYSTEM_JDK, SYSTEM_NODE, assert_hot_function_leads, default_map,
                          executable_anonymous_ranges, java, kinds, lli, names_in, node, perf_record,
                          perf_report, qemu, read_map, running, watch)

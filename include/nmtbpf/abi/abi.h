@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nmtbpf/abi/event_abi.h"
+#include "nmtbpf/abi/sample_abi.h"
 #include "nmtbpf/abi/site_abi.h"
 #include "nmtbpf/abi/unwind_row.h"
 
@@ -46,6 +47,7 @@ enum alloc_op {
     ALLOC_UNTRACKABLE, /* frees blocks without naming them */
     ALLOC_TAG,         /* a runtime's wrapper; without a size it copies the string at ALLOC_OLD */
     ALLOC_IN_PLACE,    /* a realloc that never moves the block, so that 0 is no lack of memory */
+    ALLOC_DETOUR,      /* no entry, but a way out of a function's fast path */
 };
 
 enum alloc_operand {
@@ -117,8 +119,9 @@ struct malloc_counters {
 /* What the probes have cost. Threads add without atomics: a rare lost count does no harm. */
 struct cost_meter {
     __u64 hits, stepped_hits;
-    __u64 timed_ns; /* in the programs themselves, for one hit in TIMED_HIT_SPACING */
-    __u64 unused[5];
+    __u64 timed_ns;       /* in the programs themselves, for one hit in TIMED_HIT_SPACING */
+    __u64 detours, frees; /* the latter only in bursts */
+    __u64 unused[3];
 };
 
 /* Calls that got no memory. */
@@ -145,13 +148,15 @@ struct process_state {
     __u32 frees_only;   /* the window has closed */
     __u64 site_numbers; /* that have been given out */
     __s64 losses[8];
-    __u32 long_window_ms, long_window_length_ms; /* of the last burst with a long watch */
+    __u64 is_focused; /* the window records only the requests in `focus` */
     __u64 parked_calls;
     struct failure_counters failures;
     __u64 unused[2];
     struct cost_meter meter;
     struct malloc_counters total; /* what was allocated is the sum over categories */
     struct malloc_counters categories[CATEGORY_ID_LIMIT];
+    struct class_set focus;
+    __u64 padding[2]; /* to a cache line */
 };
 
 /* Of a block; or of a parked call, by its stack pointer. */

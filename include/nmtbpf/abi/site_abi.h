@@ -24,9 +24,7 @@ struct site_counters {
     __u64 freed_bytes, freed_count;
     __u64 born_ms_sum; /* over the live blocks */
     __u64 hash;        /* of its stack, category, kind and epoch: its key in the table of ids */
-    /* In bursts: of survivors of earlier windows, which count nowhere else; and those of them that
-     * had survived a long watch. They wrap. */
-    __u32 late_frees, later_frees;
+    __u64 unused;
     __u32 epoch; /* 0 in a slot that has no site */
     __u16 category;
     __u8 is_mapping;

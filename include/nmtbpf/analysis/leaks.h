@@ -12,7 +12,15 @@ struct leak_suspect {
     int64_t margin_bytes_per_second, survivors; /* of an estimate; else 0 */
     bool stalled; /* it grew until lately, which counts only before an OOM kill */
     bool unsure;  /* it may only be replacing other blocks */
+
+    /* An estimate is one of several for a group of sizes that grows, numbered from 1. Its weight is
+     * the most of that growth that it can be behind, with 1 for all of it. */
+    size_t group;
+    double weight, all_weights;
 };
+
+/* An owner is to blame if all the others together weigh less than this. */
+#define RIVALS_TOO_LIGHT 0.6
 
 typedef VEC(struct leak_suspect) leak_suspect_list;
 

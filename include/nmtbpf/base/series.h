@@ -55,3 +55,15 @@ struct series_line {
 /* For a noisy figure: the line through the latest `count` points, at least two. Its rate is the
  * median of those between all pairs (Theil and Sen), which a spike or a dip does not move. */
 struct series_line series_fit(const struct series *series, size_t count);
+
+struct series_rise {
+    bool is_rising;      /* time and again, by far more than it ever fell, and still */
+    double rate, margin; /* in amount a second */
+    int64_t since_ms, span_ms;
+    double unevenness; /* its fastest pace over its mean one; 1 if it is steady */
+    int64_t fall;      /* the deepest, from any earlier point */
+};
+
+/* For a figure that may rise in steps or gusts, where a line says little. A spike of one point is
+ * passed over. With `sign` -1 it judges a fall instead. */
+struct series_rise series_judge_rise(const struct series *series, int sign, int64_t least_amount);

@@ -1,6 +1,7 @@
 /* What is known of one process's allocations at one moment, however they were counted. */
 #pragma once
 
+#include "nmtbpf/analysis/heap_growth.h"
 #include "nmtbpf/analysis/leaks.h"
 #include "nmtbpf/ledger/ledger.h"
 
@@ -28,6 +29,8 @@ struct alloc_snapshot {
     struct failure_counters failures; /* as counted, and never scaled up */
     VEC(struct site_count) sites;
     leak_suspect_list suspects; /* that the way of counting itself has found */
+    struct growth_figures growth;
+    bool wants_walks; /* it has growth to explain */
     uint32_t thread_rules_matched;
     struct report *remarks; /* has nothing but losses and warnings */
 };

@@ -23,13 +23,6 @@ struct collect_settings {
     struct trap_costs traps;
 };
 
-/* The heap's size, measured without probes. */
-struct heap_measure {
-    enum heap_gauge gauge;
-    int64_t at_ms, bytes;
-    int64_t counted_bytes, counted_blocks; /* by the probes, at the time */
-};
-
 struct collection;
 
 /* `subject` outlasts it. */
@@ -55,7 +48,7 @@ struct alloc_snapshot *collection_snapshot(struct collection *collection, bool w
 
 /* Stops counting, and removes the probes. Snapshots give the last figures. */
 void collection_stop(struct collection *collection);
-void collection_observe(struct collection *collection, struct heap_measure measure);
+void collection_observe(struct collection *collection, const struct heap_measure *measure);
 /* A child has inherited the breakpoints, and is not tracked. */
 void collection_note_fork(struct collection *collection);
 /* The thread that the links were tied to has exited. */

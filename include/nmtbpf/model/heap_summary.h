@@ -123,6 +123,7 @@ struct heap_summary {
     int64_t pinning_count;       /* those blocks */
 
     struct heap_size_class sizes[HEAP_SIZE_CLASSES];
+    const int64_t *class_bytes; /* of used blocks, in each of SIZE_CLASSES; not saved */
     const struct heap_slab_class *slab_classes; /* the smallest first; none without slabs */
     size_t slab_class_count;
     const struct heap_pin *pins; /* the most blocks first; none unless blocks were tracked */

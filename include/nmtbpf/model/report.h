@@ -194,6 +194,7 @@ struct report {
     const struct mapping_source *mapping_source;
     const struct failed_allocations *failed_allocations;
     const struct outside_malloc *outside_malloc; /* outside_malloc.h */
+    const struct report_growth *growth;          /* growth_summary.h */
     const struct folded_children *folded_children;
     struct heap_set *heap_set; /* a reference that keeps the heaps' pages; may be NULL */
 

@@ -45,6 +45,11 @@ struct traits {
         const char *allocator;
     } exempt;
 
+    /* The row of a collected heap, which nmtbpf cannot look into, and the tool that can. */
+    struct {
+        const char *category, *next_step;
+    } own_heap;
+
     struct {
         const char *no_debug_frame_with; /* a section, of files whose .debug_frame would mislead */
         const char *const *outermost;    /* the names that the function where stacks end may have */

@@ -80,6 +80,8 @@ struct trap_costs {
 
 struct probe_cost {
     int64_t hits, ns;
+    int64_t detours_ns; /* a part of that */
+    int64_t frees;      /* that bursts have seen */
 };
 
 /* Takes a few milliseconds, on the main thread. */
@@ -115,6 +117,12 @@ enum block_table {
 typedef bool (*block_visitor)(void *context, uint64_t address, const struct block *block);
 int probes_for_each_block(struct probes *probes, enum block_table table, uint32_t epoch,
                           block_visitor visit, void *context);
+
+typedef void (*cohort_visitor)(void *context, uint64_t site, uint32_t size_class,
+                               const struct cohort_counters *counters);
+/* Hands over the samples since the last call. */
+void probes_take_cohorts(struct probes *probes, const struct tracked_process *process,
+                         cohort_visitor visit, void *context);
 
 /* Deletes, in the background, the process's blocks that were born before its window_ms. */
 void probes_retire_blocks(struct probes *probes, const struct tracked_process *process);

@@ -1,57 +1,65 @@
-/* Keeps the record of the bursts. */
+/* Keeps the record of the samples. */
 #include "record.h"
 
 #include <math.h>
 
-/* When the samples span this long, the older half of their weight is settled. */
-#define PERIOD_MS (20 * 60 * 1000)
 #define MAX_SLOWDOWN 20
-/* Of a window's time. Probes that take less cannot have held the target back. */
-#define NOTABLE_COST 0.02
+#define MOST_SLOWING 0.75 /* by a watch */
+/* Frees a second. Fewer make too coarse a clock. */
+#define MIN_PACE 2000
+/* A target that keeps this much of its pace in a window has not been held back. */
+#define KEPT_PACE 0.8
+/* Beyond this many survivors in a class, newer samples are worth more than a finer share. */
+#define AMPLE_SURVIVORS 4000
+#define AMPLE_BURSTS 8
 
-/* How much faster the target allocates when it is left alone than in a window. */
-struct speedup {
-    double least, most;
-};
-
-static struct sampled_site *site_for(struct estimator *estimator, const struct site_totals *totals)
+static struct sampled_site *site_for(struct estimator *estimator, uint64_t id, uint16_t category)
 {
-    struct sampled_site *site = table_get(&estimator->by_id, totals->id);
+    struct sampled_site *site = table_get(&estimator->sites_by_id, id);
 
     if (!site) {
         site = arena_alloc(&estimator->arena, 1, sizeof(*site));
-        site->estimate = (struct site_estimate){.id = totals->id, .category = totals->category};
-        table_put(&estimator->by_id, totals->id, site);
+        site->id = id;
+        site->estimate.category = category;
+        table_put(&estimator->sites_by_id, id, site);
         vec_push(&estimator->sites, site);
     }
     return site;
 }
 
-/* What was allocated between two readings of a site's counters, and what is left of that. */
-static struct cohort cohort_between(const struct site_totals *before, const struct site_totals *now)
+static struct cohort *cohort_for(struct estimator *estimator, const struct cohort_sample *sample)
 {
-    struct blocks sampled = {(double)(now->allocated_bytes - before->allocated_bytes),
-                             (double)(now->allocated_count - before->allocated_count)};
-    struct blocks left = {sampled.bytes - (double)(now->freed_bytes - before->freed_bytes),
-                          sampled.count - (double)(now->freed_count - before->freed_count)};
+    uint64_t key = COHORT_KEY(sample->site_id, sample->size_class);
+    struct cohort *cohort = table_get(&estimator->cohorts_by_key, key);
 
-    if (left.bytes < 0 || left.count <= 0)
-        left = (struct blocks){0};
-    return (struct cohort){sampled, left, sampled.count, left.count};
+    if (!cohort) {
+        cohort = arena_alloc(&estimator->arena, 1, sizeof(*cohort));
+        cohort->site =
+            site_for(estimator, sample->site_id, sample->counters.category % CATEGORY_ID_LIMIT);
+        table_put(&estimator->cohorts_by_key, key, cohort);
+        vec_push(&estimator->classes[sample->size_class].cohorts, cohort);
+    }
+    return cohort;
 }
 
-struct estimator *estimator_create(int64_t at_ms, const struct site_totals *sites, size_t count)
+struct estimator *estimator_create(struct heap_growth *growth, int64_t at_ms,
+                                   const struct site_totals *sites, size_t count)
 {
     struct estimator *estimator = mem_alloc(1, sizeof(*estimator));
 
-    estimator->period_began_ms = estimator->last_burst_ms = at_ms;
-    for (size_t i = 0; i < count; i++) {
-        struct sampled_site *site = site_for(estimator, &sites[i]);
-        struct cohort exact = cohort_between(&site->seen, &sites[i]);
+    estimator->growth = growth;
+    estimator->period_began_ms = estimator->last_survey_ms = at_ms;
+    for (const struct site_totals *exact = sites; exact < sites + count; exact++) {
+        struct sampled_site *site = site_for(estimator, exact->id, exact->category);
 
-        site->allocated = exact.sampled;
-        site->carried = exact.survivors;
-        site->seen = sites[i];
+        site->allocated =
+            (struct blocks){(double)exact->allocated_bytes, (double)exact->allocated_count};
+        if (exact->allocated_bytes >= exact->freed_bytes &&
+            exact->allocated_count > exact->freed_count)
+            site->carried = (struct blocks){(double)(exact->allocated_bytes - exact->freed_bytes),
+                                            (double)(exact->allocated_count - exact->freed_count)};
+        /* Frees go unseen from now on, so these may all be gone. */
+        site->carried_margin = site->carried.bytes;
     }
     return estimator;
 }
@@ -60,106 +68,181 @@ void estimator_destroy(struct estimator *estimator)
 {
     if (!estimator)
         return;
+    for (size_t i = 0; i < SIZE_CLASSES; i++)
+        vec_free(&estimator->classes[i].cohorts);
+    vec_for_each (inquest, &estimator->inquests)
+        vec_free(&inquest->credits);
+    vec_free(&estimator->inquests);
     vec_free(&estimator->sites);
-    table_release(&estimator->by_id);
+    table_release(&estimator->sites_by_id);
+    table_release(&estimator->cohorts_by_key);
     arena_release(&estimator->arena);
     free(estimator);
 }
 
-/* A target that works flat out would have used the probes' time to allocate more; one that waits
- * for its work would not. The watch slows it far less than the window, so the pace of its frees
- * there says how fast it is at least. If that is far more than the probes' time explains, it was
- * waiting for a processor too, and may be much faster still. */
-static struct speedup speedup_of(const struct burst *burst)
+/* A target that keeps a set pace makes up in the watch for what it lost in the window, so the whole
+ * burst has its pace. One that works flat out would have used the probes' time to do more. */
+static void add_pace(struct pace *pace, const struct burst *burst)
 {
-    double window_ns = (double)MAX(burst->window_ns, 1);
-    double cost = (double)burst->window_cost_ns / window_ns;
-    double most = 1 / MAX(1 - cost, 1.0 / MAX_SLOWDOWN);
-    double seen = (double)burst->watch_frees / (double)MAX(burst->watch_ns, 1) /
-                  ((double)MAX(burst->window_allocations, 1) / window_ns);
+    double window = (double)MAX(burst->window_ns, 1) / 1e9;
+    double watch = (double)MAX(burst->watch_ns, 1) / 1e9;
+    double frees = (double)(burst->window_frees + burst->watch_frees);
+    double in_window = (double)burst->window_frees / window;
+    double fastest = (double)burst->watch_frees / watch;
 
-    return (struct speedup){MIN(MAX(seen, 1), most),
-                            seen > 1.5 * most && cost > NOTABLE_COST ? MAX_SLOWDOWN : most};
+    if (in_window < KEPT_PACE * fastest || 2 * burst->window_cost_ns > burst->window_ns)
+        fastest /= 1 - MIN((double)burst->watch_cost_ns / 1e9 / watch, MOST_SLOWING);
+    pace->frees += frees;
+    pace->seconds += window + watch;
+    pace->fastest_sum += frees * MAX(fastest, frees / (window + watch));
 }
 
-static void halve_cohort(struct cohort *cohort)
+/* The clock says little of a window in which the target waited for a processor, or for work. So
+ * its own frees are the clock, if it has enough. */
+struct exposure record_exposure(const struct estimator *estimator, struct windows windows)
 {
-    *cohort =
-        (struct cohort){blocks_times(cohort->sampled, 0.5), blocks_times(cohort->survivors, 0.5),
-                        cohort->samples / 2, cohort->surviving_samples / 2};
+    const struct pace *pace = &estimator->pace;
+
+    if (pace->frees < MIN_PACE * pace->seconds || !pace->frees)
+        return (struct exposure){windows.unprobed_seconds, windows.seconds, windows.count};
+    return (struct exposure){windows.frees * pace->frees / pace->fastest_sum,
+                             windows.frees * pace->seconds / pace->frees, windows.count};
 }
 
-static void settle_older_half(struct estimator *estimator, int64_t at_ms)
+static void add_window(struct windows *windows, const struct burst *burst)
 {
-    double *sums[] = {&estimator->bursts,     &estimator->long_watches,
-                      &estimator->watched_ms, &estimator->least_calls,
-                      &estimator->most_calls, &estimator->unexplained_bytes};
+    windows->seconds += (double)burst->window_ns / 1e9;
+    windows->unprobed_seconds +=
+        (double)MAX(burst->window_ns - burst->window_cost_ns, burst->window_ns / MAX_SLOWDOWN) /
+        1e9;
+    windows->frees += (double)burst->window_frees;
+    windows->count++;
+}
 
-    for (size_t i = 0; i < ARRAY_SIZE(sums); i++)
-        *sums[i] /= 2;
-    estimator->settled_unexplained_bytes += estimator->unexplained_bytes;
+static void fade_source(struct class_record *record, enum sample_source source)
+{
+    vec_for_each (cohort, &record->cohorts) {
+        (*cohort)->sampled[source] = blocks_times((*cohort)->sampled[source], 0.5);
+        if (source <= SAMPLE_FOCUS) {
+            (*cohort)->freed[source] /= 2;
+            (*cohort)->late_frees[source] /= 2;
+        }
+    }
+    if (source == SAMPLE_FOCUS) {
+        record->focus.seconds /= 2;
+        record->focus.unprobed_seconds /= 2;
+        record->focus.frees /= 2;
+    }
+}
+
+void record_fade(struct estimator *estimator, int64_t at_ms)
+{
     estimator->period_began_ms += (at_ms - estimator->period_began_ms) / 2;
-    vec_for_each (found, &estimator->sites) {
-        struct sampled_site *site = *found;
-
-        site->share = blocks_times(site->share, 0.5);
-        blocks_add(&site->carried, site->share, 1);
-        halve_cohort(&site->by_short_watch);
-        halve_cohort(&site->by_long_watch);
-        site->late_frees /= 2;
-        site->later_frees /= 2;
-        site->bursts_survived /= 2;
+    estimator->pace = (struct pace){estimator->pace.frees / 2, estimator->pace.seconds / 2,
+                                    estimator->pace.fastest_sum / 2};
+    for (enum sample_source source = 0; source < SAMPLE_SOURCES; source++) {
+        estimator->probed_seconds[source] /= 2;
+        for (size_t i = 0; i < SIZE_CLASSES; i++)
+            fade_source(&estimator->classes[i], source);
     }
 }
 
-static void add_samples(struct sampled_site *site, const struct site_totals *totals,
-                        bool long_watch, double calls_per_sample)
+static void expose_focus(struct estimator *estimator, const struct burst *burst)
 {
-    struct cohort fresh = cohort_between(&site->seen, totals);
-    struct cohort *sum = long_watch ? &site->by_long_watch : &site->by_short_watch;
+    for (uint32_t i = 0; i < SIZE_CLASSES; i++) {
+        struct class_record *record = &estimator->classes[i];
+        double survivors = 0;
 
-    blocks_add(&sum->sampled, fresh.sampled, calls_per_sample);
-    blocks_add(&sum->survivors, fresh.survivors, calls_per_sample);
-    sum->samples += fresh.samples;
-    sum->surviving_samples += fresh.surviving_samples;
-    blocks_add(&site->allocated, fresh.sampled, calls_per_sample);
-    site->late_frees += totals->late_frees - site->seen.late_frees;
-    site->later_frees += totals->later_frees - site->seen.later_frees;
-    site->bursts_survived += fresh.survivors.count > 0;
-    site->bursts_without = fresh.survivors.count > 0 ? 0 : site->bursts_without + 1;
-    site->seen = *totals;
+        if (!class_set_has(&burst->focus, i))
+            continue;
+        vec_for_each (cohort, &record->cohorts)
+            survivors += (*cohort)->sampled[SAMPLE_FOCUS].count - (*cohort)->freed[SAMPLE_FOCUS];
+        if (survivors > AMPLE_SURVIVORS && record->focus.count > AMPLE_BURSTS)
+            fade_source(record, SAMPLE_FOCUS);
+        add_window(&record->focus, burst);
+    }
 }
 
-void estimator_add_burst(struct estimator *estimator, const struct burst *burst,
-                         const struct site_totals *sites, size_t count)
+/* Returns how many calls each of its samples stands for. */
+static double expose_survey(struct estimator *estimator, const struct burst *burst)
 {
-    if (burst->ended_ms - estimator->period_began_ms > PERIOD_MS)
-        settle_older_half(estimator, burst->ended_ms);
-    estimator->bursts++;
-    estimator->long_watches += burst->long_watch;
-    estimator->watched_ms += (double)(burst->window_ns + burst->watch_ns) / 1e6;
+    double window = (double)MAX(burst->window_ns, 1) / 1e9;
+    double unseen = MAX((double)(burst->ended_ms - estimator->last_survey_ms) / 1000 - window, 0);
+    /* The watch slows the target far less than the window does. */
+    double speedup = (double)burst->watch_frees / (double)MAX(burst->watch_ns, 1) * 1e9 /
+                     ((double)MAX(burst->window_frees, 1) / window);
+    double most = 1 / MAX(1 - (double)burst->window_cost_ns / 1e9 / window, 1.0 / MAX_SLOWDOWN);
 
-    struct speedup speedup = speedup_of(burst);
-    double unseen_windows = MAX(1e6 * (double)(burst->ended_ms - estimator->last_burst_ms) /
-                                        (double)MAX(burst->window_ns, 1) -
-                                    1,
-                                0);
-    double calls_per_sample = 1 + unseen_windows * speedup.least;
+    estimator->last_survey_ms = burst->ended_ms;
+    return 1 + unseen / window * MIN(MAX(speedup, 1), most);
+}
 
-    estimator->least_calls += (double)burst->window_allocations * calls_per_sample;
-    estimator->most_calls +=
-        (double)burst->window_allocations * (1 + unseen_windows * speedup.most);
-    for (size_t i = 0; i < count; i++) {
-        if (sites[i].allocated_count)
-            add_samples(site_for(estimator, &sites[i]), &sites[i], burst->long_watch,
-                        calls_per_sample);
+static void climb(struct ascent *ascent, struct series_point seen)
+{
+    /* The mapping for a block is a little larger than the request, and both may be sampled. */
+    int64_t slack = 2LL * HEAP_PAGE_BYTES;
+
+    if (seen.amount <= ascent->last.amount + slack) {
+        ascent->is_broken |= seen.at_ms > ascent->last.at_ms &&
+                             seen.amount < ascent->last.amount - ascent->last.amount / 8;
+        return;
     }
-    estimator->last_burst_ms = burst->ended_ms;
+    ascent->before = ascent->last;
+    ascent->last = seen;
+    if (!ascent->steps++ || ascent->first.at_ms == seen.at_ms)
+        ascent->first = seen;
+}
+
+static void add_sample(struct estimator *estimator, const struct cohort_sample *sample,
+                       int64_t at_ms, double calls_per_sample)
+{
+    const struct cohort_counters *counters = &sample->counters;
+    struct cohort *cohort = cohort_for(estimator, sample);
+
+    for (enum sample_source source = 0; source < SAMPLE_SOURCES; source++) {
+        struct blocks fresh = {(double)counters->bytes[source], (double)counters->count[source]};
+
+        blocks_add(&cohort->sampled[source], fresh, 1);
+        if (source == SAMPLE_SURVEY)
+            blocks_add(&cohort->site->allocated, fresh, calls_per_sample);
+        if (source <= SAMPLE_FOCUS) {
+            cohort->freed[source] += (double)MIN(counters->freed[source], counters->count[source]);
+            cohort->late_frees[source] += counters->late_frees[source];
+        }
+        if (fresh.count && fresh.bytes >= OWN_MAPPING_BYTES * fresh.count)
+            climb(&cohort->site->ascent,
+                  (struct series_point){at_ms, llround(fresh.bytes / fresh.count)});
+    }
+}
+
+static int by_class(const void *left, const void *right)
+{
+    return COMPARE(((const struct cohort_sample *)left)->size_class,
+                   ((const struct cohort_sample *)right)->size_class);
+}
+
+void estimator_add(struct estimator *estimator, int64_t at_ms, const struct harvest *harvest)
+{
+    double calls_per_sample = 1;
+
+    if (harvest->burst)
+        add_pace(&estimator->pace, harvest->burst);
+    if (harvest->burst && harvest->burst->is_focused)
+        expose_focus(estimator, harvest->burst);
+    else if (harvest->burst)
+        calls_per_sample = expose_survey(estimator, harvest->burst);
+    for (enum sample_source source = 0; source < SAMPLE_SOURCES; source++)
+        estimator->probed_seconds[source] += (double)harvest->probed_ns[source] / 1e9;
+    vec_sort(&harvest->cohorts, by_class); /* so that a buffer is seen to grow */
+    vec_for_each (sample, &harvest->cohorts) {
+        if (sample->size_class < SIZE_CLASSES)
+            add_sample(estimator, sample, at_ms, calls_per_sample);
+    }
 }
 
 const struct site_estimate *estimator_find_site(const struct estimator *estimator, uint64_t id)
 {
-    const struct sampled_site *site = table_get(&estimator->by_id, id);
+    const struct sampled_site *site = table_get(&estimator->sites_by_id, id);
 
     return site ? &site->estimate : NULL;
 }
@@ -171,8 +254,8 @@ const struct site_estimate *estimator_site_at(const struct estimator *estimator,
 
 void estimator_suspects(const struct estimator *estimator, leak_suspect_list *suspects)
 {
-    vec_for_each (site, &estimator->sites) {
-        if ((*site)->leaks)
-            vec_push(suspects, (*site)->growth);
+    vec_for_each (inquest, &estimator->inquests) {
+        vec_for_each (credit, &inquest->credits)
+            vec_push(suspects, credit->suspect);
     }
 }

@@ -1,5 +1,5 @@
-/* The record that record.c keeps of the bursts, and that attribution.c draws its estimates from.
- * Sums are halved now and then, so that old samples fade; hence the doubles. */
+/* The record that record.c keeps of the samples, and that the other files here draw their
+ * conclusions from. Sums are halved now and then, so that old samples fade; hence the doubles. */
 #pragma once
 
 #include "nmtbpf/analysis/estimator.h"
@@ -9,37 +9,93 @@ struct blocks {
     double bytes, count;
 };
 
-struct cohort {
-    /* Each sample counts for all the calls that it stands for, since a window is short where the
-     * target is busy and long where it is not. */
-    struct blocks sampled, survivors;
-    double samples, surviving_samples;
+/* The largest blocks of a site, for as long as each has been larger than the last. */
+struct ascent {
+    struct series_point first, before, last; /* sizes, and when they were seen */
+    int steps;
+    bool is_broken;
 };
 
 struct sampled_site {
-    struct site_totals seen; /* at the end of the last burst */
-    struct cohort by_short_watch, by_long_watch;
-    double late_frees, later_frees, bursts_survived;
-    double bursts_without;   /* survivors, since the last that had some */
+    uint64_t id;
     struct blocks allocated; /* in the whole run: exact, then extrapolated */
-    /* Live bytes that the samples no longer decide: counted exactly, or estimated long ago. */
+    /* Live blocks that the samples no longer decide: counted exactly, or estimated earlier. */
     struct blocks carried;
-    struct blocks share; /* of the heap's growth since then */
+    double carried_margin;
+    struct ascent ascent;
     struct site_estimate estimate;
-    bool leaks;
-    struct leak_suspect growth;
 };
 
-struct estimator {
-    VEC(struct sampled_site *) sites;
-    struct table by_id;
-    struct arena arena;
-    int64_t period_began_ms, last_burst_ms;
-    double bursts, long_watches;
-    double watched_ms;              /* with probes on frees */
-    double least_calls, most_calls; /* that the samples stand for; cohorts go by the least */
-    double unexplained_bytes, settled_unexplained_bytes; /* of the heap's growth */
+/* One site's samples in one class of requests. */
+struct cohort {
+    struct sampled_site *site;
+    struct blocks sampled[SAMPLE_SOURCES];
+    double freed[SAMPLE_FOCUS + 1], late_frees[SAMPLE_FOCUS + 1];
 };
+
+/* For how long a source has seen every call, in seconds of the target at its own pace. Probes slow
+ * it down, by an amount that is only known within bounds. */
+struct exposure {
+    double least, most;
+    double bursts;
+};
+
+/* Some bursts' windows together. */
+struct windows {
+    double seconds, unprobed_seconds; /* the latter is without the probes' time */
+    double frees, count;
+};
+
+/* How fast the target frees, over all bursts. */
+struct pace {
+    double frees, seconds;
+    double fastest_sum; /* over the frees, of the most that it can have been at the time */
+};
+
+struct class_record {
+    VEC(struct cohort *) cohorts;
+    struct windows focus;
+};
+
+/* A site's part in what one group has grown by. */
+struct credit {
+    struct sampled_site *site;
+    struct blocks held;
+    double heap_bytes, margin_bytes;
+    struct leak_suspect suspect;
+};
+
+struct inquest {
+    struct growth_group group;
+    VEC(struct credit) credits;
+    bool is_decided;
+};
+
+typedef VEC(struct inquest) inquest_list;
+
+struct estimator {
+    struct heap_growth *growth;
+    VEC(struct sampled_site *) sites;
+    struct table sites_by_id, cohorts_by_key;
+    struct class_record classes[SIZE_CLASSES];
+    struct arena arena;
+
+    int64_t period_began_ms, last_survey_ms;
+    double probed_seconds[SAMPLE_SOURCES];
+    struct pace pace;
+    inquest_list inquests;
+};
+
+struct exposure record_exposure(const struct estimator *estimator, struct windows windows);
+/* Halves the weight of all samples so far. */
+void record_fade(struct estimator *estimator, int64_t at_ms);
+
+/* Fills an inquest that has only its group. */
+void inquire_into_group(const struct estimator *estimator, int64_t at_ms,
+                        const struct size_rounding *rounding, struct inquest *inquest);
+/* False if no site has a buffer that grows. `rate` is what the groups leave unexplained. */
+bool inquire_into_buffer(const struct estimator *estimator, int64_t at_ms,
+                         const struct growth_figures *growth, double rate, struct inquest *inquest);
 
 static inline void blocks_add(struct blocks *sum, struct blocks part, double times)
 {

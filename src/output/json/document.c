@@ -1,4 +1,5 @@
 /* The report's own fields, and the document around it. */
+#include "nmtbpf/model/growth_summary.h"
 #include "nmtbpf/model/heap_summary.h"
 #include "nmtbpf/output/report_json.h"
 #include "shape.h"
@@ -168,6 +169,13 @@ static const struct codec children_codec = {write_children, read_children, NULL}
 #define FINDINGS_FIELD FIELD(struct report, findings, vec, .shape = &finding_shape)
 #define HEAPS_FIELD LIST(struct report, heaps, heap_count, heap_shape)
 
+static const struct field growth_fields[] = {
+    FIELD(struct report_growth, bytes, figure),
+    FIELD(struct report_growth, explained_bytes, figure),
+    FIELD(struct report_growth, bytes_per_second, figure),
+};
+static const struct shape growth_shape = SHAPE(struct report_growth, growth_fields);
+
 static const struct field folded_fields[] = {
     FIELD(struct folded_children, count, figure),
     FIELD(struct folded_children, malloc_allocated_bytes, figure),
@@ -215,6 +223,7 @@ static const struct field report_fields[] = {
     FIELD(struct report, sites, vec, .shape = &site_shape, .required = true),
     HEAPS_FIELD,
     FIELD(struct report, history, history),
+    FIELD(struct report, growth, pointer, .shape = &growth_shape),
     FIELD(struct report, folded_children, pointer, .shape = &folded_shape),
     FIELD(struct report, children, children),
 };

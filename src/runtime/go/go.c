@@ -193,6 +193,9 @@ const struct runtime_ops go_ops = {
     .name = "go",
     .owner = &owner,
     /* Its CFI omits the frame pointer, which alone leads from C code back to the goroutine. */
+    .traits.own_heap = {CATEGORY_GO_HEAP,
+                        "Compare two heap profiles with `go tool pprof -diff_base`; "
+                        "net/http/pprof serves them."},
     .traits.unwind.no_debug_frame_with = GO_SECTION,
     /* Every goroutine appears to have been called from here. */
     .traits.unwind.outermost = NAMES("runtime.goexit.abi0", "runtime.goexit"),

@@ -235,6 +235,9 @@ const struct runtime_ops hotspot_ops = {
     .owner = &hotspot_owner,
     .traits.names[WRAPPER_FUNCTION] =
         NAMES("AllocateHeap", "ReallocateHeap", "os::malloc", "os::realloc", "os::strdup"),
+    .traits.own_heap = {CATEGORY_JAVA_HEAP,
+                        "A Java heap grows towards -Xmx even without a leak; compare two "
+                        "runs of `jcmd PID GC.class_histogram`."},
     .traits.names[MACHINE_MODULE] = NAMES("libjimage", "libjvm"),
     .traits.names[MACHINE_SERVICE] = NAMES("Unsafe_*"),
     .traits.names[RUNTIME_CATEGORY] = NAMES(CATEGORY_JAVA_HEAP),

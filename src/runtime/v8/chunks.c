@@ -3,7 +3,6 @@
  * points to it. The order of the other fields changes from release to release. */
 #include "v8.h"
 
-#define CATEGORY_V8_HEAP "V8 Heap"
 #define CHUNK_ALIGNMENT (256 << 10)
 #define MAX_HEADER_BYTES (16 << 10)
 #define RECORD_WORDS 12

@@ -148,6 +148,9 @@ static bool v8_event(void *self, const struct jit_event *event)
 const struct runtime_ops v8_ops = {
     .name = "v8",
     .owner = &v8_owner,
+    .traits.own_heap = {CATEGORY_V8_HEAP,
+                        "Compare two heap snapshots in Chrome's DevTools; node writes "
+                        "them with --heapsnapshot-signal, or under --inspect."},
     .traits.names[INTERPRETER_MODULE] = NAMES("libnode", "node", "nodejs"),
     .traits.names[PLATFORM_FILE] = NAMES("node:*"),
     .traits.names[PLATFORM_MARK] = NAMES("/node_modules/"),

@@ -6,6 +6,8 @@
 
 #include "../adapter.h"
 
+#define CATEGORY_V8_HEAP "V8 Heap"
+
 #define V8_WORD 8
 
 /* Byte offsets, and other facts of one release, beyond those in its v8dbg_ symbols. */

@@ -1,0 +1,88 @@
+/* A buffer that grows is one block, which moves from class to class, so no class keeps rising. It
+ * shows as a site that asks for a larger block each time, and whose last one is in the heap. */
+#include "record.h"
+
+#include <math.h>
+
+/* A container that grows by less than this does so as it is filled; otherwise ahead of that. */
+#define GEOMETRIC 1.3
+#define MOST_GROWTH_FACTOR 2.2
+#define FRESH_MS 3000
+
+/* In bytes a second; 0 unless it has been seen at two times. */
+static double filling_rate(const struct ascent *ascent)
+{
+    if (ascent->last.at_ms == ascent->first.at_ms)
+        return 0;
+
+    double factor = (double)ascent->last.amount / (double)ascent->before.amount;
+    double rate = series_rate_between(ascent->first, ascent->last);
+
+    /* At each step it held what the last block had room for. */
+    return factor >= GEOMETRIC ? rate / MIN(factor, 2) : rate;
+}
+
+static bool is_buffer(const struct estimator *estimator, const struct ascent *ascent)
+{
+    uint64_t size = ascent->last.amount;
+    uint64_t former = (uint64_t)((double)size / MOST_GROWTH_FACTOR);
+
+    if (!ascent->steps || ascent->is_broken)
+        return false;
+    /* The last walk may be older than the last step, or newer than an unseen one. */
+    if (filling_rate(ascent) > 0 && ascent->steps > 2)
+        return heap_growth_of_sizes(estimator->growth, former,
+                                    (uint64_t)((double)size * MOST_GROWTH_FACTOR)) >=
+               (int64_t)former / 2;
+    return heap_growth_of_sizes(estimator->growth, size - size / 8, size + size / 3) >=
+               (int64_t)(size - size / 8) &&
+           (filling_rate(ascent) > 0 ||
+            heap_growth_of_sizes(estimator->growth, former, size - size / 4) <= -(int64_t)former);
+}
+
+bool inquire_into_buffer(const struct estimator *estimator, int64_t at_ms,
+                         const struct growth_figures *growth, double rate, struct inquest *inquest)
+{
+    struct sampled_site *largest = NULL;
+
+    vec_for_each (site, &estimator->sites) {
+        if ((!largest || (*site)->ascent.last.amount > largest->ascent.last.amount) &&
+            is_buffer(estimator, &(*site)->ascent))
+            largest = *site;
+    }
+    if (!largest)
+        return false;
+
+    const struct ascent *ascent = &largest->ascent;
+    double own_rate = filling_rate(ascent), size = (double)ascent->last.amount;
+    int64_t span_ms = MAX(at_ms - ascent->first.at_ms, growth->resident.span_ms);
+    /* It is still in use if it has not yet had the time to fill, at its own pace. */
+    bool is_current =
+        own_rate > 0 &&
+        at_ms - ascent->last.at_ms <= FRESH_MS + 3 * (ascent->last.at_ms - ascent->before.at_ms);
+
+    if (!is_current && (own_rate > 0 || size < rate * (double)span_ms / 1000 / 2 || rate <= 0))
+        return false;
+    rate = own_rate > 0 ? own_rate : rate;
+    inquest->is_decided = true;
+    inquest->group = (struct growth_group){
+        .smallest_bytes = ascent->last.amount,
+        .largest_bytes = ascent->last.amount,
+        .rise = {true, rate, rate / 4, .span_ms = span_ms, .unevenness = 1},
+    };
+    vec_push(&inquest->credits, (struct credit){
+                                    .site = largest,
+                                    .held = {size, 1},
+                                    .heap_bytes = size,
+                                    .margin_bytes = size,
+                                    .suspect = {.site_id = largest->id,
+                                                .kind = SITE_MALLOC,
+                                                .bytes_per_second = llround(rate),
+                                                .margin_bytes_per_second = llround(rate / 4),
+                                                .for_ms = span_ms,
+                                                .survivors = ascent->steps,
+                                                .weight = 1,
+                                                .all_weights = 1},
+                                });
+    return true;
+}
