@@ -1,5 +1,6 @@
 /* Whatever the reader accepts, the textual outputs must take, and the reader must accept again. */
 #include "nmtbpf/analysis/config.h"
+#include "nmtbpf/model/peak.h"
 #include "nmtbpf/output/metrics.h"
 #include "nmtbpf/output/profiles.h"
 #include "nmtbpf/output/report_json.h"
@@ -32,6 +33,18 @@ static void compare_with_itself(FILE *out, struct report *report,
     config_release(&config);
 }
 
+static void show_peak(FILE *out, const struct report *report)
+{
+    const struct summary_options options = {.scale = SCALE_KB, .at_peak = true};
+    struct report *peak = report_at_peak(report);
+
+    summary_print(out, report, &options);
+    pprof_write(out, peak, NULL);
+    if (!report->heaps_alone)
+        compare_with_itself(out, peak, &options);
+    report_release(peak);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const struct summary_options options = {.scale = SCALE_KB, .detail = true};
@@ -55,6 +68,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     folded_write(out, report, NULL);
     pprof_write(out, report, NULL);
     metrics_write(out, report, NULL);
+    show_peak(out, report);
     if (!report->heaps_alone)
         compare_with_itself(out, report, &options);
     report_release(report);

@@ -119,11 +119,50 @@ static void a_second_report_of_one_moment_replaces_the_first(void **state)
     history_recorder_destroy(recorder);
 }
 
+static void record_after_spike(struct history_recorder *recorder, struct spike spike,
+                               int64_t time_ms, int64_t resident, const char *category)
+{
+    struct report *report = report_at(time_ms, resident);
+
+    add_category(report, category, resident);
+    history_record_spike(recorder, spike, report);
+    history_record(recorder, report);
+    report_release(report);
+}
+
+static void a_spike_gets_a_point_that_rates_leave_out(void **state)
+{
+    const int64_t mb = 1 << 20;
+    struct history_recorder *recorder = history_recorder_create();
+    struct arena arena = {0};
+
+    (void)state;
+    record_after_spike(recorder, (struct spike){0, 900 * mb}, 1000, 100 * mb, "libz");
+    record_after_spike(recorder, (struct spike){1500, 109 * mb}, 2000, 101 * mb, "libz");
+    record_after_spike(recorder, (struct spike){2500, 300 * mb}, 3000, 299 * mb, "libz");
+    record_after_spike(recorder, (struct spike){3500, 300 * mb}, 4000, 103 * mb, "libz");
+    record_after_spike(recorder, (struct spike){5000, 300 * mb}, 5000, 104 * mb, "newcomer");
+
+    const struct history *history = history_copy(recorder, &arena);
+
+    assert_int_equal(history->point_count, 6);
+    for (size_t i = 0; i < history->point_count; i++)
+        assert_int_equal(history_is_spike(history, i), i == 4);
+    assert_int_equal(history->time_ms[4], 4999);
+    assert_int_equal(history->resident_bytes[4], 300 * mb);
+    assert_true(history->allocated_count[4] == FIGURE_UNKNOWN);
+    assert_int_equal(history_rate(history, history->resident_bytes, 1), mb);
+    assert_int_equal(history_rate(history, history->allocated_count, 2000), 3000);
+    arena_release(&arena);
+    history_recorder_destroy(recorder);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_week_stays_bounded_and_keeps_its_shape),
         cmocka_unit_test(an_absent_category_is_zero_unless_the_total_is_unknown),
+        cmocka_unit_test(a_spike_gets_a_point_that_rates_leave_out),
         cmocka_unit_test(endless_new_categories_keep_the_largest),
         cmocka_unit_test(a_second_report_of_one_moment_replaces_the_first),
     };

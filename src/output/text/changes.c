@@ -1,5 +1,6 @@
 /* The difference between two reports. */
 #include "nmtbpf/model/figure.h"
+#include "nmtbpf/model/peak.h"
 #include "parts.h"
 
 #include <inttypes.h>
@@ -206,6 +207,11 @@ static void print_peaks(FILE *out, const struct report_diff *diff, enum scale sc
     const struct malloc_usage *after = &diff->after->total.malloc;
     struct notation counted = {.scale = scale};
 
+    /* A child may have been only sampled. */
+    if (!report_has_peak(diff->before) || !report_has_peak(diff->after)) {
+        fputs("\nAt the peak: unknown; " PEAK_NEEDS "\n", out);
+        return;
+    }
     fprintf(out, "\nAt the peak, after %s (was after %s):\n\n",
             duration_text(after->peak_at_ms).text, duration_text(before->peak_at_ms).text);
     print_size(out, "Total: malloc=", before->live_bytes, after->live_bytes, counted);
