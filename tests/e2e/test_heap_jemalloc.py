@@ -1,6 +1,7 @@
 """What is jemalloc's alone. test_heap_slabs.py has what it shares with other mallocs."""
 
 import re
+import subprocess
 
 import pytest
 
@@ -142,3 +143,16 @@ def test_arrows_own_jemalloc_beside_glibc(tmp_path):
     assert heap["used_bytes"] == pytest.approx(live, rel=0.05)
     assert report["target"]["allocator"] == only_heap(report, "glibc")["name"] == "glibc"
     assert resident(report, "Unknown") <= report["total"]["resident_bytes"] / 20
+
+
+@pytest.mark.runtimes
+def test_a_stripped_rust_program_without_statistics(tmp_path):
+    (tmp_path / "module.py").write_text("import os\n" * 1000)
+    with Process(RUNTIMES / "ruff-0.16.9/bin/ruff", "check", "--watch", "--no-cache",
+                 tmp_path / "module.py", stderr=subprocess.STDOUT) as target:
+        wait_for(lambda: "Watching" in target.read_line(), "the first check to end")
+        with attach(tmp_path, target) as tracker:
+            report = tracker.stop()
+    heap = only_heap(report, "jemalloc")
+    assert heap["thread_cache_bytes"] > 0 and (heap["partial"], heap["note"]) == (False, None)
+    assert resident(report, "Unknown") < heap["resident_bytes"] / 20

@@ -230,8 +230,16 @@ static inline ssize_t je_read(void *context, uint64_t address, void *buffer, siz
 
 static inline int je_page_states(void *context, uint64_t start, size_t pages, uint8_t *states)
 {
-    for (size_t i = 0; i < pages; i++)
-        states[i] = je_state(context, start + i * HEAP_PAGE_BYTES);
+    struct je_fake *fake = context;
+
+    /* The reader asks for 2 MB at a time. */
+    memset(states, start - JE_HEAP < (4 << 20) ? PAGE_RESIDENT : PAGE_ABSENT, pages);
+    for (size_t i = 0; i < fake->page_count; i++) {
+        uint64_t index = (fake->addresses[i] - start) / HEAP_PAGE_BYTES;
+
+        if (index < pages)
+            states[index] = je_state(fake, fake->addresses[i]);
+    }
     return 0;
 }
 

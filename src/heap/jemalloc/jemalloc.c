@@ -270,7 +270,8 @@ const struct heap_walker jemalloc_walker = {
         {"jemalloc keeps ",
          " that is free and still resident, and an idle thread never returns it. "
          "Set MALLOC_CONF=background_thread:true,dirty_decay_ms:1000, or call "
-         "mallctl(\"arena.4096.purge\") after freeing in bulk (Redis: MEMORY PURGE)."},
+         "mallctl(\"arena.4096.purge\") after freeing in bulk (Redis: MEMORY PURGE). A prefixed "
+         "build reads JE_MALLOC_CONF, _RJEM_MALLOC_CONF or the like."},
     .kind.stranded.after = " that jemalloc has given back or never used is resident, as a part of "
                            "huge pages. Set MALLOC_CONF=thp:never.",
     .kind.fragmentation_caveat = " No purge returns it; Redis can move its blocks, with "
