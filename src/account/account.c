@@ -2,6 +2,7 @@
 #include "snapshot.h"
 
 #include "nmtbpf/analysis/turnover.h"
+#include "nmtbpf/model/headroom.h"
 #include "nmtbpf/model/history.h"
 
 #include <inttypes.h>
@@ -79,6 +80,20 @@ static void fill_method(const struct alloc_snapshot *allocations, struct report 
     report->overhead_ppm = allocations->overhead_ppm;
     report->max_overhead_ppm = allocations->max_overhead_ppm;
     report->probe_hit_ns = allocations->probe_hit_ns;
+}
+
+static void fill_failures(const struct alloc_snapshot *allocations, struct report *report)
+{
+    const struct failure_counters *counted = &allocations->failures;
+    const struct failed_allocations failed = {
+        .malloc_count = allocations->counts_calls ? (int64_t)counted->mallocs : FIGURE_UNKNOWN,
+        .mapping_count = (int64_t)counted->mappings,
+        .last_bytes =
+            counted->last_site ? (int64_t)MIN(counted->last_bytes, INT64_MAX) : FIGURE_UNKNOWN,
+        .last_site_id = counted->last_site,
+    };
+
+    report->failed_allocations = arena_copy(&report->arena, &failed, sizeof(failed));
 }
 
 static void fill_modules_and_rules(const struct rule_set *rules,
@@ -189,6 +204,7 @@ const struct account_snapshot *account_update(struct account *account,
 
     fill_target(subject, observation, report);
     fill_method(observation->allocations, report);
+    fill_failures(observation->allocations, report);
     fill_modules_and_rules(subject->run.rules, observation, report);
     fill_warnings(subject, observation, report);
     fill_usage(account, observation, report);

@@ -1,7 +1,9 @@
 #include "scanner.h"
 
+#include "blind_watch.h"
+
 #include "nmtbpf/heap/heap_watch.h"
-#include "nmtbpf/ledger/cgroup_watch.h"
+#include "nmtbpf/ledger/headroom_watch.h"
 #include "nmtbpf/ledger/survey.h"
 
 /* Of processor time, for a walk that a report or an exiting process waits for. */
@@ -20,6 +22,8 @@ struct scanner {
     int64_t table_ns;          /* it knows of things that happened until then */
     struct survey *survey;
     struct cgroup_watch *cgroup;
+    struct headroom_watch *headroom;
+    struct blind_watch *blind;
     struct heap_watch *heap_watch;
     struct jit_mapping_list jit_mappings;
     struct scan scan;
@@ -75,6 +79,8 @@ struct scanner *scanner_create(const struct accountant_options *options)
         .table = mapping_table_create(options->subject->categories),
         .survey = survey_create(),
         .cgroup = cgroup_watch_create(),
+        .headroom = headroom_watch_create(options->subject->categories),
+        .blind = blind_watch_create(options->subject),
         .scan.hugetlb_bytes = FIGURE_UNKNOWN,
     };
     scanner->heap_watch = heap_watch_create(&(struct heap_watch_options){
@@ -99,6 +105,8 @@ void scanner_destroy(struct scanner *scanner)
 {
     heap_watch_destroy(scanner->heap_watch);
     cgroup_watch_destroy(scanner->cgroup);
+    headroom_watch_destroy(scanner->headroom);
+    blind_watch_destroy(scanner->blind);
     survey_destroy(scanner->survey);
     mapping_table_destroy(scanner->table);
     heap_set_release(scanner->scan.heaps);
@@ -121,8 +129,11 @@ static void apply_events(struct scanner *scanner, int64_t until_ns)
     vec_for_each (event, &scanner->waiting.events) {
         if (kept || (int64_t)event->ended_ns > until_ns) {
             scanner->waiting.events.items[kept++] = *event;
+        } else if (event->kind == EVENT_SPLIT) {
+            headroom_watch_note_split(scanner->headroom, event);
         } else {
             mapping_table_apply(scanner->table, event);
+            blind_watch_apply(scanner->blind, event);
             scanner->table_ns = MAX(scanner->table_ns, (int64_t)event->ended_ns);
         }
     }
@@ -225,7 +236,31 @@ static struct residency *measure(const struct scanner *scanner, const struct vma
     return residency;
 }
 
-static void take_in(struct scanner *scanner, const struct vma_list *vmas)
+static void follow_limits(struct scanner *scanner, const struct vma_list *vmas)
+{
+    const struct target *target = scanner->subject->target;
+    const struct scan *scan = &scanner->scan;
+
+    cgroup_watch_refresh(scanner->cgroup, target, scan->residency->anonymous, scan->scanned_ms);
+    headroom_watch_refresh(
+        scanner->headroom,
+        &(struct headroom_input){target, vmas, &scan->mappings, scanner->cgroup, scan->scanned_ms});
+    collection_probe_splits(scanner->options.collection,
+                            headroom_watch_wants_splits(scanner->headroom));
+}
+
+static void look_for_unseen_calls(struct scanner *scanner, const struct image *image,
+                                  const struct vma_list *vmas, bool fresh)
+{
+    struct alloc_snapshot *now = collection_snapshot(scanner->options.collection, false);
+
+    blind_watch_refresh(scanner->blind,
+                        &(struct blind_input){image, vmas, &scanner->scan, now, fresh});
+    alloc_snapshot_destroy(now);
+}
+
+/* False if the process has died. */
+static bool take_in(struct scanner *scanner, const struct vma_list *vmas)
 {
     const struct subject *subject = scanner->subject;
     struct alloc_snapshot *allocations = collection_snapshot(scanner->options.collection, false);
@@ -244,14 +279,14 @@ static void take_in(struct scanner *scanner, const struct vma_list *vmas)
     /* If the process died meanwhile, pagemap has said that nothing is resident. */
     if (target_read_status(subject->target, &status) || !status.resident_bytes) {
         free_residency(residency);
-        return;
+        return false;
     }
     free_residency(scan->residency);
     scan->residency = residency;
     scan->scanned_ms = now_ms();
     scan->peak_resident_bytes = status.peak_resident_bytes;
     scan->hugetlb_bytes = status.hugetlb_bytes < 0 ? FIGURE_UNKNOWN : status.hugetlb_bytes;
-    cgroup_watch_refresh(scanner->cgroup, subject->target, residency->anonymous, scan->scanned_ms);
+    return true;
 }
 
 static size_t walk_spacing(const struct scanner *scanner, const struct alloc_snapshot *allocations)
@@ -289,8 +324,10 @@ void scanner_scan(struct scanner *scanner, const struct image *image, bool fresh
 
     scanner->scan.allocators = image_allocators(image);
     take_walk(scanner, image, fresh, processes);
-    if (read_mappings(scanner, image, fresh, &vmas))
-        take_in(scanner, &vmas);
+    if (read_mappings(scanner, image, fresh, &vmas) && take_in(scanner, &vmas)) {
+        follow_limits(scanner, &vmas);
+        look_for_unseen_calls(scanner, image, &vmas, fresh);
+    }
     vma_list_release(&vmas);
 }
 
@@ -314,6 +351,8 @@ void scanner_report(const struct scanner *scanner, struct report *report)
         report_warn(report, "%s", target_file_warning(scanner->subject->target, i));
     survey_warn(scanner->survey, report);
     cgroup_watch_report(scanner->cgroup, report);
+    headroom_watch_report(scanner->headroom, report);
+    blind_watch_report(scanner->blind, report);
     if (!scanner->scan.heaps && heap_watch_is_outgrown(scanner->heap_watch))
         report_warn(report, "the heap is large, and its first walk has not ended yet; "
                             "`nmtbpf heap -p PID` walks it at full speed");

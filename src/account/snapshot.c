@@ -1,6 +1,7 @@
 /* From a snapshot to a report: names, and the findings that need them. */
 #include "snapshot.h"
 
+#include "nmtbpf/analysis/headroom_callers.h"
 #include "nmtbpf/analysis/heap_verdicts.h"
 #include "nmtbpf/model/folding.h"
 
@@ -103,6 +104,7 @@ struct report *account_report(const struct account_snapshot *snapshot, bool all_
             name_site(site, (void *)snapshot);
     }
     add_findings(snapshot, report);
+    report_add_headroom_callers(report, name_site, (void *)snapshot);
     report_warn_of_missing_stacks(report);
     warn_of_downloads(snapshot->image, report);
     report_sort(report);
