@@ -244,6 +244,10 @@ int alloc_entry(struct pt_regs *regs)
         __u64 address = operation(&in) == ALLOC_STRING ? 0 : operand(&in, ALLOC_OLD);
         struct block block;
 
+        /* One whose exit came after its window must not be ended by this call's. */
+        if (operation(&in) != ALLOC_FREE &&
+            who.thread->call.open.sp == sp_at_entry(regs, in.cookie))
+            who.thread->call.open.sp = 0;
         if (address && who.process->window_ms)
             who.process->meter.frees++;
         if (address && take_block(&who, address, &block))

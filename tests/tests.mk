@@ -10,6 +10,7 @@ FUZZERS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
 DRIVERS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/drivers/*.c))
 BENCHMARKS ?= $(sort $(wildcard tests/bench/bench_*.py))
 FUZZ_SECONDS ?= 30
+TEST_WORKERS ?= 3
 
 .PHONY: test test-unit test-e2e test-twin fuzz bench
 
@@ -40,8 +41,14 @@ test:
 test-unit: $(UNIT_TESTS)
 	@set -e; for test in $^; do $$test; done
 
+# $(call pytest,MARKS,OPTIONS). Status 5 says that PYTEST_ARGS has left no test in this part.
+ORDINARY := not runtimes and not guest$(if $(filter aarch64,$(ARCH)),, and not arm64)
+pytest = $(PYTHON) -m pytest -m '$(1) and $(ORDINARY)' $(2) $(PYTEST_ARGS) $(if $(PYTEST_ARGS),|| [ $$? = 5 ])
+
+# Tests spend most of their time waiting for the kernel to remove probes.
 test-e2e: all $(DRIVERS) $(BUILD)/threaded/run
-	$(PYTHON) -m pytest -m 'not runtimes and not guest$(if $(filter aarch64,$(ARCH)),, and not arm64)' $(PYTEST_ARGS)
+	$(call pytest,not alone,-n $(TEST_WORKERS) --dist loadfile)
+	$(call pytest,alone)
 
 test-twin: all
 	packaging/install-packages test

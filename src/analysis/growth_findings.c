@@ -193,7 +193,8 @@ static void judge_heaps(struct report *report, const struct growth_evidence *evi
                         in_doubt ? describe_sizes(arena, heap) : "",
                         names ? "; such blocks come from " : "", names ?: ""),
                     advise_on_heaps(report, names));
-    } else if (spare >= MAX(NOTABLE_SPARE_BYTES, leaked) && is_notable(report, evidence, spare)) {
+    } else if (spare >= MAX(NOTABLE_SPARE_BYTES, 2 * leaked) &&
+               is_notable(report, evidence, spare)) {
         add_finding(
             report, evidence, NULL, spare,
             arena_printf(arena,

@@ -41,7 +41,8 @@ def outcome(service, report):
             else "silent"
     if first["kind"] == "growth" or not is_right(report, first):
         return "unexplained"
-    return "right" if abs(first["bytes_per_second"] / true_rate(service) - 1) <= 0.25 else "rate off"
+    error = abs(first["bytes_per_second"] / true_rate(service) - 1)
+    return "right" if error <= 0.25 else "rate off"
 
 
 def holds_truth(service, report):

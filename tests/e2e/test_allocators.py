@@ -53,12 +53,14 @@ def test_static_glibc(tmp_path, path):
     check_family(tmp_path, build("allocs.c", "-static", "-Wl,--no-warnings"), "glibc", path)
 
 
+@pytest.mark.alone
 def test_exits_are_followed_beside_another_processs_return_probes(tmp_path):
     with started(build("allocs.c")) as other, return_probe(other.pid, "realloc"):
         check_family(tmp_path, build("allocs.c"), "glibc", {})
 
 
 @pytest.mark.parametrize("function", ["malloc", "realloc", "reallocarray", "posix_memalign"])
+@pytest.mark.alone
 def test_another_tracer_replaces_the_targets_return_addresses(tmp_path, function):
     with attached(tmp_path, build("allocs.c")) as (target, tracker):
         with return_probe(target.pid, function) as count_returns:

@@ -2,26 +2,12 @@
 
 import pytest
 
-from busy import LEAK_BYTES, service
-from harness import MIB, TIMEOUT, Tracker, attach, build, category, resident, wait_for
+from busy import LEAK_BYTES, report_when, service, watch
+from harness import MIB, Tracker, attach, build, category, resident
 from puppets import breakpoints_in, each_probe_path, live, proc_bytes, sites_under, started, sum_of
 from stacks import leaks, malloc_sites
 
-# Tests share the machine, so they allow more than the default and ask less of the target.
-QUICKLY = ["--max-overhead", 25, "-i", "250ms"]
 PACE = 200000
-
-
-def report_when(tracker, condition, what):
-    """The first of the reports that nmtbpf saves by itself to meet the condition."""
-    def look():
-        report = tracker.latest()
-        return report if report and condition(report) else None
-    return wait_for(look, what, timeout=2 * TIMEOUT)
-
-
-def watch(folder, target, *options, env=None):
-    return Tracker(folder, *QUICKLY, "--save-every", "250ms", *options, "-p", target.pid, env=env)
 
 
 def test_auto_stays_exact_on_a_quiet_target(tmp_path):
@@ -103,7 +89,7 @@ def test_growth_through_rare_calls_is_blamed_on_no_other_site(tmp_path):
             if report["duration_ms"] not in swollen_at:
                 swollen_at.add(report["duration_ms"])
                 target.ask("swell 100000")
-            return any("too rare" in warning for warning in report["warnings"]) or leaks(report)
+            return any(finding["kind"] in ("leak", "growth") for finding in report["findings"])
         report = report_when(tracker, swell_until_verdict, "a verdict")
     swollen = 100000 * (len(swollen_at) - 2)
     named = sum_of(sites_under(report, "swell"), "live_bytes")

@@ -65,13 +65,14 @@ def draw(seed):
                              "shared": (16, 64 * KIB), "saw": (64, 64 * KIB),
                              "mappings": (16 * KIB, 16 * MIB)}.get(shape, (16, 16 * MIB)))
     rate = between(chance, max(100 * KIB, size / 5), min(4 * MIB, 20000 * size))
-    leak = Flow(*draw_sizes(chance, size), rate / size, chance.randint(2000, 12000) * (shape == "saw"))
+    leak = Flow(*draw_sizes(chance, size), rate / size,
+                chance.randint(2000, 12000) * (shape == "saw"))
     churns = [Flow(32, 432, between(chance, 50000, 400000), int(between(chance, 1, 100)))]
     churns += [draw_churn(chance, between(chance, 16, MIB)) for _ in range(chance.randint(1, 3))]
     if chance.random() < 1 / 3:
         churns.append(draw_churn(chance, size))
-    return Service(shape, leak, churns, chance.choice(list(ALLOCATORS)), chance.choice([1, 1, 2, 4]),
-                   chance.choice([1, 1, 4, 64, 1024]),
+    return Service(shape, leak, churns, chance.choice(list(ALLOCATORS)),
+                   chance.choice([1, 1, 2, 4]), chance.choice([1, 1, 4, 64, 1024]),
                    chance.randint(2000, 6000) * (chance.random() < 0.2), chance.random() < 0.5)
 
 

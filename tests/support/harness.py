@@ -11,6 +11,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
+# Each of pytest's workers builds for itself, so that none runs what another is writing.
+BUILT = BUILD / "targets" / os.environ.get("PYTEST_XDIST_WORKER", "")
 TARGETS = ROOT / "tests" / "targets"
 NMTBPF = Path(os.environ.get("NMTBPF", BUILD / "nmtbpf"))
 TIMEOUT = int(os.environ.get("NMTBPF_TEST_TIMEOUT", 120))
@@ -34,7 +36,7 @@ def build(source, *flags, name=None, compiler=None):
                "-Wall", "-Wextra", "-Werror", str(source), *map(str, flags)]
     inputs = [source, *sorted(TARGETS.glob("*.h"))]
     digest = hashlib.sha256(repr(command).encode() + b"".join(p.read_bytes() for p in inputs))
-    program = BUILD / "targets" / digest.hexdigest()[:16] / (name or source.stem)
+    program = BUILT / digest.hexdigest()[:16] / (name or source.stem)
     if not program.exists():
         program.parent.mkdir(parents=True, exist_ok=True)
         subprocess.run([*command, "-o", str(program)], check=True)
@@ -155,7 +157,7 @@ class Tracker(Process):
         return json.loads(self.path.read_text())
 
     def suspend(self, stop):
-        """Needs process_group=0, as a shell gives it: the kernel does not stop an orphaned group."""
+        """Needs process_group=0, as a shell gives it: an orphaned group is not stopped."""
         self.popen.send_signal(stop)
         assert os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED).si_status == stop
 

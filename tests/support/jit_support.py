@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, TARGETS, TIMEOUT, Process, Tracker, build, wait_for
+from harness import BUILD, BUILT, TARGETS, TIMEOUT, Process, Tracker, build, wait_for
 
 SOURCES = TARGETS / "jit"
 SYSTEM_JDK = min(Path("/usr/lib/jvm").glob("java-17-openjdk-*"), default=Path("/no-java-17"))
@@ -34,7 +34,7 @@ NODES = [pytest.param(SYSTEM_NODE, id="node"),
 def java_classes():
     sources = sorted(SOURCES.glob("*.java"))
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
-    folder = BUILD / "targets" / digest.hexdigest()[:16]
+    folder = BUILT / digest.hexdigest()[:16]
     if not (folder / "compiled").exists():
         subprocess.run([SYSTEM_JDK / "bin/javac", "-g", "-d", folder, *sources], check=True)
         (folder / "compiled").touch()

@@ -4,7 +4,7 @@ import os
 import subprocess
 from contextlib import contextmanager
 
-from harness import BUILD, TARGETS, Process, resident, run, wait_for
+from harness import BUILD, BUILT, TARGETS, Process, resident, run, wait_for
 from puppets import proc_bytes, started
 
 LATE = TARGETS / "late"
@@ -26,7 +26,7 @@ def node(program="node"):
 
 def build_go(compiler="go", name="service", strip=True):
     """A static program."""
-    program = BUILD / "targets" / "go" / name
+    program = BUILT / "go" / name
     env = {**os.environ, "CGO_ENABLED": "0", "GOCACHE": str(BUILD / "targets" / "go" / "cache")}
     subprocess.run([compiler, "build", f"-ldflags={'-s -w' * strip}", "-o", program,
                     LATE / "service.go"], env=env, check=True)

@@ -2,7 +2,7 @@
 
 import socket
 
-from harness import BUILD, TARGETS, functions, run
+from harness import BUILT, TARGETS, functions, run
 
 # The callers that stack_shapes.c gives the block of each size.
 SHAPES = {
@@ -28,7 +28,7 @@ def free_port():
 
 
 def build_rust(source, *flags):
-    program = BUILD / "targets" / ("rust" + "".join(flags)) / source.removesuffix(".rs")
+    program = BUILT / ("rust" + "".join(flags)) / source.removesuffix(".rs")
     if not program.exists() or program.stat().st_mtime < (TARGETS / source).stat().st_mtime:
         program.parent.mkdir(parents=True, exist_ok=True)
         run("/usr/bin/rustc", "-O", "-Cforce-frame-pointers=no", *flags, "-o", program,

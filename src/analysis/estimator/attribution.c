@@ -6,7 +6,6 @@
 
 /* When the samples span this long, what they have shown is settled and their weight is halved. */
 #define PERIOD_MS (10 * 60 * 1000)
-#define MAX_HEADROOM 4
 /* For a group whose sizes are not known. */
 #define SUPPOSED_BLOCK_BYTES 1024
 
@@ -175,7 +174,6 @@ static void estimate_sites(struct estimator *estimator, const struct size_roundi
 void estimator_estimate(struct estimator *estimator, int64_t at_ms,
                         const struct size_rounding *rounding, struct estimator_verdict *verdict)
 {
-    const struct pace *pace = &estimator->pace;
     bool is_old = at_ms - estimator->period_began_ms > PERIOD_MS;
 
     heap_growth_figures(estimator->growth, at_ms, &verdict->growth);
@@ -186,6 +184,5 @@ void estimator_estimate(struct estimator *estimator, int64_t at_ms,
     hold_inquests(estimator, at_ms, rounding, &verdict->growth);
     estimate_sites(estimator, rounding, verdict);
     verdict->wishes = make_wishes(estimator, &verdict->growth);
-    verdict->calls_understated =
-        pace->fastest_sum * pace->seconds > MAX_HEADROOM * pace->frees * pace->frees;
+    verdict->calls_understated = record_is_starved(estimator);
 }

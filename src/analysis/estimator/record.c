@@ -4,6 +4,8 @@
 #include <math.h>
 
 #define MAX_SLOWDOWN 20
+/* A probe takes about as long as this many allocations of a program that does little else. */
+#define STARVED_SLOWDOWN 8
 #define MOST_SLOWING 0.75 /* by a watch */
 /* Frees a second. Fewer make too coarse a clock. */
 #define MIN_PACE 2000
@@ -94,7 +96,21 @@ static void add_pace(struct pace *pace, const struct burst *burst)
         fastest /= 1 - MIN((double)burst->watch_cost_ns / 1e9 / watch, MOST_SLOWING);
     pace->frees += frees;
     pace->seconds += window + watch;
+    pace->cost_seconds += (double)burst->window_cost_ns / 1e9;
+    pace->window_frees += (double)burst->window_frees;
+    pace->window_seconds += window;
     pace->fastest_sum += frees * MAX(fastest, frees / (window + watch));
+}
+
+/* The windows are then slower than the watches by more than the probes' time explains. */
+bool record_is_starved(const struct estimator *estimator)
+{
+    const struct pace *pace = &estimator->pace;
+    double unprobed = pace->window_seconds - MIN(pace->cost_seconds, pace->window_seconds);
+
+    return pace->frees >= MIN_PACE * pace->seconds &&
+           (pace->frees - pace->window_frees) * unprobed * KEPT_PACE >
+               pace->window_frees * (pace->seconds - pace->window_seconds);
 }
 
 /* The clock says little of a window in which the target waited for a processor, or for work. So
@@ -105,7 +121,8 @@ struct exposure record_exposure(const struct estimator *estimator, struct window
 
     if (pace->frees < MIN_PACE * pace->seconds || !pace->frees)
         return (struct exposure){windows.unprobed_seconds, windows.seconds, windows.count};
-    return (struct exposure){windows.frees * pace->frees / pace->fastest_sum,
+    return (struct exposure){windows.frees * pace->frees / pace->fastest_sum /
+                                 (record_is_starved(estimator) ? STARVED_SLOWDOWN : 1),
                              windows.frees * pace->seconds / pace->frees, windows.count};
 }
 
@@ -137,9 +154,13 @@ static void fade_source(struct class_record *record, enum sample_source source)
 
 void record_fade(struct estimator *estimator, int64_t at_ms)
 {
+    struct pace *pace = &estimator->pace;
+    double *sums[] = {&pace->frees,        &pace->seconds,        &pace->cost_seconds,
+                      &pace->window_frees, &pace->window_seconds, &pace->fastest_sum};
+
     estimator->period_began_ms += (at_ms - estimator->period_began_ms) / 2;
-    estimator->pace = (struct pace){estimator->pace.frees / 2, estimator->pace.seconds / 2,
-                                    estimator->pace.fastest_sum / 2};
+    for (size_t i = 0; i < ARRAY_SIZE(sums); i++)
+        *sums[i] /= 2;
     for (enum sample_source source = 0; source < SAMPLE_SOURCES; source++) {
         estimator->probed_seconds[source] /= 2;
         for (size_t i = 0; i < SIZE_CLASSES; i++)

@@ -49,6 +49,7 @@ struct windows {
 /* How fast the target frees, over all bursts. */
 struct pace {
     double frees, seconds;
+    double window_frees, window_seconds, cost_seconds; /* a part of those, and its probes' time */
     double fastest_sum; /* over the frees, of the most that it can have been at the time */
 };
 
@@ -86,6 +87,8 @@ struct estimator {
     inquest_list inquests;
 };
 
+/* Whether the target has had so little of a processor that its probes took most of that. */
+bool record_is_starved(const struct estimator *estimator);
 struct exposure record_exposure(const struct estimator *estimator, struct windows windows);
 /* Halves the weight of all samples so far. */
 void record_fade(struct estimator *estimator, int64_t at_ms);

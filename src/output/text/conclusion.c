@@ -1,6 +1,7 @@
 /* The last lines of a summary: the finding that matters most, and what to do about it. */
 #include "nmtbpf/model/figure.h"
 #include "nmtbpf/model/folding.h"
+#include "nmtbpf/model/growth_summary.h"
 #include "nmtbpf/model/processes.h"
 #include "parts.h"
 
@@ -8,6 +9,7 @@
 
 #define WIDTH 80
 #define LABEL_WIDTH 10
+#define NOTABLE_GROWTH_BYTES (1 << 20)
 
 /* Wraps `text` between words, beside its label. */
 static void print_row(FILE *out, const char *label, const char *text)
@@ -46,6 +48,13 @@ static void print_size(FILE *out, const struct finding *finding)
     fputc('\n', out);
 }
 
+static void print_growth(FILE *out, const struct report_growth *growth)
+{
+    if (growth && growth->bytes >= NOTABLE_GROWTH_BYTES && growth->explained_bytes >= 0)
+        fprintf(out, "  %-*s%s in all, of which the causes found explain %s\n", LABEL_WIDTH - 2,
+                "Growth:", size_text(growth->bytes).text, size_text(growth->explained_bytes).text);
+}
+
 static void print_finding(FILE *out, const struct report *report, const struct finding *finding,
                           bool is_child)
 {
@@ -66,6 +75,8 @@ static void print_finding(FILE *out, const struct report *report, const struct f
         fprintf(out, " (process %" PRId64 ", %s)", report->target.pid, report->target.program);
     fputc('\n', out);
     print_size(out, finding);
+    if (!is_left)
+        print_growth(out, report->growth);
     if (owner && owner->file && owner->line)
         fprintf(out, "  %-*s%s:%u\n", LABEL_WIDTH - 2, "Line:", owner->file, owner->line);
     if (!is_leak)
