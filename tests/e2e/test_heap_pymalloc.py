@@ -114,6 +114,14 @@ def test_empty_pools_are_what_the_remedy_returns():
     assert not without_pools["warnings"]
 
 
+@each_python
+def test_ordinary_work_gets_no_verdict(python):
+    with shaped_python("[__import__(m) for m in 'asyncio argparse http.server pydoc'.split()] * 0",
+                       "len(__import__('ast').parse(open(__import__('_pydecimal').__file__)"
+                       ".read()).body)", python=python) as target:
+        assert not verdicts(walk("-p", target.pid))
+
+
 def test_scattered_survivors_are_fragmentation():
     with shaped_python("fill(60, 200)", "thin(1, 10)") as target:
         found = verdicts(walk("-p", target.pid))

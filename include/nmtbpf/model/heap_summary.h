@@ -33,6 +33,7 @@ struct heap_kind {
     const char *partial_reason; /* if it is always the same */
     struct heap_remedy reclaimable, stranded;
     const char *fragmentation_caveat;
+    int64_t ordinary_bytes; /* so much is free in a healthy one, and is not worth a finding */
 };
 
 #define HEAP_PAGE_BYTES 4096

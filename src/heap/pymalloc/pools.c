@@ -186,6 +186,8 @@ const struct heap_walker pymalloc_walker = {
     .kind.fragmentation_caveat =
         " Python cannot move objects, so gc.collect() does not help; building the bulk in a child "
         "process does.",
+    /* Compiling one large module leaves 4 MB of empty pools, and no call returns them. */
+    .kind.ordinary_bytes = 32 << 20,
     .in_process = "pools of Python's",
     .home = &(const struct home_walker){holds_pymalloc, walk_pymalloc},
     .owner = &pymalloc_owner,

@@ -82,7 +82,7 @@ static unsigned page_shift_of(const struct span *span, uint64_t block_size)
 static uint64_t find_stats(struct reader *reader, uint64_t page_map, unsigned shift)
 {
     const uint64_t set_sizes[] = {48, 24}; /* in libstdc++ and libc++ */
-    uint64_t map_end = page_map + (sizeof(uint64_t) << (ADDRESS_BITS - shift - leaf_bits(shift)));
+    uint64_t map_end = page_map + page_map_bytes(shift);
     size_t count = 2 * (size_t)(LISTED_SPAN_BYTES >> shift);
     AUTO_FREE struct span *heads = mem_alloc(count, sizeof(*heads));
 

@@ -154,39 +154,35 @@ static void take_page(struct span_walk *state, uint64_t entry, uint64_t address)
 
 static void walk_leaf(struct span_walk *state, uint64_t leaf, uint64_t index)
 {
-    uint64_t leaf_pages = 1 << leaf_bits(state->shift), end_page = (index + 1) * leaf_pages;
+    uint64_t leaf_pages = 1 << leaf_bits(state->shift), first_page = index * leaf_pages;
+    uint64_t end = leaf + leaf_pages * sizeof(leaf);
 
-    state->next_page = MAX(state->next_page, index * leaf_pages);
-    vec_push(&state->heap->metadata, (struct heap_range){leaf, leaf + leaf_pages * sizeof(leaf)});
-    while (state->next_page < end_page && reader_spend(state->reader, sizeof(leaf))) {
-        uint64_t entry = leaf + state->next_page % leaf_pages * sizeof(leaf);
-        const uint64_t *address = reader_peek(state->reader, entry, sizeof(*address));
+    vec_push(&state->heap->metadata, (struct heap_range){leaf, end});
+    for (state->next_page = MAX(state->next_page, first_page);
+         reader_spend(state->reader, sizeof(leaf));) {
+        uint64_t expected = leaf + (state->next_page - first_page) * sizeof(leaf), entry = expected;
+        uint64_t address = next_variable(state->reader, &entry, end);
 
-        if (address && *address) {
-            take_page(state, entry, *address);
-            continue;
-        }
-        note_lost_pages(state);
-        state->next_page +=
-            address ? 1 : (HEAP_PAGE_BYTES - entry % HEAP_PAGE_BYTES) / sizeof(leaf);
+        if (!address || entry != expected)
+            note_lost_pages(state);
+        if (!address)
+            return;
+        state->next_page = first_page + (entry - leaf) / sizeof(leaf);
+        take_page(state, entry, address);
     }
-    note_lost_pages(state);
 }
 
 uint64_t tcmalloc_add_spans(struct tcmalloc_heap *heap)
 {
     unsigned shift = heap->roots->page_shift;
     struct span_walk state = {heap, &heap->walk->reader, .shift = shift};
-    size_t leaf_count = 1 << (ADDRESS_BITS - shift - leaf_bits(shift));
-    AUTO_FREE uint64_t *leaves = mem_resize(NULL, leaf_count, sizeof(*leaves));
+    uint64_t map = heap->roots->page_map, leaves = 0;
+    struct heap_range root = {map, map + page_map_bytes(shift)};
 
-    if (!reader_copy(state.reader, heap->roots->page_map, leaves, leaf_count * sizeof(*leaves)))
-        return 0;
-    for (size_t i = 0, walked = 0; i < leaf_count && walked < MAX_LEAVES; i++) {
-        if (leaves[i] && points_outside(state.reader, heap->roots->data, leaves[i])) {
-            walk_leaf(&state, leaves[i], i);
-            walked++;
-        }
+    reader_forget(state.reader);
+    for_each_variable (slot, leaf, state.reader, root) {
+        if (points_outside(state.reader, heap->roots->data, leaf) && leaves++ < MAX_LEAVES)
+            walk_leaf(&state, leaf, (slot - map) / sizeof(leaf));
     }
     table_for_each (slot, &state.copies)
         vec_push(&heap->metadata, (struct heap_range){slot->key, slot->key + COPY_BYTES});

@@ -79,6 +79,12 @@ static inline unsigned leaf_bits(unsigned page_shift)
     return (ADDRESS_BITS - page_shift + 1) / 2;
 }
 
+/* Of its root, which points to the leaves. */
+static inline uint64_t page_map_bytes(unsigned page_shift)
+{
+    return sizeof(uint64_t) << (ADDRESS_BITS - page_shift - leaf_bits(page_shift));
+}
+
 /* Fills in the roots, unless they are known, and the size classes. */
 bool tcmalloc_find_roots(struct tcmalloc_heap *heap);
 /* Returns how many bytes the spans have. */
