@@ -4,6 +4,7 @@
 
 #include "nmtbpf/heap/heap_watch.h"
 #include "nmtbpf/ledger/headroom_watch.h"
+#include "nmtbpf/ledger/inventory.h"
 #include "nmtbpf/ledger/survey.h"
 
 /* Of processor time, for a walk that a report or an exiting process waits for. */
@@ -21,6 +22,7 @@ struct scanner {
     struct event_list waiting; /* taken from the queue, and not yet applied */
     int64_t table_ns;          /* it knows of things that happened until then */
     struct survey *survey;
+    struct inventory *inventory;
     struct cgroup_watch *cgroup;
     struct headroom_watch *headroom;
     struct blind_watch *blind;
@@ -78,6 +80,7 @@ struct scanner *scanner_create(const struct accountant_options *options)
         .subject = options->subject,
         .table = mapping_table_create(options->subject->categories),
         .survey = survey_create(),
+        .inventory = inventory_create(),
         .cgroup = cgroup_watch_create(),
         .headroom = headroom_watch_create(options->subject->categories),
         .blind = blind_watch_create(options->subject),
@@ -107,6 +110,7 @@ void scanner_destroy(struct scanner *scanner)
     cgroup_watch_destroy(scanner->cgroup);
     headroom_watch_destroy(scanner->headroom);
     blind_watch_destroy(scanner->blind);
+    inventory_destroy(scanner->inventory);
     survey_destroy(scanner->survey);
     mapping_table_destroy(scanner->table);
     heap_set_release(scanner->scan.heaps);
@@ -236,6 +240,18 @@ static struct residency *measure(const struct scanner *scanner, const struct vma
     return residency;
 }
 
+static void take_inventory(struct scanner *scanner, const struct vma_list *vmas, bool fresh)
+{
+    const struct subject *subject = scanner->subject;
+    const struct scan *scan = &scanner->scan;
+
+    inventory_refresh(scanner->inventory,
+                      &(struct inventory_input){subject->target, subject->run.probes,
+                                                subject->categories, vmas, &scan->mappings,
+                                                scan->scanned_ms - subject->started_ms},
+                      fresh);
+}
+
 static void follow_limits(struct scanner *scanner, const struct vma_list *vmas)
 {
     const struct target *target = scanner->subject->target;
@@ -325,6 +341,7 @@ void scanner_scan(struct scanner *scanner, const struct image *image, bool fresh
     scanner->scan.allocators = image_allocators(image);
     take_walk(scanner, image, fresh, processes);
     if (read_mappings(scanner, image, fresh, &vmas) && take_in(scanner, &vmas)) {
+        take_inventory(scanner, &vmas, fresh);
         follow_limits(scanner, &vmas);
         look_for_unseen_calls(scanner, image, &vmas, fresh);
     }
@@ -349,6 +366,7 @@ void scanner_report(const struct scanner *scanner, struct report *report)
     jit_watch_report(scanner->subject->jit, report);
     for (size_t i = 0; target_file_warning(scanner->subject->target, i); i++)
         report_warn(report, "%s", target_file_warning(scanner->subject->target, i));
+    inventory_report(scanner->inventory, report);
     survey_warn(scanner->survey, report);
     cgroup_watch_report(scanner->cgroup, report);
     headroom_watch_report(scanner->headroom, report);
