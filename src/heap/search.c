@@ -8,6 +8,9 @@
 #define STATES_PER_READ 64
 /* The parts of the address space take turns in stripes of this size. */
 #define STRIPE_BYTES (2ULL << 20)
+/* A process may have many thousands of smaller mappings, whose starts count against the budget like
+ * any other page. By default no allocator gives a block a mapping of less. */
+#define LIKELY_MAPPING_BYTES (128 << 10)
 
 uint64_t anonymous_run_end(const struct vma_list *maps, const struct vma *vma)
 {
@@ -73,6 +76,12 @@ static bool is_over(const struct walk *walk, const struct search *search)
     return walk->reader.failure || (search->is_done && search->is_done(search->context));
 }
 
+static void hint_if_likely(struct search *search, uint64_t start, uint64_t end)
+{
+    if (end - start >= LIKELY_MAPPING_BYTES)
+        vec_push(&search->hints, (struct heap_range){.start = start});
+}
+
 /* Returns what is left of the candidates. */
 static range_list try_hints(struct walk *walk, struct search *search, const range_list *candidates)
 {
@@ -80,9 +89,9 @@ static range_list try_hints(struct walk *walk, struct search *search, const rang
     size_t next = 0;
 
     vec_for_each (vma, &walk->source->maps->vmas)
-        vec_push(&search->hints, (struct heap_range){.start = vma->start});
+        hint_if_likely(search, vma->start, vma->end);
     vec_for_each (gap, candidates)
-        vec_push(&search->hints, *gap);
+        hint_if_likely(search, gap->start, gap->end);
     vec_sort(&search->hints, compare_ranges);
     vec_for_each (gap, candidates) {
         uint64_t at = gap->start;

@@ -3,6 +3,7 @@
 #include "memory_view.h"
 
 #include <ctype.h>
+#include <stdio_ext.h>
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
 
@@ -62,20 +63,27 @@ static void parse_flags(const char *flags, struct vma *vma)
     }
 }
 
-/* Most are 0, and stand at the end of a row of spaces. */
-static uint64_t bytes_in(const char *line)
+/* Of a line that ends in " N kB", or else 0. From its end, since a row of spaces comes first. */
+static uint64_t bytes_in(const char *line, size_t length)
 {
-    line = strchr(line, ':') + 1;
-    line += strspn(line, " ");
-    return *line == '0' ? 0 : strtoull(line, NULL, 10) * 1024;
+    size_t at = length - MIN(length, strlen(" kB\n"));
+    uint64_t bytes = 0;
+
+    for (uint64_t unit = 1024; at && line[at - 1] >= '0' && line[at - 1] <= '9'; unit *= 10)
+        bytes += unit * (uint64_t)(line[--at] - '0');
+    return bytes;
 }
 
-static void parse_field(const char *line, struct vma *vma)
+static void parse_field(const char *line, size_t length, struct vma *vma)
 {
-    uint64_t *field = NULL;
+    uint64_t *field = NULL, bytes = bytes_in(line, length);
 
+    if (is_field(line, "VmFlags:"))
+        parse_flags(line, vma);
+    if (!bytes)
+        return;
     if (is_field(line, "Private_Dirty:") || is_field(line, "Shared_Dirty:"))
-        vma->dirty += bytes_in(line);
+        vma->dirty += bytes;
     if (is_field(line, "Rss:"))
         field = &vma->resident;
     else if (is_field(line, "Pss:"))
@@ -91,10 +99,8 @@ static void parse_field(const char *line, struct vma *vma)
     else if (is_field(line, "AnonHugePages:") || is_field(line, "ShmemPmdMapped:") ||
              is_field(line, "FilePmdMapped:"))
         field = &vma->huge;
-    else if (is_field(line, "VmFlags:"))
-        parse_flags(line, vma);
     if (field)
-        *field += bytes_in(line);
+        *field += bytes;
 }
 
 static void cut_short(struct vma *vma, uint64_t end)
@@ -151,19 +157,21 @@ int vma_list_parse(FILE *text, struct vma_list *list)
     size_t capacity = 0;
     bool listed = false; /* the mapping that the fields are about */
 
-    while (getline(&line, &capacity, text) > 0) {
+    __fsetlocking(text, FSETLOCKING_BYCALLER);
+    for (ssize_t length; (length = getline(&line, &capacity, text)) > 0;) {
+        if (line[0] >= 'A' && line[0] <= 'Z') {
+            if (listed)
+                parse_field(line, length, vec_last(&list->vmas));
+            continue;
+        }
+
         struct vma vma = {0};
 
-        if (isupper((unsigned char)line[0])) {
-            if (listed)
-                parse_field(line, vec_last(&list->vmas));
-        } else if (!parse_header(line, &vma)) {
+        if (!parse_header(line, &vma))
             return -EINVAL;
-        } else {
-            listed = strcmp(vma.path, "[vsyscall]") != 0; /* the kernel's, not the process's */
-            if (listed)
-                add_vma(list, vma);
-        }
+        listed = strcmp(vma.path, "[vsyscall]") != 0; /* the kernel's, not the process's */
+        if (listed)
+            add_vma(list, vma);
     }
     mark_loaded(list);
     return ferror(text) ? -ESRCH : 0;
