@@ -128,12 +128,17 @@ def test_bursts_do_not_take_what_arrow_keeps_for_live(tmp_path, version):
                                            "-p", target.pid) as tracker:
         own = int(target.ask("fill"))
 
-        def settled():
-            report = tracker.latest()
-            return (report and report["total"]["resident_bytes"] > 150 * MIB
-                    and report["mode"] == "burst" and live(report["total"])[0] < 2 * own)
+        right = set()
 
-        wait_for(settled, "the live bytes to be the pool's")
+        def stays_right():
+            report = tracker.latest()
+            if report and report["mode"] == "burst" and live(report["total"])[0] < 2 * own:
+                right.add(report["duration_ms"])
+            else:
+                right.clear()
+            return len(right) >= 4
+
+        wait_for(stays_right, "the live bytes to be the pool's")
 
 
 @pytest.mark.runtimes

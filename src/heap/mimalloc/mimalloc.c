@@ -48,6 +48,15 @@ static unsigned read_version(struct elf_file *elf)
     return number < 10000 ? number / 1000 * 10000 + number % 1000 : number;
 }
 
+/* A program that only looks for these words, as nmtbpf does, has nothing after them. */
+static bool has_message(struct home_file *file, const char *start)
+{
+    uint64_t vaddr = home_find_text(file, start);
+    char next = 0;
+
+    return vaddr && elf_file_read(home_elf(file), vaddr + strlen(start), &next, 1) && next;
+}
+
 static bool holds_mimalloc(struct home_file *file, const struct heap_home *home)
 {
     struct mimalloc_notes *notes = home->notes;
@@ -56,7 +65,7 @@ static bool holds_mimalloc(struct home_file *file, const struct heap_home *home)
         return false;
     *notes = (struct mimalloc_notes){
         .version = read_version(home_elf(file)),
-        .has_page_map = home_find_text(file, "virtual memory for the page map"),
+        .has_page_map = has_message(file, "virtual memory for the page map"),
         .has_least_purge = home_find_text(file, "minimal_purge_size"),
         .page_map = address_of(file, home, "_mi_page_map"),
         .arenas = address_of(file, home, "mi_arenas") ?: address_of(file, home, "subproc_main"),

@@ -9,11 +9,11 @@
 #define MAX_PAGE_BLOCKS UINT16_MAX
 #define MAX_ARENAS 160
 
-/* The addresses are those of variables in the home's data, or where to start looking for them. */
 struct mimalloc_notes {
+    /* Where these variables are in the home's data, or where to start looking for them. */
+    uint64_t page_map, arenas, cookie, system;
     unsigned version; /* with two digits for each part, or 0 */
     bool has_page_map, has_least_purge;
-    uint64_t page_map, arenas, cookie, system;
     uint64_t foreign_cookies[8]; /* of other copies of mimalloc */
     unsigned foreign_count;
 };
