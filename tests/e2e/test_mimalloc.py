@@ -1,4 +1,4 @@
-"""What mimalloc has beyond test_heap_slabs.py: its newer functions, and copies in other programs."""
+"""What mimalloc has beyond test_heap_slabs.py: newer functions, and copies in other programs."""
 
 import re
 import shutil
@@ -91,8 +91,8 @@ def test_two_copies_in_one_process_each_have_their_own_heap(tmp_path):
         input()"""
     with started("/usr/bin/python3", "-c", script, "libmimalloc.so", copy) as target:
         heaps = [heap for heap in walk("-p", target.pid)["heaps"] if heap["kind"] == "mimalloc"]
-    assert {(heap["name"].split(".")[0], heap["used_count"], heap["used_bytes"])
-            for heap in heaps} == {("libmimalloc", 3000, 3000 * 4096), ("libcopy", 5000, 5000 * 4096)}
+    found = {heap["name"].split(".")[0]: (heap["used_count"], heap["used_bytes"]) for heap in heaps}
+    assert found == {"libmimalloc": (3000, 3000 * 4096), "libcopy": (5000, 5000 * 4096)}
 
 
 def arrow(version):

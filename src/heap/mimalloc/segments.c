@@ -185,8 +185,8 @@ static enum span_kind read_span(const struct segment *segment, uint64_t index,
         .lists_at = segment->start + (slice - segment->header) + SLICE_FREE,
     };
     /* A free span that is on its way into a queue, or out of one, has the size 1. */
-    if (bytes && size <= 1)
-        return SPAN_FREE;
+    if (size <= 1)
+        return bytes ? SPAN_FREE : SPAN_BAD;
     return mimalloc_page_checks_out(page) &&
                    page->slab.count == (start + bytes - page->slab.first) / size
                ? SPAN_PAGE
