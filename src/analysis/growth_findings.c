@@ -91,10 +91,8 @@ static void add_finding(struct report *report, const struct growth_evidence *evi
 
 static const char *advice_for(const struct report *report, const char *category)
 {
-    traits_for_each (traits) {
-        if ((*traits)->own_heap.category && !strcmp((*traits)->own_heap.category, category))
-            return (*traits)->own_heap.next_step;
-    }
+    if (own_heap_next_step(category))
+        return own_heap_next_step(category);
     if (strcmp(category, CATEGORY_UNKNOWN) == 0)
         return "It was mapped before the attach; start the program under nmtbpf to see by whom.";
     if (strcmp(category, CATEGORY_MAPPED_FILES) == 0 ||

@@ -1,6 +1,7 @@
 #include "nmtbpf/analysis/leaks.h"
 
 #include "nmtbpf/base/table.h"
+#include "nmtbpf/model/traits.h"
 #include "site_growth.h"
 #include "site_trends.h"
 
@@ -194,6 +195,9 @@ void leak_detector_observe(struct leak_detector *detector, int64_t at_ms, const 
     for (const struct site *site = sites; site < sites + count; site++) {
         /* An estimate rises with the whole heap, whichever site leaks. */
         if (site->live_bytes < 0 || site->live_margin_bytes)
+            continue;
+        /* Whoever needs a collected heap's next region is a bystander. */
+        if (site->kind == SITE_MMAP && own_heap_next_step(site->category))
             continue;
 
         struct site_sample sample = {at_ms, site->live_bytes, MAX(site->allocated_bytes, 0)};

@@ -124,3 +124,14 @@ static const struct traits libraries = {
 
 const struct traits *const *const all_traits[] = {(const struct traits *const[]){&libraries, NULL},
                                                   runtime_traits, allocator_traits, NULL};
+
+const char *own_heap_next_step(const char *category)
+{
+    traits_for_each (traits) {
+        const char *own = (*traits)->own_heap.category;
+
+        if (own && category && strcmp(own, category) == 0)
+            return (*traits)->own_heap.next_step;
+    }
+    return NULL;
+}

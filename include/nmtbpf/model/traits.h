@@ -58,6 +58,9 @@ struct traits {
     } unwind;
 };
 
+/* What to do about growth in that category, if it is a collected heap; else NULL. */
+const char *own_heap_next_step(const char *category);
+
 /* Each ends in NULL. The two registries define them. */
 extern const struct traits *const runtime_traits[], *const allocator_traits[];
 /* Those two, and the plain libraries'. */
