@@ -11,13 +11,15 @@ def conda_flags(version):
     return (f"-I{root}/include", f"-L{root}/lib", f"-Wl,-rpath,{root}/lib", "-lmimalloc")
 
 
-def conda(version, thorough=False):
+def conda(version, **options):
     """conda-forge's leave malloc alone, so each lives beside glibc's."""
     return Build("mimalloc", version, (*PREFIXED, *conda_flags(version)), runtimes=True,
-                 env={"MIMALLOC_VISIT_ABANDONED": "1"}, thorough=thorough, remedy=REMEDY)
+                 remedy=REMEDY, **options)
 
 
 BUILDS = [
     Build("mimalloc", "debian", ("-lmimalloc",), thorough=True, remedy=REMEDY),
-    conda("3.1.5", thorough=True), conda("3.2.8"), conda("3.3.2"), conda("3.4.1", thorough=True),
+    # 3.1 cannot visit the pages that it abandons once they are full.
+    conda("3.1.5", thorough=True, env={"MIMALLOC_PAGE_FULL_RETAIN": "-1"}),
+    conda("3.2.8"), conda("3.3.2"), conda("3.4.1", thorough=True),
 ]

@@ -13,8 +13,6 @@ typedef bool visitor(const void *heap, const struct area *area, void *block, siz
 WEAK void *mi_heap_get_default(void);
 WEAK void *mi_heap_main(void);
 WEAK bool mi_heap_visit_blocks(const void *heap, bool all_blocks, visitor *visit, void *sum);
-WEAK bool mi_abandoned_visit_blocks(void *subproc, int tag, bool all_blocks, visitor *visit,
-                                    void *sum);
 WEAK void mi_collect(bool force);
 
 static bool add_block(const void *heap, const struct area *area, void *block, size_t size,
@@ -34,9 +32,6 @@ static long own_used_bytes(int thread)
     mi_collect(false);
     if (!mi_heap_main || thread == 0)
         mi_heap_visit_blocks((mi_heap_main ?: mi_heap_get_default)(), true, add_block, &sum);
-    /* 3.1 abandons pages once they are full. */
-    if (!mi_heap_main && mi_abandoned_visit_blocks && thread == 0)
-        mi_abandoned_visit_blocks(NULL, 0, true, add_block, &sum);
     return sum;
 }
 

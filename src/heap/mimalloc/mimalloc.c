@@ -7,6 +7,8 @@
 #define QUEUE_BYTES 24
 /* A page fails its checks only while it is being made or freed, so few do. */
 #define GOOD_PAGES_PER_BAD 4
+/* One part in this, beyond which a heap is no measure of growth. */
+#define MOST_UNWALKED 50
 
 _Static_assert(sizeof(struct mimalloc_notes) <= HOME_NOTES_BYTES, "the notes fit");
 
@@ -164,7 +166,8 @@ static bool add_pieces(struct mimalloc_walk *mi)
     return mi->good_pages || !is_in_use(mi);
 }
 
-static void walk_mimalloc(struct walk *walk, const struct heap_home *home)
+/* False if the heap changed so much that another attempt is worth its cost. */
+static bool try_walk(struct walk *walk, const struct heap_home *home, bool is_last)
 {
     AUTO_FREE struct mimalloc_walk *mi = mem_alloc(1, sizeof(*mi));
 
@@ -173,12 +176,24 @@ static void walk_mimalloc(struct walk *walk, const struct heap_home *home)
     mi->home = home;
     mi->notes = home->notes;
     mi->heap = slab_heap_create(walk, &mimalloc_walker.kind, home->name);
-    if (!add_pieces(mi) || mi->bad_pages * GOOD_PAGES_PER_BAD > mi->good_pages)
-        refuse(mi);
-    else
+
+    bool checks_out = add_pieces(mi) && mi->bad_pages * GOOD_PAGES_PER_BAD <= mi->good_pages;
+    bool stands = is_last || !slab_heap_summary(mi->heap)->changing ||
+                  (checks_out && mi->unwalked_bytes <= mi->page_bytes / MOST_UNWALKED);
+
+    if (stands && checks_out)
         slab_heap_finish(mi->heap);
+    else if (stands)
+        refuse(mi);
     slab_heap_destroy(mi->heap);
     table_release(&mi->delayed);
+    return stands;
+}
+
+static void walk_mimalloc(struct walk *walk, const struct heap_home *home)
+{
+    for (int attempt = 1; !try_walk(walk, home, attempt == WALK_ATTEMPTS); attempt++)
+        reader_forget(&walk->reader);
 }
 
 const struct heap_walker mimalloc_walker = {

@@ -24,7 +24,7 @@ struct mimalloc_walk {
     const struct heap_home *home;
     struct mimalloc_notes *notes;
     struct slab_heap *heap;
-    uint64_t good_pages, bad_pages;
+    uint64_t good_pages, bad_pages, page_bytes, unwalked_bytes;
     /* By slice. The first block that another thread frees in a full page waits in its owner's list.
      */
     struct table delayed;

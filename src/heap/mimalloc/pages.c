@@ -114,12 +114,14 @@ bool mimalloc_add_page(struct mimalloc_walk *mi, const struct mimalloc_page *pag
         slab_free_bits(mi->heap, slab, mi->free_bits);
         slab_free_from(mi->heap, slab, page->capacity);
     }
+    mi->page_bytes += page->slab.size;
     slab_heap_summary(mi->heap)->changing |= !slab;
     return true;
 }
 
 void mimalloc_add_unwalked(struct mimalloc_walk *mi, uint64_t start, uint64_t end, bool changed)
 {
+    mi->unwalked_bytes += end - start;
     slab_heap_add_piece(mi->heap, PIECE_UNWALKED, start, end - start);
     slab_heap_summary(mi->heap)->changing |= changed;
 }
