@@ -1,5 +1,14 @@
 // What the categories open into, and what the process holds outside Rss.
 
+/* global button, byId, bytesColumn, bytesText, countColumn, counted, element, fillSection */
+/* global largest, meterColumn, sum, table, tile */
+/* exported NOTABLE_BYTES, openParts, rowTiles, sharedBytes, showOutside, showThreads */
+
+// Every process has a few MB of library pages, which are clean and shared.
+const NOTABLE_BYTES = 16 << 20;
+
+const sharedBytes = ({resident_bytes : all, private_bytes : own}) =>
+    own === null ? null : all - own;
 const pathColumn = (title, value) =>
     ({title, value, show : text => element("span.code.path", text), classes : ".text.wide"});
 const droppableBytes = ({clean_file_bytes : clean, lazy_free_bytes : lazy}) =>
