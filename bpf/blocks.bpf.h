@@ -2,35 +2,8 @@
 #pragma once
 
 #include "calls.bpf.h"
+#include "peak.bpf.h"
 #include "samples.bpf.h"
-
-#define PEAK_ATTEMPTS 16
-
-GLOBAL int raise_peak(struct malloc_counters *counters, __u64 bytes)
-{
-    if (!counters)
-        return 0;
-    for (int i = 0; i < PEAK_ATTEMPTS; i++) {
-        __u64 peak = READ_ONCE(counters->peak_bytes);
-
-        if (bytes <= peak)
-            return 0;
-        if (__sync_val_compare_and_swap(&counters->peak_bytes, peak, bytes) == peak)
-            break;
-    }
-    /* Read now, the count includes every block whose bytes made this peak. If another thread raises
-     * the peak meanwhile, its count must be the one that stays. */
-    __u64 count = READ_ONCE(counters->live_count);
-
-    for (int i = 0; i < PEAK_ATTEMPTS; i++) {
-        __u64 old = READ_ONCE(counters->count_at_peak);
-
-        if (READ_ONCE(counters->peak_bytes) != bytes ||
-            __sync_val_compare_and_swap(&counters->count_at_peak, old, count) == old)
-            break;
-    }
-    return 0;
-}
 
 static __always_inline void add_live(struct malloc_counters *counters, __u64 size)
 {
@@ -67,6 +40,7 @@ static __always_inline void count_free(const struct tracked *who, const struct b
             return;
     }
     remove_live(&who->process->total, block->size);
+    add_since_peak(who->process, site, leave_peak(who->process, block->size), -block->size);
     remove_live(counters_of(who, block), block->size);
     if (site) {
         __sync_fetch_and_add(&site->freed_bytes, block->size);
@@ -82,7 +56,7 @@ static __always_inline void count_allocation(const struct tracked *who, const st
 
     if (who->process->window_ms)
         count_sampled_block(block, SAMPLE_MADE);
-    add_live(&who->process->total, block->size);
+    add_since_peak(who->process, site, add_to_total(who->process, block->size), block->size);
     add_live(category, block->size);
     __sync_fetch_and_add(&category->allocated_bytes, block->size);
     __sync_fetch_and_add(&category->allocated_count, 1);

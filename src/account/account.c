@@ -181,6 +181,25 @@ static void fill_usage(struct account *account, const struct observation *observ
     report->hugetlb_bytes = scan->hugetlb_bytes;
 }
 
+static void fill_peak(const struct subject *subject, const struct alloc_snapshot *allocations,
+                      struct report *report)
+{
+    struct malloc_usage *total = &report->total.malloc;
+    bool is_known = allocations->knows_peak && total->peak_bytes != FIGURE_UNKNOWN;
+    /* With blocks from before the attach, the present can be above all that was counted. */
+    bool is_now = total->peak_bytes > (int64_t)allocations->total.peak_bytes;
+    int64_t peak_ms = (int64_t)(allocations->total.peak_ns / 1000000) - subject->started_ms;
+
+    if (is_known)
+        total->peak_at_ms = is_now ? report->duration_ms : MAX(peak_ms, 0);
+    vec_for_each (site, &report->sites) {
+        if (!is_known || site->kind != SITE_MALLOC)
+            site->at_peak_bytes = FIGURE_UNKNOWN;
+        else if (is_now)
+            site->at_peak_bytes = site->live_bytes;
+    }
+}
+
 static void advance_trends(struct account *account, const struct scan *scan,
                            const struct report *report)
 {
@@ -209,8 +228,13 @@ const struct account_snapshot *account_update(struct account *account,
     fill_warnings(subject, observation, report);
     fill_usage(account, observation, report);
     sites_fill(observation, subject->categories, report);
+    fill_peak(subject, observation->allocations, report);
     if (observation->add_parts)
         observation->add_parts(observation->context, report);
+    history_record_spike(account->history,
+                         (struct spike){observation->spike.at_ms - subject->started_ms,
+                                        observation->spike.resident_bytes},
+                         report);
     if (observation->on_beat)
         advance_trends(account, observation->scan, report);
     report->history = history_copy(account->history, &report->arena);

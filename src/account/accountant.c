@@ -1,4 +1,5 @@
 #include "scanner.h"
+#include "spikes.h"
 #include "stack_names.h"
 
 #include "nmtbpf/base/pacer.h"
@@ -15,6 +16,7 @@ struct accountant {
     struct stack_source *stacks;
     const struct image *image;
     struct process_fate fate;
+    struct spike_watch spikes;
     /* Apart, so that saving does not move the scans that trends rest on. */
     struct pacer scans_on_beat, other_scans;
     int64_t walk_off_beat_ns; /* when the last walk began that was asked for */
@@ -37,6 +39,13 @@ static void remind(void *context)
     mailbox_send(accountant->mailbox, on_events, NULL, 0);
 }
 
+static int64_t on_timer(void *owner, int64_t now)
+{
+    struct accountant *accountant = owner;
+
+    return accountant->scanner ? spike_watch_tick(&accountant->spikes, now) : INT64_MAX;
+}
+
 struct accountant *accountant_create(const struct accountant_options *options)
 {
     struct accountant *accountant = mem_alloc(1, sizeof(*accountant));
@@ -45,11 +54,12 @@ struct accountant *accountant_create(const struct accountant_options *options)
         .options = *options,
         .scanner = scanner_create(options),
         .stacks = stack_names_create(options->subject),
+        .spikes = spike_watch_create(options->subject->target, options->is_child),
         .scans_on_beat = {.one_part_in = SCAN_PACE},
         .other_scans = {.one_part_in = SCAN_PACE},
     };
     accountant->account = account_create(options->subject, accountant->stacks);
-    accountant->mailbox = mailbox_start("account", accountant, NULL);
+    accountant->mailbox = mailbox_start("account", accountant, on_timer);
     event_queues_open(options->queues, options->subject->bpf.epoch, remind, accountant);
     return accountant;
 }
@@ -161,6 +171,7 @@ static const struct account_snapshot *update(struct accountant *accountant, bool
 
     scanner_catch_up(accountant->scanner);
 
+    struct spike spike = on_beat ? spike_watch_take(&accountant->spikes) : (struct spike){0};
     const struct account_snapshot *snapshot =
         account_update(accountant->account, &(struct observation){
                                                 .now_ms = now_ms(),
@@ -169,6 +180,7 @@ static const struct account_snapshot *update(struct accountant *accountant, bool
                                                 .allocations = allocations,
                                                 .scan = scanner_latest(accountant->scanner),
                                                 .fate = accountant->fate,
+                                                .spike = spike,
                                                 .add_parts = add_parts,
                                                 .context = accountant,
                                             });
@@ -212,6 +224,7 @@ static void on_exit_scan(void *owner, void *message)
     /* One scan serves all the threads that were held before it ended. */
     if (question->asked_ns > accountant->exit_scan_ns) {
         scan(accountant, &(struct update_request){true, true, 1});
+        spike_watch_catch_up(&accountant->spikes);
         accountant->exit_scan_ns = now_ns();
     }
     reply(question);

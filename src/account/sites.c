@@ -76,7 +76,7 @@ void sites_fill(const struct observation *observation, const struct categories *
             .live_margin_bytes = counted->margin_bytes,
             .allocated_bytes = counted->allocated_bytes,
             .allocated_count = counted->allocated_count,
-            .at_peak_bytes = FIGURE_UNKNOWN,
+            .at_peak_bytes = counted->at_peak_bytes,
             .mean_age_ms =
                 share ? (int64_t)(share->age_ms_sum / (double)share->count) : counted->mean_age_ms,
         };

@@ -56,6 +56,15 @@ struct site_reading {
     uint64_t block_clock_ms;
 };
 
+static int64_t change_since_peak(const struct site_counters *site,
+                                 const struct malloc_counters *total)
+{
+    if (PEAK_NUMBER(site->since_peak) != PEAK_NUMBER(total->below_peak))
+        return 0;
+    return (int64_t)((site->since_peak & PEAK_BYTES_MASK) ^ PEAK_BYTES_LIMIT) -
+           (int64_t)PEAK_BYTES_LIMIT;
+}
+
 static void add_site(void *context, uint64_t id, const struct site_counters *counters)
 {
     const struct site_reading *reading = context;
@@ -75,6 +84,8 @@ static void add_site(void *context, uint64_t id, const struct site_counters *cou
         /* The counters are copied while they change, so a free may be in and its allocation not. */
         site.live_bytes = MAX((int64_t)(counters->allocated_bytes - counters->freed_bytes), 0);
         site.live_count = MAX((int64_t)(counters->allocated_count - counters->freed_count), 0);
+        site.at_peak_bytes =
+            MAX(site.live_bytes - change_since_peak(counters, &reading->out->total), 0);
     }
     if (site.live_count && reading->block_clock_ms <= UINT32_MAX) {
         uint64_t born = counters->born_ms_sum / site.live_count;
@@ -102,6 +113,7 @@ void counters_read(const struct subject *subject, uint32_t max_blocks, bool with
     for (size_t id = 0; id < categories_count(subject->categories); id++)
         out->categories[id] = state->categories[id];
     out->total = state->total;
+    out->knows_peak = !state->peak_is_lost;
     out->failures = state->failures;
     out->thread_rules_matched = state->thread_rules_matched;
     out->coverage = !notes_are_clean(subject->notes) ? CALLS_SOME

@@ -113,7 +113,7 @@ struct malloc_counters {
     __u64 live_bytes, live_count;
     __u64 peak_bytes, count_at_peak;
     __u64 allocated_bytes, allocated_count;
-    __u64 unused[2];
+    __u64 below_peak, peak_ns; /* of the total alone; see PEAK_NUMBER */
 };
 
 /* What the probes have cost. Threads add without atomics: a rare lost count does no harm. */
@@ -151,7 +151,9 @@ struct process_state {
     __u64 is_focused; /* the window records only the requests in `focus` */
     __u64 parked_calls;
     struct failure_counters failures;
-    __u64 unused[2];
+    __u32 peak_tick;    /* in which total.peak_ns was read */
+    __u32 peak_is_lost; /* only its height is known */
+    __u64 unused;
     struct cost_meter meter;
     struct malloc_counters total; /* what was allocated is the sum over categories */
     struct malloc_counters categories[CATEGORY_ID_LIMIT];

@@ -17,6 +17,14 @@ enum walk_end {
     WALK_DROPPED,
 };
 
+/* One word has the number of a peak above some bytes: see bpf/peak.bpf.h. Numbers wrap, so a site
+ * that has been idle for an exact multiple of 16 million peaks is taken to have changed since the
+ * last. */
+#define PEAK_BYTES_BITS 40
+#define PEAK_BYTES_MASK ((1ULL << PEAK_BYTES_BITS) - 1)
+#define PEAK_BYTES_LIMIT (1ULL << (PEAK_BYTES_BITS - 1))
+#define PEAK_NUMBER(word) ((word) >> PEAK_BYTES_BITS)
+
 /* A cache line each. Its frames wait in another table, under its id, until user space takes them.
  */
 struct site_counters {
@@ -24,8 +32,8 @@ struct site_counters {
     __u64 freed_bytes, freed_count;
     __u64 born_ms_sum; /* over the live blocks */
     __u64 hash;        /* of its stack, category, kind and epoch: its key in the table of ids */
-    __u64 unused;
-    __u32 epoch; /* 0 in a slot that has no site */
+    __u64 since_peak;  /* the signed change of its live bytes since a peak of the total */
+    __u32 epoch;       /* 0 in a slot that has no site */
     __u16 category;
     __u8 is_mapping;
     __u8 end; /* enum walk_end */

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "nmtbpf/collect/alloc_snapshot.h"
+#include "nmtbpf/model/history.h"
 #include "nmtbpf/subject/image.h"
 
 /* What scans have found so far. */
@@ -41,6 +42,7 @@ struct observation {
     const struct alloc_snapshot *allocations;
     const struct scan *scan;
     struct process_fate fate;
+    struct spike spike; /* since the last beat, at a now_ms; or zeros */
     /* Optional: adds the parts of a report that others keep. */
     void (*add_parts)(void *context, struct report *report);
     void *context;

@@ -12,7 +12,7 @@ struct site_count {
     enum stack_state stack;
     int64_t allocated_bytes, allocated_count;
     /* Of malloc sites alone: the mapping table knows what the others hold. */
-    int64_t live_bytes, live_count, margin_bytes, mean_age_ms;
+    int64_t live_bytes, live_count, margin_bytes, mean_age_ms, at_peak_bytes;
 };
 
 struct alloc_snapshot {
@@ -20,6 +20,7 @@ struct alloc_snapshot {
     bool counts_calls; /* otherwise the malloc figures are unknown */
     bool lists_blocks; /* the kernel's tables have the live blocks, and not just samples */
     bool estimated;    /* the figures have margins, and no peaks */
+    bool knows_peak;   /* its time, and the sites' bytes then */
     enum call_coverage coverage;
     /* As in a report. */
     int64_t estimated_since_ms, bursts, overhead_ppm, max_overhead_ppm, probe_hit_ns;
