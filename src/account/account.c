@@ -1,6 +1,7 @@
 #include "sites.h"
 #include "snapshot.h"
 
+#include "nmtbpf/analysis/outside_growth.h"
 #include "nmtbpf/analysis/turnover.h"
 #include "nmtbpf/model/headroom.h"
 #include "nmtbpf/model/history.h"
@@ -16,6 +17,7 @@ struct account {
     int64_t census_ns; /* when the walk began that it is of */
     struct leak_detector *leaks;
     struct turnover turnover;
+    struct outside_growth outside;
     struct growth_watch *growth;
     struct history_recorder *history;
 };
@@ -211,6 +213,7 @@ static void advance_trends(struct account *account, const struct scan *scan,
     leak_detector_observe(account->leaks, report->duration_ms, report->sites.items,
                           report->sites.count);
     growth_watch_observe(account->growth, report);
+    outside_growth_observe(&account->outside, report);
     history_record(account->history, report);
 }
 
@@ -237,6 +240,7 @@ const struct account_snapshot *account_update(struct account *account,
                          report);
     if (observation->on_beat)
         advance_trends(account, observation->scan, report);
+    outside_growth_report(&account->outside, report);
     report->history = history_copy(account->history, &report->arena);
     growth_watch_evidence(account->growth, &growth);
     return snapshot_create(report, leak_detector_trends(account->leaks, &account->turnover.rates),
