@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness import MIB, Process, attach, build, nmtbpf
+from harness import MIB, Process, attach, build, nmtbpf, resident
 from made_reports import save
 from report_schema import validate
 
@@ -51,7 +51,9 @@ def test_a_real_allocator_with_neither_symbols_nor_its_texts(tmp_path, gate, lib
     program.chmod(0o755)
     _, report = gate(4, program, "malloc", 1000, LEAK, config="[total]\nmalloc_live = 1 MB\n")
     assert evidence(report) - {"walk"}, "it is found without a walker's help"
-    assert report["check"]["outside_malloc_bytes"] == pytest.approx(LEAK, abs=4 * MIB)
+    # With the allocator's own structures, which are 4 MB in tcmalloc.
+    anonymous = report["total"]["resident_bytes"] - resident(report, "Program Images")
+    assert LEAK < report["check"]["outside_malloc_bytes"] == pytest.approx(anonymous, abs=MIB)
 
 
 def test_the_cures_work(tmp_path, gate):
