@@ -35,7 +35,8 @@ def ms_under_probes(folder, library):
 
 def measure_limit(results, folder):
     library = max(Path("/usr/lib").glob("llvm-*/lib/libclang-cpp.so*"))
-    plain, loading = map(median, zip(*((ms_under_probes(folder, ""), ms_under_probes(folder, library))
+    plain, loading = map(median, zip(*((ms_under_probes(folder, ""),
+                                        ms_under_probes(folder, library))
                                        for _ in range(ROUNDS))))
     results.show("a target turns busy: under every probe for", plain, "ms")
     results.at_most("  just after it has loaded libclang-cpp", loading / plain, 1.2, "x")
@@ -52,7 +53,8 @@ def measure_libraries(results, folder):
     plugin = build("second_module.c", "-shared", "-fPIC", name="libplugin.so").read_bytes()
     for number in range(1200):
         Path(folder, f"lib{number}.so").write_bytes(plugin)
-    took = {count: min(seconds(NMTBPF, "-q", "--", f"{folder}/load", folder, count) for _ in range(3))
+    took = {count: min(seconds(NMTBPF, "-q", "--", f"{folder}/load", folder, count)
+                       for _ in range(3))
             for count in (0, 120, 1200)}
     few, many = ((took[count] - took[0]) / count for count in (120, 1200))
     results.show("launched, each of 120 libraries", few * 1000, "ms")

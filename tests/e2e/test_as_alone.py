@@ -73,7 +73,8 @@ def test_a_sanitizer_build_gives_its_own_verdict(tmp_path, leaks, options):
 TRACERS = {
     "strace": (["strace", "-e", "trace=write", "-o", "/dev/stdout"], 'write(1, "OK\\n", 3'),
     # exit is in no file that gdb has read at the start, so it must see the loader at work.
-    "gdb": (["gdb", "-nx", "--readnever", "-batch", "-ex", "set breakpoint pending on", "-ex", "break exit",
+    "gdb": (["gdb", "-nx", "--readnever", "-batch", "-ex", "set breakpoint pending on",
+             "-ex", "break exit",
              "-ex", "run", "-ex", "continue", "--args"], "Breakpoint 1, "),
 }
 

@@ -89,7 +89,6 @@ SITE(batch_item)
 static void *(*const churn_sites[])(size_t) = {EIGHT(LISTED, churn_)};
 static void *(*const handlers[])(size_t) = {SIXTY_FOUR(LISTED, LEAK_handler_)};
 
-// NOLINTNEXTLINE(misc-no-recursion)
 static __attribute__((noipa)) void *route(int depth, long path, size_t size)
 {
     if (!depth)

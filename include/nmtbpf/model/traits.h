@@ -68,4 +68,4 @@ extern const struct traits *const *const all_traits[];
 
 #define traits_for_each(each)                                                                      \
     for (const struct traits *const *const *each##_list = all_traits; *each##_list; each##_list++) \
-        for (const struct traits *const *each = *each##_list; *each; each++)
+        for (const struct traits *const *(each) = *each##_list; *(each); (each)++)

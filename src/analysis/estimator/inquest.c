@@ -111,7 +111,7 @@ static void hear(const struct estimator *estimator, int64_t at_ms, const struct 
             if (!place) {
                 vec_push(&hearing->parties, (struct party){.site = (*cohort)->site});
                 place = hearing->parties.count;
-                table_put(&places, (*cohort)->site->id, (void *)place); // NOLINT(*-int-to-ptr)
+                table_put(&places, (*cohort)->site->id, (void *)place);
             }
             add_cohort(&hearing->parties.items[place - 1], *cohort, hearing->source, exposure,
                        rounding);
