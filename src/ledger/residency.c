@@ -322,6 +322,7 @@ void residency_measure(const struct residency_input *input, struct residency *re
     }
     count_small_blocks(scan, small_bytes, &walked.all, heap_in_unknown);
     describe_unknown_regions(input->vmas, residency);
+    residency_add_own_heaps(input, residency);
 }
 
 void residency_release(struct residency *residency)

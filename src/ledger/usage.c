@@ -287,6 +287,8 @@ void usage_fill(const struct usage_input *input, struct sampled_peaks *peaks, st
                 (struct category){.name = categories_name(input->categories, id), .usage = usage});
     }
     finish_total(input, peaks, &report->total);
-    if (input->residency)
+    if (input->residency) {
         copy_unknown_regions(input->residency, report);
+        report_add_own_heaps(report, input->residency, input->categories);
+    }
 }

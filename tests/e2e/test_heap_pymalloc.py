@@ -1,12 +1,13 @@
 """Python's own heap, against its statistics and the blocks that a program holds."""
 
 import os
+import re
 import shutil
 import struct
 import sysconfig
 
 import pytest
-from harness import MIB, TARGETS, attach, build, resident
+from harness import MIB, TARGETS, attach, build, category, nmtbpf, resident
 from heaps import drive, only_heap, repeat_walks, walk
 from puppets import child_of, proc_bytes, started
 from python_heaps import DEBIANS_PYTHON, conda_python, shaped_python
@@ -126,6 +127,21 @@ def test_scattered_survivors_are_fragmentation():
     with shaped_python("fill(60, 200)", "thin(1, 10)") as target:
         found = verdicts(walk("-p", target.pid))
     assert list(found) == ["fragmentation"] and "208 B" in found["fragmentation"]
+
+
+def test_pythons_row_is_told_apart(tmp_path):
+    with shaped_python("fill(60, 200)", "thin(1, 3)", USED) as target:
+        with attach(tmp_path, target) as tracker:
+            report = tracker.stop()
+        used = int(target.ask(USED))
+    (part,) = report["own_heaps"]
+    assert (part["kind"], part["category"]) == ("pymalloc", report["target"]["program"])
+    assert part["object_bytes"] == pytest.approx(used, rel=0.01)
+    assert part["free_bytes"] > 38 * MIB > 50 * part["overhead_bytes"] > 0
+    assert part["object_bytes"] + part["free_bytes"] + part["overhead_bytes"] == pytest.approx(
+        category(report, part["category"])["mmap"]["resident_bytes"], rel=0.01)
+    shown = re.search(r"\(pymalloc: objects=(\d+)KB, free=", nmtbpf("report", tracker.path).stdout)
+    assert int(shown[1]) == pytest.approx(part["object_bytes"] / 1024, abs=1)
 
 
 def test_beside_another_malloc_and_attached_to_late(tmp_path):

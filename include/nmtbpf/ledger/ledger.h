@@ -5,6 +5,7 @@
 #include "nmtbpf/heap/heap.h"
 #include "nmtbpf/ledger/mapping_table.h"
 #include "nmtbpf/model/report.h"
+#include "nmtbpf/model/row_parts.h"
 
 /* In bytes. */
 struct pages {
@@ -52,9 +53,10 @@ struct site_residency {
 };
 
 struct category_residency {
-    struct pages mapped; /* in its mappings, less the blocks in them */
-    struct pages blocks; /* in its malloc blocks */
-    int64_t host_bytes;  /* the size of the blocks, whoever's, that lie in its mappings */
+    struct pages mapped;      /* in its mappings, less the blocks in them */
+    struct pages blocks;      /* in its malloc blocks */
+    int64_t host_bytes;       /* the size of the blocks, whoever's, that lie in its mappings */
+    struct own_heap own_heap; /* without its category; of no kind if there is none */
 
     /* Of its small blocks. */
     double absent_scale; /* what their absent parts have grown by since the listing */
@@ -88,6 +90,10 @@ struct residency_input {
 
 void residency_measure(const struct residency_input *input, struct residency *residency);
 void residency_release(struct residency *residency);
+/* The last step of residency_measure, and of usage_fill. */
+void residency_add_own_heaps(const struct residency_input *input, struct residency *residency);
+void report_add_own_heaps(struct report *report, const struct residency *residency,
+                          struct categories *categories);
 
 /* The allocator's remainder: its memory less the tracked blocks */
 

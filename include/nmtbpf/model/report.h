@@ -188,6 +188,8 @@ struct report {
     const struct thread_stack *threads;
     size_t file_count, other_file_count, listed_thread_count;
     const struct thread_totals *thread_totals;
+    const struct own_heap *own_heaps; /* row_parts.h */
+    size_t own_heap_count;
     const struct outside_rss *outside_rss; /* outside_rss.h */
     const struct headroom *headroom; /* headroom.h, like the next two; the first to be hit first */
     size_t headroom_count;

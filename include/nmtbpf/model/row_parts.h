@@ -25,6 +25,12 @@ struct thread_totals {
     int64_t count, stack_resident_bytes;
 };
 
+/* The resident pages of a heap that is no malloc's, within those of a category's mappings. */
+struct own_heap {
+    const char *category, *kind;
+    int64_t object_bytes, free_bytes, overhead_bytes;
+};
+
 /* What the file adds to its category's resident bytes. */
 int64_t mapped_file_size(const struct mapped_file *file);
 

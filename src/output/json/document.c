@@ -205,6 +205,7 @@ static const struct field report_fields[] = {
     FIELD(struct report, categories, vec, .shape = &category_shape, .required = true),
     FIELD(struct report, hugetlb_bytes, figure),
     FIELD(struct report, unknown_regions, vec, .shape = &unknown_region_shape),
+    LIST(struct report, own_heaps, own_heap_count, own_heap_shape),
     LIST(struct report, files, file_count, file_shape),
     LIST(struct report, other_files, other_file_count, other_files_shape),
     LIST(struct report, threads, listed_thread_count, thread_shape),

@@ -37,6 +37,15 @@ static const struct field thread_totals_fields[] = {
 };
 const struct shape thread_totals_shape = SHAPE(struct thread_totals, thread_totals_fields);
 
+static const struct field own_heap_fields[] = {
+    FIELD(struct own_heap, category, text, .required = true),
+    FIELD(struct own_heap, kind, text, .required = true),
+    FIELD(struct own_heap, object_bytes, figure),
+    FIELD(struct own_heap, free_bytes, figure),
+    FIELD(struct own_heap, overhead_bytes, figure),
+};
+const struct shape own_heap_shape = SHAPE(struct own_heap, own_heap_fields);
+
 static const struct field held_file_fields[] = {
     FIELD(struct held_file, path, text, .required = true),
     FIELD(struct held_file, count, figure),

@@ -118,9 +118,24 @@ static void print_threads(FILE *out, const struct report *report,
                 scaled_text(idle_stack_bytes(report), scale).text);
 }
 
+static void print_own_heaps(FILE *out, const struct report *report, const char *category,
+                            enum scale scale)
+{
+    for (size_t i = 0; i < report->own_heap_count; i++) {
+        const struct own_heap *heap = &report->own_heaps[i];
+
+        if (strcmp(heap->category, category) == 0)
+            fprintf(out, UNDER_CATEGORY "(%s: objects=%s, free=%s, overhead=%s)\n", heap->kind,
+                    scaled_text(heap->object_bytes, scale).text,
+                    scaled_text(heap->free_bytes, scale).text,
+                    scaled_text(heap->overhead_bytes, scale).text);
+    }
+}
+
 void print_category_parts(FILE *out, const struct report *report, const struct category *category,
                           const struct summary_options *options)
 {
+    print_own_heaps(out, report, category->name, options->scale);
     if (options->detail)
         print_share(out, UNDER_CATEGORY "(", ")", &category->usage, options->scale);
     print_droppable(out, UNDER_CATEGORY "(", ")", &category->usage, options->scale);
