@@ -16,7 +16,7 @@ struct account {
     struct heap_census census;
     int64_t census_ns; /* when the walk began that it is of */
     struct leak_detector *leaks;
-    struct turnover turnover;
+    struct turnover by_walks, by_scans;
     struct outside_growth outside;
     struct growth_watch *growth;
     struct history_recorder *history;
@@ -29,7 +29,6 @@ struct account *account_create(const struct subject *subject, struct stack_sourc
     account->subject = shared_retain(subject);
     account->stacks = shared_retain(stacks);
     account->leaks = leak_detector_create();
-    account->turnover.rates.attached = !subject->from_start;
     account->growth = growth_watch_create();
     account->history = history_recorder_create();
     return account;
@@ -202,14 +201,33 @@ static void fill_peak(const struct subject *subject, const struct alloc_snapshot
     }
 }
 
+static void follow_older_blocks(struct account *account, const struct scan *scan,
+                                const struct report *report)
+{
+    struct malloc_heaps heaps = heap_sum_malloc(scan->heaps, &scan->allocators);
+    struct class_census census;
+
+    turnover_observe_resident(&account->by_scans, report);
+    if (!heaps.is_measure)
+        return;
+    class_census_take(scan->heaps, &census);
+    turnover_observe(&account->by_walks, heaps.walked_at_ms, heaps.traced.used_bytes,
+                     scan->heaps->live.bytes, &census);
+}
+
+static struct site_trends *take_trends(const struct account *account)
+{
+    const struct turnover_rates *walked = &account->by_walks.rates;
+
+    return leak_detector_trends(account->leaks,
+                                walked->measured_ms ? walked : &account->by_scans.rates);
+}
+
 static void advance_trends(struct account *account, const struct scan *scan,
                            const struct report *report)
 {
-    struct malloc_heaps heaps = heap_sum_malloc(scan->heaps, &scan->allocators);
-
-    if (heaps.is_measure && !account->subject->from_start)
-        turnover_observe(&account->turnover, heaps.walked_at_ms, heaps.traced.used_bytes,
-                         scan->heaps->live.bytes);
+    if (!account->subject->from_start)
+        follow_older_blocks(account, scan, report);
     leak_detector_observe(account->leaks, report->duration_ms, report->sites.items,
                           report->sites.count);
     growth_watch_observe(account->growth, report);
@@ -243,7 +261,6 @@ const struct account_snapshot *account_update(struct account *account,
     outside_growth_report(&account->outside, report);
     report->history = history_copy(account->history, &report->arena);
     growth_watch_evidence(account->growth, &growth);
-    return snapshot_create(report, leak_detector_trends(account->leaks, &account->turnover.rates),
-                           &observation->allocations->suspects, &growth, observation->scan->heaps,
-                           observation->image, account->stacks);
+    return snapshot_create(report, take_trends(account), &observation->allocations->suspects,
+                           &growth, observation->scan->heaps, observation->image, account->stacks);
 }

@@ -109,7 +109,7 @@ struct evidence {
     int64_t commonest_bytes; /* of a block, if one size has a majority */
     size_t holding_callers;  /* unrelated ones */
     bool one_size, all_round, has_tidy_caller;
-    uint64_t sizes, lone_sizes; /* a bit for each power of two; of sites that made one block */
+    uint64_t sizes; /* a bit for each power of two */
 };
 
 /* By Boyer and Moore's vote. */
@@ -142,7 +142,6 @@ static struct evidence gather(const struct causes *causes, const struct maker *m
         seen.bytes += site->allocated_bytes;
         seen.all_round &= is_round(site);
         seen.sizes |= size;
-        seen.lone_sizes |= site->allocated_count == 1 && site->live_count == 1 ? size : 0;
         alike += block_bytes(site) == seen.commonest_bytes ? site->allocated_count : 0;
         if (site->live_count > 0 && !is_tidy(site))
             table_put(&holding, hash_family(frame_above(causes, site, maker->own_frames)), each);
@@ -200,11 +199,21 @@ static struct hints read_names(const struct causes *causes, const struct maker *
     return hints;
 }
 
+/* Whether the sum is that of a round size which has doubled with each block. */
+static bool doubles(const struct evidence *seen)
+{
+    if (seen->one_size || seen->blocks < SEVERAL || seen->blocks > 40)
+        return false;
+
+    int64_t unit = ROUND_BYTES * ((1LL << seen->blocks) - 1), over = seen->bytes % unit;
+
+    return seen->bytes > unit / 2 && MIN(over, unit - over) <= HEADER_BYTES * seen->blocks;
+}
+
 static enum role judge_pool(const struct site *any, const struct frame *frame,
                             const struct evidence *seen, struct hints hints)
 {
     bool is_shared = seen->holding_callers >= SEVERAL && !seen->has_tidy_caller;
-    bool doubles = seen->all_round && __builtin_popcountll(seen->lone_sizes) >= SEVERAL;
 
     if (seen->blocks <= 0 || seen->bytes / seen->blocks < MIN_CHUNK_BYTES)
         return PLAIN;
@@ -212,7 +221,7 @@ static enum role judge_pool(const struct site *any, const struct frame *frame,
         (is_shared || hints.growth || hints.allocation))
         return POOL;
     /* An array that doubles frees its smaller blocks, and a pool keeps them. */
-    if (doubles && is_shared && seen->live_blocks == seen->blocks)
+    if (doubles(seen) && seen->holding_callers > 1 && seen->live_blocks == seen->blocks)
         return POOL;
     if (!seen->one_size || seen->commonest_bytes < MIN_NAMELESS_CHUNK_BYTES)
         return PLAIN;

@@ -237,7 +237,8 @@ static bool fill_trend(const struct leak_detector *detector, const struct watche
     }
     trend->alone.site_id = watched->id;
     trend->alone.kind = watched->kind;
-    for (size_t i = start; i < detector->points; i++) {
+    /* One that is empty now may have handed its array on to another, whose past needs it. */
+    for (size_t i = watched->latest.live_bytes ? start : 0; i < detector->points; i++) {
         if (trend->points.live[i] != trend->points.live[i + 1])
             return true;
     }

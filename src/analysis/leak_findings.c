@@ -31,6 +31,7 @@ struct search {
     struct report *report;
     struct causes *causes;
     struct table groups; /* by their cause's key */
+    struct table lines;  /* the set of hash_line of what grows */
     struct arena arena;
 };
 
@@ -103,7 +104,16 @@ static void join(struct leak *leak, const struct leak *other)
     leak->growth.margin_bytes_per_second += other->growth.margin_bytes_per_second;
     leak->growth.survivors += other->growth.survivors;
     leak->growth.for_ms = MAX(leak->growth.for_ms, other->growth.for_ms);
-    leak->growth.unsure |= other->growth.unsure;
+}
+
+static uint32_t line_of(const struct member *member)
+{
+    return member->cause.owner.frame ? member->cause.owner.frame->line : 0;
+}
+
+static uint64_t hash_line(const struct member *member)
+{
+    return member->cause.key + 2 * (uint64_t)line_of(member) + member->site->kind;
 }
 
 static void add_member(struct search *search, struct member member)
@@ -121,6 +131,8 @@ static void add_member(struct search *search, struct member member)
         join(&group->leak, &other);
     }
     vec_push(&group->members, member);
+    if (member.suspect)
+        table_put(&search->lines, hash_line(&member), group);
 }
 
 /* Takes the group of that key, and gives its sites to `cause`. */
@@ -190,14 +202,14 @@ static void add_if_resting(struct search *search, const struct site *site)
         site_is_estimated(search->report, site) || !causes_cover(search->causes, site))
         return;
 
-    struct cause cause = cause_of(search->causes, site);
-    const struct group *group = table_get(&search->groups, cause.key);
-    const struct frame *line = group ? group->leak.cause.owner.frame : NULL;
+    struct member member = {site, NULL, cause_of(search->causes, site)};
+    const struct group *group = table_get(&search->lines, hash_line(&member));
+    const struct frame *owner = member.cause.owner.frame;
 
-    if (line && line->line == cause.owner.frame->line && site->kind == group->leak.site->kind &&
-        (!line->module || cause.kind == CAUSE_POOL ||
+    if (group && owner && group == table_get(&search->groups, member.cause.key) &&
+        (!owner->module || member.cause.kind == CAUSE_POOL ||
          (group->leak.site_count >= MANY_PATHS && site->live_bytes <= group->leak.site_bytes)))
-        add_member(search, (struct member){site, NULL, cause});
+        add_member(search, member);
 }
 
 /* For each site of the report, its suspect or NULL. */
@@ -259,11 +271,6 @@ static void find_leaks(struct search *search, const leak_suspect_list *suspects,
             add_if_resting(search, &sites[i]);
     }
     vec_free(&chunks);
-}
-
-static uint32_t line_of(const struct member *member)
-{
-    return member->cause.owner.frame ? member->cause.owner.frame->line : 0;
 }
 
 static int by_line_and_id(const void *left, const void *right)
@@ -423,6 +430,7 @@ void report_add_leaks(struct report *report, const leak_suspect_list *suspects,
     table_for_each (slot, &search.groups)
         vec_free(&((struct group *)slot->value)->members);
     table_release(&search.groups);
+    table_release(&search.lines);
     causes_destroy(search.causes);
     arena_release(&search.arena);
 }

@@ -106,11 +106,10 @@ const char *leak_text(struct report *report, const struct leak *leak, bool at_ex
     };
     struct arena *arena = &report->arena;
 
-    return arena_printf(arena, "%s %s%s%s", describe_owner(arena, leak),
+    return arena_printf(arena, "%s %s%s", describe_owner(arena, leak),
                         leak->growth.survivors ? describe_estimate(arena, leak)
                                                : describe_count(arena, leak, at_exit),
-                        remarks[leak->cause.kind],
-                        leak->growth.unsure ? "; it may only be replacing older blocks" : "");
+                        remarks[leak->cause.kind]);
 }
 
 static const char *remedy(const struct leak *leak)

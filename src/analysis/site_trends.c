@@ -4,6 +4,7 @@
 
 #include "causes.h"
 #include "nmtbpf/base/table.h"
+#include "nmtbpf/model/folding.h"
 #include "site_growth.h"
 
 #include <math.h>
@@ -12,6 +13,9 @@
 #define MAX_TABLE_TURNS 8
 /* Of blocks with random lifetimes, one in twenty lives three times the mean. */
 #define LIVES_TO_STAND_OUT 3
+/* In their first minutes, HotSpot and V8 were seen to take up to 5 MB, or 3%, in one place. */
+#define UPKEEP_BYTES (16 << 20)
+#define UPKEEP_PERCENT 5
 
 struct member {
     const struct site *site;
@@ -26,6 +30,8 @@ struct group {
     double live[TREND_POINTS], resident[TREND_POINTS];
     struct leak_suspect whole; /* its rate is 0 unless the sum keeps growing */
     int64_t rate_alone;        /* of the members that are suspects by themselves */
+    const struct frame *owner;
+    bool is_cleared;
 };
 
 typedef VEC(struct group *) group_list;
@@ -37,7 +43,8 @@ static bool is_suspect(const struct site_trend *trend)
 
 static double gain_of(const struct site_trends *trends, const struct site_trend *trend)
 {
-    return (double)trend->points.live[trends->count - 1] - trend->points.live[trend_start(trends->count)];
+    return (double)trend->points.live[trends->count - 1] -
+           trend->points.live[trend_start(trends->count)];
 }
 
 /* Names are dear, and most processes have nothing that could be growing. */
@@ -108,21 +115,37 @@ static bool stands_out(const struct member *member, double others_life_ms)
 {
     const struct site *site = member->site;
     double for_ms = (double)member->trend->alone.for_ms;
-    double life_ms = for_ms * (double)site->live_bytes / (double)MAX(freed_by(site), site->live_bytes);
+    double life_ms =
+        for_ms * (double)site->live_bytes / (double)MAX(freed_by(site), site->live_bytes);
 
     return life_ms > LIVES_TO_STAND_OUT * others_life_ms;
 }
 
-/* The last point at which it had leapt in size for being full, as an array or a pool does; or 0. */
+/* The last point at which it had leapt in size for being full, as an array or a pool does. 0 if it
+ * never has, or if it shrinks too. */
 static size_t last_outgrown(const struct site_trends *trends, const struct group *group)
 {
     const double *live = group->live;
-    size_t i = trends->count - 1;
+    size_t leap = 0;
 
-    while (i && !(live[i - 1] > 0 && live[trends->count - 1] > live[i - 1] * LEAP_FACTOR &&
-                  live[i] > live[i - 1] * LEAP_FACTOR && group->resident[i - 1] > live[i - 1] / 2))
-        i--;
-    return i;
+    for (size_t i = 1; i < trends->count; i++) {
+        /* The point before may have caught an array while it was being copied. */
+        if (live[i] < live[i - 1] && (leap != i - 1 || !leap || live[i] <= live[i - 2]))
+            return 0;
+        if (live[i - 1] > 0 && MIN(live[i], live[trends->count - 1]) > live[i - 1] * LEAP_FACTOR &&
+            group->resident[i - 1] > live[i - 1] / 2)
+            leap = i;
+    }
+    return leap;
+}
+
+/* Between its rare leaps it lies level, but its pages fill all the while. */
+static struct leak_suspect judge_filling(const struct site_trends *trends, struct group *group)
+{
+    /* A new block counts as wholly resident until the next scan. */
+    for (size_t i = trends->count - 1; i > 0; i--)
+        group->resident[i - 1] = MIN(group->resident[i - 1], group->resident[i]);
+    return judge_sum(trends, group->resident, 1, false);
 }
 
 static void judge_group(const struct site_trends *trends, struct group *group)
@@ -139,12 +162,11 @@ static void judge_group(const struct site_trends *trends, struct group *group)
     if (group->members.count > 1)
         group->whole = judge_sum(trends, group->live, 1, freed > live / 4);
 
-    /* Between its rare leaps it lies level, but its pages fill all the while. */
     size_t leap = last_outgrown(trends, group);
     bool is_found = group->whole.bytes_per_second || group->rate_alone;
 
     if (leap > (is_found ? trends->count / 2 : 0)) {
-        struct leak_suspect filling = judge_sum(trends, group->resident, 1, false);
+        struct leak_suspect filling = judge_filling(trends, group);
 
         group->whole = filling.bytes_per_second ? filling : group->whole;
     }
@@ -198,36 +220,63 @@ static void add_group(const struct group *group, leak_suspect_list *suspects)
     vec_for_each (member, &group->members) {
         struct leak_suspect suspect = member->trend->alone;
 
-        suspect.unsure = group->whole.unsure;
         if (suspect.bytes_per_second && (suspect.stalled || member->leaks_alone))
             vec_push(suspects, suspect);
     }
 }
 
-static void add_unless_turnover(const struct site_trends *trends, const group_list *groups,
-                                leak_suspect_list *suspects)
+/* A virtual machine's compilers, tables and heaps grow for as long as it warms up. Its heaps say
+ * nothing of who fills them, and the rest is worth a finding only once it is large. */
+static bool is_runtimes_upkeep(const struct report *report, const struct group *group)
 {
-    leak_suspect_list rising = {0};
+    int64_t notable = MIN(report->total.resident_bytes / 100 * UPKEEP_PERCENT, UPKEEP_BYTES);
+    int64_t resident = 0;
+    bool is_own = true, is_heap = true;
+
+    vec_for_each (member, &group->members) {
+        resident += MAX(member->site->resident_bytes, 0);
+        is_own &= site_is_machine_structure(member->site);
+        is_heap &= site_is_runtime_heap(member->site);
+    }
+    is_own |= group->owner && frame_is_interpreter(group->owner);
+    return is_heap || (is_own && resident < notable);
+}
+
+static struct rising_cause describe_rise(struct group *group)
+{
+    struct rising_cause cause = {.bytes_per_second =
+                                     group->whole.bytes_per_second ?: group->rate_alone,
+                                 .smallest_bytes = INT64_MAX / 4,
+                                 .is_turnover = &group->is_cleared};
+
+    vec_for_each (member, &group->members) {
+        const struct site *site = member->site;
+
+        if (site->live_count <= 0 || !(group->whole.bytes_per_second || member->leaks_alone))
+            continue;
+        cause.bytes += site->live_bytes;
+        cause.smallest_bytes = MIN(cause.smallest_bytes, site->live_bytes / site->live_count);
+        cause.largest_bytes = MAX(cause.largest_bytes, site->live_bytes / site->live_count);
+    }
+    return cause;
+}
+
+static void clear_turnover(const struct site_trends *trends, const group_list *groups)
+{
+    rising_cause_list rising = {0};
     double falling = 0;
 
-    for (size_t i = 0; i < groups->count; i++) {
-        const struct group *group = groups->items[i];
-        int64_t rate = group->whole.bytes_per_second ?: group->rate_alone;
+    vec_for_each (each, groups) {
+        struct group *group = *each;
 
-        if (rate) {
-            vec_push(&rising,
-                     (struct leak_suspect){i, group->whole.kind, .bytes_per_second = rate});
+        if (group->whole.kind != SITE_MALLOC)
             continue;
-        }
-        add_group(group, suspects);
-        if (group->whole.kind == SITE_MALLOC)
+        if (group->whole.bytes_per_second || group->rate_alone)
+            vec_push(&rising, describe_rise(group));
+        else
             falling += (double)judge_sum(trends, group->live, -1, false).bytes_per_second;
     }
-    turnover_clear_suspects(&trends->turnover, falling, &rising);
-    vec_for_each (cause, &rising) {
-        groups->items[cause->site_id]->whole.unsure = cause->unsure;
-        add_group(groups->items[cause->site_id], suspects);
-    }
+    turnover_judge(&trends->turnover, falling, &rising);
     vec_free(&rising);
 }
 
@@ -265,10 +314,12 @@ static group_list group_by_cause(const struct site_trends *trends, struct report
         if (!wanted[i])
             continue;
 
-        uint64_t key = cause_of(causes, site).key + site->kind;
+        struct cause cause = cause_of(causes, site);
+        uint64_t key = cause.key + site->kind;
 
         if (!table_get(&by_cause, key)) {
             vec_push(&groups, mem_alloc(1, sizeof(struct group)));
+            (*vec_last(&groups))->owner = cause.owner.frame;
             table_put(&by_cause, key, *vec_last(&groups));
         }
         add_member(trends, table_get(&by_cause, key), site, of_site[i]);
@@ -289,8 +340,10 @@ void site_trends_find_suspects(const struct site_trends *trends, struct report *
 
     vec_for_each (group, &groups)
         judge_group(trends, *group);
-    add_unless_turnover(trends, &groups, suspects);
+    clear_turnover(trends, &groups);
     vec_for_each (group, &groups) {
+        if (!(*group)->is_cleared && !is_runtimes_upkeep(report, *group))
+            add_group(*group, suspects);
         vec_free(&(*group)->members);
         free(*group);
     }

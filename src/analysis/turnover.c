@@ -7,6 +7,8 @@
 #define MAX_MATCHED 10
 /* Rates over spans that differ, of blocks with and without their headers, agree to about this. */
 #define MATCH_TOLERANCE 0.2
+/* The most that a heap adds to a small request. */
+#define OVERHEAD_BYTES 32
 
 static const struct series_plan plans[] = {{.first_slot_ms = 200, .widest_slot_ms = 200},
                                            {.first_slot_ms = 200}};
@@ -25,14 +27,36 @@ static struct series_line add_and_fit(struct series *series, size_t span, struct
 }
 
 void turnover_observe(struct turnover *turnover, int64_t at_ms, int64_t used_bytes,
-                      int64_t tracked_bytes)
+                      int64_t tracked_bytes, const struct class_census *census)
 {
+    struct turnover_rates *rates = &turnover->rates;
+
+    if (census && !rates->has_sizes)
+        turnover->first = *census;
+    rates->has_sizes = census;
+    for (size_t i = 0; census && i < SIZE_CLASSES; i++)
+        rates->grown_bytes[i] = census->bytes[i] - turnover->first.bytes[i];
     for (size_t span = 0; span < ARRAY_SIZE(plans); span++)
-        turnover->rates.spans[span] = (struct turnover_span){
+        rates->spans[span] = (struct turnover_span){
             add_and_fit(&turnover->used[span], span, (struct series_point){at_ms, used_bytes}),
             add_and_fit(&turnover->older[span], span,
                         (struct series_point){at_ms, used_bytes - tracked_bytes}),
         };
+    rates->measured_ms = at_ms - turnover->older[1].points[0].at_ms;
+    rates->older_lost_bytes = turnover->older[1].points[0].amount - (used_bytes - tracked_bytes);
+}
+
+void turnover_observe_resident(struct turnover *turnover, const struct report *report)
+{
+    int64_t tracked_bytes = 0;
+
+    if (report->resident_sampled_at_ms == FIGURE_UNKNOWN)
+        return;
+    vec_for_each (site, &report->sites)
+        tracked_bytes += MAX(site->resident_bytes, 0);
+    turnover_observe(turnover, report->resident_sampled_at_ms,
+                     report->total.resident_bytes + MAX(report->total.swap_bytes, 0), tracked_bytes,
+                     NULL);
 }
 
 /* In bytes a second. A walk and the probes' count are not of one instant, so churn makes their
@@ -46,84 +70,117 @@ static double shrinking(const struct series_line *older)
 }
 
 /* Whether older blocks shrink by enough for the cause to be replacing them. */
-static bool may_replace(const struct turnover_span *lines, const struct leak_suspect *cause)
+static bool may_replace(const struct turnover_span *lines, const struct rising_cause *cause)
 {
-    return cause->kind == SITE_MALLOC && shrinking(&lines->older) > (double)cause->bytes_per_second / 2;
+    return shrinking(&lines->older) > (double)cause->bytes_per_second / 2;
 }
 
 /* How fast the heap surely grows beyond what the causes explain that cannot be turnover. */
-static double unexplained_growth(const struct turnover_span *lines, const leak_suspect_list *causes)
+static double unexplained_growth(const struct turnover_span *lines, const rising_cause_list *causes)
 {
     double rate = lines->used.rate - 1000 * lines->used.noise / (double)MAX(lines->used.span_ms, 1);
 
     vec_for_each (cause, causes) {
-        if (cause->kind == SITE_MALLOC && !may_replace(lines, cause))
+        if (!may_replace(lines, cause))
             rate -= (1 + MATCH_TOLERANCE) * (double)cause->bytes_per_second;
     }
     return rate;
 }
 
-static int fastest_malloc_first(const void *left, const void *right)
+static int fastest_first(const void *left, const void *right)
 {
-    const struct leak_suspect *a = left, *b = right;
+    const struct rising_cause *a = left, *b = right;
 
-    return COMPARE(a->kind != SITE_MALLOC, b->kind != SITE_MALLOC)
-               ?: COMPARE(b->bytes_per_second, a->bytes_per_second);
+    return COMPARE(b->bytes_per_second, a->bytes_per_second);
 }
 
-/* A bit for each of the fastest suspects. */
-struct matches {
-    unsigned in_all, in_some;
-};
-
-/* Finds the sets of suspects that together rise by as much as is `lost`. */
-static struct matches match(const leak_suspect_list *suspects, double lost)
+/* A bit for each of the fastest causes that is in a set which together rises by what is `lost`. A
+ * cause too slow to matter to the sum is in such a set only if `with_slow`. */
+static unsigned match(const rising_cause_list *causes, double lost, bool with_slow)
 {
-    struct matches matches = {~0U, 0};
     size_t count = 0;
+    unsigned matched = 0;
 
-    while (count < MIN(suspects->count, MAX_MATCHED) && suspects->items[count].kind == SITE_MALLOC)
+    while (count < MIN(causes->count, MAX_MATCHED) &&
+           (with_slow || (double)causes->items[count].bytes_per_second > MATCH_TOLERANCE * lost))
         count++;
     for (unsigned set = 1; set < 1U << count; set++) {
         double sum = 0;
 
         for (size_t i = 0; i < count; i++)
-            sum += set >> i & 1 ? (double)suspects->items[i].bytes_per_second : 0;
-        if (fabs(sum - lost) <= MATCH_TOLERANCE * lost) {
-            matches.in_all &= set;
-            matches.in_some |= set;
-        }
+            sum += set >> i & 1 ? (double)causes->items[i].bytes_per_second : 0;
+        matched |= fabs(sum - lost) <= MATCH_TOLERANCE * lost ? set : 0;
     }
-    matches.in_all &= matches.in_some;
-    return matches;
+    return matched;
 }
 
-void turnover_clear_suspects(const struct turnover_rates *rates, double falling,
-                             leak_suspect_list *suspects)
+/* What it should have added to the heap between the first walk and the last. */
+static int64_t expected_of(const struct turnover_rates *rates, const struct rising_cause *cause)
 {
-    bool is_blind = rates->attached && !rates->spans[0].used.span_ms;
-    size_t kept = 0;
+    return MIN(cause->bytes, cause->bytes_per_second * rates->measured_ms / 1000);
+}
 
-    vec_sort(suspects, fastest_malloc_first);
+enum answer {
+    NOT_KNOWN,
+    GROWS,
+    DOES_NOT_GROW
+};
 
+/* Blocks of the cause's sizes should have grown by its bytes, and by those of others of such sizes.
+ */
+static enum answer ask_sizes(const struct turnover_rates *rates, const rising_cause_list *causes,
+                             const struct rising_cause *cause)
+{
+    int64_t least = cause->smallest_bytes / 2, most = 2 * cause->largest_bytes + OVERHEAD_BYTES;
+    int64_t own = expected_of(rates, cause), grown = 0, others = 0;
+
+    if (!rates->has_sizes || !own)
+        return NOT_KNOWN;
+    for (uint32_t index = size_class(least); index <= size_class(most); index++)
+        grown += rates->grown_bytes[index];
+    vec_for_each (other, causes) {
+        if (other != cause && other->largest_bytes >= least && other->smallest_bytes <= most)
+            others += expected_of(rates, other);
+    }
+    /* Where no older block has gone, its blocks only vary too much in size to be found. */
+    if (grown < own / 4)
+        return rates->older_lost_bytes > own / 2 || rates->spans[1].older.noise > (double)own / 4
+                   ? DOES_NOT_GROW
+                   : NOT_KNOWN;
+    /* Small blocks take up to twice what was asked for. */
+    return grown - others > own / 2 && grown < 3 * (own + others) && others < 4 * own ? GROWS
+                                                                                      : NOT_KNOWN;
+}
+
+void turnover_judge(const struct turnover_rates *rates, double falling, rising_cause_list *causes)
+{
     const struct turnover_span *spans = rates->spans;
-    double lost = shrinking(&spans[1].older) + falling;
-    double unexplained[] = {unexplained_growth(&spans[0], suspects),
-                            unexplained_growth(&spans[1], suspects)};
-    struct matches matches = match(suspects, lost);
+    double doubtful = 0;
+    double unexplained[] = {unexplained_growth(&spans[0], causes),
+                            unexplained_growth(&spans[1], causes)};
 
-    for (size_t i = 0; i < suspects->count; i++) {
-        struct leak_suspect cause = suspects->items[i];
+    vec_for_each (cause, causes)
+        doubtful += may_replace(&spans[1], cause) ? (double)cause->bytes_per_second : 0;
+    vec_sort(causes, fastest_first);
+
+    unsigned replace_older = match(causes, shrinking(&spans[1].older), true);
+    unsigned replace_others = match(causes, falling, false);
+
+    for (size_t i = 0; i < causes->count; i++) {
+        const struct rising_cause *cause = &causes->items[i];
         unsigned bit = i < MAX_MATCHED ? 1U << i : 0;
-        bool is_turnover = matches.in_all & bit;
+        enum answer by_sizes = ask_sizes(rates, causes, cause);
+        bool by_rates = replace_older ? replace_older & bit || !bit
+                                      : may_replace(&spans[1], cause) &&
+                                            unexplained[1] < (1 - MATCH_TOLERANCE) * doubtful;
 
         for (size_t span = 0; span < ARRAY_SIZE(unexplained); span++)
-            is_turnover |= may_replace(&spans[span], &cause) &&
-                           unexplained[span] < (double)cause.bytes_per_second / 2;
-        cause.unsure = (is_blind && cause.kind == SITE_MALLOC) ||
-                       (matches.in_some ? matches.in_some & bit : may_replace(&spans[1], &cause));
-        if (!is_turnover)
-            suspects->items[kept++] = cause;
+            by_rates |= may_replace(&spans[span], cause) &&
+                        unexplained[span] < (double)cause->bytes_per_second / 2;
+        /* A heap that fragments grows in one size by what it loses in another. */
+        if (by_sizes == GROWS)
+            by_rates &= cause->bytes_per_second > shrinking(&spans[1].older) / 2 &&
+                        spans[1].used.rate < (double)cause->bytes_per_second / 2;
+        *cause->is_turnover = replace_others & bit || by_sizes == DOES_NOT_GROW || by_rates;
     }
-    suspects->count = kept;
 }

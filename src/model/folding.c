@@ -65,15 +65,29 @@ static bool site_maps_for_itself(const struct site *site)
            !frame_is_wrapper(site->frames[responsible]);
 }
 
+bool site_is_machine_structure(const struct site *site)
+{
+    return site->frame_count &&
+           frame_is_machine_structure(site->frames[site_responsible_frame(site)]);
+}
+
+bool site_is_runtime_heap(const struct site *site)
+{
+    traits_for_each (traits) {
+        const char *heap = (*traits)->own_heap.category;
+
+        if (heap && site->kind == SITE_MMAP && strcmp(heap, site->category) == 0)
+            return true;
+    }
+    return false;
+}
+
 bool site_is_left_by_runtime(const struct site *site)
 {
-    const struct frame *owner =
-        site->frame_count ? site->frames[site_responsible_frame(site)] : NULL;
-
     if (site->kind == SITE_MMAP &&
         (name_has_role(site->category, RUNTIME_CATEGORY) || !site_maps_for_itself(site)))
         return true;
-    return site_is_runtime_owned(site) || (owner && frame_is_machine_structure(owner));
+    return site_is_runtime_owned(site) || site_is_machine_structure(site);
 }
 
 struct frame_text frame_text(const struct frame *frame)

@@ -1,8 +1,11 @@
 """Leak findings: what keeps rising, and what is left at exit."""
 
+import os
+
 import pytest
 
-from harness import GIB, MIB, ROOT, Process, attach, build, functions, launch, run, wait_for
+from harness import (GIB, MIB, ROOT, TARGETS, Process, attach, build, functions, launch, nmtbpf,
+                     run, wait_for)
 from stacks import leakers, leaks
 
 
@@ -65,3 +68,47 @@ def test_a_mapping_left_at_exit_counts_for_what_is_resident(tmp_path):
     (found,) = [leak for leak in leaks(report)
                 if report["sites"][leak["site"] or 0]["live_bytes"] >= GIB]
     assert found["bytes"] == 20 * MIB and "(20.0 MB resident)" in found["text"]
+
+
+def marked_line(source):
+    lines = (TARGETS / source).read_text().splitlines()
+    return next(number for number, line in enumerate(lines, 1) if line.endswith("// the leak"))
+
+
+def test_each_cause_is_one_finding_and_the_run_ends_with_the_largest(tmp_path):
+    with Process(build("growth_shapes.cpp")) as target, \
+            attach(tmp_path, target, "-i", "200ms") as tracker:
+        def all_five():
+            report = tracker.snapshot()
+            return report if len(leaks(report)) == 5 else None
+
+        report = wait_for(all_five, "five findings")
+    found = {leak["owner"]["function"]: leak for leak in leaks(report)}
+    assert {name for name, leak in found.items() if not leak["pool"]} == {
+        "leak_here", "record_samples", "start_worker"}
+    assert not any("bystander" in leak["text"] for leak in found.values())
+
+    paths = [index for index, site in enumerate(report["sites"]) if "leak_here" in functions(site)]
+    assert found["leak_here"]["sites"] == paths and len(paths) > 20
+    assert found["leak_here"]["bytes"] == sum(report["sites"][at]["live_bytes"] for at in paths)
+    assert found["leak_here"]["owner"]["line"] == marked_line("growth_shapes.cpp")
+
+    threads = found["start_worker"]
+    assert threads["category"] == "Thread" and threads["resident_bytes"] < threads["bytes"] / 3
+    residents = [finding["resident_bytes"] for finding in report["findings"]]
+    assert residents == sorted(residents, reverse=True)
+
+    largest = report["findings"][0]
+    verdict = nmtbpf("report", tracker.path).stdout.split("\n\nVerdict: ")[1]
+    assert largest["owner"]["function"] in verdict.splitlines()[0] and "rising by" in verdict
+    assert " ".join(verdict.split()).endswith(largest["advice"])
+
+
+def test_the_verdict_on_a_cgo_leak_has_the_go_line(tmp_path):
+    run("go", "build", "-o", tmp_path / "strings", TARGETS / "c_strings.go",
+        env={**os.environ, "GOCACHE": str(ROOT / "build" / "go-cache")})
+    done = nmtbpf("--mode", "exact", "--", tmp_path / "strings")
+    assert done.stderr.split("\n\nVerdict: ")[1].splitlines()[:3] == [
+        "memory left at exit by main.measure",
+        "  Size:   1.6 KB",
+        f"  Line:   {TARGETS}/c_strings.go:{marked_line('c_strings.go')}"]

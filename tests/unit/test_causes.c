@@ -8,7 +8,11 @@
 struct row {
     const char *stack;
     int64_t size, count;
-    enum { GROWS, IS_FREED, RESTS } fate;
+    enum {
+        GROWS,
+        IS_FREED,
+        RESTS
+    } fate;
     enum site_kind kind;
 };
 
@@ -60,7 +64,10 @@ static void check(const struct example *examples, size_t count, bool are_pools)
     }
 }
 
-#define ROW(text, bytes, ...) {(text), (bytes), .count = __VA_ARGS__}
+#define ROW(text, bytes, ...)                                                                      \
+    {                                                                                              \
+        (text), (bytes), .count = __VA_ARGS__                                                      \
+    }
 
 static void the_applications_line_leads(void **state)
 {
@@ -98,7 +105,8 @@ static void the_applications_line_leads(void **state)
               64, 9)}},
         {"make at a.c:3 and other lines holds",
          "",
-         {ROW("make@a.c:1 < f", 8, 9), ROW("make@a.c:4 < f", 101, 9), ROW("make@a.c:3 < f", 99, 9)}},
+         {ROW("make@a.c:1 < f", 8, 9), ROW("make@a.c:4 < f", 101, 9),
+          ROW("make@a.c:3 < f", 99, 9)}},
     };
 
     check(examples, ARRAY_SIZE(examples), false);
@@ -110,7 +118,8 @@ static void other_callers_show_a_wrapper_for_what_it_is(void **state)
     static const struct example examples[] = {
         {"login, through must_alloc, holds",
          "",
-         {ROW("must_alloc < login", 65536, 50), ROW("must_alloc < innocent", 65536, 900, IS_FREED)}},
+         {ROW("must_alloc < login", 65536, 50),
+          ROW("must_alloc < innocent", 65536, 900, IS_FREED)}},
         {"login, through get, holds",
          "",
          {ROW("get < login", 4096, 50), ROW("get < innocent", 16, 900, IS_FREED),
@@ -183,6 +192,10 @@ static void a_tier_that_has_been_left_still_counts_but_a_table_does_not(void **s
         {"keep at a.js:2 holds 1000 B",
          "from 2 sites",
          {ROW("!keep@a.js:2 < !f", 10, 90, RESTS), ROW("!keep@a.js:2 < !f", 10, 10)}},
+        {"keep at a.js:3 and other lines holds 1010 B",
+         "",
+         {ROW("!keep@a.js:2", 1, 10), ROW("!keep@a.js:3", 10, 10),
+          ROW("!keep@a.js:3 < !f", 10, 90, RESTS), ROW("!keep@a.js:9", 10, 90, RESTS)}},
         {"make holds 100 B", "", {ROW("make < load", 10, 90, RESTS), ROW("make < f", 10, 10)}},
     };
 
@@ -203,7 +216,8 @@ static void findings_are_ranked_by_resident_bytes(void **state)
     assert_int_equal(threads->owner->line, 3);
     assert_int_equal(threads->site_count, 2);
     assert_memory_equal(threads->sites, ((int64_t[]){0, 2}), 2 * sizeof(int64_t));
-    assert_non_null(strstr(threads->text, "1.0 GB in 128 blocks and 128 mappings from 2 sites (1.0 MB"));
+    assert_non_null(
+        strstr(threads->text, "1.0 GB in 128 blocks and 128 mappings from 2 sites (1.0 MB"));
     report_release(report);
 }
 

@@ -202,16 +202,22 @@ static void the_largest_owners_are_listed_and_two_or_more_others_summed(void **s
     }
 }
 
+static size_t count_left(const struct turnover *turnover, int64_t bytes_per_second)
+{
+    bool is_turnover;
+    struct rising_cause cause = {.bytes_per_second = bytes_per_second, .is_turnover = &is_turnover};
+
+    turnover_judge(&turnover->rates, 0, &(rising_cause_list){&cause, 1, 1});
+    return !is_turnover;
+}
+
 static size_t suspects_left(int64_t heap_growth, int64_t tracked_growth)
 {
-    struct leak_suspect suspect = {.kind = SITE_MALLOC, .bytes_per_second = 1000};
-    leak_suspect_list suspects = {&suspect, 1, 1};
     struct turnover turnover = {0};
 
-    turnover_observe(&turnover, 1000, 50000, 0);
-    turnover_observe(&turnover, 2000, 50000 + heap_growth, tracked_growth);
-    turnover_clear_suspects(&turnover.rates, 0, &suspects);
-    return suspects.count;
+    turnover_observe(&turnover, 1000, 50000, 0, NULL);
+    turnover_observe(&turnover, 2000, 50000 + heap_growth, tracked_growth, NULL);
+    return count_left(&turnover, 1000);
 }
 
 static void only_growth_that_replaces_older_blocks_is_dropped(void **state)
@@ -227,8 +233,6 @@ static void a_turnover_that_has_ended_clears_no_leak_however_the_heap_swings(voi
 {
     (void)state;
     for (uint64_t round = 1; round <= 500; round++) {
-        struct leak_suspect suspect = {.kind = SITE_MALLOC, .bytes_per_second = 100000};
-        leak_suspect_list suspects = {&suspect, 1, 1};
         struct turnover turnover = {0};
         uint64_t seed = round;
 
@@ -236,10 +240,9 @@ static void a_turnover_that_has_ended_clears_no_leak_however_the_heap_swings(voi
             int64_t used = 30000000 + 100 * at_ms + (int64_t)random_below(&seed, 10000000);
             int64_t older = 50000 * MAX(200 - at_ms, 0) + (int64_t)random_below(&seed, 4000000);
 
-            turnover_observe(&turnover, at_ms, used, used - older);
+            turnover_observe(&turnover, at_ms, used, used - older, NULL);
         }
-        turnover_clear_suspects(&turnover.rates, 0, &suspects);
-        assert_int_equal(suspects.count, 1);
+        assert_int_equal(count_left(&turnover, 100000), 1);
     }
 }
 

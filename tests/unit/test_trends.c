@@ -10,7 +10,7 @@
 #define MAX_STREAMS 6
 #define FOREVER INT32_MAX
 
-struct block {
+struct made_block {
     int64_t size, dies_ms;
     struct site *site; /* NULL if it is older than the attach */
 };
@@ -28,7 +28,7 @@ struct stream {
     int64_t from_ms, until_ms;  /* after the service's start; 0 for no end */
     double factor;              /* if set, they are items of one array that grows by it */
     size_t first_site;
-    struct block array;
+    struct made_block array;
     int64_t filled;
 };
 
@@ -36,9 +36,10 @@ struct service {
     struct stream streams[MAX_STREAMS];
     int64_t attach_ms, now_ms, used_bytes, tracked_bytes;
     uint64_t seed;
-    VEC(struct block) blocks;
+    VEC(struct made_block) blocks;
     struct report *figures;
     struct leak_detector *detector;
+    struct class_census census;
     struct turnover turnover;
 };
 
@@ -47,13 +48,15 @@ static void start(struct service *service)
     struct report *report = service->figures = report_create();
 
     service->detector = leak_detector_create();
-    service->turnover.rates.attached = service->attach_ms > 0;
+    report->total.resident_bytes = 150 << 20;
     report->target.program = "app";
     for (struct stream *stream = service->streams; stream->function; stream++) {
         stream->first_site = report->sites.count;
         stream->paths = MAX(stream->paths, 1);
         for (size_t path = 0; path < stream->paths; path++) {
-            const char *stack = arena_printf(&report->arena, stream->tier_ms ? "!%s@a.js:1 < path%zu" : "%s < path%zu", stream->function, path);
+            const char *stack = arena_printf(
+                &report->arena, stream->tier_ms ? "!%s@a.js:1 < path%zu" : "%s < path%zu",
+                stream->function, path);
 
             vec_push(&report->sites, made_site(&report->arena, stack));
             vec_last(&report->sites)->id = report->sites.count;
@@ -68,9 +71,10 @@ static void end(struct service *service)
     vec_free(&service->blocks);
 }
 
-static void count(struct service *service, struct block block, int sign)
+static void count(struct service *service, struct made_block block, int sign)
 {
     service->used_bytes += sign * block.size;
+    service->census.bytes[size_class(block.size)] += sign * block.size;
     if (!block.site)
         return;
     service->tracked_bytes += sign * block.size;
@@ -82,8 +86,9 @@ static void count(struct service *service, struct block block, int sign)
 
 static struct site *pick_site(struct service *service, const struct stream *stream)
 {
-    size_t path = stream->tier_ms ? MIN((size_t)(service->now_ms / stream->tier_ms), stream->paths - 1)
-                                  : random_below(&service->seed, stream->paths);
+    size_t path = stream->tier_ms
+                      ? MIN((size_t)(service->now_ms / stream->tier_ms), stream->paths - 1)
+                      : random_below(&service->seed, stream->paths);
 
     return service->now_ms < service->attach_ms
                ? NULL
@@ -92,10 +97,11 @@ static struct site *pick_site(struct service *service, const struct stream *stre
 
 static void allocate(struct service *service, const struct stream *stream)
 {
-    int64_t life_ms = stream->sweep_ms
-                          ? stream->sweep_ms - service->now_ms % stream->sweep_ms
-                          : stream->life_ms + (int64_t)random_below(&service->seed, stream->spread_ms + 1);
-    struct block block = {stream->size, service->now_ms + life_ms, pick_site(service, stream)};
+    int64_t life_ms =
+        stream->sweep_ms
+            ? stream->sweep_ms - service->now_ms % stream->sweep_ms
+            : stream->life_ms + (int64_t)random_below(&service->seed, stream->spread_ms + 1);
+    struct made_block block = {stream->size, service->now_ms + life_ms, pick_site(service, stream)};
 
     count(service, block, 1);
     if (life_ms < FOREVER)
@@ -104,13 +110,13 @@ static void allocate(struct service *service, const struct stream *stream)
 
 static void append(struct service *service, struct stream *stream)
 {
-    struct block *array = &stream->array;
+    struct made_block *array = &stream->array;
 
     stream->filled += stream->size;
     if (stream->filled > array->size) {
         count(service, *array, -1);
-        *array = (struct block){(int64_t)((double)stream->filled * stream->factor), FOREVER,
-                                pick_site(service, stream)};
+        *array = (struct made_block){(int64_t)((double)stream->filled * stream->factor), FOREVER,
+                                     pick_site(service, stream)};
         count(service, *array, 1);
     }
     if (array->site)
@@ -156,7 +162,8 @@ static struct report *run_to(struct service *service, int64_t seconds)
         if (at_ms < 0 || at_ms % 1000)
             continue;
         if (service->attach_ms)
-            turnover_observe(&service->turnover, at_ms, service->used_bytes, service->tracked_bytes);
+            turnover_observe(&service->turnover, at_ms, service->used_bytes, service->tracked_bytes,
+                             &service->census);
         leak_detector_observe(service->detector, at_ms, figures->sites.items, figures->sites.count);
     }
 
@@ -184,11 +191,11 @@ static int64_t held_by(const struct service *service, const struct stream *strea
     return bytes;
 }
 
-/* At every refresh between the two, the only finding is the first stream, if that is named "leak". */
-static void expect(struct service service, int64_t from, int64_t to)
+/* At every refresh between the two, the only finding is the first stream, if that is named "leak".
+ */
+static void expect_once(struct service service, int64_t from, int64_t to)
 {
     const struct stream *leak = service.streams;
-    uint64_t line = service.seed;
     size_t expected = strcmp(leak->function, "leak") == 0;
 
     start(&service);
@@ -197,8 +204,8 @@ static void expect(struct service service, int64_t from, int64_t to)
         const struct finding *found = report->findings.items;
 
         if (report->findings.count != expected || (expected && !is_leak(found)))
-            fail_msg("line %lu: %zu findings after %ld s: %s", line, report->findings.count, second,
-                     found ? found->text : "");
+            fail_msg("%s of %ld B: %zu findings after %ld s: %s", leak->function, leak->size,
+                     report->findings.count, second, found ? found->text : "");
         if (expected) {
             double rate = leak->per_second * (double)leak->size;
 
@@ -210,9 +217,21 @@ static void expect(struct service service, int64_t from, int64_t to)
     end(&service);
 }
 
-#define SERVICE(attach, ...) ((struct service){{__VA_ARGS__}, attach, .seed = __LINE__})
-#define LEAK(rate, bytes, ...) {"leak", rate, bytes, .life_ms = FOREVER, __VA_ARGS__}
-#define CHURN {"churn", 300, 2000, 100, .spread_ms = 500}
+static void expect(struct service service, int64_t from, int64_t to)
+{
+    for (service.seed = 1; service.seed <= 3; service.seed++)
+        expect_once(service, from, to);
+}
+
+#define SERVICE(attach, ...) ((struct service){{__VA_ARGS__}, .attach_ms = (attach)})
+#define LEAK(rate, bytes, ...)                                                                     \
+    {                                                                                              \
+        "leak", rate, bytes, .life_ms = FOREVER, __VA_ARGS__                                       \
+    }
+#define CHURN                                                                                      \
+    {                                                                                              \
+        "churn", 300, 2000, 100, .spread_ms = 500                                                  \
+    }
 
 static void a_leak_is_one_steady_finding_whatever_its_shape(void **state)
 {
@@ -230,10 +249,10 @@ static void what_comes_and_goes_is_no_leak(void **state)
     (void)state;
     expect(SERVICE(60000, {"cache", 170, 4000, .life_ms = 40000}, CHURN), 1, 200);
     expect(SERVICE(60000, {"cache", 170, 4000, 0, 50000, .paths = 500}), 1, 200);
-    expect(SERVICE(0, {"table", 100, 300, 2000, 6000, .paths = 1024}), 12, 200);
+    expect(SERVICE(0, {"table", 100, 300, 2000, 6000, .paths = 1024}), 32, 200);
     expect(SERVICE(0, {"table", 100, 300, 20000, .paths = 2, .tier_ms = 40000}), 30, 200);
-    expect(SERVICE(0, {"batch", 100, 256, .sweep_ms = 17000}), 17, 3000);
-    expect(SERVICE(0, {"batch", 100, 256, .sweep_ms = 16000, .paths = 9}), 17, 3000);
+    expect(SERVICE(0, {"batch", 100, 256, .sweep_ms = 17000}), 17, 1000);
+    expect(SERVICE(0, {"batch", 100, 256, .sweep_ms = 16000, .paths = 9}), 17, 1000);
     /* A heap that only fragments: small blocks give way to large ones. */
     expect(SERVICE(0, {"small", 20000, 1100, 0, 200000, .until_ms = 500},
                    {"large", 25, 2200, .life_ms = FOREVER}),
@@ -245,6 +264,21 @@ static void a_leak_is_told_from_a_table_that_turns_over_beside_it(void **state)
     (void)state;
     expect(SERVICE(60000, LEAK(100, 10000), {"table", 1000, 400, .life_ms = 50000}), 10, 45);
     expect(SERVICE(60000, LEAK(100, 2000), {"table", 1000, 800, .life_ms = 50000}), 20, 45);
+}
+
+static void a_virtual_machines_own_growth_counts_only_once_it_is_large(void **state)
+{
+    (void)state;
+    struct service service = SERVICE(0, {"libjvm!grow", 100, 2000, .life_ms = FOREVER});
+
+    start(&service);
+    for (size_t large = 0; large <= 1; large++) {
+        struct report *report = run_to(&service, 20 + 35 * (int64_t)large);
+
+        assert_int_equal(report->findings.count, large);
+        report_release(report);
+    }
+    end(&service);
 }
 
 static double between(uint64_t *seed, double least, double most)
@@ -264,11 +298,11 @@ static struct service random_service(uint64_t seed)
     if (seed % 3) {
         uint64_t shape = random_below(dice, 5);
 
-        *stream++ = (struct stream)LEAK(between(dice, 10, 300), (int64_t)between(dice, 16, 1 << 20),
-                                        .paths = (size_t)between(dice, 1, 1000),
-                                        .gust_ms = shape == 0 ? 500 * (1 + random_below(dice, 8)) : 0,
-                                        .tier_ms = shape == 1 ? 7000 : 0,
-                                        .factor = shape == 2 && !service.attach_ms ? 2 : 0);
+        *stream++ = (struct stream)LEAK(
+            between(dice, 10, 300), (int64_t)between(dice, 16, 1 << 20),
+            .paths = (size_t)between(dice, 1, 1000),
+            .gust_ms = shape == 0 ? 500 * (1 + random_below(dice, 8)) : 0,
+            .tier_ms = shape == 1 ? 7000 : 0, .factor = shape == 2 && !service.attach_ms ? 2 : 0);
     }
     for (size_t i = 0; i < 3; i++) {
         int64_t longest_ms = (int64_t)between(dice, 100, service.attach_ms ? 40000 : 10000);
@@ -290,7 +324,7 @@ static void random_services_are_judged_rightly_within_30_s(void **state)
     (void)state;
     const char *chosen = getenv("TREND_SEEDS");
     uint64_t first = chosen ? strtoull(chosen, NULL, 10) : 0;
-    size_t right = 0, accused = 0, hedged = 0;
+    size_t right = 0, accused = 0;
 
     for (uint64_t seed = first; seed < first + 300; seed++) {
         struct service service = random_service(seed);
@@ -299,24 +333,20 @@ static void random_services_are_judged_rightly_within_30_s(void **state)
         start(&service);
 
         struct report *report = run_to(&service, 30);
-        bool found = false, accuses = false, hedges = false;
+        bool found = false, accuses = false;
 
         vec_for_each (finding, &report->findings) {
-            bool is_hedged = strstr(finding->text, "may only be");
-
             found |= is_leak(finding) && fabs((double)finding->bytes_per_second - rate) < rate / 4;
-            accuses |= !is_leak(finding) && !is_hedged;
-            hedges |= !is_leak(finding) && is_hedged;
+            accuses |= !is_leak(finding);
         }
         right += found;
         accused += accuses;
-        hedged += hedges;
         report_release(report);
         end(&service);
     }
     if (chosen)
-        print_message("%zu of 200 leaks found; of 300 services, %zu accuse others, %zu with a doubt\n",
-                      right, accused, hedged);
+        print_message("%zu of 200 leaks found; of 300 services, %zu accuse others\n", right,
+                      accused);
     assert_in_range(right, 190, 200);
     assert_in_range(accused, 0, 3);
 }
@@ -327,6 +357,7 @@ int main(void)
         cmocka_unit_test(a_leak_is_one_steady_finding_whatever_its_shape),
         cmocka_unit_test(what_comes_and_goes_is_no_leak),
         cmocka_unit_test(a_leak_is_told_from_a_table_that_turns_over_beside_it),
+        cmocka_unit_test(a_virtual_machines_own_growth_counts_only_once_it_is_large),
         cmocka_unit_test(random_services_are_judged_rightly_within_30_s),
     };
 

@@ -11,7 +11,6 @@ struct leak_suspect {
     int64_t bytes_per_second, for_ms;
     int64_t margin_bytes_per_second, survivors; /* of an estimate; else 0 */
     bool stalled; /* it grew until lately, which counts only before an OOM kill */
-    bool unsure;  /* it may only be replacing other blocks */
 
     /* An estimate is one of several for a group of sizes that grows, numbered from 1. Its weight is
      * the most of that growth that it can be behind, with 1 for all of it. */

@@ -11,6 +11,11 @@ size_t site_responsible_frame(const struct site *site);
  * (stdio buffers, the exception pool, locales, loader data), so that they are no leak. */
 bool site_is_runtime_owned(const struct site *site);
 
+/* Whether a virtual machine allocated it for itself. */
+bool site_is_machine_structure(const struct site *site);
+/* Whether it mapped part of a heap that a runtime manages. */
+bool site_is_runtime_heap(const struct site *site);
+
 /* Whether what the site holds at exit was never the program's to free: the above, a virtual
  * machine's own structures, and what a runtime or an allocator maps, such as heaps and stacks. */
 bool site_is_left_by_runtime(const struct site *site);
