@@ -115,7 +115,7 @@ int downloader_main(const char *build_id)
     limit_file_size();
     if (!answer.rc)
         answer.rc = ask_library(build_id, &path);
-    if (!answer.rc) {
+    if (!answer.rc && path) {
         struct elf_file *file = debug_files_open_if_built_as(path, build_id);
 
         /* The library keeps whatever came, and would never ask a server again. */

@@ -203,7 +203,8 @@ def test_what_is_not_the_debug_file_is_neither_used_nor_kept(folder, kind):
             handler.wfile.write(bytes(MIB))
 
     with mock_server(library, answer) as url:
-        with tracked(folder, library, settings(folder, url, DEBUGINFOD_MAXSIZE=str(MIB))) as tracker:
+        env = settings(folder, url, DEBUGINFOD_MAXSIZE=str(MIB))
+        with tracked(folder, library, env) as tracker:
             report = settled(tracker)
     assert names(report) == STRIPPED
     assert kind == "endless" or trouble(report) == ["what came is not the debug file of that build"]

@@ -34,7 +34,8 @@ def spikes(report):
     """The history's points between refreshes, as (time, resident bytes)."""
     history = report["history"]
     return [point for i, point in enumerate(zip(history["time_ms"], history["resident_bytes"]))
-            if point[1] and all(each["resident_bytes"][i] is None for each in history["categories"])]
+            if point[1]
+            and all(each["resident_bytes"][i] is None for each in history["categories"])]
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +71,8 @@ def test_every_output_can_describe_the_peak(spiked, tmp_path):
             re.findall(r"(\w+) (\d+)$", folded.read_text(), re.M)} == AT_PEAK
     total, own = pprof_top(pprof, "inuse_space")
     assert (total, own["nightly_report"]) == (sum(AT_PEAK.values()), 300 * MIB)
-    assert "nightly_report" not in nmtbpf("report", spiked[0], "--at", "end", "--folded", "-").stdout
+    at_end = nmtbpf("report", spiked[0], "--at", "end", "--folded", "-").stdout
+    assert "keep_settings" in at_end and "nightly_report" not in at_end
 
 
 def test_a_diff_and_a_limit_on_growth_compare_peaks(spiked, tmp_path):

@@ -28,7 +28,7 @@ static void print_sites(FILE *out, const struct report *report,
     }
     vec_sort(&holders, most_held_first);
 
-    size_t shown = shown_count(options, holders.count);
+    size_t shown = MIN(shown_count(options, holders.count), holders.count);
 
     for (size_t i = 0; i < shown; i++) {
         const struct site *site = holders.items[i];
