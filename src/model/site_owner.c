@@ -69,12 +69,18 @@ static size_t find_own_library(const struct report *report, const struct site *s
                                size_t client)
 {
     bool needs_line = client < site->frame_count && site->frames[client]->line;
+    const char *passed = NULL; /* a module's frames come in runs, and share its name */
 
     for (size_t i = first; i < client; i++) {
         const struct frame *frame = site->frames[i];
 
-        if (frame->function && (frame->line || !needs_line) && may_be_application(frame) &&
-            !is_in_module(frame, report->target.program) && !is_system_library(report, frame))
+        if (!frame->module || frame->module == passed || !frame->function ||
+            (needs_line && !frame->line))
+            continue;
+        if (is_in_module(frame, report->target.program) || frame_is_interpreter(frame) ||
+            module_is_runtime(frame->module) || is_system_library(report, frame))
+            passed = frame->module;
+        else if (may_be_application(frame))
             return i;
     }
     return site->frame_count;
