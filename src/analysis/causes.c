@@ -167,7 +167,7 @@ static bool mentions(const struct frame *frame, const char *const *words)
         if (depth || (at > name && isalpha((unsigned char)at[-1]) && !isupper((unsigned char)*at)))
             continue;
         for (const char *const *word = words; *word; word++) {
-            if (strncasecmp(at, *word, strlen(*word)) == 0)
+            if (tolower((unsigned char)*at) == **word && strncasecmp(at, *word, strlen(*word)) == 0)
                 return true;
         }
     }
