@@ -36,6 +36,7 @@ lint-tidy: $(TIDIED:%=$(BUILD)/tidy/%.ok)
 
 $(BUILD)/tidy/%.bpf.c.ok: TIDY_FLAGS = $(BPF_FLAGS)
 $(BUILD)/tidy/%.cpp.ok: TIDY_FLAGS = -std=c++17 -fsized-deallocation
+$(BUILD)/tidy/%/embeds_python.c.ok: TIDY_FLAGS = $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags python3))
 TIDY_FLAGS = $(SOURCE_FLAGS)
 
 $(BUILD)/tidy/%.ok: % .clang-tidy | $(SKELETON)

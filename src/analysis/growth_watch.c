@@ -75,7 +75,7 @@ static void take_changes(struct growth_watch *watch)
     table_for_each (slot, &watch->parts) {
         struct followed *part = slot->value;
 
-        if (part->change_bytes > 0)
+        if (part->change_bytes > 0 && gains)
             part->change_bytes -= (int64_t)((__int128)identified * part->change_bytes / gains);
         part->grown_bytes += part->change_bytes + (is_unknown(part) ? identified : 0);
         part->change_bytes = 0;

@@ -154,6 +154,9 @@ static void *run(void *context)
         sleep_until(watch, MAX(now_ns() + interval_ns, pacer_due_ns(&pace.pacer, last_cost_ns)))) {
         int64_t before_ns = thread_cpu_ns();
 
+        /* Until the first scan, the loader may still be waiting for the files that a walk opens. */
+        if (!current_facts(watch).watches)
+            continue;
         /* A search of all memory at once would hold up the walks for many seconds. */
         walks += walk(watch, (struct heap_walk_options){
                                  .roughly = roughly,

@@ -6,11 +6,13 @@ void *calloc(size_t count, size_t size);
 
 #define JOIN(prefix, name) prefix##name
 #define NAMED(prefix, name) JOIN(prefix, name)
+// NOLINTBEGIN(bugprone-macro-parentheses): it is a definition
 #define FUNCTION(name)                                                                             \
     void *NAMED(PREFIX, name)(size_t size)                                                         \
     {                                                                                              \
         return calloc(size, __LINE__);                                                             \
     }
+// NOLINTEND(bugprone-macro-parentheses)
 
 FUNCTION(free)
 FUNCTION(malloc)

@@ -14,6 +14,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#ifndef HOOKS
+#define HOOKS "slab_heap_jemalloc.h"
+#endif
 #include HOOKS
 
 #define MAX_THREADS 8
@@ -41,7 +44,7 @@ static long block_count, first_new;
 #define JOB(name)                                                                                  \
     static long name(struct worker *worker, const long *number __attribute__((unused)))
 #define EACH_BLOCK(i, thread, from)                                                                \
-    for (long i = (from) + (thread); i < block_count; i += thread_count)
+    for (long(i) = (from) + (thread); (i) < block_count; (i) += thread_count)
 
 static uint64_t below(struct worker *worker, uint64_t limit)
 {

@@ -206,6 +206,35 @@ static void an_hours_leak_keeps_its_size_as_samples_fade(void **state)
     expect(rig, 1);
 }
 
+static double grown_after(struct heap_growth *growth, enum heap_gauge gauge, int64_t at_ms,
+                          int64_t bytes)
+{
+    struct growth_figures figures;
+
+    heap_growth_observe(growth, &(struct heap_measure){gauge, at_ms, .bytes = bytes},
+                        at_ms ? FIGURE_UNKNOWN : 0);
+    heap_growth_figures(growth, 9000, &figures);
+    return figures.bytes;
+}
+
+/* Scans outnumber walks here, so the trend follows what is resident. */
+static void one_walk_shows_that_resident_growth_was_freed(void **state)
+{
+    (void)state;
+    for (int walked_before = 0; walked_before < 2; walked_before++) {
+        struct heap_growth *growth = heap_growth_create();
+
+        if (walked_before)
+            grown_after(growth, GAUGE_USED, 0, 0);
+        grown_after(growth, GAUGE_RESIDENT, 0, MIB);
+        for (int64_t at_ms = 1000; at_ms < 9000; at_ms += 1000)
+            grown_after(growth, GAUGE_RESIDENT, at_ms, 200 * MIB);
+        assert_int_equal(grown_after(growth, GAUGE_RESIDENT, 9000, 200 * MIB), 199 * MIB);
+        assert_int_equal(grown_after(growth, GAUGE_USED, 8500, 5 * MIB), 5 * MIB);
+        heap_growth_destroy(growth);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -221,6 +250,7 @@ int main(void)
         cmocka_unit_test(a_site_that_has_stopped_growing_is_no_leak_and_keeps_what_it_holds),
         cmocka_unit_test(a_saw_and_a_trade_of_sizes_are_no_leaks),
         cmocka_unit_test(a_sudden_step_goes_to_no_site_and_hides_no_leak),
+        cmocka_unit_test(one_walk_shows_that_resident_growth_was_freed),
         cmocka_unit_test(an_hours_leak_keeps_its_size_as_samples_fade),
     };
 

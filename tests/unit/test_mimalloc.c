@@ -1,8 +1,6 @@
 #include "fake_mimalloc.h"
 #include "unit.h"
 
-#include "nmtbpf/analysis/heap_growth.h"
-
 static struct heap_set *walk(struct fake_home *home, struct heap_walk_options options)
 {
     return home_walk(home, &mimalloc_walker, options);
@@ -110,25 +108,6 @@ static void damaged_heaps_give_sane_results(void **state)
     }
 }
 
-/* Scans outnumber walks here, so the trend follows what is resident. */
-static void one_walk_shows_that_resident_growth_was_freed(void **state)
-{
-    (void)state;
-    for (int walked_before = 0; walked_before < 2; walked_before++) {
-        struct heap_growth *growth = heap_growth_create();
-
-        if (walked_before)
-            heap_growth_observe(growth, GAUGE_USED, 0, 0, 0);
-        heap_growth_observe(growth, GAUGE_RESIDENT, 0, 1 << 20, 0);
-        for (int64_t at_ms = 1000; at_ms <= 9000; at_ms += 1000)
-            heap_growth_observe(growth, GAUGE_RESIDENT, at_ms, 200 << 20, FIGURE_UNKNOWN);
-        assert_int_equal(heap_growth_figures(growth, 9000).bytes, 199 << 20);
-        heap_growth_observe(growth, GAUGE_USED, 8500, 5 << 20, FIGURE_UNKNOWN);
-        assert_int_equal(heap_growth_figures(growth, 9000).bytes, 5 << 20);
-        heap_growth_destroy(growth);
-    }
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -137,7 +116,6 @@ int main(void)
         cmocka_unit_test(the_segments_of_another_copy_are_left_to_it),
         cmocka_unit_test(a_broken_list_is_told_and_the_pages_own_count_stands),
         cmocka_unit_test(damaged_heaps_give_sane_results),
-        cmocka_unit_test(one_walk_shows_that_resident_growth_was_freed),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -245,14 +245,14 @@ struct division {
 };
 
 static struct division divide(const struct hearing *hearing, const struct growth_group *group,
-                              bool fit)
+                              const struct party *leader, bool fit)
 {
     const struct series_rise *rise = &group->rise;
     double expected = group->typical_bytes
                           ? rise->rate / (double)group->typical_bytes * hearing->seconds
                           : hearing->samples * MIN(rise->rate / hearing->most_rate, 1);
     struct division division = {
-        .leader = find_leader(hearing),
+        .leader = leader,
         .scale = hearing->unevenness * (hearing->is_continuous ? 1.1 : chance(hearing->samples)) /
                  MIN(rise->rate, hearing->most_rate),
         .unseen = hearing->is_continuous ? 0 : UNSEEN_SAMPLES / MAX(expected, hearing->samples / 2),
@@ -312,10 +312,11 @@ void inquire_into_group(const struct estimator *estimator, int64_t at_ms,
     const struct growth_group *group = &inquest->group;
     struct hearing hearing = {0};
     bool fit = hear_best(estimator, at_ms, group, rounding, &hearing);
+    const struct party *leader = find_leader(&hearing);
 
-    if (hearing.least_rate > 0) {
+    if (leader && hearing.least_rate > 0) {
         /* One burst may have met the target in an unusual moment. */
-        struct division division = divide(&hearing, group, fit && hearing.bursts >= 2);
+        struct division division = divide(&hearing, group, leader, fit && hearing.bursts >= 2);
 
         vec_for_each (party, &hearing.parties) {
             if (!party->is_set_aside && party->least_rate > 0)

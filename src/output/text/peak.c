@@ -30,7 +30,7 @@ static void print_sites(FILE *out, const struct report *report,
 
     size_t shown = MIN(shown_count(options, holders.count), holders.count);
 
-    for (size_t i = 0; i < shown; i++) {
+    for (size_t i = 0; holders.items && i < shown; i++) {
         const struct site *site = holders.items[i];
 
         fputc('\n', out);
