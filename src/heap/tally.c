@@ -182,17 +182,49 @@ static size_t free_tail(const struct tally *tally, size_t pages)
     return pages;
 }
 
-/* A small block may reach into this page from the one before it. */
-static void count_resident_page(struct heap_summary *heap, struct page_cell cell, int starts,
-                                int starts_before, bool stranded)
+/* What is returned or pinned is a page of the kernel's, which may be several cells. */
+enum page_use {
+    PAGE_IS_FREE,
+    PAGE_IS_PINNED,
+    PAGE_IS_KEPT,
+};
+
+static int starts_at(const struct tally *tally, size_t i)
 {
-    int units = units_in_use(cell), unused = HEAP_PAGE_BYTES - units * UNIT_BYTES;
+    return tally->cells[i].starts + tally->carries[i] * STARTS_PER_CARRY;
+}
+
+/* Of the page whose first cell in the tally is `first`. What lies outside the tally counts as used.
+ * A small block may reach into the page from the one before it. */
+static enum page_use use_of_page(const struct tally *tally, size_t first, uint64_t page_bytes,
+                                 int starts_before)
+{
+    uint64_t start = tally->start + first * HEAP_PAGE_BYTES;
+    size_t cells = (MIN(align_up(start + 1, page_bytes), tally->end) - start) / HEAP_PAGE_BYTES;
+    uint64_t used = page_bytes - cells * HEAP_PAGE_BYTES;
+    int starts = starts_before;
+    bool held = false;
+
+    for (size_t i = first; i < first + cells; i++) {
+        used += (uint64_t)units_in_use(tally->cells[i]) * UNIT_BYTES;
+        held |= tally->cells[i].units == CELL_HELD;
+        starts += starts_at(tally, i);
+    }
+    if (!used)
+        return held ? PAGE_IS_KEPT : PAGE_IS_FREE;
+    return used <= page_bytes / 2 && starts ? PAGE_IS_PINNED : PAGE_IS_KEPT;
+}
+
+static void count_resident_cell(struct heap_summary *heap, struct page_cell cell, int starts,
+                                enum page_use use, bool stranded)
+{
+    int unused = HEAP_PAGE_BYTES - units_in_use(cell) * UNIT_BYTES;
 
     heap->resident_bytes += HEAP_PAGE_BYTES;
     heap->resident_free_bytes += unused;
-    if (!cell.units) {
+    if (use == PAGE_IS_FREE) {
         *(stranded ? &heap->stranded_bytes : &heap->reclaimable_bytes) += HEAP_PAGE_BYTES;
-    } else if (units && units <= PAGE_UNITS / 2 && (starts || starts_before)) {
+    } else if (use == PAGE_IS_PINNED) {
         heap->pinned_bytes += unused;
         heap->pinning_count += starts;
     }
@@ -205,18 +237,22 @@ static uint8_t *finish_tally(struct tally *tally, struct reader *reader, struct 
     size_t stranded_from = tally->tail_stays ? free_tail(tally, count) : count;
     uint8_t *pages = (uint8_t *)tally->cells;
     uint64_t next_present = reader_skip_absent(reader, tally->start, tally->end);
+    uint64_t page_bytes = heap_source_page_bytes(reader->source);
+    enum page_use use = PAGE_IS_KEPT;
     int starts_before = 0;
 
     for (size_t i = 0; i < count && !reader->failure; i++) {
         struct page_cell cell = tally->cells[i];
-        int starts = cell.starts + tally->carries[i] * STARTS_PER_CARRY;
+        int starts = starts_at(tally, i);
         uint64_t address = tally->start + i * HEAP_PAGE_BYTES;
         uint8_t page = (units_in_use(cell) * 100 + PAGE_UNITS - 1) / PAGE_UNITS;
 
         if (address == next_present) {
             if (reader_page_state(reader, address) == PAGE_RESIDENT) {
                 page |= HEAP_PAGE_RESIDENT;
-                count_resident_page(heap, cell, starts, starts_before, i >= stranded_from);
+                if (!i || address == align_down(address, page_bytes))
+                    use = use_of_page(tally, i, page_bytes, starts_before);
+                count_resident_cell(heap, cell, starts, use, i >= stranded_from);
             }
             next_present = reader_skip_absent(reader, address + HEAP_PAGE_BYTES, tally->end);
         }

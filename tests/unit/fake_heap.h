@@ -23,6 +23,7 @@ static const uint64_t fake_starts[FAKE_AREAS] = {FAKE_MAIN_HEAP, FAKE_OLD_HEAP, 
 struct fake_process {
     uint64_t words[FAKE_AREAS][FAKE_AREA_BYTES / 8];
     uint8_t states[FAKE_AREAS][FAKE_AREA_PAGES];
+    uint64_t page_bytes; /* 0 for the usual */
     int reads;
     /* Called before each read, to change the heap under the walk. May be NULL. */
     void (*meddle)(struct fake_process *process);
@@ -113,6 +114,7 @@ static inline int fake_walk(struct fake_process *process, const struct heap_walk
                                  .page_states = fake_page_states,
                                  .next_present = fake_next_present};
 
+    source.page_bytes = process->page_bytes;
     for (int i = 0; i < FAKE_AREAS - !with_libc; i++) {
         bool is_libc = fake_starts[i] == FAKE_LIBC_DATA;
 

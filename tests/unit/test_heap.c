@@ -131,6 +131,45 @@ static void damaged_heaps_give_sane_results(void **state)
     damage_at_random(fake_boost);
 }
 
+/* The mmapped chunk is aligned to half a page, and has only the header before its block. */
+static void glibc_on_pages_of_16_kb(void **state)
+{
+    AUTO_FREE struct fake_process *process = fake_create();
+    const uint64_t page = 16 << 10, mapping = FAKE_ANONYMOUS + page, offset = page / 2 - 16;
+
+    (void)state;
+    fake_glibc(process);
+    process->page_bytes = page;
+    *fake_word(process, mapping + offset) = offset;
+    *fake_word(process, mapping + offset + 8) = (page - offset - 16) | 2;
+    *fake_word(process, FAKE_LIBC_DATA + 64) = *fake_word(process, FAKE_LIBC_DATA + 72) = page;
+
+    struct heap_set *set = walk(process, true);
+    const struct heap_summary *heap = heap_set_find(set, heap_kind_named("glibc"));
+
+    assert_int_equal(heap->used_bytes, process->used_bytes + page - 3 * HEAP_PAGE_BYTES);
+    assert_int_equal(heap->regions[3].start, mapping);
+    /* Each top chunk begins within a page that is in use. */
+    assert_int_equal(heap->reclaimable_bytes, 0);
+    assert_int_equal(heap->stranded_bytes, page);
+    assert_null(heap->note);
+    heap_set_release(set);
+}
+
+static void the_state_of_a_large_page_is_that_of_all_its_parts(void **state)
+{
+    (void)state;
+    for (uint64_t parts = 1; parts <= 16; parts *= 4) {
+        uint8_t states[64];
+
+        for (size_t page = 0; page < ARRAY_SIZE(states); page++)
+            states[page] = page % 3;
+        heap_expand_states(states, ARRAY_SIZE(states), parts * HEAP_PAGE_BYTES);
+        for (size_t part = 0; part < ARRAY_SIZE(states); part++)
+            assert_int_equal(states[part], part / parts % 3);
+    }
+}
+
 static void blocks_of_8_bytes_fill_their_pages(void **state)
 {
     AUTO_FREE struct fake_process *process = fake_create();
@@ -267,6 +306,8 @@ int main(void)
         cmocka_unit_test(what_is_in_swap_is_said_to_be_unwalked),
         cmocka_unit_test(boost_drift_is_against_the_managers_counter),
         cmocka_unit_test(damaged_heaps_give_sane_results),
+        cmocka_unit_test(glibc_on_pages_of_16_kb),
+        cmocka_unit_test(the_state_of_a_large_page_is_that_of_all_its_parts),
         cmocka_unit_test(blocks_of_8_bytes_fill_their_pages),
         cmocka_unit_test(every_kind_is_complete_and_has_its_own_names),
         cmocka_unit_test(a_cancelled_reader_reads_no_more),
