@@ -88,24 +88,23 @@ static void add_pin(struct listing *state, struct table *pins, const struct trac
     pin->block_bytes += (int64_t)block->size;
 }
 
-/* A heap of slabs has the very sizes that it uses, but not those that have a slab to each block. */
+/* In a heap of slabs, a block has the least of the heap's sizes that holds it. */
 static uint64_t footprint_in(const struct heap_summary *heap, uint64_t size)
 {
-    int64_t usual = (int64_t)heap_footprint(&heap->kind->rounding, (double)size, 1);
-    size_t low = 0, high = heap->slab_class_count;
+    uint64_t usual = (uint64_t)heap_footprint(&heap->kind->rounding, (double)size, 1);
+    size_t low = 0, high = heap->block_size_count;
 
     while (low < high) {
         size_t middle = (low + high) / 2;
 
-        if (heap->slab_classes[middle].block_bytes < (int64_t)size)
+        if (heap->block_sizes[middle] < size)
             low = middle + 1;
         else
             high = middle;
     }
-    if (low < heap->slab_class_count &&
-        heap->slab_classes[low].block_bytes <= usual + usual / WIDEST_CLASS)
-        return heap->slab_classes[low].block_bytes;
-    return usual;
+    return low < heap->block_size_count && heap->block_sizes[low] <= usual + usual / WIDEST_CLASS
+               ? heap->block_sizes[low]
+               : usual;
 }
 
 static void add_padding(struct listing *state, const struct heap_summary *heap,

@@ -47,6 +47,7 @@ static void add_heap(struct heap_sum *sum, const struct heap_summary *heap)
     sum->unwalked_bytes += heap->unwalked_bytes;
     sum->resident_bytes += heap->resident_bytes;
     sum->resident_free_bytes += heap->resident_free_bytes;
+    sum->absent_overhead_bytes += heap->absent_overhead_bytes;
     sum->partial |= heap->partial;
     sum->changing |= heap->changing;
 }

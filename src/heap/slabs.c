@@ -6,6 +6,8 @@
 #define MAX_BLOCKS (1ULL << 33)
 #define MAX_LISTED_BLOCKS (1ULL << 28)
 #define MAX_CLASSES 256
+/* Large blocks may each have a size of their own. */
+#define MAX_BLOCK_SIZES 4096
 #define PIECE_WORK 512
 #define NO_BITS SIZE_MAX
 
@@ -28,6 +30,7 @@ struct slab_heap {
     struct heap_range mapped; /* the last that was seen to be */
     uint64_t bytes, blocks;
     struct table classes; /* of struct heap_slab_class, by the size of its blocks */
+    struct table sizes;   /* a set: of all blocks */
     struct arena arena;
 };
 
@@ -48,6 +51,7 @@ void slab_heap_destroy(struct slab_heap *heap)
     vec_free(&heap->bits);
     vec_free(&heap->reserved);
     table_release(&heap->classes);
+    table_release(&heap->sizes);
     arena_release(&heap->arena);
     free(heap);
 }
@@ -321,15 +325,37 @@ static struct heap_slab_class *class_for(struct slab_heap *heap, uint64_t block_
     return class;
 }
 
-/* Pages after the last block may never have been touched, and overhead is taken to be resident. */
-static uint64_t tail_bytes(struct slab_heap *heap, const struct slab *slab, uint64_t blocks_end)
+static void count_overhead(struct slab_heap *heap, struct tally *tally, uint64_t start,
+                           uint64_t end)
 {
-    uint64_t bytes = end_of(slab) - blocks_end;
+    struct reader *reader = &heap->walk->reader;
+    struct heap_summary *summary = &heap->draft.summary;
 
-    for (uint64_t at = align_up(blocks_end, HEAP_PAGE_BYTES);
-         at + HEAP_PAGE_BYTES <= end_of(slab) && !heap->walk->reader.failure; at += HEAP_PAGE_BYTES)
-        bytes -= reader_page_state(&heap->walk->reader, at) == PAGE_ABSENT ? HEAP_PAGE_BYTES : 0;
-    return bytes;
+    tally_cover(tally, start, end);
+    summary->overhead_bytes += (int64_t)(end - start);
+    summary->absent_overhead_bytes += (int64_t)(end - start);
+    for (uint64_t at = start; (at = reader_skip_absent(reader, at, end)) < end;) {
+        uint64_t stop = MIN(align_down(at, HEAP_PAGE_BYTES) + HEAP_PAGE_BYTES, end);
+
+        if (reader_page_state(reader, at) == PAGE_RESIDENT)
+            summary->absent_overhead_bytes -= (int64_t)(stop - at);
+        at = stop;
+    }
+}
+
+/* Pages after the last block that have never been touched are no part of the heap yet. */
+static void count_tail(struct slab_heap *heap, struct tally *tally, uint64_t start, uint64_t end)
+{
+    struct heap_summary *summary = &heap->draft.summary;
+
+    count_overhead(heap, tally, start, end);
+    for (uint64_t at = align_up(start, HEAP_PAGE_BYTES);
+         at + HEAP_PAGE_BYTES <= end && !heap->walk->reader.failure; at += HEAP_PAGE_BYTES) {
+        if (reader_page_state(&heap->walk->reader, at) == PAGE_ABSENT) {
+            summary->overhead_bytes -= HEAP_PAGE_BYTES;
+            summary->absent_overhead_bytes -= HEAP_PAGE_BYTES;
+        }
+    }
 }
 
 /* A slab goes back only when all its blocks are free, so it is slabs that are pinned, not pages. */
@@ -340,10 +366,8 @@ static void count_slab(struct slab_heap *heap, struct tally *tally, const struct
     uint64_t end = layout->first + layout->count * layout->block_size;
     uint64_t free_count = layout->count - slab->used;
 
-    tally_cover(tally, layout->start, layout->first);
-    tally_cover(tally, end, end_of(slab));
-    summary->overhead_bytes +=
-        (int64_t)(layout->first - layout->start + tail_bytes(heap, slab, end));
+    count_overhead(heap, tally, layout->start, layout->first);
+    count_tail(heap, tally, end, end_of(slab));
     if (slab->only_counted)
         cover_evenly(tally, slab, end);
     else
@@ -354,6 +378,8 @@ static void count_slab(struct slab_heap *heap, struct tally *tally, const struct
     bool pins = slab->used && slab->used <= free_count && unused;
     struct heap_slab_class *class = layout->count > 1 ? class_for(heap, layout->block_size) : NULL;
 
+    if (heap->sizes.count < MAX_BLOCK_SIZES)
+        table_put(&heap->sizes, layout->block_size, heap);
     if (pins) {
         summary->pinned_bytes += unused;
         summary->pinning_count += (int64_t)slab->used;
@@ -377,10 +403,11 @@ static void count_piece(struct slab_heap *heap, struct tally *tally, const struc
         draft_add_free(&heap->draft, tally, piece->layout.start, piece->layout.size);
         if (piece->kind == PIECE_STRANDED)
             summary->stranded_bytes += hold_pages(heap, tally, piece);
+    } else if (piece->kind == PIECE_OVERHEAD) {
+        count_overhead(heap, tally, piece->layout.start, end_of(piece));
     } else {
         tally_cover(tally, piece->layout.start, end_of(piece));
-        *(piece->kind == PIECE_OVERHEAD ? &summary->overhead_bytes : &summary->unwalked_bytes) +=
-            (int64_t)piece->layout.size;
+        summary->unwalked_bytes += (int64_t)piece->layout.size;
     }
 }
 
@@ -446,6 +473,23 @@ static void list_classes(struct slab_heap *heap)
     summary->slab_classes = classes;
 }
 
+static int by_value(const void *left, const void *right)
+{
+    return COMPARE(*(const uint64_t *)left, *(const uint64_t *)right);
+}
+
+static void list_sizes(struct slab_heap *heap)
+{
+    struct heap_summary *summary = &heap->draft.summary;
+    uint64_t *sizes = arena_alloc(&heap->walk->set->arena, heap->sizes.count, sizeof(*sizes));
+
+    table_for_each (slot, &heap->sizes)
+        sizes[summary->block_size_count++] = slot->key;
+    if (summary->block_size_count)
+        qsort(sizes, summary->block_size_count, sizeof(*sizes), by_value);
+    summary->block_sizes = sizes;
+}
+
 void slab_heap_finish(struct slab_heap *heap)
 {
     struct heap_summary *summary = &heap->draft.summary;
@@ -458,5 +502,6 @@ void slab_heap_finish(struct slab_heap *heap)
     claim_ranges(heap);
     summary->thread_cache_bytes = MIN(summary->thread_cache_bytes, summary->free_bytes);
     list_classes(heap);
+    list_sizes(heap);
     walk_finish(heap->walk, &heap->draft);
 }

@@ -42,10 +42,11 @@ static void count_unowned(struct heap_census *census, const struct heap_set *set
     /* Nothing is older than a launch, so what seems to be is a block that moved under the walk. */
     if (coverage == CALLS_ALL && traced->changing)
         census->unowned = 0;
-    census->unowned_resident = clamp(heap_resident_untracked(set, traced) - traced->unwalked_bytes -
-                                         traced->overhead_bytes - traced->header_bytes - padding +
-                                         set->listing.absent_padding_bytes,
-                                     census->unowned);
+    census->unowned_resident =
+        clamp(heap_resident_untracked(set, traced) - traced->unwalked_bytes -
+                  traced->overhead_bytes - traced->header_bytes - padding +
+                  set->listing.absent_padding_bytes + traced->absent_overhead_bytes,
+              census->unowned);
     census->margin = MAX(set->listing_doubt_bytes, 0) + llabs(padding - set->listing.padding_bytes);
 }
 
@@ -81,7 +82,7 @@ void heap_census_update(struct heap_census *census, const struct heap_set *set,
     census->block_overhead = header + padding;
     if (set->live.count > tracked.count)
         census->block_overhead *= (double)tracked.count / (double)set->live.count;
-    census->absent_overhead = set->listing.absent_padding_bytes;
+    census->absent_overhead = set->listing.absent_padding_bytes + all->absent_overhead_bytes;
 }
 
 static void give(struct share *row, struct share *left, int64_t committed, int64_t resident)

@@ -66,7 +66,7 @@ static inline void allocator_list_add(struct allocator_list *list, struct probed
 struct heap_sum {
     size_t heap_count;
     int64_t used_bytes, used_count, header_bytes, free_bytes, overhead_bytes, unwalked_bytes;
-    int64_t resident_bytes, resident_free_bytes;
+    int64_t resident_bytes, resident_free_bytes, absent_overhead_bytes;
     bool partial, changing;
 };
 

@@ -117,16 +117,19 @@ struct heap_summary {
     int64_t drift_bytes; /* how far the walk is from the allocator's own counters */
 
     int64_t resident_bytes;
-    int64_t resident_free_bytes; /* the next three are disjoint parts of it */
-    int64_t reclaimable_bytes;   /* free pages that could go back now, by the kind's remedy */
-    int64_t stranded_bytes;      /* free pages that this remedy leaves */
-    int64_t pinned_bytes;        /* the free part of sparse pages that hold small blocks */
-    int64_t pinning_count;       /* those blocks */
+    int64_t absent_overhead_bytes; /* the part of overhead_bytes that is not resident; not saved */
+    int64_t resident_free_bytes;   /* the next three are disjoint parts of it */
+    int64_t reclaimable_bytes;     /* free pages that could go back now, by the kind's remedy */
+    int64_t stranded_bytes;        /* free pages that this remedy leaves */
+    int64_t pinned_bytes;          /* the free part of sparse pages that hold small blocks */
+    int64_t pinning_count;         /* those blocks */
 
     struct heap_size_class sizes[HEAP_SIZE_CLASSES];
     const int64_t *class_bytes; /* of used blocks, in each of SIZE_CLASSES; not saved */
     const struct heap_slab_class *slab_classes; /* the smallest first; none without slabs */
     size_t slab_class_count;
+    const uint64_t *block_sizes; /* likewise, with those of slabs of one block; not saved */
+    size_t block_size_count;
     const struct heap_pin *pins; /* the most blocks first; none unless blocks were tracked */
     size_t pin_count;
     const struct heap_region *regions; /* by address; a loaded report may have none */
