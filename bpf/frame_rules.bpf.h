@@ -16,6 +16,9 @@
 #define FRAME_NOT_CODE 0x400
 #define FRAME_UNCERTAIN 0x800
 
+/* In a salt: user space has yet to see that a library has gone, so the code ranges need a check. */
+#define SALT_AFTER_UNLOAD 1ULL
+
 /* What unwinding needs to know about one return address. */
 struct frame_rule {
     __u64 frame;
@@ -81,16 +84,26 @@ static long halve_rows(__u32 step, struct row_search *search)
     return 0;
 }
 
-static long classify_vma(struct task_struct *task, struct vm_area_struct *vma, __u64 *flags)
+struct mapped_code {
+    __u32 flags, identity; /* the latter is 0 unless it is a file's */
+};
+
+static long classify_vma(struct task_struct *task, struct vm_area_struct *vma,
+                         struct mapped_code *mapped)
 {
-    if (!(vma->vm_flags & VM_EXEC))
-        *flags = FRAME_NOT_CODE;
-    else
-        *flags = FRAME_OUTSIDE_FILES | (vma->vm_file ? FRAME_UNKNOWN_FILE : 0);
+    if (!(vma->vm_flags & VM_EXEC)) {
+        mapped->flags = FRAME_NOT_CODE;
+    } else if (!vma->vm_file) {
+        mapped->flags = FRAME_OUTSIDE_FILES;
+    } else {
+        mapped->flags = FRAME_OUTSIDE_FILES | FRAME_UNKNOWN_FILE;
+        mapped->identity = code_identity(vma->vm_file->f_inode->i_ino,
+                                         vma->vm_start - vma->vm_pgoff * settings.page_bytes);
+    }
     return 0;
 }
 
-GLOBAL int find_frame_rule(__u32 epoch, __u64 ip, struct frame_rule *rule)
+GLOBAL int find_frame_rule(__u32 epoch, __u64 salt, __u64 ip, struct frame_rule *rule)
 {
     /* The call is the instruction before the return address, which may be in another function. */
     struct code_key key = {96, epoch, bpf_cpu_to_be64(ip - 1)};
@@ -100,13 +113,20 @@ GLOBAL int find_frame_rule(__u32 epoch, __u64 ip, struct frame_rule *rule)
         return 0;
     *rule = (struct frame_rule){.frame = ip & FRAME_ADDRESS_MASK};
     rule->code_word = 0;
-    if (!code) {
-        __u64 flags = FRAME_OUTSIDE_FILES | FRAME_UNCERTAIN; /* if the mmap lock is busy */
+    if (!code || ((salt & SALT_AFTER_UNLOAD) && code->identity)) {
+        /* As it stays if the mmap lock is busy. */
+        struct mapped_code mapped = {FRAME_OUTSIDE_FILES | FRAME_UNCERTAIN, 0};
 
-        if (bpf_find_vma(bpf_get_current_task_btf(), ip - 1, classify_vma, &flags, 0) == -ENOENT)
-            flags = FRAME_NOT_CODE;
-        rule->flags = flags;
-        return 0;
+        if (bpf_find_vma(bpf_get_current_task_btf(), ip - 1, classify_vma, &mapped, 0) == -ENOENT)
+            mapped.flags = FRAME_NOT_CODE;
+        if (!code || code->identity != mapped.identity) {
+            rule->flags = mapped.flags;
+            if (code && (mapped.flags & FRAME_UNCERTAIN))
+                rule->flags |= FRAME_UNKNOWN_FILE;
+            if (rule->flags & FRAME_UNKNOWN_FILE)
+                rule->frame |= (__u64)FRAME_MARK(mapped.identity) << FRAME_MODULE_SHIFT;
+            return 0;
+        }
     }
     if (!code->module) {
         rule->flags = FRAME_OUTSIDE_FILES;
@@ -148,7 +168,7 @@ static __always_inline void get_frame_rule(__u32 epoch, __u64 salt, __u64 ip,
         if (cached->check == rule_check(tag, rule))
             return;
     }
-    find_frame_rule(epoch, ip, rule);
+    find_frame_rule(epoch, salt, ip, rule);
     if (rule->kind == UNWIND_NONE && is_signal_return(ip))
         rule->kind = UNWIND_SIGNAL;
     if (cached && !(rule->flags & (FRAME_UNKNOWN_FILE | FRAME_NOT_CODE | FRAME_UNCERTAIN))) {

@@ -61,6 +61,20 @@ static __always_inline bool is_guarded(__u32 epoch, __u64 start, __u64 length)
     return false;
 }
 
+/* The loader calls its hook before and after it unmaps a library. Unless the thread is held, it may
+ * load another at that address, and run it, before user space has looked. */
+static __always_inline void note_unload(struct process_state *process, const struct mm_struct *mm)
+{
+    /* The kernel adds a page of its own at the first probe that it steps, which may be this one. */
+    __u32 code_pages = mm->exec_vm - (BPF_CORE_READ(mm, uprobes_state.xol_area) != NULL);
+
+    if (code_pages < process->code_pages && !process->hold) {
+        __sync_fetch_and_add(&process->unloads, 1);
+        __sync_fetch_and_add(&process->code_salt, 1);
+    }
+    process->code_pages = code_pages;
+}
+
 SEC("uprobe.s")
 int gate_entry(struct pt_regs *regs)
 {
@@ -81,6 +95,8 @@ int gate_entry(struct pt_regs *regs)
     if (!process || (op >= GATE_MAP && !is_guarded(process->epoch, operand(&in, GATE_ADDRESS),
                                                    operand(&in, GATE_LENGTH))))
         return 0;
+    if (op == GATE_LIBRARIES)
+        note_unload(process, task->mm);
 
     struct wait wait = {stack_pointer(regs), visible_id(task), false};
     __u64 deadline = bpf_ktime_get_ns() + GATE_PATIENCE_NS;

@@ -145,7 +145,10 @@ static __always_inline void report_unknown_file(const struct tracked *who, bool 
 /* Stands for the process and the present state of its code ranges. */
 static __always_inline __u64 code_salt(const struct tracked *who)
 {
-    return mix_hash(who->epoch, (__u64)who->process->code_salt << 32);
+    const struct process_state *process = who->process;
+
+    return (mix_hash(who->epoch, (__u64)process->code_salt << 32) & ~SALT_AFTER_UNLOAD) |
+           (process->unloads != process->unloads_read ? SALT_AFTER_UNLOAD : 0);
 }
 
 /* From walk->at. */

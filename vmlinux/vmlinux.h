@@ -111,7 +111,7 @@ struct files_struct {
 };
 
 struct vm_area_struct {
-    unsigned long vm_flags;
+    unsigned long vm_start, vm_pgoff, vm_flags;
     struct file *vm_file;
 };
 

@@ -1,5 +1,6 @@
 #include "stack_names.h"
 
+#include "nmtbpf/abi/jit_abi.h"
 #include "nmtbpf/symbolize/perf_names.h"
 
 #include <pthread.h>
@@ -87,21 +88,33 @@ static void add_from_file(struct frame_list *list, struct symbolizer *symbolizer
     add_frames(list, frames, count, is_waiting ? symbolizer : NULL);
 }
 
+/* BPF stores an absolute address for a library that it met before its tables were loaded. Its mark
+ * says whether that is the library which has the address now. */
+static const struct code_mapping *find_late_code(const struct image *image, uint64_t entry)
+{
+    const struct code_mapping *code = image_find(image, (entry & FRAME_ADDRESS_MASK) - 1);
+    uint64_t mark = entry >> FRAME_MODULE_SHIFT;
+
+    return code && code->module && (!mark || mark == FRAME_MARK(code_mapping_identity(code)))
+               ? code
+               : NULL;
+}
+
 static void add_entry(struct frame_list *list, const struct stack_names *names,
                       const struct image *image, uint64_t entry)
 {
     const struct module *module =
         module_registry_get(names->subject->run.modules, entry >> FRAME_MODULE_SHIFT);
-    /* BPF stores an absolute address for a library that it met before its tables were loaded. */
-    const struct code_mapping *code = module ? NULL : image_find(image, entry - 1);
+    const struct code_mapping *code = module ? NULL : find_late_code(image, entry);
+    uint64_t address = entry & JIT_FRAME_TOKEN ? entry : entry & FRAME_ADDRESS_MASK;
 
     if (module) {
-        add_from_file(list, module->symbolizer, entry & FRAME_ADDRESS_MASK);
-    } else if (code && code->module) {
-        add_from_file(list, code->module->symbolizer, entry - code->bias);
+        add_from_file(list, module->symbolizer, address);
+    } else if (code) {
+        add_from_file(list, code->module->symbolizer, address - code->bias);
     } else {
         const struct frame *frames;
-        size_t count = resolve_outside_files(names, entry, &frames);
+        size_t count = resolve_outside_files(names, address, &frames);
 
         add_frames(list, frames, count, NULL);
     }

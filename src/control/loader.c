@@ -78,6 +78,7 @@ static void read_whole(struct library_watch *watch, bool held, struct load_answe
 {
     const struct subject *subject = watch->options.subject;
     struct maps_reading maps = {.began_ns = now_ns()};
+    uint32_t unloads = subject->bpf.state->unloads;
 
     subject->bpf.state->rescan_asked = false;
     watch->owes_whole_read = false;
@@ -89,6 +90,8 @@ static void read_whole(struct library_watch *watch, bool held, struct load_answe
     pacer_charge(&watch->whole_reads, maps.ended_ns, maps.ended_ns - maps.began_ns);
     if (!rc || !watch->image)
         replace_image(watch, &maps, UINT64_MAX, held, answer);
+    if (!rc)
+        subject->bpf.state->unloads_read = unloads;
     if (is_shortage(-rc)) {
         notes_add_loss(subject->notes, "library_load_gap", 1);
         answer->rc = fail(&answer->err, rc, "%s", err.text);

@@ -115,6 +115,7 @@ static struct code_mapping load_code(const struct update *update, const struct v
             .category = category_of(subject, module),
             .rule = module->rule,
             .flags = module->allocators.code_flags,
+            .identity = code_mapping_identity(&code),
         };
     } else if (!rc) {
         module_registry_drop(subject->run.modules, module);

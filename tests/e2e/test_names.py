@@ -4,6 +4,8 @@ import lzma
 import random
 import re
 import shutil
+import signal
+from pathlib import Path
 
 import pytest
 
@@ -145,6 +147,34 @@ def test_a_library_overwritten_in_place_lends_no_names_to_the_old_one(tmp_path, 
         report = tracker.final()
     assert names(report, 7000)[-3:] == WITH_SYMBOLS
     assert names(report, 7001)[-3:] == ["another_function", "exported_function", "main"]
+
+
+def test_libraries_that_take_turns_at_one_address_lend_each_other_no_names(tmp_path):
+    """nmtbpf is stopped meanwhile, so it never sees the second, and the third only afterwards."""
+    paths = [library(tmp_path / f"{name}.so", f"-DPRIVATE=in_{name}") for name in "abc"]
+
+    def address_of(path):
+        maps = Path(f"/proc/{target.pid}/maps").read_text()
+        return re.search(rf"^(\w+)-.*/{path.name}$", maps, re.M)[1]
+
+    with Process(build("load_libraries.c")) as target:
+        target.ask(f"7000 {paths[0]}")
+        address = address_of(paths[0])
+        with attach(tmp_path, target) as tracker:
+            tracker.suspend(signal.SIGSTOP)
+            for size, path in zip([-7000, -7001, 7002], paths):
+                target.ask(f"{size} {path}")
+            assert address_of(paths[2]) == address
+            tracker.popen.send_signal(signal.SIGCONT)
+            wait_for(lambda: "c" in [entry["name"] for entry in tracker.snapshot()["modules"]],
+                     "the last library to be seen")
+            report = tracker.stop()
+    assert "in_a" in names(report, 7000)
+    for size, own in (7001, "b"), (7002, "c"):
+        site = site_holding(report, size)
+        assert site["category"] != "a" and site["frames"][0]["module"] in (own, None)
+        assert {name for name in functions(site) if name.startswith("in_")} <= {f"in_{own}"}
+    assert "in_c" in functions(site_holding(report, 7002))
 
 
 def test_a_damaged_file_costs_only_its_own_names(tmp_path):

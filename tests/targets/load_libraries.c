@@ -15,11 +15,14 @@ int main(void)
 
         path[strcspn(path, "\n")] = '\0';
 
-        void *library = dlopen(path + 1, RTLD_NOW);
+        void *loaded = dlopen(path + 1, RTLD_NOW | RTLD_NOLOAD);
+        void *library = loaded ?: dlopen(path + 1, RTLD_NOW);
         void (*allocate)(size_t) = library ? dlsym(library, "exported_function") : NULL;
 
         if (!allocate)
             return 1;
+        if (loaded)
+            dlclose(loaded); /* so that one more unloads it */
         allocate(labs(size));
         if (size < 0)
             dlclose(library);

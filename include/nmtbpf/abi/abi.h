@@ -158,7 +158,10 @@ struct process_state {
     struct malloc_counters total; /* what was allocated is the sum over categories */
     struct malloc_counters categories[CATEGORY_ID_LIMIT];
     struct class_set focus;
-    __u64 padding[2]; /* to a cache line */
+    __u32 code_pages; /* at the loader's last call of its hook */
+    /* While these differ, a code range may be that of a library which has gone. */
+    __u32 unloads, unloads_read;
+    __u32 padding; /* to a cache line */
 };
 
 /* Of a block; or of a parked call, by its stack pointer. */
@@ -182,6 +185,16 @@ struct block {
 #define FRAME_MODULE_SHIFT 48
 #define FRAME_ADDRESS_MASK ((1ULL << FRAME_MODULE_SHIFT) - 1)
 #define MAX_FRAMES 256
+/* The ids from here up go with an absolute address in a file that was not known yet. They tell it
+ * from a file that has that address at another time. */
+#define FRAME_FIRST_MARK 0x7000
+#define FRAME_MARK(identity) (FRAME_FIRST_MARK | ((identity)&0xfff))
+
+/* Of a file at one place: `origin` is where its first byte would be mapped. Never 0. */
+static inline __u32 code_identity(__u64 inode, __u64 origin)
+{
+    return (((__u32)inode + (origin << 20)) * 0x9e3779b97f4a7c15ULL) >> 32 | 1U << 31;
+}
 
 /* A key of the longest-prefix trie that maps addresses to code. */
 struct code_key {
@@ -202,7 +215,8 @@ struct code_range {
     __u16 category; /* the module's own */
     __u8 rule;      /* the category that a module rule gives, or 0 */
     __u8 flags;
-    __u8 unused[6];
+    __u8 unused[2];
+    __u32 identity; /* 0 for the vDSO */
 };
 
 /* With its key and the map's header, a chunk fills one page. */

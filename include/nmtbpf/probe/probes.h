@@ -9,7 +9,7 @@
 #include <sys/types.h>
 
 #define PROBES_MAX_SITES MAX_SITES_WITH_FRAMES
-#define PROBES_MAX_MODULES 32767
+#define PROBES_MAX_MODULES (FRAME_FIRST_MARK - 1)
 
 struct probes_options {
     struct kernel_features features;

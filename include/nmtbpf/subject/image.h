@@ -11,6 +11,11 @@ struct code_mapping {
     const struct module *module; /* NULL if the file is no ELF file, or cannot be read */
 };
 
+static inline uint32_t code_mapping_identity(const struct code_mapping *code)
+{
+    return code->inode ? code_identity(code->inode, code->start - code->offset) : 0;
+}
+
 typedef VEC(struct code_mapping) code_list;
 
 struct image {
