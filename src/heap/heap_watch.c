@@ -111,6 +111,7 @@ static bool walk_and_count(struct heap_watch *watch, const struct heap_walk_opti
 
     (*set)->began_ns = began_ns;
     (*set)->live.bytes = (before.bytes + after.bytes) / 2;
+    (*set)->live.swing_bytes = llabs(after.bytes - before.bytes);
     (*set)->live.count = (before.count + after.count) / 2;
     (*set)->live.process_resident_bytes =
         (before.process_resident_bytes + after.process_resident_bytes) / 2;

@@ -9,9 +9,8 @@
 #define FEW_BLOCKS 1024
 /* Half of the least margin that a row shows. */
 #define FEW_BYTES (64 << 10)
-/* Blocks are listed again once one part in this has come or gone: by paced walks, and by others. */
+/* A paced walk lists the blocks again once one part in this has come or gone. */
 #define PACED_CHANGE 8
-#define FRESH_CHANGE 100
 /* Where an allocator merges classes, they are larger than usual by at most one part in this. */
 #define WIDEST_CLASS 3
 
@@ -88,6 +87,13 @@ static void add_pin(struct listing *state, struct table *pins, const struct trac
     pin->block_bytes += (int64_t)block->size;
 }
 
+/* Where blocks have headers, a large one that starts a page has whole pages of its own. */
+static bool has_own_pages(const struct heap_kind *kind, const struct tracked_block *block)
+{
+    return kind->payload_offset && block->size >= LARGE_BLOCK_BYTES &&
+           block->address % page_size() == kind->payload_offset;
+}
+
 /* In a heap of slabs, a block has the least of the heap's sizes that holds it. */
 static uint64_t footprint_in(const struct heap_summary *heap, uint64_t size)
 {
@@ -110,7 +116,11 @@ static uint64_t footprint_in(const struct heap_summary *heap, uint64_t size)
 static void add_padding(struct listing *state, const struct heap_summary *heap,
                         const struct tracked_block *block)
 {
-    uint64_t padding = footprint_in(heap, block->size) - block->size - heap->kind->rounding.header;
+    const struct heap_kind *kind = heap->kind;
+    uint64_t footprint = has_own_pages(kind, block)
+                             ? align_up(block->size + kind->payload_offset, page_size())
+                             : footprint_in(heap, block->size);
+    uint64_t padding = footprint - block->size - kind->rounding.header;
 
     state->found.walked_count++;
     state->found.padding_bytes += (int64_t)padding;
@@ -228,15 +238,16 @@ static int64_t doubt_of(const struct heap_set *set, const struct tracked_listing
 static bool is_due(const struct heap_set *set, const struct tracked_listing *last, int64_t hollow,
                    const struct heap_walk_options *options)
 {
-    int64_t change = options->search_part ? PACED_CHANGE : FRESH_CHANGE;
-
+    /* A report waits for this walk, and gets figures of its own moment. */
+    if (!options->search_part && MAX(set->live.bytes, last->bytes) > 2 * FEW_BYTES)
+        return true;
     vec_for_each (heap, &set->heaps) {
         if (holds_malloc_blocks(heap) && heap_is_notable(heap, heap->pinned_bytes))
             return true;
     }
     return options->search_part == 1 ||
-           llabs(set->live.count - last->count) > MAX(last->count / change, FEW_BLOCKS) ||
-           llabs(set->live.bytes - last->bytes) > MAX(last->bytes / change, 16 * FEW_BYTES) ||
+           llabs(set->live.count - last->count) > MAX(last->count / PACED_CHANGE, FEW_BLOCKS) ||
+           llabs(set->live.bytes - last->bytes) > MAX(last->bytes / PACED_CHANGE, 16 * FEW_BYTES) ||
            doubt_of(set, last, hollow) > FEW_BYTES;
 }
 

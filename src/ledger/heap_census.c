@@ -70,7 +70,9 @@ void heap_census_update(struct heap_census *census, const struct heap_set *set,
     census->has_ceiling &= heaps.traced.heap_count <= census->traced_heaps;
     count_unowned(census, set, &heaps.traced, (int64_t)(padding * (double)tracked_count), coverage);
     if (coverage == CALLS_ALL_SINCE_ATTACH && saw_all && !census->has_ceiling) {
-        census->ceiling = census->unowned;
+        /* It lasts, so it allows for what this walk may have got wrong. */
+        census->ceiling = census->unowned + set->live.swing_bytes +
+                          (set->live.swing_bytes ? census->margin + set->listing.padding_bytes : 0);
         census->traced_heaps = heaps.traced.heap_count;
         census->has_ceiling = true;
     }

@@ -33,6 +33,7 @@ SUITES = {
     },
     "x86": {
         "stacks": ["every_kind_of_frame*musl)"],
+        "scattered": ["with_huge_pages*(0)"],
         "jit_others": ["qemu_blocks_agree*"],
         "allocators": ["the_malloc_family(default-*malloc)", "a_target_that_leaves_new*(*c)"],
     },

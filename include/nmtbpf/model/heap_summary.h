@@ -152,6 +152,7 @@ struct heap_range {
 /* What the probes have counted at one moment. */
 struct live_blocks {
     int64_t bytes, count, category_bytes[CATEGORY_ID_LIMIT];
+    int64_t swing_bytes;            /* how far `bytes` moved during the walk */
     int64_t process_resident_bytes; /* the kernel's figure, at that moment */
 };
 
