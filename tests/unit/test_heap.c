@@ -214,7 +214,8 @@ static void every_kind_is_complete_and_has_its_own_names(void **state)
         const struct heap_kind *kind = &(*walker)->kind;
 
         assert_ptr_equal(heap_kind_named(kind->name), kind);
-        assert_true((*walker)->in_process && kind->reclaimable.after && kind->rounding.step);
+        assert_true((*walker)->in_process && kind->rounding.step);
+        assert_true(kind->reclaimable.after || kind->stranded.after);
         if (kind->allocator)
             assert_true(heap_kind_of_allocator(kind->allocator) == kind && kind->rounding.error);
     }
