@@ -85,19 +85,35 @@ int on_exec(__u64 *arguments)
     return 0;
 }
 
-struct trace_event_raw_sched_process_exit___told {
-    bool group_dead;
+/* Since Linux 6.2. */
+struct percpu_counter {
+    __s64 count;
 } __attribute__((preserve_access_index));
 
-/* Only the last thread notes the process's peak. Where the tracepoint does not say which that is,
- * it comes late enough in an exit for the last one to have done so. */
-static __always_inline bool ends_process(const __u64 *arguments, const struct signal_struct *signal)
-{
-    const struct trace_event_raw_sched_process_exit___told *told = NULL;
+struct mm_struct___counted {
+    unsigned long hiwater_rss;
+    struct percpu_counter rss_stat[4];
+} __attribute__((preserve_access_index));
 
-    if (bpf_core_field_exists(told->group_dead))
-        return (__u8)READ_ONCE(arguments[1]);
-    return signal->live.counter == 0;
+/* In pages, or 0. The kernel's own figure includes the programs before this one, such as a large
+ * parent's copy. So it serves only on kernels where the memory has gone by now. */
+static __always_inline __u64 resident_peak(const struct task_struct *task,
+                                           const struct process_state *process)
+{
+    const struct mm_struct___counted *mm = (const void *)task->mm;
+    __u64 peak = task->signal->maxrss;
+
+    if (peak > process->earlier_peak_pages)
+        return peak;
+    if (!mm || !bpf_core_field_exists(mm->rss_stat[0].count))
+        return 0;
+
+    /* Pages of files, anonymous ones and shared ones. */
+    __s64 now = BPF_CORE_READ(mm, rss_stat[0].count) + BPF_CORE_READ(mm, rss_stat[1].count) +
+                BPF_CORE_READ(mm, rss_stat[3].count);
+
+    peak = BPF_CORE_READ(mm, hiwater_rss);
+    return now > (__s64)peak ? now : peak;
 }
 
 SEC("raw_tp/sched_process_exit")
@@ -114,10 +130,10 @@ int on_exit(__u64 *arguments)
     bool whole_group = signal->flags & SIGNAL_GROUP_EXIT;
     struct event event = {.epoch = process->epoch, .tid = visible_id(task)};
 
-    if (ends_process(arguments, signal)) {
+    if (signal->live.counter == 0) {
         event.kind = EVENT_EXIT;
         event.value = whole_group ? signal->group_exit_code : task->exit_code;
-        event.length = signal->maxrss > process->earlier_peak_pages ? signal->maxrss : 0;
+        event.length = resident_peak(task, process);
         event.flags = BPF_CORE_READ(signal, oom_mm) ? EVENT_OOM : 0;
         /* The next process to have this pid is a stranger. */
         process->epoch = 0;

@@ -201,7 +201,8 @@ static int locate(struct output_file *file, struct error *err)
         return fail(err, -ELOOP, "cannot write %s: the path has another user's symlink, or a loop",
                     file->path);
     if (file->dir_fd < 0)
-        return fail(err, file->dir_fd, "cannot write %s: %s", file->path, strerror(-file->dir_fd));
+        return fail(err, file->dir_fd, "cannot write %s: %s", file->path,
+                    error_text(-file->dir_fd));
     return check_destination(file, err);
 }
 

@@ -101,7 +101,7 @@ static void for_each_site(const struct subject *subject, site_visitor visit, voi
 
     if (rc) {
         notes_add_loss(subject->notes, "sites_unreadable", 1);
-        notes_warn(subject->notes, "cannot read the table of sites: %s", strerror(-rc));
+        notes_warn(subject->notes, "cannot read the table of sites: %s", error_text(-rc));
     }
 }
 

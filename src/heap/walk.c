@@ -151,7 +151,7 @@ int heap_walk_process(const struct target *target, const struct heap_walk_option
         return fail(err, rc, "no permission to read the memory of process %d; run nmtbpf with sudo",
                     pid);
     if (rc)
-        return fail(err, rc, "cannot read the heap of process %d: %s", pid, strerror(-rc));
+        return fail(err, rc, "cannot read the heap of process %d: %s", pid, error_text(-rc));
     return 0;
 }
 
@@ -166,7 +166,7 @@ int heap_walk_file(const char *path, const struct heap_walk_options *options, st
 
         rc = heap_walk_source(&source, options, out);
         if (rc)
-            error_set(err, "cannot read %s: %s", path, strerror(-rc));
+            error_set(err, "cannot read %s: %s", path, error_text(-rc));
     }
     heap_file_close(&file);
     return rc;

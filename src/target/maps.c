@@ -201,7 +201,7 @@ static int read_list(const struct target *target, const char *name, struct vma_l
     vma_list_release(list);
     if (rc == -ESRCH || rc == -ENOENT)
         return fail(err, -ESRCH, "process %d has exited", target->pid);
-    return fail(err, rc, "cannot read /proc/%d/%s: %s", target->pid, name, strerror(-rc));
+    return fail(err, rc, "cannot read /proc/%d/%s: %s", target->pid, name, error_text(-rc));
 }
 
 int target_read_maps(const struct target *target, struct vma_list *list, struct error *err)

@@ -259,7 +259,7 @@ const char *target_file_strerror(int rc)
 {
     return rc == -ETIMEDOUT     ? "its file system does not answer"
            : rc == -EWOULDBLOCK ? "opening it would break a lease"
-                                : strerror(-rc);
+                                : error_text(-rc);
 }
 
 const char *mounts_warning(struct mounts *mounts, size_t index)

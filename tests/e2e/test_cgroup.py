@@ -31,15 +31,22 @@ def test_the_gap_between_rss_and_the_charge_is_itemised(tmp_path):
             started(program, **inside(cgroup)) as neighbour:
         target.ask(f"allocate 8192 {planted['process'] * MIB // 8192}")
         neighbour.ask(f"map_private {planted['other_processes'] * MIB}")
-        target.ask(f"write_file {planted['page_cache'] * MIB} {disk}/log")
         target.ask(f"write_file {planted['tmpfs'] * MIB} {tmpfs}/scratch")
         target.ask(f"fill_pipes {planted['kernel'] * MIB}")
+        counter = next(path for name in ("memory.usage_in_bytes", "memory.current")
+                       if (path := cgroup / name).exists())
+
+        def steady_report():
+            """The host may reclaim page cache at any time."""
+            target.ask(f"write_file {planted['page_cache'] * MIB} {disk}/log")
+            before, report = int(counter.read_text()), tracker.snapshot()
+            return abs(int(counter.read_text()) - before) < MIB / 2 and (report, before)
+
         with attach(tmp_path, target) as tracker:
-            report = tracker.snapshot()
+            report, charged = wait_for(steady_report, "the charge to hold still")
             text = nmtbpf("report", tracker.path).stdout
         charge = report["cgroup"]
-        counter = cgroup / {1: "memory.usage_in_bytes", 2: "memory.current"}[charge["version"]]
-        assert charge["charged_bytes"] == pytest.approx(int(counter.read_text()), abs=MIB)
+        assert charge["charged_bytes"] == pytest.approx(charged, abs=MIB)
     assert report["total"]["resident_bytes"] < 12 * MIB
     assert charge["path"].endswith(cgroup.name)
     assert (charge["limit_bytes"], charge["process_count"]) == (512 * MIB, 2)

@@ -52,6 +52,8 @@ def test_cpp_without_leaks_leaves_nothing(gate, flags):
 def test_twenty_runs_give_the_same_figures(tmp_path):
     def figures():
         report = launch(tmp_path, build("ci_tidy.cpp"), "leak")
+        for usage in (report["total"], *report["categories"]):
+            usage["malloc"].pop("peak_at_ms", None)
         return report["total"]["malloc"], {entry["name"]: entry["malloc"]
                                            for entry in report["categories"]
                                            if entry["malloc"]["allocated_count"]}

@@ -20,6 +20,8 @@ from stacks import leaks
 @pytest.mark.parametrize("mode", ["exact", "burst"])
 def test_the_report_of_an_oom_kill_has_the_cause_names_and_history(tmp_path, mode):
     cost = ["--max-overhead", 25] if mode == "burst" else []
+    # The kernel's own peak of a child starts at its parent's, which must not hide the target's.
+    assert len(b"x" * (100 * MIB))
     with limited_cgroup(64 * MIB) as cgroup, service(200, pace=20000, leak_every=2) as target:
         move_to(cgroup, target.pid)
         with Tracker(tmp_path, "--mode", mode, *cost, "-i", "200ms", "-p", target.pid) as tracker:

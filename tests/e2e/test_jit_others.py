@@ -83,10 +83,10 @@ def test_postgresql_expressions_are_named_and_counted_while_they_live(postgres, 
     postgres.query("begin")
     with watch(tmp_path, postgres) as tracker:
         postgres.query("select 1")  # loads LLVM
-        wait_for(lambda: tracker.snapshot()["jit"], "LLVM to be probed")
         postgres.query("declare open cursor for select n * 2 from generate_series(1, 9) n")
         postgres.query("fetch open")
-        assert kinds(tracker.snapshot())["function"]["entries"] >= 1
+        wait_for(lambda: (report := tracker.snapshot())["jit"] and
+                 kinds(report).get("function", {}).get("entries"), "LLVM's code to be found")
         named = {name for name in names_in(default_map(postgres.pid)) if "evalexpr_" in name}
         assert named
 

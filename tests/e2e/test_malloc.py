@@ -139,7 +139,7 @@ REAL_PROGRAMS = {
     "sqlite3": ["/usr/bin/sqlite3", ":memory:", SQL],
     "git": ["/usr/bin/git", "diff", "--no-index", "--stat", "/usr/include/stdio.h",
             "/usr/include/stdlib.h"],
-    "python3": ["/usr/bin/python3", "-S", "-c", "import json; json.dumps(list(range(50000)))"],
+    "python3": ["/usr/bin/python3", "-SP", "-c", "import json; json.dumps(list(range(50000)))"],
 }
 
 
