@@ -7,6 +7,8 @@
 #include "nmtbpf/base/text.h"
 #include "nmtbpf/model/folding.h"
 
+#include <math.h>
+
 #define NAMED_CANDIDATES 3
 #define NAMED_PERCENT 5
 #define COMMON_SHARE 0.9
@@ -96,13 +98,22 @@ void suspects_sort_out(struct report *report, const leak_suspect_list *suspects,
 
         if (!contender || suspect->all_weights - contender->weight >= RIVALS_TOO_LIGHT) {
             vec_push(candidates, *suspect);
-        } else if (same) {
+            continue;
+        }
+
+        /* Which of a cause's sites has the bytes is no doubt about the cause. */
+        struct leak_suspect blamed = *suspect;
+
+        blamed.margin_bytes_per_second =
+            llround((double)suspect->bytes_per_second *
+                    hypot(suspect->all_weights - contender->weight, suspect->group_error));
+        if (same) {
             /* Its blocks are of several groups. */
             same->bytes_per_second += suspect->bytes_per_second;
-            same->margin_bytes_per_second += suspect->margin_bytes_per_second;
+            same->margin_bytes_per_second += blamed.margin_bytes_per_second;
             same->survivors += suspect->survivors;
         } else {
-            vec_push(accused, *suspect);
+            vec_push(accused, blamed);
             table_put(&places, suspect->site_id, vec_last(accused));
         }
     }

@@ -171,7 +171,7 @@ static void judge_heaps(struct report *report, const struct growth_evidence *evi
     struct arena *arena = &report->arena;
     int64_t resident = evidence->parts[0].bytes, in_groups = 0;
     int64_t used = MIN(heap->measured_bytes - llround(heap->margin_bytes), resident);
-    int64_t spare = spare_growth(evidence, leaked) - sum_free_memory_found(report);
+    int64_t found = sum_free_memory_found(report), spare = spare_growth(evidence, leaked) - found;
 
     for (size_t i = 0; i < heap->group_count && !heap->only_trades; i++)
         in_groups += llround(heap->groups[i].bytes);
@@ -191,7 +191,7 @@ static void judge_heaps(struct report *report, const struct growth_evidence *evi
                         in_doubt ? describe_sizes(arena, heap) : "",
                         names ? "; such blocks come from " : "", names ?: ""),
                     advise_on_heaps(report, names));
-    } else if (spare >= MAX(NOTABLE_SPARE_BYTES, 2 * leaked) &&
+    } else if (spare >= MAX(NOTABLE_SPARE_BYTES, 2 * MAX(leaked, found)) &&
                is_notable(report, evidence, spare)) {
         add_finding(
             report, evidence, NULL, spare,

@@ -3,7 +3,7 @@
 /* Parts of the limit. */
 #define MAPPINGS_SHARE 0.5
 #define IDLE_DETOURS_SHARE 0.1
-#define WANTED_DETOURS_SHARE 0.3
+#define WANTED_DETOURS_SHARE 0.2
 #define SAVINGS_MS 20000
 /* Attaching is slow, so they come back only for a stretch worth this much. */
 #define LEAST_STRETCH_NS (40 * NS_PER_MS)

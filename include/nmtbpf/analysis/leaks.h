@@ -16,6 +16,7 @@ struct leak_suspect {
      * the most of that growth that it can be behind, with 1 for all of it. */
     size_t group;
     double weight, all_weights;
+    double group_error; /* of the group's rate, as a part of it */
 };
 
 /* An owner is to blame if all the others together weigh less than this. */

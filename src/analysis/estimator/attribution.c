@@ -8,6 +8,8 @@
 #define PERIOD_MS (10 * 60 * 1000)
 /* For a group whose sizes are not known. */
 #define SUPPOSED_BLOCK_BYTES 1024
+/* A second, of a buffer that is enlarged for each addition. */
+#define SUPPOSED_RESIZES 400
 
 static bool overlap(const struct class_set *a, const struct class_set *b)
 {
@@ -103,7 +105,12 @@ static struct estimator_wishes make_wishes(const struct estimator *estimator,
             !inquest->is_decided && (!group->typical_bytes || group->typical_bytes > DETOUR_BYTES);
     }
     /* Large blocks may be behind growth that no class has shown yet. */
-    wishes.wants_detours |= growth->resident.is_rising && growth->resident.rate > 2 * rate;
+    if (!growth->resident.is_rising || growth->resident.rate <= 2 * rate || growth->only_trades)
+        return wishes;
+    wishes.wants_detours = wishes.is_in_doubt = true;
+    wishes.blocks_per_second = wishes.blocks_per_second ?: SUPPOSED_RESIZES;
+    for (uint32_t i = size_class(OWN_MAPPING_BYTES); i < SIZE_CLASSES; i++)
+        class_set_add(&wishes.focus, i);
     return wishes;
 }
 

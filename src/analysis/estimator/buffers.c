@@ -22,7 +22,18 @@ static double filling_rate(const struct ascent *ascent)
     return factor >= GEOMETRIC ? rate / MIN(factor, 2) : rate;
 }
 
-static bool is_buffer(const struct estimator *estimator, const struct ascent *ascent)
+static bool is_in_a_group(const struct growth_figures *growth, uint64_t size)
+{
+    for (size_t i = 0; i < growth->group_count; i++) {
+        if (class_set_has(&growth->groups[i].classes, size_class(size)))
+            return true;
+    }
+    return false;
+}
+
+/* An allocator's regions also get larger and larger, so a mapping must match a block closely. */
+static bool is_buffer(const struct estimator *estimator, const struct ascent *ascent,
+                      bool is_mapping)
 {
     uint64_t size = ascent->last.amount;
     uint64_t former = (uint64_t)((double)size / MOST_GROWTH_FACTOR);
@@ -30,7 +41,7 @@ static bool is_buffer(const struct estimator *estimator, const struct ascent *as
     if (!ascent->steps || ascent->is_broken)
         return false;
     /* The last walk may be older than the last step, or newer than an unseen one. */
-    if (filling_rate(ascent) > 0 && ascent->steps > 2)
+    if (filling_rate(ascent) > 0 && ascent->steps > 2 && !is_mapping)
         return heap_growth_of_sizes(estimator->growth, former,
                                     (uint64_t)((double)size * MOST_GROWTH_FACTOR)) >=
                (int64_t)former / 2;
@@ -44,16 +55,23 @@ bool inquire_into_buffer(const struct estimator *estimator, int64_t at_ms,
                          const struct growth_figures *growth, double rate, struct inquest *inquest)
 {
     struct sampled_site *largest = NULL;
+    const struct ascent *ascent = NULL;
 
     vec_for_each (site, &estimator->sites) {
-        if ((!largest || (*site)->ascent.last.amount > largest->ascent.last.amount) &&
-            is_buffer(estimator, &(*site)->ascent))
-            largest = *site;
+        for (int is_mapping = 0; is_mapping < 2; is_mapping++) {
+            const struct ascent *each = is_mapping ? &(*site)->mappings : &(*site)->requests;
+
+            if ((!ascent || (double)each->last.amount > (double)ascent->last.amount * GEOMETRIC) &&
+                is_buffer(estimator, each, is_mapping) &&
+                !is_in_a_group(growth, each->last.amount)) {
+                largest = *site;
+                ascent = each;
+            }
+        }
     }
-    if (!largest)
+    if (!ascent)
         return false;
 
-    const struct ascent *ascent = &largest->ascent;
     double own_rate = filling_rate(ascent), size = (double)ascent->last.amount;
     int64_t span_ms = MAX(at_ms - ascent->first.at_ms, growth->resident.span_ms);
     /* It is still in use if it has not yet had the time to fill, at its own pace. */
@@ -82,7 +100,8 @@ bool inquire_into_buffer(const struct estimator *estimator, int64_t at_ms,
                                                 .for_ms = span_ms,
                                                 .survivors = ascent->steps,
                                                 .weight = 1,
-                                                .all_weights = 1},
+                                                .all_weights = 1,
+                                                .group_error = 0.25},
                                 });
     return true;
 }

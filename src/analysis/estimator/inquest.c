@@ -288,7 +288,10 @@ static struct credit credit_party(const struct hearing *hearing, const struct gr
         margin = rivals;
     else if (hearing->least_rate < RATE_TOLERANCE * group->rise.rate && isfinite(rivals))
         margin = share + DEVIATIONS * sqrt(share / hearing->samples);
-    margin = hypot(margin, share * hypot(rounding->error, group->rise.margin / group->rise.rate));
+
+    double error = hypot(rounding->error, group->rise.margin / group->rise.rate);
+
+    margin = hypot(margin, share * error);
 
     return (struct credit){
         .site = party->site,
@@ -302,7 +305,8 @@ static struct credit credit_party(const struct hearing *hearing, const struct gr
                     .for_ms = group->rise.span_ms,
                     .survivors = MAX(llround(party->kept.count), 1),
                     .weight = weight,
-                    .all_weights = division->all_weights},
+                    .all_weights = division->all_weights,
+                    .group_error = error},
     };
 }
 

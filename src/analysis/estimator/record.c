@@ -200,10 +200,7 @@ static double expose_survey(struct estimator *estimator, const struct burst *bur
 
 static void climb(struct ascent *ascent, struct series_point seen)
 {
-    /* The mapping for a block is a little larger than the request, and both may be sampled. */
-    int64_t slack = 2LL * HEAP_PAGE_BYTES;
-
-    if (seen.amount <= ascent->last.amount + slack) {
+    if (seen.amount <= ascent->last.amount + HEAP_PAGE_BYTES) {
         ascent->is_broken |= seen.at_ms > ascent->last.at_ms &&
                              seen.amount < ascent->last.amount - ascent->last.amount / 8;
         return;
@@ -231,7 +228,7 @@ static void add_sample(struct estimator *estimator, const struct cohort_sample *
             cohort->late_frees[source] += counters->late_frees[source];
         }
         if (fresh.count && fresh.bytes >= OWN_MAPPING_BYTES * fresh.count)
-            climb(&cohort->site->ascent,
+            climb(source == SAMPLE_MAPPING ? &cohort->site->mappings : &cohort->site->requests,
                   (struct series_point){at_ms, llround(fresh.bytes / fresh.count)});
     }
 }

@@ -22,7 +22,7 @@ struct sampled_site {
     /* Live blocks that the samples no longer decide: counted exactly, or estimated earlier. */
     struct blocks carried;
     double carried_margin;
-    struct ascent ascent;
+    struct ascent requests, mappings; /* apart, since a mapping may be for many blocks */
     struct site_estimate estimate;
 };
 
