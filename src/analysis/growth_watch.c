@@ -57,7 +57,8 @@ static bool is_unknown(const struct followed *part)
     return part->category && strcmp(part->category, CATEGORY_UNKNOWN) == 0;
 }
 
-/* What leaves Unknown because its owner has been found is no growth of the owner's. */
+/* What leaves Unknown because its owner has been found is no growth of the owner's, unless it came
+ * there during the run. */
 static void take_changes(struct growth_watch *watch)
 {
     int64_t gains = 0, identified = 0;
@@ -69,7 +70,8 @@ static void take_changes(struct growth_watch *watch)
         part->change_bytes = watch->sizes.slots.count ? now - part->last_bytes : 0;
         part->last_bytes = now;
         gains += MAX(part->change_bytes, 0);
-        identified += is_unknown(part) ? MAX(-part->change_bytes, 0) : 0;
+        identified +=
+            is_unknown(part) ? MAX(-part->change_bytes - MAX(part->grown_bytes, 0), 0) : 0;
     }
     identified = MIN(identified, gains);
     table_for_each (slot, &watch->parts) {

@@ -71,7 +71,8 @@ const uint8_t *heap_page_at(const struct heap_summary *heap, uint64_t address)
 
 bool heap_is_share(const struct heap_summary *heap, int64_t bytes, int percent)
 {
-    return bytes >= MAX(NEGLIGIBLE_BYTES, heap->kind->ordinary_bytes) && bytes >= heap->resident_bytes / 100 * percent;
+    return bytes >= MAX(NEGLIGIBLE_BYTES, heap->kind->ordinary_bytes) &&
+           bytes >= heap->resident_bytes / 100 * percent;
 }
 
 bool heap_is_notable(const struct heap_summary *heap, int64_t bytes)

@@ -24,7 +24,8 @@ struct multi_link {
     pid_t pid;
 };
 
-/* A system call that is finished even if nmtbpf is killed meanwhile. Returns its result or -errno. */
+/* A system call that is finished even if nmtbpf is killed meanwhile. Returns its result or -errno.
+ */
 int shielded_call(long number, long first, long second, long third);
 
 /* Returns the link's descriptor or -errno. */

@@ -1,6 +1,7 @@
-/* The kernel gives up writing to a target once the writer has a SIGKILL pending. If nmtbpf were killed
- * while it adds or removes a link, breakpoints would stay in the target for good. So those calls are
- * made by a process of their own, which shares nmtbpf's memory and descriptors but not its fate. */
+/* The kernel gives up writing to a target once the writer has a SIGKILL pending. If nmtbpf were
+ * killed while it adds or removes a link, breakpoints would stay in the target for good. So those
+ * calls are made by a process of their own, which shares nmtbpf's memory and descriptors but not
+ * its fate. */
 #include "internal.h"
 
 #include <sched.h>
@@ -23,7 +24,8 @@ __attribute__((no_sanitize("address", "thread"))) static int make_call(void *arg
 {
     struct call *call = argument;
 
-    call->result = syscall(call->number, call->arguments[0], call->arguments[1], call->arguments[2]);
+    call->result =
+        syscall(call->number, call->arguments[0], call->arguments[1], call->arguments[2]);
     if (call->result < 0)
         call->result = -errno;
     return 0;

@@ -72,13 +72,14 @@ static inline __attribute__((always_inline)) void *touched(char *block, size_t s
     {                                                                                              \
         return touched(malloc(size), size);                                                        \
     }
-#define EIGHT(each, name)                                                                          \
-    each(name##0) each(name##1) each(name##2) each(name##3) each(name##4) each(name##5)            \
-        each(name##6) each(name##7)
-#define SIXTY_FOUR(each, name)                                                                     \
-    EIGHT(each, name##0)                                                                           \
-    EIGHT(each, name##1) EIGHT(each, name##2) EIGHT(each, name##3) EIGHT(each, name##4)            \
-        EIGHT(each, name##5) EIGHT(each, name##6) EIGHT(each, name##7)
+// clang-format off
+#define EIGHT(each, name) \
+    each(name##0) each(name##1) each(name##2) each(name##3) \
+    each(name##4) each(name##5) each(name##6) each(name##7)
+#define SIXTY_FOUR(each, name) \
+    EIGHT(each, name##0) EIGHT(each, name##1) EIGHT(each, name##2) EIGHT(each, name##3) \
+    EIGHT(each, name##4) EIGHT(each, name##5) EIGHT(each, name##6) EIGHT(each, name##7)
+// clang-format on
 #define LISTED(name) name,
 
 EIGHT(SITE, churn_)

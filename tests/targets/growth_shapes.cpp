@@ -50,7 +50,8 @@ FRAME void start_worker()
 {
     pthread_t thread;
 
-    pthread_create(&thread, nullptr, [](void *) -> void * { return nullptr; }, nullptr);
+    pthread_create(
+        &thread, nullptr, [](void *) -> void * { return nullptr; }, nullptr);
 }
 
 int main()

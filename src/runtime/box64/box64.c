@@ -72,9 +72,10 @@ static int box64_open(const struct runtime_host *host, struct runtime_module *mo
 
     struct box64 *box = mem_alloc(1, sizeof(*box));
 
-    *box = (struct box64){.host = host,
-                          .names = guest_names_create(host->target),
-                          .searches = {SEARCH_PACE, EAGER_SEARCH_NS}};
+    *box =
+        (struct box64){.host = host,
+                       .names = guest_names_create(host->target),
+                       .searches = {.one_part_in = SEARCH_PACE, .max_savings_ns = EAGER_SEARCH_NS}};
     add_probes(module);
     *self = box;
     return 0;

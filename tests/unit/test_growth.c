@@ -1,0 +1,106 @@
+/* Which rows have grown, and when that is a finding. */
+#include "nmtbpf/analysis/growth.h"
+#include "nmtbpf/model/growth_summary.h"
+#include "unit.h"
+
+#define MIB (1LL << 20)
+
+static const char *const names[] = {CATEGORY_UNKNOWN, "libpool", "V8 Heap"};
+
+/* Each row has so many MiB of mappings. */
+static struct report *report_at(int second, const int64_t *rows)
+{
+    struct report *report = report_create();
+
+    report->resident_sampled_at_ms = 1000LL * second;
+    report->total = (struct usage){0};
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+        int64_t bytes = rows[i] * MIB;
+
+        vec_push(
+            &report->categories,
+            (struct category){names[i], {.resident_bytes = bytes, .mmap.resident_bytes = bytes}});
+        report->total.resident_bytes += bytes;
+    }
+    return report;
+}
+
+static struct report *judge(int seconds, void (*fill)(int second, int64_t *rows))
+{
+    struct growth_watch *watch = growth_watch_create();
+    struct growth_evidence evidence = {0};
+    struct report *report = NULL;
+
+    for (int second = 0; second <= seconds; second++) {
+        int64_t rows[ARRAY_SIZE(names)] = {0};
+
+        fill(second, rows);
+        report_release(report);
+        report = report_at(second, rows);
+        growth_watch_observe(watch, report);
+    }
+    growth_watch_evidence(watch, &evidence);
+    report_add_growth(report, &evidence, &(leak_suspect_list){0}, &(leak_suspect_list){0});
+    growth_watch_destroy(watch);
+    return report;
+}
+
+static void expect(struct report *report, const char *category, int64_t mebibytes,
+                   const char *advice)
+{
+    assert_int_equal(report->findings.count, category != NULL);
+    assert_int_equal(report->growth->bytes, mebibytes * MIB);
+    assert_int_equal(report->growth->explained_bytes, 0);
+    vec_for_each (finding, &report->findings) {
+        assert_string_equal(finding->category, category);
+        assert_int_equal(finding->bytes, mebibytes * MIB);
+        assert_non_null(strstr(finding->advice, advice));
+    }
+    report_release(report);
+}
+
+static void found_late(int second, int64_t *rows)
+{
+    rows[second < 3 ? 0 : 1] = 300;
+    rows[2] = 2LL * second;
+}
+
+static void an_owner_that_is_found_late_has_not_grown(void **state)
+{
+    (void)state;
+    expect(judge(20, found_late), "V8 Heap", 40, "heap snapshots");
+}
+
+static void lost_now_and_then(int second, int64_t *rows)
+{
+    rows[second % 4 != 1] = 10 + second;
+}
+
+static void growth_that_passes_through_unknown_ends_with_its_owner(void **state)
+{
+    (void)state;
+    expect(judge(20, lost_now_and_then), "libpool", 20, "--detail");
+}
+
+static void saw(int second, int64_t *rows)
+{
+    rows[1] = 100 + 5 * (second % 10);
+}
+
+static void a_saw_and_a_short_run_give_the_figure_and_no_finding(void **state)
+{
+    (void)state;
+    expect(judge(27, saw), NULL, 35, "");
+    expect(judge(3, saw), NULL, 15, "");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_owner_that_is_found_late_has_not_grown),
+        cmocka_unit_test(growth_that_passes_through_unknown_ends_with_its_owner),
+        cmocka_unit_test(a_saw_and_a_short_run_give_the_figure_and_no_finding),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
