@@ -57,11 +57,23 @@ static bool is_unknown(const struct followed *part)
     return part->category && strcmp(part->category, CATEGORY_UNKNOWN) == 0;
 }
 
+static struct followed *find_largest_gain(const struct growth_watch *watch)
+{
+    struct followed *largest = table_get(&watch->parts, HEAPS_KEY);
+
+    table_for_each (slot, &watch->parts) {
+        struct followed *part = slot->value;
+
+        largest = part->change_bytes > largest->change_bytes ? part : largest;
+    }
+    return largest;
+}
+
 /* What leaves Unknown because its owner has been found is no growth of the owner's, unless it came
  * there during the run. */
 static void take_changes(struct growth_watch *watch)
 {
-    int64_t gains = 0, identified = 0;
+    struct followed *unknown = NULL;
 
     table_for_each (slot, &watch->parts) {
         struct followed *part = slot->value;
@@ -69,17 +81,22 @@ static void take_changes(struct growth_watch *watch)
 
         part->change_bytes = watch->sizes.slots.count ? now - part->last_bytes : 0;
         part->last_bytes = now;
-        gains += MAX(part->change_bytes, 0);
-        identified +=
-            is_unknown(part) ? MAX(-part->change_bytes - MAX(part->grown_bytes, 0), 0) : 0;
+        unknown = is_unknown(part) ? part : unknown;
     }
-    identified = MIN(identified, gains);
+    while (unknown && unknown->change_bytes + MAX(unknown->grown_bytes, 0) < 0) {
+        struct followed *owner = find_largest_gain(watch);
+        int64_t bytes =
+            MIN(-unknown->change_bytes - MAX(unknown->grown_bytes, 0), owner->change_bytes);
+
+        if (bytes <= 0)
+            break;
+        owner->change_bytes -= bytes;
+        unknown->change_bytes += bytes;
+    }
     table_for_each (slot, &watch->parts) {
         struct followed *part = slot->value;
 
-        if (part->change_bytes > 0 && gains)
-            part->change_bytes -= (int64_t)((__int128)identified * part->change_bytes / gains);
-        part->grown_bytes += part->change_bytes + (is_unknown(part) ? identified : 0);
+        part->grown_bytes += part->change_bytes;
         part->change_bytes = 0;
     }
 }

@@ -6,6 +6,7 @@
 
 #define NO_REGISTER (-1)
 #define NO_CONDITION 0xff /* a branch on something other than the flags */
+#define CONDITION_ABOVE 7 /* on x86-64 */
 #define MAX_REGISTERS 32
 
 enum instruction_kind {
@@ -54,6 +55,8 @@ struct instruction {
     bool takes_address; /* of something in the file */
     bool is_constant;   /* or it takes the value `constant` */
     int8_t constant;
+    int64_t compared_with; /* on x86-64: a constant that the register `compared` is held against */
+    int compared;
     int stack_change;         /* in bytes */
     enum stack_use stack_use; /* on x86-64; arm64 has no need to move exits */
     int64_t stack_offset;

@@ -209,11 +209,23 @@ static bool describe_write(const cs_insn *insn, struct instruction *out)
     return true;
 }
 
+static void describe_comparison(const cs_insn *insn, struct instruction *out)
+{
+    const cs_x86_op *operands = insn->detail->x86.operands;
+
+    if (insn->id == X86_INS_CMP && operands[0].size == 8 && operands[1].type == X86_OP_IMM &&
+        register_of(&operands[0]) != NO_REGISTER) {
+        out->compared = register_of(&operands[0]);
+        out->compared_with = operands[1].imm;
+    }
+}
+
 static bool describe_plain(const struct decoder *decoder, const cs_insn *insn,
                            struct instruction *out)
 {
     const cs_x86 *x86 = &insn->detail->x86;
 
+    describe_comparison(insn, out);
     if (is_among(insn->id, writing_nothing, ARRAY_SIZE(writing_nothing)))
         return true;
     if (insn->id == X86_INS_PUSH && x86->operands[0].size == 8) {

@@ -61,7 +61,7 @@ enum sample_source {
     SAMPLE_SOURCES,
 };
 
-/* Allocators serve nothing larger from their fast path, but for tcmalloc while its cache lasts. */
+/* No allocator takes a larger request for a small one. */
 #define DETOUR_BYTES 4096
 /* The least that glibc gives a mapping of its own. */
 #define OWN_MAPPING_BYTES (128 << 10)

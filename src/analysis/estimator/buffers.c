@@ -31,6 +31,13 @@ static bool is_in_a_group(const struct growth_figures *growth, uint64_t size)
     return false;
 }
 
+/* Whether the site has since asked for far less than the mappings that were made for it. */
+static bool is_bystander(const struct sampled_site *site)
+{
+    return site->last_request.at_ms > site->mappings.first.at_ms &&
+           site->last_request.amount < site->mappings.first.amount / 2;
+}
+
 /* An allocator's regions also get larger and larger, so a mapping must match a block closely. */
 static bool is_buffer(const struct estimator *estimator, const struct ascent *ascent,
                       bool is_mapping)
@@ -58,7 +65,7 @@ bool inquire_into_buffer(const struct estimator *estimator, int64_t at_ms,
     const struct ascent *ascent = NULL;
 
     vec_for_each (site, &estimator->sites) {
-        for (int is_mapping = 0; is_mapping < 2; is_mapping++) {
+        for (int is_mapping = 0; is_mapping < 2 - is_bystander(*site); is_mapping++) {
             const struct ascent *each = is_mapping ? &(*site)->mappings : &(*site)->requests;
 
             if ((!ascent || (double)each->last.amount > (double)ascent->last.amount * GEOMETRIC) &&

@@ -227,6 +227,9 @@ static void add_sample(struct estimator *estimator, const struct cohort_sample *
             cohort->freed[source] += (double)MIN(counters->freed[source], counters->count[source]);
             cohort->late_frees[source] += counters->late_frees[source];
         }
+        if (fresh.count && source != SAMPLE_MAPPING)
+            cohort->site->last_request =
+                (struct series_point){at_ms, llround(fresh.bytes / fresh.count)};
         if (fresh.count && fresh.bytes >= OWN_MAPPING_BYTES * fresh.count)
             climb(source == SAMPLE_MAPPING ? &cohort->site->mappings : &cohort->site->requests,
                   (struct series_point){at_ms, llround(fresh.bytes / fresh.count)});

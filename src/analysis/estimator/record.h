@@ -23,6 +23,7 @@ struct sampled_site {
     struct blocks carried;
     double carried_margin;
     struct ascent requests, mappings; /* apart, since a mapping may be for many blocks */
+    struct series_point last_request;
     struct site_estimate estimate;
 };
 
