@@ -52,7 +52,7 @@ test-e2e: all $(DRIVERS) $(BUILD)/threaded/run
 
 test-twin: all
 	packaging/install-packages test
-	TWIN_COUNT=$(or $(TWIN_COUNT),500) $(PYTHON) -m pytest tests/e2e/test_twin.py $(PYTEST_ARGS)
+	TWIN_COUNT=$(or $(TWIN_COUNT),500) $(PYTHON) -m pytest -n $(TEST_WORKERS) tests/e2e/test_twin.py $(PYTEST_ARGS)
 
 # tests/fuzz/fuzz_NAME.seeds is a script that fills the folder it is given with first inputs.
 fuzz:

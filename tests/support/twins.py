@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from cgroups import limited_cgroup
-from harness import BUILD, GIB, NMTBPF, TIMEOUT, Process, build, wait_for
+from harness import BUILT, GIB, NMTBPF, TIMEOUT, Process, build, wait_for
 
 ALLOCATORS = {
     "glibc": ("g++", []),
@@ -50,7 +50,7 @@ def programs(allocator):
     act on every process that has a breakpoint at the same place, and can kill this one.
     """
     compiler, flags = ALLOCATORS[allocator]
-    copies = BUILD / "twin-libraries" / allocator
+    copies = BUILT / "twin-libraries" / allocator
     shutil.rmtree(copies, ignore_errors=True)
     copies.mkdir(parents=True)
     if allocator == "musl":
