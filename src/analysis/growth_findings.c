@@ -189,7 +189,7 @@ static void judge_heaps(struct report *report, const struct growth_evidence *evi
                         leaked >= NOTABLE_BYTES ? " more" : "",
                         describe_pace(arena, bytes, evidence, in_doubt || evidence->rise.is_rising),
                         in_doubt ? describe_sizes(arena, heap) : "",
-                        names ? "; such blocks come from " : "", names ?: ""),
+                        names ? "; the samples of such blocks come from " : "", names ?: ""),
                     advise_on_heaps(report, names));
     } else if (spare >= MAX(NOTABLE_SPARE_BYTES, 2 * MAX(leaked, found)) &&
                is_notable(report, evidence, spare)) {

@@ -1,7 +1,7 @@
 """What half a minute of `nmtbpf -p PID` makes of seeded services, by the shape of their leak.
 
 The services keep a set pace, so several share the machine. GROWTH_FIRST and GROWTH_COUNT choose the
-seeds, or GROWTH_SEEDS lists them. Those below 2000 are the ones that the estimator was tuned on.
+seeds, or GROWTH_SEEDS lists them. Those below 3000 are the ones that the estimator was tuned on.
 """
 
 import json
@@ -17,7 +17,7 @@ from results import Results
 
 SECONDS = 29  # attaching and the final report take the rest
 RUNS_A_CORE = 3
-FIRST = int(os.environ.get("GROWTH_FIRST", 2000))
+FIRST = int(os.environ.get("GROWTH_FIRST", 3000))
 SEEDS = list(map(int, os.environ.get("GROWTH_SEEDS", "").split())) or \
     range(FIRST, FIRST + int(os.environ.get("GROWTH_COUNT", 100)))
 

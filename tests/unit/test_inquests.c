@@ -137,6 +137,33 @@ static void a_buffer_that_doubles_is_found(void **state)
     expect(rig, 1);
 }
 
+static void sizes_that_vary_are_no_buffer(void **state)
+{
+    (void)state;
+    struct rig *rig = RUN(1, 5, {2 * MIB, 0.0002, .life_ms = 5000}, SHORT_CHURN);
+
+    for (int step = 0; step < 3; step++) {
+        rig->sources[0].size += MIB / 3;
+        rig_run(rig, 5000);
+        assert_int_equal(rig_accused(rig), 0);
+    }
+    rig_finish(rig);
+}
+
+static void without_walks_churn_is_not_blamed_for_unsampled_growth(void **state)
+{
+    (void)state;
+    struct rig *rig = RUN(1, 0, {200, 400, .life_ms = 200});
+
+    rig->walk_ms = 0;
+    for (int second = 0; second < 30; second++) {
+        rig->stepped = (struct source){MIB, .count = 3 * second};
+        rig_run(rig, 1000);
+        assert_int_equal(rig_accused(rig), 0);
+    }
+    rig_finish(rig);
+}
+
 static void a_heap_that_is_seldom_or_never_walked_goes_by_its_resident_size(void **state)
 {
     (void)state;
@@ -246,6 +273,8 @@ int main(void)
         cmocka_unit_test(a_full_cache_as_busy_as_the_leak_is_cleared_when_its_blocks_go),
         cmocka_unit_test(rare_large_and_gusty_leaks_are_found),
         cmocka_unit_test(a_buffer_that_doubles_is_found),
+        cmocka_unit_test(sizes_that_vary_are_no_buffer),
+        cmocka_unit_test(without_walks_churn_is_not_blamed_for_unsampled_growth),
         cmocka_unit_test(a_heap_that_is_seldom_or_never_walked_goes_by_its_resident_size),
         cmocka_unit_test(a_site_that_has_stopped_growing_is_no_leak_and_keeps_what_it_holds),
         cmocka_unit_test(a_saw_and_a_trade_of_sizes_are_no_leaks),

@@ -7,6 +7,8 @@
 /* A container that grows by less than this does so as it is filled; otherwise ahead of that. */
 #define GEOMETRIC 1.3
 #define MOST_GROWTH_FACTOR 2.2
+#define SURE_STEPS 6
+#define SURE_FACTOR 1.8
 #define FRESH_MS 3000
 
 /* In bytes a second; 0 unless it has been seen at two times. */
@@ -31,6 +33,13 @@ static bool is_in_a_group(const struct growth_figures *growth, uint64_t size)
     return false;
 }
 
+/* Sizes that vary at random also set a few records. */
+static bool may_be_chance(const struct ascent *ascent)
+{
+    return ascent->calls > 1 && ascent->steps < SURE_STEPS &&
+           (double)ascent->last.amount < SURE_FACTOR * (double)ascent->first.amount;
+}
+
 /* Whether the site has since asked for far less than the mappings that were made for it. */
 static bool is_bystander(const struct sampled_site *site)
 {
@@ -45,7 +54,7 @@ static bool is_buffer(const struct estimator *estimator, const struct ascent *as
     uint64_t size = ascent->last.amount;
     uint64_t former = (uint64_t)((double)size / MOST_GROWTH_FACTOR);
 
-    if (!ascent->steps || ascent->is_broken)
+    if (!ascent->steps || ascent->is_broken || may_be_chance(ascent))
         return false;
     /* The last walk may be older than the last step, or newer than an unseen one. */
     if (filling_rate(ascent) > 0 && ascent->steps > 2 && !is_mapping)

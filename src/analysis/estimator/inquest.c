@@ -146,6 +146,12 @@ static bool turns_over(const struct party *party)
     return late > LATE_FREES_SEEN * survivors;
 }
 
+/* Without sizes to go by, the few that outlive a watch by chance could fit any growth. */
+static bool mostly_goes(const struct party *party)
+{
+    return party->freed[SAMPLE_FOCUS] > party->sampled[SAMPLE_FOCUS] / 2;
+}
+
 static bool is_too_fast(const struct hearing *hearing, const struct party *party,
                         const struct series_rise *rise)
 {
@@ -154,13 +160,16 @@ static bool is_too_fast(const struct hearing *hearing, const struct party *party
 }
 
 /* Returns whether the parties that are left can be behind most of the growth. */
-static bool sum_up(struct hearing *hearing, const struct series_rise *rise, bool set_aside)
+static bool sum_up(struct hearing *hearing, const struct growth_group *group, bool set_aside)
 {
+    const struct series_rise *rise = &group->rise;
     double aside_rate = 0;
 
     hearing->samples = hearing->least_rate = hearing->most_rate = 0;
     vec_for_each (party, &hearing->parties) {
-        party->is_set_aside = set_aside && (turns_over(party) || is_too_fast(hearing, party, rise));
+        party->is_set_aside =
+            (set_aside && (turns_over(party) || is_too_fast(hearing, party, rise))) ||
+            (!group->typical_bytes && mostly_goes(party));
         if (party->is_set_aside) {
             aside_rate += party->least_rate;
             continue;
@@ -180,7 +189,7 @@ static bool sum_up(struct hearing *hearing, const struct series_rise *rise, bool
 static bool is_beyond_chance(const struct hearing *hearing, const struct growth_group *group)
 {
     double seconds = (double)group->rise.span_ms / 1000;
-    double size = (double)(group->typical_bytes ?: DETOUR_BYTES);
+    double size = (double)group->typical_bytes;
 
     return group->rise.rate * seconds / size >
            2 * DEVIATIONS * sqrt(2 * hearing->most_rate * seconds / size);
@@ -189,8 +198,8 @@ static bool is_beyond_chance(const struct hearing *hearing, const struct growth_
 /* If nothing fits but churn, a part of the churn leaks; unless the bursts have missed a gust. */
 static bool fits(struct hearing *hearing, const struct growth_group *group)
 {
-    return sum_up(hearing, &group->rise, true) ||
-           (sum_up(hearing, &group->rise, false) && hearing->unevenness == 1 &&
+    return sum_up(hearing, group, true) ||
+           (sum_up(hearing, group, false) && hearing->unevenness == 1 && group->typical_bytes &&
             is_beyond_chance(hearing, group));
 }
 

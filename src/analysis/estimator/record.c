@@ -198,8 +198,9 @@ static double expose_survey(struct estimator *estimator, const struct burst *bur
     return 1 + unseen / window * MIN(MAX(speedup, 1), most);
 }
 
-static void climb(struct ascent *ascent, struct series_point seen)
+static void climb(struct ascent *ascent, struct series_point seen, double calls)
 {
+    ascent->calls += calls;
     if (seen.amount <= ascent->last.amount + HEAP_PAGE_BYTES) {
         ascent->is_broken |= seen.at_ms > ascent->last.at_ms &&
                              seen.amount < ascent->last.amount - ascent->last.amount / 8;
@@ -232,7 +233,7 @@ static void add_sample(struct estimator *estimator, const struct cohort_sample *
                 (struct series_point){at_ms, llround(fresh.bytes / fresh.count)};
         if (fresh.count && fresh.bytes >= OWN_MAPPING_BYTES * fresh.count)
             climb(source == SAMPLE_MAPPING ? &cohort->site->mappings : &cohort->site->requests,
-                  (struct series_point){at_ms, llround(fresh.bytes / fresh.count)});
+                  (struct series_point){at_ms, llround(fresh.bytes / fresh.count)}, fresh.count);
     }
 }
 

@@ -13,6 +13,7 @@ struct blocks {
 struct ascent {
     struct series_point first, before, last; /* sizes, and when they were seen */
     int steps;
+    double calls;
     bool is_broken;
 };
 

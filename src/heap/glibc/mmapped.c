@@ -4,6 +4,7 @@
 
 #define QUICK_SEARCH_PAGES 65536
 #define SUM_UNKNOWN UINT64_MAX
+#define MOST_GROWN_PART 8
 #define DEFAULT_MMAP_MAX 65536
 
 struct mmapped_search {
@@ -68,9 +69,15 @@ static uint64_t probe(void *context, uint64_t page, uint64_t limit)
     struct mmapped_search *search = context;
     struct mmapped_chunk chunk = read_first_page(&search->heap->walk->reader, page);
     uint64_t length = chunk.mapping.end - page;
+    uint64_t most = MIN(limit - page, search->expected - search->found);
 
-    if (!length || length > limit - page || length > search->expected - search->found)
+    /* One that realloc keeps enlarging has grown since the mappings and the sum were read. */
+    if (!length || length - length / MOST_GROWN_PART > most)
         return 0;
+    length = align_down(MIN(length, most), HEAP_PAGE_BYTES);
+    if (!length)
+        return 0;
+    chunk.mapping.end = page + length;
     search->found += length;
     vec_push(&search->heap->mmapped, chunk);
     return length;
