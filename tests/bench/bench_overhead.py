@@ -66,11 +66,11 @@ def compare(results, name, pid, speeds):
         daemon_seconds = sum(os.times()[2:4]) - sum(before[2:4])
     detached, twin_then = speeds(UNTRACKED_SECONDS)
     results.show(f"{name}: untracked", twin[0] / 1000, "k/s")
-    results.at_most("  throughput lost", 100 * (1 - tracked[0] / twin[0]), 5, "%")
+    results.at_most("  throughput lost", 100 * (1 - tracked[0] / twin[0]), 3, "%")
     results.show("  the same after detaching", 100 * (1 - detached[0] / twin_then[0]), "%")
     results.show("  p99 untracked", twin[1], "us")
     results.show("  p99 tracked", tracked[1], "us")
-    results.show("  nmtbpf's own processor time", 100 * daemon_seconds / TRACKED_SECONDS, "%")
+    results.at_most("  nmtbpf's own processor time", 100 * daemon_seconds / TRACKED_SECONDS, 3, "%")
     return twin[0]
 
 

@@ -56,6 +56,7 @@ static int watch(const struct target *target, long seconds)
     struct heap_watch *watch = heap_watch_create(&options);
     clock_t before = clock();
 
+    heap_watch_set_facts(watch, (struct heap_watch_facts){.watches = 1});
     sleep(seconds);
 
     double share = (double)(clock() - before) / CLOCKS_PER_SEC / (double)seconds;
