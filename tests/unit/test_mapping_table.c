@@ -108,7 +108,7 @@ static void random_calls_agree_with_an_array_of_pages(void **state)
     uint64_t seed = 1;
 
     for (uint64_t now = 1; now < 5000; now++) {
-        enum event_kind kind = (enum event_kind)random_below(&seed, EVENT_REMAP);
+        enum event_kind kind = (enum event_kind)random_below(&seed, EVENT_PROTECT + 1);
         uint64_t first = random_below(&seed, PAGES);
         uint64_t count = 1 + random_below(&seed, MIN(PAGES - first, 24));
         struct page page = {RULE + random_below(&seed, 4), (int)random_below(&seed, 4)};
