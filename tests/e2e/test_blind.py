@@ -51,9 +51,10 @@ def test_a_real_allocator_with_neither_symbols_nor_its_texts(tmp_path, gate, lib
     program.chmod(0o755)
     _, report = gate(4, program, "malloc", 1000, LEAK, config="[total]\nmalloc_live = 1 MB\n")
     assert evidence(report) - {"walk"}, "it is found without a walker's help"
-    # With the allocator's own structures, which are 4 MB in tcmalloc.
+    # With the allocator's own structures, which are 4 MB in tcmalloc. 2 MB of those are variables
+    # of the program's, and count only in a scan that comes before the first walk.
     anonymous = report["total"]["resident_bytes"] - resident(report, "Program Images")
-    assert LEAK < report["check"]["outside_malloc_bytes"] == pytest.approx(anonymous, abs=MIB)
+    assert LEAK < report["check"]["outside_malloc_bytes"] == pytest.approx(anonymous, abs=3 * MIB)
 
 
 def test_the_cures_work(tmp_path, gate):

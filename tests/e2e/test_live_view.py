@@ -320,10 +320,12 @@ def test_a_crash_restores_the_terminal(terminal, target, crash):
 
 def test_ctrl_z_gives_the_terminal_back_until_fg(terminal, target):
     run_checking_modes(terminal, target)
+    probes = breakpoints_in(target.pid)
     terminal.press("C-z")
     assert_modes_restored(terminal, 128 + signal.SIGTSTP)
+    wait_for(lambda: not breakpoints_in(target.pid), "the probes to go")
     terminal.run("bg")
-    wait_for(lambda: breakpoints_in(target.pid), "the probes to come back")
+    wait_for(lambda: breakpoints_in(target.pid) >= probes, "all the probes to come back")
     target.ask("big 32")
     terminal.run("echo still=$((1))")
     terminal.wait_for("still=1")

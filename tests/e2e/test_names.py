@@ -168,13 +168,14 @@ def test_libraries_that_take_turns_at_one_address_lend_each_other_no_names(tmp_p
             tracker.popen.send_signal(signal.SIGCONT)
             wait_for(lambda: "c" in [entry["name"] for entry in tracker.snapshot()["modules"]],
                      "the last library to be seen")
+            target.ask(f"7003 {paths[2]}")
             report = tracker.stop()
     assert "in_a" in names(report, 7000)
     for size, own in (7001, "b"), (7002, "c"):
         site = site_holding(report, size)
         assert site["category"] != "a" and site["frames"][0]["module"] in (own, None)
         assert {name for name in functions(site) if name.startswith("in_")} <= {f"in_{own}"}
-    assert "in_c" in functions(site_holding(report, 7002))
+    assert "in_c" in functions(site_holding(report, 7003))
 
 
 def test_a_damaged_file_costs_only_its_own_names(tmp_path):
