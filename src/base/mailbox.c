@@ -98,7 +98,7 @@ struct mailbox *mailbox_start(const char *thread_name, void *owner, timer_handle
 
     if (rc) {
         log_message("cannot start a thread (%s); raise the limit on processes or on memory",
-                    strerror(rc));
+                    error_text(rc));
         _exit(EXIT_FAILURE);
     }
     pthread_setname_np(box->thread, thread_name);

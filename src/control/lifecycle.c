@@ -323,7 +323,7 @@ static int begin(struct lifecycle *lifecycle, pid_t pid, struct error *err)
         return fail(err, -EPERM,
                     "cannot hold the command with ptrace (%s); launch needs "
                     "CAP_SYS_PTRACE and no other tracer, so use -p instead",
-                    strerror(-rc));
+                    error_text(-rc));
     return launch_release(lifecycle->launch, err);
 }
 

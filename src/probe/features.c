@@ -29,7 +29,7 @@ int kernel_check_privileges(struct error *err)
         return fail(err, fd,
                     "this kernel cannot run BPF probes (%s); use one built with "
                     "CONFIG_BPF_SYSCALL and CONFIG_BPF_EVENTS",
-                    strerror(-fd));
+                    error_text(-fd));
     return 0;
 }
 

@@ -200,7 +200,13 @@ static bool proc_is_of_our_namespace(void)
 
 int target_open(pid_t pid, struct target **out, struct error *err)
 {
-    if (!proc_is_of_our_namespace())
+    errno = 0;
+
+    bool is_ours = proc_is_of_our_namespace();
+
+    if (!is_ours && is_shortage(errno))
+        return fail_errno(err, "cannot read /proc/self/status");
+    if (!is_ours)
         return fail(err, -EINVAL,
                     "/proc is missing, or belongs to another pid namespace than nmtbpf's; mount "
                     "this one's (with unshare, give --mount-proc)");
