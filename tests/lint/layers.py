@@ -14,7 +14,7 @@ LAYERS = """
     unwind symbolize owner
     probe
     runtime heap
-    ledger analysis
+    ledger analysis inspect
     output
     subject
     collect

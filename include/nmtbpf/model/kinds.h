@@ -34,11 +34,23 @@ enum finding_kind {
     FINDING_FRAGMENTATION,
     FINDING_GROWTH,
     FINDING_BLOAT,
+    FINDING_UNREACHABLE,
     FINDING_OTHER,
 };
 
 /* Their words mark the finding's site in a list. */
 extern const struct kind finding_kinds[];
+
+enum holder_kind {
+    HOLDER_GLOBAL,
+    HOLDER_THREAD,  /* its stack, or its thread-local storage */
+    HOLDER_MAPPING, /* any other writable memory */
+    HOLDER_MANAGED, /* an object or a variable of a runtime */
+    HOLDER_OTHER,
+};
+
+/* Their words say what such a holder is. */
+extern const struct kind holder_kinds[];
 
 enum rule_kind {
     RULE_FUNCTION,

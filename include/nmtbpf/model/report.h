@@ -95,6 +95,7 @@ struct finding {
     size_t site_count;
     const struct frame *owner; /* that the text leads with, or NULL */
     const char *category;      /* or NULL */
+    const char *holder;        /* the path of what keeps the blocks alive, or NULL */
     bool pool;                 /* the blocks are a pool's chunks, and who fills it is not known */
     int64_t bytes_per_second, age_ms; /* of a leak; otherwise FIGURE_UNKNOWN */
     int64_t margin_bytes, margin_bytes_per_second;
@@ -197,6 +198,7 @@ struct report {
     const struct failed_allocations *failed_allocations;
     const struct outside_malloc *outside_malloc; /* outside_malloc.h */
     const struct report_growth *growth;          /* growth_summary.h */
+    const struct object_summary *objects;        /* objects.h */
     const struct folded_children *folded_children;
     struct heap_set *heap_set; /* a reference that keeps the heaps' pages; may be NULL */
 

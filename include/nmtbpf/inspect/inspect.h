@@ -1,0 +1,46 @@
+/* Tells what the used blocks of a running process are, and who holds them, by following pointers.
+ * It sets no probe, and does not stop the process. */
+#pragma once
+
+#include "nmtbpf/base/shared.h"
+#include "nmtbpf/heap/heap.h"
+#include "nmtbpf/model/objects.h"
+
+enum lost_search {
+    LOST_UNSOUGHT,
+    LOST_WHILE_RUNNING, /* takes further passes, if the first leaves blocks unreached */
+    LOST_AT_REST,       /* no thread runs meanwhile, so one pass is enough */
+};
+
+struct inspect_options {
+    /* Its `keep_going` paces and ends every step. `list_blocks` is implied. */
+    struct heap_walk_options walk;
+    enum lost_search lost;
+    bool preview;
+    /* The blocks that the probes know of, which give makers; and if they are all that were made
+     * since the attach, the bytes from before it. May be NULL. */
+    const struct tracked_blocks *tracked;
+    bool tracked_since_attach;
+    /* The most that it may take of nmtbpf's memory; 0 for a share of what the host and nmtbpf's
+     * cgroup have to spare. */
+    int64_t max_bytes;
+    /* With LOST_AT_REST: the registers of the thread that is held. Its stack is dead below
+     * `stack_pointer`. */
+    const uint64_t *registers;
+    size_t register_count;
+    uint64_t stack_pointer;
+};
+
+/* It never changes, so threads and reports share it. */
+struct inspection {
+    struct shared shared;
+    struct object_summary objects; /* but for `inspected_at_ms`, and each `maker` */
+    struct heap_set *heaps;        /* the walk that it rests on, without its lists of blocks */
+    VEC(const char *) warnings;
+    struct arena arena;
+};
+
+/* -ENOENT if the process has no heap that can be walked, -ENOMEM if that has too many blocks for
+ * the memory at hand, -ECANCELED from `keep_going`. */
+int inspect_process(const struct target *target, const struct inspect_options *options,
+                    struct inspection **out, struct error *err);
