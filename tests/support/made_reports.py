@@ -114,3 +114,61 @@ def add_row_parts(made, name="orders"):
         "held_file_count": 25, "held_file_bytes_per_second": 4 * mib,
         "held_files": [{"path": f"/memfd:{name}", "count": 20, "bytes": 44 * mib}]}
     return made
+
+
+def typed(name, count, size, **more):
+    return {"name": name, "count": count, "bytes": size, **more}
+
+
+def holder(path, *types, kind="global", **more):
+    return {"path": path, "kind": kind, "module": "app" if kind == "global" else None,
+            "count": sum(entry["count"] for entry in types),
+            "bytes": sum(entry["bytes"] for entry in types), "types": list(types), **more}
+
+
+def objects(*holders, lost=(), **unreachable):
+    """What an inspection would make of these holders and these types of lost blocks."""
+    types = {}
+    for entry in [entry for held in holders for entry in held["types"]] + list(lost):
+        total = types.setdefault(entry["name"], typed(entry["name"], 0, 0, hint=entry.get("hint")))
+        for key in entry.keys() & {"count", "bytes", "before_attach_bytes"}:
+            total[key] = total.get(key, 0) + entry[key]
+    types = sorted(types.values(), key=lambda entry: -entry["bytes"])
+    return {"inspected_at_ms": 0, "inspect_ms": 300, "types": types, "holders": list(holders),
+            "count": sum(entry["count"] for entry in types),
+            "bytes": sum(entry["bytes"] for entry in types),
+            "typed_bytes": sum(entry["bytes"] for entry in types if not entry["name"][0].isdigit()),
+            "held_bytes": sum(held["bytes"] for held in holders),
+            "unreachable": {"count": sum(entry["count"] for entry in lost), "types": list(lost),
+                            "bytes": sum(entry["bytes"] for entry in lost), **unreachable}}
+
+
+def inspection(found, **more):
+    """What `nmtbpf inspect --json` saves."""
+    return {"format": "nmtbpf", "version": 1, "warnings": [], "findings": [], "heaps": [],
+            "objects": found, **more}
+
+
+def inspected_report(name="Session"):
+    """A late attach whose old blocks have been inspected. `name` is a type, and in a preview."""
+    mib = 1 << 20
+    node = f"std::unordered_map<int, {name}> node"
+    found = objects(
+        holder("sessions",
+               typed(name, 200000, 60 * mib, before_attach_bytes=50 * mib, chain=[node], maker=0),
+               typed("std::string buffer", 150000, 24 * mib, before_attach_bytes=20 * mib,
+                     chain=[node, f"{name}.user"], previews=[f"GET /{name}"]),
+               typed(node, 200000, 6 * mib, before_attach_bytes=5 * mib),
+               before_attach_bytes=75 * mib),
+        holder("stack of thread worker",
+               typed("4096 B", 2048, 8 * mib, before_attach_bytes=8 * mib, hint="zeros"),
+               kind="thread", before_attach_bytes=8 * mib),
+        lost=[typed("Order", 1000, mib, before_attach_bytes=mib),
+              typed("48 B", 20000, mib, before_attach_bytes=mib, hint="text")],
+        roots=[typed("Order", 1000, 2 * mib)], root_count=1000, root_bytes=mib,
+        uncertain_count=3, uncertain_bytes=8192, note="2 pages are in swap")
+    old = "Malloc Before Attach"
+    made = report(site("app", 15 * mib, "open_session", "main", count=90000), site(old, 85 * mib),
+                  target={"exit_code": None}, objects=found)
+    made["sites"].pop()
+    return made

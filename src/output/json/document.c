@@ -1,6 +1,7 @@
 /* The report's own fields, and the document around it. */
 #include "nmtbpf/model/growth_summary.h"
 #include "nmtbpf/model/heap_summary.h"
+#include "nmtbpf/model/objects.h"
 #include "nmtbpf/output/report_json.h"
 #include "shape.h"
 
@@ -82,6 +83,7 @@ static const struct field finding_fields[] = {
     FIELD(struct finding, margin_bytes, figure),
     FIELD(struct finding, resident_bytes, figure),
     FIELD(struct finding, category, text),
+    FIELD(struct finding, holder, text),
     FIELD(struct finding, owner, frame),
     FIELD(struct finding, pool, flag),
     FIELD(struct finding, site, figure),
@@ -168,6 +170,7 @@ static const struct codec children_codec = {write_children, read_children, NULL}
 #define WARNINGS_FIELD FIELD(struct report, warnings, vec, .shape = &text_shape)
 #define FINDINGS_FIELD FIELD(struct report, findings, vec, .shape = &finding_shape)
 #define HEAPS_FIELD LIST(struct report, heaps, heap_count, heap_shape)
+#define OBJECTS_FIELD FIELD(struct report, objects, pointer, .shape = &objects_shape)
 
 static const struct field growth_fields[] = {
     FIELD(struct report_growth, bytes, figure),
@@ -223,6 +226,7 @@ static const struct field report_fields[] = {
     FIELD(struct report, modules, vec, .shape = &module_shape),
     FIELD(struct report, sites, vec, .shape = &site_shape, .required = true),
     HEAPS_FIELD,
+    OBJECTS_FIELD,
     FIELD(struct report, history, history),
     FIELD(struct report, growth, pointer, .shape = &growth_shape),
     FIELD(struct report, folded_children, pointer, .shape = &folded_shape),
@@ -230,7 +234,8 @@ static const struct field report_fields[] = {
 };
 static const struct shape report_shape = SHAPE(struct report, report_fields);
 
-static const struct field heap_report_fields[] = {WARNINGS_FIELD, FINDINGS_FIELD, HEAPS_FIELD};
+static const struct field heap_report_fields[] = {WARNINGS_FIELD, FINDINGS_FIELD, HEAPS_FIELD,
+                                                  OBJECTS_FIELD};
 static const struct shape heap_report_shape = SHAPE(struct report, heap_report_fields);
 
 static void write_report(struct json_writer *json, const struct shape *shape, const void *report)
@@ -318,6 +323,24 @@ static void complete_finding(struct loader *loader, const struct report *report,
         check_site_index(loader, report, MAX(finding->sites[i], -1));
 }
 
+static void check_makers(struct loader *loader, const struct report *report,
+                         const struct object_types *types)
+{
+    for (size_t i = 0; i < types->count; i++)
+        check_site_index(loader, report, types->items[i].maker);
+}
+
+static void check_objects(struct loader *loader, const struct report *report)
+{
+    const struct object_summary *objects = report->objects;
+
+    check_makers(loader, report, &objects->types);
+    check_makers(loader, report, &objects->unreachable.types);
+    check_makers(loader, report, &objects->unreachable.roots);
+    for (size_t i = 0; i < objects->holder_count; i++)
+        check_makers(loader, report, &objects->holders[i].types);
+}
+
 /* Gives the report what outputs rely on and a file may lack. */
 static void complete_report(struct loader *loader, struct report *report)
 {
@@ -338,6 +361,8 @@ static void complete_report(struct loader *loader, struct report *report)
         for (size_t pin = 0; pin < heap->pin_count; pin++)
             check_site_index(loader, report, heap->pins[pin].site);
     }
+    if (report->objects)
+        check_objects(loader, report);
 }
 
 /* Always returns a report, which is whole unless `json` has an error. */

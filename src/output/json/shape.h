@@ -84,7 +84,7 @@ extern const struct shape figure_shape, text_shape;
 extern const struct codec history_codec;
 extern const struct shape headroom_shape, failed_allocations_shape, outside_malloc_shape;
 extern const struct shape frame_pointer_shape, check_shape, jit_shape, heap_shape;
-extern const struct shape own_heap_shape;
+extern const struct shape own_heap_shape, objects_shape;
 extern const struct shape file_shape, other_files_shape, thread_shape, thread_totals_shape;
 extern const struct shape outside_rss_shape;
 extern const struct shape unknown_region_shape, cgroup_shape;
