@@ -1,8 +1,13 @@
 #include "wording.h"
 
+#include "nmtbpf/model/figure.h"
+#include "nmtbpf/model/objects.h"
+
 #include <inttypes.h>
 #include <signal.h>
 #include <stdarg.h>
+
+#define STALE_INSPECTION_MS 3000
 
 __attribute__((format(printf, 2, 3))) static void add(struct sentence *out, const char *format, ...)
 {
@@ -74,5 +79,28 @@ struct sentence cgroup_outlook_text(const struct cgroup_charge *cgroup)
     if (cgroup->time_to_limit_ms >= 0)
         add(&out, "%sat the limit in %s", *out.text ? ", " : "",
             duration_text(cgroup->time_to_limit_ms).text);
+    return out;
+}
+
+struct size_text share_text(int64_t part, int64_t whole)
+{
+    struct size_text out = {"-"};
+
+    if (part < 0 || whole <= 0 || part > whole)
+        return out;
+
+    int percent = MIN((int)(100.0 * (double)part / (double)whole + 0.5), 100 - (part < whole));
+
+    snprintf(out.text, sizeof(out.text), part && !percent ? "<1%%" : "%d%%", percent);
+    return out;
+}
+
+struct sentence inspection_age_text(const struct report *report)
+{
+    struct sentence out = {""};
+    int64_t age_ms = figure_subtract(report->duration_ms, report->objects->inspected_at_ms);
+
+    if (age_ms > STALE_INSPECTION_MS)
+        add(&out, " (as of %s earlier)", duration_text(age_ms).text);
     return out;
 }

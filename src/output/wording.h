@@ -24,3 +24,8 @@ struct sentence estimate_text(const struct report *report);
 struct sentence rate_text(int64_t bytes_per_second);
 /* "growing by 1.2 MB/s, at the limit in 3m05s", "steady"; empty if that is not known. */
 struct sentence cgroup_outlook_text(const struct cgroup_charge *cgroup);
+
+/* "42%", "<1%", and "100%" only for the whole; "-" if either is not known. */
+struct size_text share_text(int64_t part, int64_t whole);
+/* " (as of 12.0s earlier)"; empty if the report's objects are fresh. */
+struct sentence inspection_age_text(const struct report *report);

@@ -43,3 +43,75 @@ def test_a_maker_must_be_one_of_the_sites(tmp_path):
     report = made.inspection(made.objects(holder("cache", typed("Entry", 2, 96, maker=0))))
     done = nmtbpf("report", save(tmp_path, "bad.json", report))
     assert done.returncode == 1 and "site 0 of 0" in done.stderr
+
+
+def show(folder, report, *options):
+    done = nmtbpf("report", save(folder, "in.json", report), *options)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def inspection(name="Session"):
+    found = made.inspected_report(name)["objects"]
+    del found["holders"][0]["types"][0]["maker"]
+    return made.inspection(found)
+
+
+def test_an_inspection_leads_from_holders_to_types_and_lost_blocks(tmp_path):
+    text = show(tmp_path, inspection())
+    assert "91% of the bytes have a type, and 98% a holder" in text
+    assert "lost=2048KB #21000, perhaps lost=8KB #3\n         2 pages are in swap\n" in text
+    assert ("   92160KB  90%    550000  sessions [app]\n"
+            "   61440KB  60%    200000    Session\n"
+            "                               via std::unordered_map<int, Session> node\n"
+            "   24576KB  24%    150000    std::string buffer\n"
+            "                               via std::unordered_map<int, Session> node\n"
+            "                                 > Session.user\n"
+            '                               "GET /Session"\n') in text
+    assert "    8192KB   8%      2048    4096 B (zeros)\n" in text
+    assert text.index("2048KB   2%      1000  Order") < text.index("1024KB   1%      1000  Order\n",
+                                                                  text.index("Lost: the first"))
+    assert "Verdict: sessions holds the most\n  Size:   90.0 MB in 550000 blocks, 90%" in text
+
+
+def test_top_sums_up_what_it_leaves_out(tmp_path):
+    text = show(tmp_path, inspection(), "--top", "1")
+    assert "   30720KB  30%    350000    (2 smaller types)\n" in text
+    assert "    8192KB   8%      2048  (1 smaller holder)\n" in text
+    assert "worker" not in text
+
+
+def test_long_names_are_shortened_in_the_brief_text_alone(tmp_path):
+    name = "app::Cache<app::Key<unsigned long, 128ul>, app::Value<std::vector<char> >, app::Lru>"
+    text = show(tmp_path, inspection(name))
+    assert max(map(len, text.splitlines())) <= 80 and "app::Cache<app::Key<" in text
+    assert f"  {name}\n" in show(tmp_path, inspection(name), "--detail")
+
+
+def test_a_small_loss_never_shows_as_none_and_no_search_as_no_loss(tmp_path):
+    held = holder("cache", typed("Entry", 2, 1 << 20))
+    assert "lost=48B #1" in show(
+        tmp_path, made.inspection(made.objects(held, lost=[typed("48 B", 1, 48)])))
+    text = show(tmp_path, made.inspection(made.objects(held, count=None, bytes=None)))
+    assert "lost blocks were not looked for" in text and "Lost:" not in text
+    assert "Lost:   nothing\n" in show(tmp_path, made.inspection(made.objects(held)))
+
+
+def test_the_row_of_old_blocks_opens_into_their_holders_and_types(tmp_path):
+    report = made.inspected_report()
+    under = " " * 28
+    text = show(tmp_path, report)
+    assert (f"{under}held by sessions: 76800KB\n"
+            f"{under}  likely made by open_session (inferred)\n"
+            f"{under}held by stack of thread worker: 8192KB\n"
+            f"{under}of type Session: 51200KB\n") in text
+    assert "of type Order" not in text and "via" not in text
+    detailed = show(tmp_path, report, "--detail")
+    assert "of type Order: 1024KB" in detailed and "> Session.user" in detailed
+
+
+def test_blocks_of_unknown_age_are_not_passed_off_as_old(tmp_path):
+    report = made.inspected_report()
+    report["objects"] = made.objects(holder("cache", typed("Entry", 2, 1 << 20)))
+    assert "of the whole heap, old and new:)\n" + " " * 28 + "held by cache: 1024KB" \
+        in show(tmp_path, report)

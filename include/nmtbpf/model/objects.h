@@ -68,3 +68,6 @@ struct object_summary {
     size_t holder_count;
     struct unreachable_objects unreachable;
 };
+
+/* The application's frame in the type's maker; NULL if none is known. */
+const struct frame *object_type_maker(const struct report *report, const struct object_type *type);

@@ -1,35 +1,22 @@
 /* The last lines of a summary: the finding that matters most, and what to do about it. */
+#include "../type_names.h"
 #include "nmtbpf/model/figure.h"
 #include "nmtbpf/model/folding.h"
 #include "nmtbpf/model/growth_summary.h"
+#include "nmtbpf/model/objects.h"
 #include "nmtbpf/model/processes.h"
 #include "parts.h"
 
 #include <inttypes.h>
 
-#define WIDTH 80
 #define LABEL_WIDTH 10
 #define NOTABLE_GROWTH_BYTES (1 << 20)
 
-/* Wraps `text` between words, beside its label. */
 static void print_row(FILE *out, const char *label, const char *text)
 {
-    size_t column = LABEL_WIDTH;
+    AUTO_FREE char *padded = mem_printf("  %-*s", LABEL_WIDTH - 2, label);
 
-    fprintf(out, "  %-*s", LABEL_WIDTH - 2, label);
-    while (*text) {
-        size_t length = strcspn(text, " ");
-
-        if (column > LABEL_WIDTH && column + 1 + length > WIDTH) {
-            fprintf(out, "\n%*s", LABEL_WIDTH, "");
-            column = LABEL_WIDTH;
-        } else if (column > LABEL_WIDTH) {
-            column += fputc(' ', out) != EOF;
-        }
-        column += fwrite(text, 1, length, out);
-        text += length + strspn(text + length, " ");
-    }
-    fputc('\n', out);
+    print_wrapped(out, padded, text);
 }
 
 static void print_size(FILE *out, const struct finding *finding)
@@ -63,10 +50,11 @@ static void print_finding(FILE *out, const struct report *report, const struct f
     bool is_left = report->target.from_start && report->target.exited;
 
     fprintf(out, "\nVerdict: %s",
-            finding->pool ? "memory kept by the pool of"
-            : !is_leak    ? KIND_NAME(finding_kinds, finding)
-            : is_left     ? "memory left at exit by"
-                          : "a likely leak in");
+            finding->pool                          ? "memory kept by the pool of"
+            : finding->kind == FINDING_UNREACHABLE ? "lost memory"
+            : !is_leak                             ? KIND_NAME(finding_kinds, finding)
+            : is_left                              ? "memory left at exit by"
+                                                   : "a likely leak in");
     if (is_leak)
         fprintf(out, " %s", frame_text(owner).text);
     else if (finding->category)
@@ -93,6 +81,57 @@ static void print_nothing_found(FILE *out, const struct report *report, bool has
     fputs(has_doubts ? ", but see the warnings above\n" : "\n", out);
     if (!report->target.exited)
         print_row(out, "Next:", "If you expected growth, watch for longer, and under load.");
+}
+
+static void print_lost(FILE *out, const struct unreachable_objects *lost)
+{
+    if (lost->count == FIGURE_UNKNOWN)
+        return;
+    fprintf(out, "  %-*s", LABEL_WIDTH - 2, "Lost:");
+    if (lost->count)
+        fprintf(out, "%s in %" PRId64 " block%s", size_text(MAX(lost->bytes, 0)).text, lost->count,
+                plural(lost->count));
+    else
+        fputs(lost->uncertain_count > 0 ? "nothing for certain" : "nothing", out);
+    if (lost->uncertain_bytes > 0)
+        fprintf(out, ", and perhaps %s", size_text(lost->uncertain_bytes).text);
+    fputc('\n', out);
+}
+
+static void print_holder(FILE *out, const struct object_summary *objects)
+{
+    const struct object_holder *holder = objects->holders;
+    const struct object_type *type = holder->types.items;
+
+    fprintf(out, "\nVerdict: %s holds the most\n", holder->path);
+    fprintf(out, "  %-*s%s in %" PRId64 " block%s, %s of all that is in use\n", LABEL_WIDTH - 2,
+            "Size:", size_text(holder->bytes).text, holder->count, plural(holder->count),
+            share_text(holder->bytes, objects->bytes).text);
+    if (holder->types.count && !type->is_rest) {
+        AUTO_FREE char *name = type_name_shorten(type->name, TEXT_WIDTH / 2);
+
+        fprintf(out, "  %-*s%s, %s in %" PRId64 " block%s\n", LABEL_WIDTH - 2, "Mainly:", name,
+                size_text(type->bytes).text, type->count, plural(type->count));
+    }
+    print_lost(out, &objects->unreachable);
+    print_row(out, "Next:",
+              "To see what grows, save two inspections some minutes apart with --json, and give "
+              "both to `nmtbpf diff`.");
+}
+
+void print_inspection_conclusion(FILE *out, const struct report *report)
+{
+    const struct object_summary *objects = report->objects;
+    const struct finding *finding = report->findings.count ? report->findings.items : NULL;
+
+    if (finding && (!objects->holder_count || finding_weight(finding) >= objects->holders->bytes)) {
+        print_finding(out, report, finding, false);
+    } else if (objects->holder_count) {
+        print_holder(out, objects);
+    } else {
+        fputs("\nVerdict: no block has a known holder\n", out);
+        print_lost(out, &objects->unreachable);
+    }
 }
 
 void print_conclusion(FILE *out, const struct report *report)

@@ -131,7 +131,7 @@ static void print_sizes(FILE *out, const struct heap_summary *heap, enum scale s
 
 void print_heaps(FILE *out, const struct report *report, const struct summary_options *options)
 {
-    bool alone = report->heaps_alone;
+    bool alone = report->heaps_alone && !report->objects;
     bool fragmented = has_finding(report, FINDING_FRAGMENTATION);
 
     for (size_t i = 0; i < report->heap_count; i++) {

@@ -76,6 +76,26 @@ size_t shown_count(const struct summary_options *options, size_t count)
     return options->top ? MIN(options->top, count) : count;
 }
 
+void print_wrapped(FILE *out, const char *label, const char *text)
+{
+    size_t margin = strlen(label), column = margin;
+
+    fputs(label, out);
+    while (*text) {
+        size_t length = strcspn(text, " ");
+
+        if (column > margin && column + 1 + length > TEXT_WIDTH) {
+            fprintf(out, "\n%*s", (int)margin, "");
+            column = margin;
+        } else if (column > margin) {
+            column += fputc(' ', out) != EOF;
+        }
+        column += fwrite(text, 1, length, out);
+        text += length + strspn(text + length, " ");
+    }
+    fputc('\n', out);
+}
+
 void print_category_name(FILE *out, const char *name)
 {
     /* printf counts bytes, not characters. */

@@ -6,6 +6,8 @@
 
 /* NMT right-aligns a category's name, and puts its further lines under the bracket. */
 #define UNDER_CATEGORY "                            "
+/* What prose is wrapped to, and what tables keep within where their names allow. */
+#define TEXT_WIDTH 80
 
 /* Rounded to the nearest unit, as NMT does. `bytes` is known. */
 int64_t in_units(int64_t bytes, enum scale scale);
@@ -35,6 +37,9 @@ const char *plural(size_t count);
 /* How many of `count` entries a list shows. */
 size_t shown_count(const struct summary_options *options, size_t count);
 
+/* Wraps `text` between words, beside `label` and then below its end. */
+void print_wrapped(FILE *out, const char *label, const char *text);
+
 /* An empty line, then the name and the opening bracket. */
 void print_category_name(FILE *out, const char *name);
 /* "1234: COMMAND" */
@@ -45,6 +50,8 @@ void print_run(FILE *out, const struct report *report);
 void print_caveats(FILE *out, const char *prefix, const struct report *report);
 /* The verdict on the report and its children. */
 void print_conclusion(FILE *out, const struct report *report);
+/* That on an inspection alone: its largest holder, unless a finding is larger. */
+void print_inspection_conclusion(FILE *out, const struct report *report);
 
 /* The responsible frame on a line of its own. */
 void print_site_lead(FILE *out, const struct site *site);

@@ -3,6 +3,7 @@
 #include "nmtbpf/model/jit_summary.h"
 #include "nmtbpf/model/processes.h"
 #include "nmtbpf/output/report_json.h"
+#include "objects.h"
 #include "parts.h"
 #include "rows.h"
 
@@ -91,6 +92,7 @@ static void print_category(FILE *out, const struct report *report, const struct 
     }
     print_pages(out, UNDER_CATEGORY "(", ")", usage, 0, scale);
     print_category_parts(out, report, category, options);
+    print_old_blocks(out, report, category->name, options);
     if (report->jit && strcmp(category->name, CATEGORY_CODE) == 0)
         print_jit_kinds(out, report->jit, measured);
     if (strcmp(category->name, CATEGORY_UNKNOWN) == 0)
@@ -172,6 +174,8 @@ static void print_notes(FILE *out, const struct report *report,
     if (!options->at_peak)
         print_peak_note(out, report);
     print_heaps(out, report, options);
+    if (report->objects)
+        print_objects(out, report, options);
     if (report->outside_rss)
         print_outside_rss(out, report->outside_rss, options);
     if (report->cgroup)
@@ -225,5 +229,7 @@ void summary_print(FILE *out, const struct report *report, const struct summary_
                 processes.count - shown, processes.count - shown == 1 ? "" : "es", doubtful);
     if (!report->heaps_alone)
         print_conclusion(out, report);
+    else if (report->objects)
+        print_inspection_conclusion(out, report);
     vec_free(&processes);
 }
