@@ -9,7 +9,7 @@ _nmtbpf_options() {
 
     case $1 in
     report) echo --batch --quiet --detail --at --top --scale --json --html --pprof --folded --png --metrics ;;
-    diff) echo --batch --detail --at --top --scale ;;
+    diff) echo --batch --detail --at --top --scale --json ;;
     check) echo --batch --quiet --json --html --config --baseline ;;
     heap) echo --pid --batch --quiet --scale --json --html --png ;;
     doctor) echo --pid ;;

@@ -223,10 +223,18 @@ void report_diff_init(struct report_diff *diff, const struct report *before,
     table_release(&matcher.unchanged_modules);
     vec_sort(&diff->categories, largest_category_change_first);
     vec_sort(&diff->sites, largest_site_change_first);
+    if (before && before->objects && after->objects)
+        object_diff_init(&diff->objects, before->objects, after->objects);
 }
 
 void report_diff_release(struct report_diff *diff)
 {
     vec_free(&diff->categories);
     vec_free(&diff->sites);
+    object_diff_release(&diff->objects);
+}
+
+bool report_diff_is_tracked(const struct report_diff *diff)
+{
+    return !diff->before->heaps_alone && !diff->after->heaps_alone;
 }

@@ -82,18 +82,24 @@ int cmd_check(const struct options *options)
     return status;
 }
 
-static void print_pair(const struct report *before, const struct report *after,
-                       const struct summary_options *options)
-{
-    struct report *old_peak = options->at_peak ? report_at_peak(before) : NULL;
-    struct report *new_peak = options->at_peak ? report_at_peak(after) : NULL;
-    struct report_diff diff;
+/* Two runs, process by process. */
+struct comparison {
+    report_diff_list diffs;
+    struct process_list only_old, only_new;
+    VEC(struct report *) peaks; /* that the diffs point into */
+};
 
-    report_diff_init(&diff, old_peak ? old_peak : before, new_peak ? new_peak : after);
-    summary_print_diff(stdout, &diff, options);
-    report_diff_release(&diff);
-    report_release(old_peak);
-    report_release(new_peak);
+static void compare_pair(struct comparison *comparison, const struct report *before,
+                         const struct report *after, bool at_peak)
+{
+    if (at_peak) {
+        vec_push(&comparison->peaks, report_at_peak(before));
+        before = *vec_last(&comparison->peaks);
+        vec_push(&comparison->peaks, report_at_peak(after));
+        after = *vec_last(&comparison->peaks);
+    }
+    vec_push(&comparison->diffs, (struct report_diff){0});
+    report_diff_init(vec_last(&comparison->diffs), before, after);
 }
 
 /* Takes out of `olds` the first child that ran the same program, and if need be the same command.
@@ -113,48 +119,112 @@ static const struct report *take_partner(struct process_list *olds, const struct
     return NULL;
 }
 
-static void print_unpaired(const char *side, const struct report *process)
-{
-    printf("Only in the %s report: %s (pid %lld)\n", side, process->target.program,
-           (long long)process->target.pid);
-}
-
-static void print_children(const struct report *before, const struct report *after,
-                           const struct summary_options *options)
+static struct comparison compare(const struct report *before, const struct report *after,
+                                 bool at_peak)
 {
     struct process_list olds = report_processes(before), news = report_processes(after);
     AUTO_FREE const struct report **partners = mem_alloc(news.count, sizeof(*partners));
+    struct comparison comparison = {0};
 
+    compare_pair(&comparison, before, after, at_peak);
     for (size_t i = 1; i < news.count; i++)
         partners[i] = take_partner(&olds, news.items[i], true);
     for (size_t i = 1; i < news.count; i++) {
         if (partners[i] || (partners[i] = take_partner(&olds, news.items[i], false)))
-            print_pair(partners[i], news.items[i], options);
+            compare_pair(&comparison, partners[i], news.items[i], at_peak);
+        else
+            vec_push(&comparison.only_new, news.items[i]);
     }
     for (size_t i = 1; i < olds.count; i++) {
         if (olds.items[i])
-            print_unpaired("old", olds.items[i]);
-    }
-    for (size_t i = 1; i < news.count; i++) {
-        if (!partners[i])
-            print_unpaired("new", news.items[i]);
+            vec_push(&comparison.only_old, olds.items[i]);
     }
     vec_free(&olds);
     vec_free(&news);
+    return comparison;
+}
+
+static void comparison_release(struct comparison *comparison)
+{
+    vec_for_each (diff, &comparison->diffs)
+        report_diff_release(diff);
+    vec_for_each (peak, &comparison->peaks)
+        report_release(*peak);
+    vec_free(&comparison->diffs);
+    vec_free(&comparison->peaks);
+    vec_free(&comparison->only_old);
+    vec_free(&comparison->only_new);
+}
+
+static void print_unpaired(const char *side, const struct process_list *processes)
+{
+    vec_for_each (process, processes)
+        printf("Only in the %s report: %s (pid %lld)\n", side, (*process)->target.program,
+               (long long)(*process)->target.pid);
+}
+
+static bool save_diffs(const char *path, const report_diff_list *diffs)
+{
+    struct output_file *file = NULL;
+    struct error err;
+    bool failed = output_file_open(path, file_owner_of_sudo(), &file, &err) ||
+                  output_file_write(file, diffs_write_json, diffs, &err);
+
+    if (failed)
+        log_message("%s", err.text);
+    output_file_close(file);
+    return !failed;
+}
+
+static enum exit_code show_changes(const struct options *options, const struct report *before,
+                                   const struct report *after)
+{
+    struct comparison comparison = compare(before, after, options->summary.at_peak);
+    const char *json = options->outputs[OUTPUT_JSON];
+    bool written = !json || save_diffs(json, &comparison.diffs);
+
+    if (!options_take_stdout(options)) {
+        vec_for_each (diff, &comparison.diffs)
+            summary_print_diff(stdout, diff, &options->summary);
+        print_unpaired("old", &comparison.only_old);
+        print_unpaired("new", &comparison.only_new);
+    }
+    comparison_release(&comparison);
+    return written ? EXIT_DONE : EXIT_FAILED;
+}
+
+static bool is_comparable(const struct options *options, struct report *const reports[2],
+                          size_t file)
+{
+    const struct report *report = reports[file], *other = reports[!file];
+
+    if (report->heaps_alone && !report->objects) {
+        log_message("%s comes from `nmtbpf heap`, and has no categories or sites; save a report "
+                    "with --json, while tracking or with `nmtbpf inspect`",
+                    options->files[file]);
+        return false;
+    }
+    if (other->heaps_alone && other->objects && !report->objects) {
+        log_message("%s has no types or holders to set against those of %s; save another with "
+                    "`nmtbpf inspect -p PID --json FILE`",
+                    options->files[file], options->files[!file]);
+        return false;
+    }
+    return has_moment(options, report, file);
 }
 
 int cmd_diff(const struct options *options)
 {
-    struct report *before = load_tracked_report(options->files[0]);
-    struct report *after = before ? load_tracked_report(options->files[1]) : NULL;
-    bool is_answerable = after && has_moment(options, before, 0) && has_moment(options, after, 1);
-    enum exit_code status = is_answerable ? EXIT_DONE : EXIT_FAILED;
+    struct report *reports[2] = {0};
+    struct error err;
+    enum exit_code status = EXIT_FAILED;
 
-    if (is_answerable) {
-        print_pair(before, after, &options->summary);
-        print_children(before, after, &options->summary);
-    }
-    report_release(before);
-    report_release(after);
+    if (report_load(options->files[0], &reports[0], &err) ||
+        report_load(options->files[1], &reports[1], &err))
+        log_message("%s", err.text);
+    else if (is_comparable(options, reports, 0) && is_comparable(options, reports, 1))
+        status = show_changes(options, reports[0], reports[1]);
+    report_release(reports[0]);
+    report_release(reports[1]);
     return status;
 }

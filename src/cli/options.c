@@ -198,7 +198,7 @@ static const struct option_spec specs[] = {
      "sites in each list, or 'all' (default 10)"},
     {"scale", "UNIT", 0, TRACK | REPORT | DIFF | HEAP, set_scale, AT(summary.scale), 0,
      "B, KB (default), MB or GB"},
-    {"json", "FILE", 0, TRACK | REPORT | CHECK | HEAP, set_text, AT(outputs[OUTPUT_JSON]), 0,
+    {"json", "FILE", 0, TRACK | REPORT | DIFF | CHECK | HEAP, set_text, AT(outputs[OUTPUT_JSON]), 0,
      "save the report; for every output, - is stdout"},
     {"html", "FILE", 0, TRACK | REPORT | CHECK | HEAP, set_text, AT(outputs[OUTPUT_HTML]), 0,
      "write one self-contained page"},
@@ -446,10 +446,12 @@ static bool is_same_file(const char *a, const char *b)
 static bool replaces_input(const struct options *options, enum output_format format)
 {
     const char *path = options->outputs[format];
-    bool is_rewrite = format == OUTPUT_JSON && options->command != COMMAND_HEAP;
+    bool is_rewrite = format == OUTPUT_JSON && options->command != COMMAND_HEAP &&
+                      options->command != COMMAND_DIFF;
 
     return !is_stdout(path) &&
            (is_same_file(path, options->config) || is_same_file(path, options->baseline) ||
+            is_same_file(path, options->files[1]) ||
             (!is_rewrite && is_same_file(path, options->files[0])));
 }
 

@@ -46,6 +46,7 @@ struct report *report_at_peak(const struct report *report)
     move_sites(view, is_known);
     sum_categories(view, is_known);
     view->findings.count = 0;
+    view->objects = NULL;
     view->is_at_peak = true;
     memset(&view->children, 0, sizeof(view->children));
     vec_for_each (child, &report->children)

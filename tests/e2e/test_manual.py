@@ -88,8 +88,8 @@ def shell(request, tmp_path_factory):
 
 
 def test_each_command_completes_its_own_options(shell, expected):
-    assert expected["diff"] == {"--batch", "--detail", "--at", "--top", "--scale", "--help",
-                                "--version"}
+    assert expected["diff"] == {"--batch", "--detail", "--at", "--top", "--scale", "--json",
+                                "--help", "--version"}
     for command, options in expected.items():
         assert set(re.findall(r"--[a-z][a-z-]*", shell.complete(f"{command} --"))) == options
 

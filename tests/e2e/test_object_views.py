@@ -115,3 +115,70 @@ def test_blocks_of_unknown_age_are_not_passed_off_as_old(tmp_path):
     report["objects"] = made.objects(holder("cache", typed("Entry", 2, 1 << 20)))
     assert "of the whole heap, old and new:)\n" + " " * 28 + "held by cache: 1024KB" \
         in show(tmp_path, report)
+
+
+def diff(folder, old, new, *options):
+    done = nmtbpf("diff", save(folder, "old.json", old), save(folder, "new.json", new), *options)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def sessions(count):
+    return holder("sessions", typed("Session", count, count * 1024), typed("Table", 1, 4096))
+
+
+def test_a_diff_tells_which_holders_and_types_grew(tmp_path):
+    steady = holder("config", typed("Option", 5, 5120))
+    old = made.objects(sessions(100), steady, holder("queue", typed("Job", 8, 8192)))
+    new = made.objects(sessions(400), steady, holder("log", typed("Line", 2, 64)),
+                       lost=[typed("Job", 8, 8192)])
+    text = diff(tmp_path, made.inspection(old), made.inspection(new))
+    assert "Objects: 417KB +300KB #416 +302\n         lost=8KB +8KB #8 +8\n" in text
+    assert ("     +300KB       +300      404KB  sessions\n"
+            "     +300KB       +300      400KB    Session\n"
+            "       -8KB         -8        0KB  queue (gone)\n"
+            "       -8KB         -8        0KB    Job (gone)\n"
+            "       +64B         +2        64B  log (new)\n") in text
+    assert "config" not in text and "Table" not in text and "Total" not in text
+    assert "No type or holder changed" in diff(tmp_path, *[made.inspection(old)] * 2)
+
+    saved = json.loads(diff(tmp_path, made.report(objects=old), made.inspection(new), "--json", "-"))
+    grown = saved["objects"]["holders"][0]
+    assert (grown["path"], grown["count"]) == ("sessions", {"old": 101, "new": 401, "change": 300})
+    assert grown["types"][0]["bytes"]["change"] == saved["objects"]["types"][0]["bytes"]["change"]
+    assert saved["objects"]["unreachable"]["bytes"]["change"] == 8192 and "total" not in saved
+
+
+def test_what_a_long_list_left_out_is_not_called_new(tmp_path):
+    rest = {**holder("(others)", typed("Small", 900, 900 << 10)), "is_rest": True}
+    old = made.objects(sessions(96), rest)
+    new = made.objects(holder("cache", typed("Entry", 500, 500 << 10)), sessions(96),
+                       holder("flags", typed("Flag", 50, 50 << 10)))
+    text = diff(tmp_path, made.inspection(old), made.inspection(new))
+    assert "     +400KB                 500KB  cache (at least)\n" in text
+    assert "flags" not in text and "(others)" not in text
+
+
+def test_tracked_reports_are_compared_in_full(tmp_path):
+    old, new = (made.report(made.site("app", count << 10, "open", "main"),
+                            objects=made.objects(sessions(count)),
+                            children=[made.report(made.site("sh", count, "run"), program="sh")])
+                for count in (100, 400))
+    text = diff(tmp_path, old, new, "--json", tmp_path / "diff.json")
+    assert text.index("Sites that changed") < text.index("+300KB       +300      404KB  sessions")
+    saved = json.loads((tmp_path / "diff.json").read_text())
+    assert saved["total"]["malloc"]["live_bytes"] == saved["sites"][0]["live_bytes"] \
+        == saved["categories"][0]["resident_bytes"] \
+        == {"old": 100 << 10, "new": 400 << 10, "change": 300 << 10}
+    assert saved["sites"][0]["frames"][0]["function"] == "open"
+    assert [(child["program"], child["objects"]) for child in saved["children"]] == [("sh", None)]
+
+
+def test_a_diff_refuses_what_it_cannot_compare_and_keeps_its_inputs(tmp_path):
+    found = save(tmp_path, "found.json", made.inspection(made.objects(sessions(1))))
+    done = nmtbpf("diff", save(tmp_path, "plain.json", made.report()), found)
+    assert done.returncode == 1 and "plain.json has no types or holders" in done.stderr
+    other = save(tmp_path, "other.json", made.inspection(made.objects(sessions(2))))
+    for output in found, other:
+        done = nmtbpf("diff", found, other, "--json", output)
+        assert done.returncode == 2 and "would replace the input" in done.stderr

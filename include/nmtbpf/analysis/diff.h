@@ -1,7 +1,7 @@
 /* What changed between two reports of one program. */
 #pragma once
 
-#include "nmtbpf/model/report.h"
+#include "nmtbpf/analysis/object_diff.h"
 
 /* A category that one report lacks has zeros there, or unknowns where its total has. */
 struct category_change {
@@ -25,12 +25,17 @@ struct report_diff {
     const struct report *before, *after;
     VEC(struct category_change) categories; /* the largest change first */
     VEC(struct site_change) sites;          /* likewise, down to those that did not change */
+    struct object_diff objects;             /* zeroed unless both have been inspected */
 };
+
+typedef VEC(struct report_diff) report_diff_list;
 
 /* Compares one process of each run; children are left out. A NULL `before` counts as empty. */
 void report_diff_init(struct report_diff *diff, const struct report *before,
                       const struct report *after);
 void report_diff_release(struct report_diff *diff);
+/* False if either is an inspection alone, so that only the objects can be compared. */
+bool report_diff_is_tracked(const struct report_diff *diff);
 
 /* The usage of a category that `report` does not list. */
 struct usage usage_of_absent_category(const struct report *report);

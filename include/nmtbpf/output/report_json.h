@@ -1,13 +1,16 @@
 /* Saved reports. docs/report-format.md describes the format. */
 #pragma once
 
+#include "nmtbpf/analysis/diff.h"
 #include "nmtbpf/base/error.h"
-#include "nmtbpf/model/report.h"
 
 #define REPORT_FORMAT_VERSION 1
 
 /* An output_writer (file.h); the context is a struct report. */
 int report_write_json(FILE *out, const void *report, struct error *err);
+
+/* Another; the context is a report_diff_list: that of the two processes, then of their children. */
+int diffs_write_json(FILE *out, const void *diffs, struct error *err);
 
 /* Reads a report to the end of `fd`. The caller releases it. */
 int report_read_json(int fd, struct report **out, struct error *err);

@@ -1,6 +1,7 @@
 /* The difference between two reports. */
 #include "nmtbpf/model/figure.h"
 #include "nmtbpf/model/peak.h"
+#include "objects.h"
 #include "parts.h"
 
 #include <inttypes.h>
@@ -240,6 +241,10 @@ static void print_ends(FILE *out, const struct report_diff *diff, enum scale sca
 static void print_side(FILE *out, const char *side, const struct report *report)
 {
     fputs(side, out);
+    if (report->heaps_alone) {
+        fputs("an inspection\n", out);
+        return;
+    }
     print_process(out, report);
     fputs(" (", out);
     print_run(out, report);
@@ -251,8 +256,12 @@ void summary_print_diff(FILE *out, const struct report_diff *diff,
 {
     print_side(out, "Old: ", diff->before);
     print_side(out, "New: ", diff->after);
-    (options->at_peak ? print_peaks : print_ends)(out, diff, options->scale);
-    print_sites(out, diff, options);
+    if (report_diff_is_tracked(diff)) {
+        (options->at_peak ? print_peaks : print_ends)(out, diff, options->scale);
+        print_sites(out, diff, options);
+    }
+    if (diff->objects.before)
+        print_object_changes(out, &diff->objects, options);
     fputc('\n', out);
     print_caveats(out, "Old: ", diff->before);
     print_caveats(out, "New: ", diff->after);

@@ -18,31 +18,25 @@ struct table_printer {
     const struct summary_options *options;
 };
 
-struct amount {
-    int64_t count, bytes;
-};
-
-/* A lost block of 40 bytes would show as none at all. */
-static struct size_text visible_size(int64_t bytes, enum scale scale)
+struct size_text visible_size(int64_t bytes, enum scale scale)
 {
     while (scale > SCALE_B && bytes > 0 && in_units(bytes, scale) == 0)
         scale -= SCALE_KB;
     return scaled_text(bytes, scale);
 }
 
-/* --detail gives names whole. `taken` is what else the line has. */
-static char *fitted_name(const struct table_printer *to, const char *name, size_t taken)
+char *fitted_name(const struct summary_options *options, const char *name, size_t taken)
 {
     return type_name_shorten(name,
-                             to->options->detail ? SIZE_MAX : TEXT_WIDTH - MIN(taken, TEXT_WIDTH));
+                             options->detail ? SIZE_MAX : TEXT_WIDTH - MIN(taken, TEXT_WIDTH));
 }
 
 /* `remark` may be NULL. */
-static void print_row(const struct table_printer *to, struct amount amount, int indent,
+static void print_row(const struct table_printer *to, struct object_amount amount, int indent,
                       const char *name, const char *remark)
 {
     AUTO_FREE char *shown =
-        fitted_name(to, name, FIGURES_WIDTH + indent + (remark ? strlen(remark) + 1 : 0));
+        fitted_name(to->options, name, FIGURES_WIDTH + indent + (remark ? strlen(remark) + 1 : 0));
 
     fprintf(to->out, "%10s %4s %9s  %*s%s%s%s\n",
             visible_size(amount.bytes, to->options->scale).text,
@@ -61,7 +55,7 @@ static void print_chain(const struct table_printer *to, const struct object_type
     size_t column = TEXT_WIDTH;
 
     for (size_t i = 0; i < type->chain_length; i++) {
-        AUTO_FREE char *link = fitted_name(to, type->chain[i], margin + strlen("via "));
+        AUTO_FREE char *link = fitted_name(to->options, type->chain[i], margin + strlen("via "));
 
         if (column + strlen(" > ") + strlen(link) > TEXT_WIDTH)
             column =
@@ -91,7 +85,7 @@ static void print_type(const struct table_printer *to, const struct object_type 
     AUTO_FREE char *hint = type->hint ? mem_printf("(%s)", type->hint) : NULL;
     int margin = FIGURES_WIDTH + indent + STEP;
 
-    print_row(to, (struct amount){type->count, type->bytes}, indent, type->name, hint);
+    print_row(to, (struct object_amount){type->count, type->bytes}, indent, type->name, hint);
     print_chain(to, type, margin);
     print_maker(to, type, margin);
     for (size_t i = 0; i < type->preview_count; i++) {
@@ -105,7 +99,7 @@ static void print_type(const struct table_printer *to, const struct object_type 
 
 /* What a list leaves out. */
 struct rest {
-    struct amount amount;
+    struct object_amount amount;
     size_t entries;
     bool is_open; /* it includes an entry that stands for many */
 };
@@ -162,7 +156,8 @@ static void print_holders(const struct table_printer *to, const struct object_su
             rest_add(&rest, holder->count, holder->bytes, holder->is_rest);
             continue;
         }
-        print_row(to, (struct amount){holder->count, holder->bytes}, 0, holder->path, module);
+        print_row(to, (struct object_amount){holder->count, holder->bytes}, 0, holder->path,
+                  module);
         print_types(to, &holder->types, shown_count(options, types), STEP);
     }
     print_rest(to, &rest, 0, "holder");
@@ -182,7 +177,8 @@ static void print_lost(const struct table_printer *to, const struct unreachable_
     }
 }
 
-static void print_amount(FILE *out, const char *label, struct amount amount, enum scale scale)
+static void print_amount(FILE *out, const char *label, struct object_amount amount,
+                         enum scale scale)
 {
     fprintf(out, "%s%s #%s", label, visible_size(amount.bytes, scale).text,
             count_text(amount.count).text);
@@ -193,17 +189,18 @@ static void print_totals(FILE *out, const struct report *report, enum scale scal
     const struct object_summary *objects = report->objects;
     const struct unreachable_objects *lost = &objects->unreachable;
 
-    print_amount(out, "Objects: ", (struct amount){objects->count, objects->bytes}, scale);
+    print_amount(out, "Objects: ", (struct object_amount){objects->count, objects->bytes}, scale);
     fprintf(out, "; %s of the bytes have a type, and %s a holder\n",
             share_text(objects->typed_bytes, objects->bytes).text,
             share_text(objects->held_bytes, objects->bytes).text);
     if (lost->count == FIGURE_UNKNOWN)
         fputs("         lost blocks were not looked for", out);
     else
-        print_amount(out, "         lost=", (struct amount){lost->count, lost->bytes}, scale);
+        print_amount(out, "         lost=", (struct object_amount){lost->count, lost->bytes},
+                     scale);
     if (lost->uncertain_count > 0)
         print_amount(out, ", perhaps lost=",
-                     (struct amount){lost->uncertain_count, lost->uncertain_bytes}, scale);
+                     (struct object_amount){lost->uncertain_count, lost->uncertain_bytes}, scale);
     fprintf(out, "%s\n", inspection_age_text(report).text);
     if (lost->note)
         print_wrapped(out, "         ", lost->note);
@@ -257,8 +254,9 @@ static void print_old_entries(const struct table_printer *to, const char *label,
             break;
 
         struct size_text size = scaled_text(entry->bytes, options->scale);
-        AUTO_FREE char *name = fitted_name(
-            to, entry->name, strlen(UNDER_CATEGORY ": ") + strlen(label) + strlen(size.text));
+        AUTO_FREE char *name =
+            fitted_name(to->options, entry->name,
+                        strlen(UNDER_CATEGORY ": ") + strlen(label) + strlen(size.text));
 
         fprintf(to->out, UNDER_CATEGORY "%s%s: %s\n", label, name, size.text);
         if (entry->type)

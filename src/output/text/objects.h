@@ -9,3 +9,10 @@ void print_objects(FILE *out, const struct report *report, const struct summary_
  * holds them, and what they are. */
 void print_old_blocks(FILE *out, const struct report *report, const char *category,
                       const struct summary_options *options);
+void print_object_changes(FILE *out, const struct object_diff *diff,
+                          const struct summary_options *options);
+
+/* As scaled_text, but in a smaller unit where a few bytes would show as none at all. */
+struct size_text visible_size(int64_t bytes, enum scale scale);
+/* For a line of which `taken` columns are in use; whole with --detail. For the caller to free. */
+char *fitted_name(const struct summary_options *options, const char *name, size_t taken);
