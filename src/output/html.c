@@ -19,7 +19,7 @@ EMBED(page_body, INCLUDE("body.html"));
 EMBED(page_script,
       INCLUDE("common.js") INCLUDE("overview.js") INCLUDE("accounts.js") INCLUDE("headroom.js")
           INCLUDE("rows.js") INCLUDE("chart.js") INCLUDE("flame.js") INCLUDE("sites.js")
-              INCLUDE("heap.js") INCLUDE("main.js"));
+              INCLUDE("objects.js") INCLUDE("heap.js") INCLUDE("main.js"));
 extern const char page_style[], page_body[], page_script[];
 
 /* The policy makes the browser itself refuse any request. */

@@ -9,6 +9,7 @@ import re
 import pytest
 from PIL import Image
 
+import made_reports as made
 from browser import Browser
 from harness import KIB, MIB, build, nmtbpf, wait_for
 
@@ -255,3 +256,20 @@ def test_the_heat_map_skips_what_a_sparse_heap_never_touched(show):
     assert page.text("#heaps .hint").startswith("64.0 GB in view; one cell is 1 page.")
     assert hover_cell(page, 1).endswith("(64.0 GB): not resident, free")
     assert hover_cell(page, 2) == "0x7f0ffffff000\nmain arena\n1 page (4.0 KB): resident, 50% used"
+
+
+@pytest.mark.parametrize("name", ["Session", HOSTILE[2]])
+def test_a_holder_opens_into_its_types_by_keyboard_in_a_narrow_window(show, name):
+    page = show(made.inspected_report(name), width=400, dark=True)
+    assert re.search(r"90.0 MB\s+550,000\s+sessions \[app\]", page.text("#objects"))
+    assert re.search(r"Lost\s+2.0 MB\s+21,000 blocks", page.text("#objects .figures"))
+    assert not page.texts(".opened")
+    page.value("document.querySelector('#objects tr[tabindex]').focus()")
+    page.press("Enter")
+    for words in f"› {name}.user", f"GET /{name}", "likely made by open_session (inferred)":
+        assert words in page.text(".opened")
+    assert page.value("(body => body.scrollWidth <= body.clientWidth)"
+                      "(document.querySelector('#objects .body'))")
+    page.press("Enter")
+    assert not page.texts(".opened") and "owned" not in page.value("document.title")
+    assert not show(small_report()).texts("#objects")

@@ -6,6 +6,7 @@
 #include "nmtbpf/model/headroom.h"
 #include "nmtbpf/model/history.h"
 #include "nmtbpf/model/jit_summary.h"
+#include "nmtbpf/model/objects.h"
 #include "nmtbpf/model/outside_rss.h"
 #include "nmtbpf/model/row_parts.h"
 
@@ -163,6 +164,24 @@ static void add_row_parts(struct report *report, uint64_t *seed)
     report->outside_rss = arena_copy(&report->arena, &outside, sizeof(outside));
 }
 
+static const struct object_summary *any_objects(uint64_t *seed, struct arena *arena)
+{
+    static const char *const texts[] = {HOSTILE "<" HOSTILE ", " HOSTILE ">", HOSTILE};
+    static const struct object_type types[] = {
+        {HOSTILE "<int>", HOSTILE, .bytes = 9, .chain = texts, 2, .previews = texts, 2},
+        {"", .is_rest = true, .maker = FIGURE_UNKNOWN}};
+    static const struct object_holder holders[] = {{HOSTILE HOSTILE, .types = {types, 2}},
+                                                   {"", .is_rest = true}};
+    struct object_summary objects = {
+        .types = {types, 2}, .holders = holders, .unreachable = {.roots = {types, 1}}};
+
+    objects.holder_count = random_below(seed, 3);
+    objects.bytes = any_figure(seed);
+    objects.typed_bytes = any_figure(seed);
+    objects.unreachable.count = any_figure(seed);
+    return arena_copy(arena, &objects, sizeof(objects));
+}
+
 static struct report *any_report(uint64_t *seed)
 {
     static const uint8_t pages[5000] = {0x80, 0x81, 0xe4, 50, [4000] = 0xa0};
@@ -199,6 +218,8 @@ static struct report *any_report(uint64_t *seed)
     vec_push(&report->categories, (struct category){.name = CATEGORY_UNKNOWN});
     for (size_t i = random_below(seed, 30); i > 0; i--)
         vec_push(&report->unknown_regions, (struct unknown_region){.end = i, .name = HOSTILE});
+    report->objects = random_below(seed, 5) ? any_objects(seed, &report->arena) : NULL;
+    vec_push(&report->categories, (struct category){.name = CATEGORY_MALLOC_BEFORE_ATTACH});
     report->jit = random_below(seed, 4) ? &jit : NULL;
     return report;
 }
@@ -213,9 +234,9 @@ static int refuse_to_save(void *context, const struct report *report, const char
 static void press_at_random(struct view *view, uint64_t *seed)
 {
     static const int keys[] = {
-        KEY_UP, KEY_DOWN, KEY_DOWN, KEY_NPAGE, KEY_END, KEY_LEFT, KEY_BTAB, '\n', '\n', '\n',
-        '\t',   27,       127,      '1',       '2',     '3',      '4',      '5',  '6',  's',
-        'S',    'r',      '/',      'b',       'm',     'p',      'w',      '?',  0xe6};
+        KEY_UP, KEY_DOWN, KEY_DOWN, KEY_NPAGE, KEY_END, KEY_LEFT, KEY_BTAB, '\n', '\n', '\n', '\t',
+        27,     127,      '1',      '2',       '3',     '4',      '5',      '6',  's',  'S',  'r',
+        '/',    'b',      'm',      'p',       'w',     '?',      0xe6,     '7',  '8'};
 
     view_press(view, keys[random_below(seed, ARRAY_SIZE(keys))]);
 }
@@ -270,6 +291,7 @@ static void any_keys_and_sizes_send_no_control_character_of_a_name(void **state)
     (void)state;
     assert_non_null(strstr(sent, "a?]0;title?"));
     assert_non_null(strstr(sent, "漢字"));
+    assert_non_null(strstr(sent, "Via"));
     assert_null(strstr(sent, "\033]0"));
     assert_null(strstr(sent, "\xc2\x9b"));
     assert_null(strstr(sent, "\xe2\x80\xae"));

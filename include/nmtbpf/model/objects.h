@@ -71,3 +71,6 @@ struct object_summary {
 
 /* The application's frame in the type's maker; NULL if none is known. */
 const struct frame *object_type_maker(const struct report *report, const struct object_type *type);
+/* Whether it is the row of the blocks whose callers are not known, and those have been inspected.
+ */
+bool category_opens_into_objects(const struct report *report, const char *category);

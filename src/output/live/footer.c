@@ -25,9 +25,10 @@ static void draw_keys(struct view *view, struct pen *pen)
     last.x = pen->end;
     if (view_lists_parts(view))
         draw_key(pen, "Enter", "Sites");
-    if (view->in_stack || view_lists_parts(view) || (view->tab == TAB_SITES && view->site_category))
+    if (view->in_stack || view_lists_parts(view) || view_lists_types(view) ||
+        (view->tab == TAB_SITES && view->site_category))
         draw_key(pen, "Esc", "Back");
-    else if (view->tab <= TAB_FINDINGS)
+    else if (view->tab <= TAB_FINDINGS || view->tab == TAB_OBJECTS)
         draw_key(pen, "Enter", "Open");
     else if (view->tab == TAB_HEAP && view->shown->heap_count > 1)
         draw_key(pen, "Up/Down", "Other heaps");

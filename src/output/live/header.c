@@ -278,24 +278,41 @@ static void draw_state(const struct view *view, struct pen *pen)
         pen_right(pen, of_malloc ? STYLE_WARNING : STYLE_FAINT, pen->end - pen->x, text);
 }
 
+/* With `briefly`, the later tabs have their names cut unless they are open. */
+static struct size_text tab_label(const struct view *view, enum tab tab, size_t news, bool briefly)
+{
+    static const char *const names[TAB_COUNT][2] = {
+        {"Categories"},     {"Sites"}, {"Findings"},       {"Heap"},
+        {"Cgroup", "Cgrp"}, {"JIT"},   {"Outside", "Out"}, {"Objects", "Obj"}};
+    struct size_text label;
+
+    snprintf(label.text, sizeof(label.text), tab == TAB_FINDINGS && news ? "%s (%zu) " : "%s ",
+             names[tab][briefly && tab != view->tab] ?: names[tab][0], news);
+    return label;
+}
+
 static void draw_tabs(const struct view *view, struct area *area)
 {
-    static const char *const names[TAB_COUNT] = {"Categories", "Sites", "Findings", "Heap",
-                                                 "Cgroup",     "JIT",   "Outside"};
     const struct report *report = view->shown;
     size_t news =
         report->findings.count + report->warnings.count + !report->complete + report->estimated;
     struct pen pen = area_take_top(area);
+    size_t width = strlen(" ESTIMATED ");
     int number = 0;
 
+    for (enum tab tab = 0; tab < TAB_COUNT; tab++)
+        width += view_has_tab(view, tab)
+                     ? strlen(" 1 ") + strlen(tab_label(view, tab, news, false).text)
+                     : 0;
     for (enum tab tab = 0; tab < TAB_COUNT; tab++) {
+        struct size_text label = tab_label(view, tab, news, width > (size_t)area->width);
         bool noisy = tab == TAB_FINDINGS && news;
         enum style style = tab == view->tab ? STYLE_TITLE : noisy ? STYLE_WARNING : STYLE_PLAIN;
 
         if (!view_has_tab(view, tab))
             continue;
         pen_printf(&pen, tab == view->tab ? style : STYLE_FAINT, " %d ", ++number);
-        pen_printf(&pen, style, noisy ? "%s (%zu) " : "%s ", names[tab], news);
+        pen_text(&pen, style, label.text);
     }
     draw_state(view, &pen);
 }

@@ -10,7 +10,7 @@ static const struct {
     {"Up Down j k", "move; also PgUp, PgDn, Home and End"},
     {"Enter Right", "open a category's files, threads or sites, or a site's stack"},
     {"Esc Left", "go back; Esc first clears a filter"},
-    {"Tab 1-7", "switch tab; Outside has what RSS leaves out"},
+    {"Tab 1-8", "switch tab; Outside: beside RSS; Objects: who holds the heap"},
     {"s S r", "sort by the next or the previous column; reverse the order"},
     {"/", "filter by name; for sites, by any function, module or file"},
     {"m", "PEAK, CHANGE and TREND show resident bytes, or live malloc"},

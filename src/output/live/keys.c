@@ -1,5 +1,6 @@
 /* What each key does. */
 #include "curses_wide.h"
+#include "nmtbpf/model/objects.h"
 #include "view.h"
 
 #include <inttypes.h>
@@ -105,6 +106,7 @@ static struct scroller *scroller_on_screen(struct view *view)
         [TAB_CGROUP] = &view->cgroup,
         [TAB_JIT] = &view->jit,
         [TAB_OUTSIDE] = &view->outside,
+        [TAB_OBJECTS] = view_objects_scroller(view),
     };
 
     return view->helping ? &view->help : view->in_stack ? &view->stack : tabs[view->tab];
@@ -159,8 +161,12 @@ static void list_parts(struct view *view, const char *category)
 
 static void open_selection(struct view *view)
 {
-    if (view->selection.category && !view->parts_category &&
-        category_has_parts(view->shown, view->selection.category)) {
+    if (view->selection.objects.kind != OBJECTS_HOLDERS ||
+        (view->selection.category &&
+         category_opens_into_objects(view->shown, view->selection.category))) {
+        view_open_objects(view, view->selection.objects);
+    } else if (view->selection.category && !view->parts_category &&
+               category_has_parts(view->shown, view->selection.category)) {
         list_parts(view, view->selection.category);
     } else if (view->selection.category) {
         list_sites(view, view->selection.category);
@@ -181,6 +187,8 @@ static void go_back(struct view *view, int key)
         press_in_filter(view, sheet, ESCAPE);
     else if (view_lists_parts(view))
         list_parts(view, NULL);
+    else if (view_lists_types(view))
+        view_open_objects(view, (struct object_place){0});
     else
         view->tab = TAB_CATEGORIES;
 }
@@ -192,6 +200,8 @@ static void switch_tab(struct view *view, enum tab tab)
     view->tab = tab;
     if (tab == TAB_SITES)
         list_sites(view, NULL);
+    else if (tab == TAB_OBJECTS)
+        view_open_objects(view, (struct object_place){0});
 }
 
 /* The tabs that there are count from 1. */

@@ -16,6 +16,7 @@ void view_release(struct view *view)
     report_release(view->latest);
     report_release(view->shown);
     report_release(view->baseline);
+    report_release(view->objects_baseline);
     report_release(view->grid_report);
     heat_grid_release(&view->grid);
     table_release(&view->baseline_sites);
@@ -27,6 +28,7 @@ void view_release(struct view *view)
     release_sheet(&view->sites);
     free(view->site_category);
     free(view->parts_category);
+    free((char *)view->objects.holder);
 }
 
 void view_receive(struct view *view, struct report *report)
@@ -46,12 +48,16 @@ void view_set_paused(struct view *view, bool paused)
     report_release(view->shown);
     view->shown = report_retain(view->latest);
     view->selection = (struct selection){0};
+    if (!view->objects_baseline && view->shown->objects)
+        view->objects_baseline = report_retain(view->shown);
 }
 
 void view_set_baseline(struct view *view)
 {
     report_release(view->baseline);
     view->baseline = report_retain(view->shown);
+    report_release(view->objects_baseline);
+    view->objects_baseline = view->shown->objects ? report_retain(view->shown) : NULL;
     table_release(&view->baseline_sites);
     view->baseline_sites = (struct table){0};
     view->memo_count = 0;
@@ -60,12 +66,32 @@ void view_set_baseline(struct view *view)
 bool view_has_tab(const struct view *view, enum tab tab)
 {
     return (tab != TAB_OUTSIDE || view->shown->outside_rss) &&
-           (tab != TAB_JIT || view->shown->jit) && (tab != TAB_CGROUP || view->shown->cgroup);
+           (tab != TAB_OBJECTS || view->shown->objects) && (tab != TAB_JIT || view->shown->jit) &&
+           (tab != TAB_CGROUP || view->shown->cgroup);
 }
 
 bool view_lists_parts(const struct view *view)
 {
     return view->tab == TAB_CATEGORIES && view->parts_category;
+}
+
+bool view_lists_types(const struct view *view)
+{
+    return view->tab == TAB_OBJECTS && view->objects.kind != OBJECTS_HOLDERS;
+}
+
+void view_open_objects(struct view *view, struct object_place place)
+{
+    free((char *)view->objects.holder);
+    view->objects =
+        (struct object_place){place.kind, place.holder ? mem_strdup(place.holder) : NULL};
+    view->types = (struct scroller){0};
+    view->tab = TAB_OBJECTS;
+}
+
+struct scroller *view_objects_scroller(struct view *view)
+{
+    return view_lists_types(view) ? &view->types : &view->holders;
 }
 
 struct sheet *view_sheet(struct view *view)
@@ -94,7 +120,7 @@ void view_draw(struct view *view, int width, int height)
         [TAB_CATEGORIES] = draw_categories, [TAB_SITES] = draw_sites,
         [TAB_FINDINGS] = draw_findings,     [TAB_HEAP] = draw_heap,
         [TAB_CGROUP] = draw_cgroup,         [TAB_JIT] = draw_jit,
-        [TAB_OUTSIDE] = draw_outside,
+        [TAB_OUTSIDE] = draw_outside,       [TAB_OBJECTS] = draw_objects,
     };
     struct area area = {.look = &view->look, .bottom = height, .width = width};
 

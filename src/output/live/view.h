@@ -15,6 +15,7 @@ enum tab {
     TAB_CGROUP,
     TAB_JIT,
     TAB_OUTSIDE,
+    TAB_OBJECTS,
     TAB_COUNT,
 };
 
@@ -43,10 +44,22 @@ struct site_memo {
     bool listed;
 };
 
+/* One list of the Objects tab. */
+struct object_place {
+    enum {
+        OBJECTS_HOLDERS,
+        OBJECTS_ALL, /* this and the rest list types */
+        OBJECTS_LOST,
+        OBJECTS_HELD,
+    } kind;
+    const char *holder; /* the path, with OBJECTS_HELD */
+};
+
 /* What Enter would open. Drawing sets it, so it is always what the user sees selected. */
 struct selection {
     const char *category; /* in the shown report */
     const struct site *site;
+    struct object_place objects;
 };
 
 struct view {
@@ -55,8 +68,9 @@ struct view {
 
     /* Each holds a reference. `shown` falls behind `latest` while paused. */
     struct report *latest, *shown, *baseline;
-    struct table baseline_sites; /* by id; filled when first needed */
-    VEC(char *) steps;           /* of attaching */
+    struct report *objects_baseline; /* the first from the baseline on that has objects */
+    struct table baseline_sites;     /* by id; filled when first needed */
+    VEC(char *) steps;               /* of attaching */
     int64_t opened_ms;
     bool paused, ended, quitting;
     bool measures_malloc; /* in the peak, change and trend columns; otherwise resident bytes */
@@ -72,7 +86,8 @@ struct view {
     struct site_memo *memos; /* one for each site; a count of 0 has them made afresh */
     size_t memo_count;
     uint64_t stack_site_id;
-    struct scroller parts, outside, stack, findings, help, heaps, cgroup, jit;
+    struct object_place objects; /* it owns the path */
+    struct scroller parts, outside, stack, findings, help, heaps, cgroup, jit, holders, types;
 
     /* The heat map is built once for each walk and size. `grid_report` keeps its pages alive. */
     struct heat_grid grid;
@@ -96,6 +111,9 @@ void view_set_paused(struct view *view, bool paused);
 void view_set_baseline(struct view *view);
 bool view_has_tab(const struct view *view, enum tab tab);
 bool view_lists_parts(const struct view *view);
+bool view_lists_types(const struct view *view);
+void view_open_objects(struct view *view, struct object_place place);
+struct scroller *view_objects_scroller(struct view *view);
 /* The sheet on the screen, or NULL. */
 struct sheet *view_sheet(struct view *view);
 /* Shown in place of the keys for a few seconds; a bad one until the next key. */
@@ -157,6 +175,7 @@ void draw_cgroup(struct view *view, struct area *area);
 void draw_jit(struct view *view, struct area *area);
 void draw_row_parts(struct view *view, struct area *area);
 void draw_outside(struct view *view, struct area *area);
+void draw_objects(struct view *view, struct area *area);
 void draw_help(struct view *view, struct area *area);
 
 /* row_parts.c */

@@ -125,7 +125,8 @@ function table(columns, items, {sort = null, step = 25, decorate = () => {}} = {
     const title = (column, index) => {
         const cell = element(`th${column.classes ?? ""}`, column.title);
         if (index === sort)
-            cell.ariaSort = reversed === !column.classes ? "ascending" : "descending";
+            cell.ariaSort =
+                reversed === !column.classes?.includes(".text") ? "ascending" : "descending";
         onActivate(cell, () => {
             reversed = index === sort && !reversed;
             sort = index;

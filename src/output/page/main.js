@@ -19,8 +19,10 @@ function prepare(process)
 
 function openCategory(name)
 {
+    const {report} = shown.process;
+    const section = opensIntoObjects(report, name) ? byId("objects") : openParts(report, name);
     shown.flame.zoomAlong([ name ]);
-    (openParts(shown.process.report, name) ?? byId("flames")).scrollIntoView({behavior : "smooth"});
+    (section ?? byId("flames")).scrollIntoView({behavior : "smooth"});
 }
 
 async function showProcess(chosen)
@@ -32,6 +34,7 @@ async function showProcess(chosen)
     showFindings(process);
     showChart(process);
     showCategories(process, openCategory);
+    showObjects(process);
     showFiles(report);
     showThreads(report);
     showUnknownRegions(report);

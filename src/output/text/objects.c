@@ -265,14 +265,6 @@ static void print_old_entries(const struct table_printer *to, const char *label,
     vec_free(entries);
 }
 
-/* Where calls are sampled, what is old is not told from what has come since. */
-static bool is_row_of_old_blocks(const struct report *report, const char *category)
-{
-    return strcmp(category, report_find_category(report, CATEGORY_MALLOC_BEFORE_ATTACH)
-                                ? CATEGORY_MALLOC_BEFORE_ATTACH
-                                : CATEGORY_MALLOC_UNTRACKED) == 0;
-}
-
 void print_old_blocks(FILE *out, const struct report *report, const char *category,
                       const struct summary_options *options)
 {
@@ -280,7 +272,7 @@ void print_old_blocks(FILE *out, const struct report *report, const char *catego
     const struct object_summary *objects = report->objects;
     old_entries holders = {0}, types = {0};
 
-    if (!objects || !objects->types.count || !is_row_of_old_blocks(report, category))
+    if (!category_opens_into_objects(report, category))
         return;
 
     bool knows_ages = objects->types.items->before_attach_bytes != FIGURE_UNKNOWN;
