@@ -76,7 +76,9 @@ static __always_inline bool read_java_frame(const struct jit_layout *layout,
     frame->source = layout->hotspot.source;
     if (blob < layout->hotspot.interpreter && layout->hotspot.interpreter <= at->ip) {
         frame->words[JIT_FRAME_FUNCTION] = user_word(at->fp + JAVA_FRAME_METHOD);
-        frame->words[JIT_FRAME_POSITION] = user_word(at->fp + JAVA_FRAME_BYTECODE);
+        frame->words[JIT_FRAME_POSITION] =
+            user_word(at->fp + (layout->hotspot.without_mirror ? JAVA_FRAME_BYTECODE_WITHOUT_MIRROR
+                                                               : JAVA_FRAME_BYTECODE));
         frame->caller_sp = user_word(at->fp + JAVA_FRAME_CALLER_SP);
         return true;
     }

@@ -9,6 +9,7 @@
 /* NMT, when it is on, asks for a header and a footer on top. */
 #define MAX_TAG_HEADER_BYTES 63
 #define MAX_WRAPPER_CODE_BYTES 2048
+#define MAX_WRAPPER_FRAME_BYTES 512
 
 static __always_inline void leave_tag(const struct tracked *who, const struct pt_regs *regs,
                                       const struct operands *in)
@@ -51,7 +52,8 @@ static __always_inline __u32 take_tag(const struct tracked *who, struct alloc_ca
     /* Before NMT has read its options, the wrappers go through other code, and it counts nothing.
      */
     bool called_by_wrapper = call->open.returns_to - tag->ip < MAX_WRAPPER_CODE_BYTES;
-    bool jumped_to = old && old == tag->pointer && call->open.sp >= tag->sp;
+    bool same_request = old ? old == tag->pointer : call->size == tag->size && !tag->is_string;
+    bool jumped_to = same_request && call->open.sp - tag->sp < MAX_WRAPPER_FRAME_BYTES;
 
     if (!called_by_wrapper && !jumped_to)
         return CATEGORY_ID_NONE;

@@ -1,7 +1,8 @@
 # Tests against versions of runtimes that Debian lacks. micromamba gets them from conda-forge, and
 # npm gets the Closure Compiler, whose makers ship it as a GraalVM native image.
 
-RUNTIMES := openjdk-21 openjdk-25 nodejs-20 nodejs-22 nodejs-24 nodejs-26 go-newest
+RUNTIMES := openjdk-8 openjdk-11 openjdk-21 openjdk-21.0.2 openjdk-25 \
+	nodejs-20 nodejs-22 nodejs-24 nodejs-26 go-newest
 PACKAGE_go-newest := go-nocgo=1.26
 PACKAGE_glibc-oldest := sysroot_linux-64=2.28
 NATIVE_IMAGES := 20261109.0.0 20250415.0.0 20240317.0.0 20200101.0.0
@@ -29,11 +30,16 @@ $(BUILD)/runtimes/closure-%/compiler: | $(BUILD)/runtimes/upx
 $(BUILD)/runtimes/glibc-newest:
 	tests/runtimes/unpack-debian sid libc6 $@
 
+$(BUILD)/runtimes/debian-openjdk-%: | $(BUILD)/runtimes/glibc-newest
+	packaging/install-packages runtimes
+	tests/runtimes/unpack-jdk $* $| $@
+
 $(BUILD)/runtimes/upx:
 	tests/runtimes/unpack-debian bookworm-backports upx-ucl $@
 
 test-runtimes: $(RUNTIMES:%=$(BUILD)/runtimes/%/installed) $(BUILD)/runtimes/glibc-newest \
-		$(BUILD)/runtimes/glibc-oldest/installed $(NATIVE_IMAGES:%=$(BUILD)/runtimes/closure-%/compiler)
+		$(BUILD)/runtimes/debian-openjdk-26 $(BUILD)/runtimes/glibc-oldest/installed \
+		$(NATIVE_IMAGES:%=$(BUILD)/runtimes/closure-%/compiler)
 	packaging/install-packages build test
 	$(MAKE) -j$$(nproc) all $(DRIVERS)
 	$(PYTHON) -m pytest -m runtimes $(PYTEST_ARGS)

@@ -6,6 +6,7 @@
 #define JAVA_FRAME_CALLER_SP (-8)
 #define JAVA_FRAME_METHOD (-24)
 #define JAVA_FRAME_BYTECODE (-72)
+#define JAVA_FRAME_BYTECODE_WITHOUT_MIRROR (-56)
 /* From the end of a compiled frame. */
 #define JAVA_FRAME_SAVED_FP (-16)
 

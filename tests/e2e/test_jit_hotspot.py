@@ -1,12 +1,18 @@
 """HotSpot's code and frames, against jcmd and perf."""
 
+import html
+import re
+
 import pytest
 
 from harness import MIB, attach, category, functions, launch, wait_for
 from jit_support import (JDKS, SOURCES, assert_agreement, assert_hot_function_leads, default_map,
-                         java, jcmd_map, kinds, perf_record, perf_report, read_map, running, watch)
+                         java, java_version, jcmd_map, kinds, perf_record, perf_report, read_map,
+                         running, watch)
 
-pytestmark = pytest.mark.parametrize("jdk", JDKS)
+every_jdk = pytest.mark.parametrize("jdk", JDKS)
+with_own_map = pytest.mark.parametrize("jdk", [j for j in JDKS if java_version(*j.values) >= 16])
+without_own_map = pytest.mark.parametrize("jdk", [j for j in JDKS if java_version(*j.values) < 16])
 # Compiling in the foreground leaves the code cache at rest after each command.
 STEADY = "-XX:-BackgroundCompilation"
 
@@ -20,6 +26,7 @@ def plugin_code(entries):
     return {start for start, entry in entries.items() if "Plugin.work(int[][], " in entry.name}
 
 
+@with_own_map
 def test_map_agrees_with_jcmd_before_and_after_unloading(jdk, tmp_path):
     path = tmp_path / "ours.map"
     with running(*java(jdk, STEADY)) as target:
@@ -60,6 +67,7 @@ def test_map_agrees_with_jcmd_before_and_after_unloading(jdk, tmp_path):
             assert report["complete"]
 
 
+@with_own_map
 def test_probes_name_code_that_no_scan_saw(jdk, tmp_path):
     path = tmp_path / "ours.map"
     with running(*java(jdk, STEADY)) as target:
@@ -73,6 +81,30 @@ def test_probes_name_code_that_no_scan_saw(jdk, tmp_path):
     assert_agreement(read_map(path), theirs, "by probes alone")
 
 
+@without_own_map
+def test_map_agrees_with_the_log_of_compilations(jdk, tmp_path):
+    path, log = tmp_path / "ours.map", tmp_path / "compilations.xml"
+    with running(*java(jdk, STEADY, "-XX:+UnlockDiagnosticVMOptions", "-XX:+LogCompilation",
+                       f"-XX:LogFile={log}", "-XX:-MethodFlushing")) as target:
+        target.ask("library 300")
+        with watch(tmp_path, target, "--perf-map", path, "-i", "1h") as tracker:
+            earlier = tracker.snapshot()["jit"]["entries"]
+            target.ask("library 3000")
+            target.popen.stdin.close()
+            assert target.wait() == 0
+            report = tracker.final()
+    theirs = {int(entry, 16): html.unescape(f"{holder.split('/0x')[0]}.{name}").replace("/", ".")
+              for entry, holder, name in re.findall(
+                  r"<nmethod [^>]* entry='(\w+)'[^>]* method='(\S+) (\S+) ", log.read_text())}
+    ours = {start: re.sub(r"^\S+ |\(.*", "", entry.name).replace("/", ".")
+            for start, entry in methods(read_map(path)).items()}
+    wrong = [(name, ours.get(start)) for start, name in theirs.items() if ours.get(start) != name]
+    print(f"{len(theirs) - len(wrong)} of {len(theirs)} agree")
+    assert report["jit"]["entries"] > earlier + 20 and report["warnings"] == []
+    assert len(theirs) > 300 and len(wrong) <= len(theirs) // 100, wrong[:5]
+
+
+@every_jdk
 def test_perf_names_the_hot_method(jdk, tmp_path):
     with running(*java(jdk)) as target:
         target.ask("library 1")
@@ -89,8 +121,9 @@ def line_of(comment):
 
 def leak_sites(report, method, comment):
     """The live sites in zlib that the method leads to. Each must give its line, and reach main."""
-    sites = [site for site in report["sites"] if site["live_count"] and site["category"] == "libz"
-             and method in functions(site)]
+    sites = [site for site in report["sites"]
+             if site["live_count"] and method in functions(site)
+             and any(name.startswith("inflateInit") for name in functions(site))]
     for site in sites:
         names = functions(site)
         frame = site["frames"][names.index(method)]
@@ -100,6 +133,7 @@ def leak_sites(report, method, comment):
     return sites
 
 
+@every_jdk
 @pytest.mark.parametrize("tier", ["-XX:TieredStopAtLevel=1", "-XX:-TieredCompilation"])
 def test_a_method_that_leaks_inflaters_is_named(jdk, tier, tmp_path):
     with running(*java(jdk, STEADY, tier)) as target:
@@ -117,6 +151,7 @@ def test_a_method_that_leaks_inflaters_is_named(jdk, tier, tmp_path):
     assert any(frame.get("inlined") for frame in inlined if frame["module"] is None)
 
 
+@every_jdk
 def test_a_launched_jvm_is_followed_from_its_start(jdk, tmp_path):
     path = tmp_path / "ours.map"
     report = launch(tmp_path, *java(jdk), input="leak 5\n",

@@ -25,9 +25,14 @@ def extra(package, path=""):
     return pytest.param(BUILD / "runtimes" / package / path, id=package, marks=pytest.mark.runtimes)
 
 
-JDKS = [pytest.param(SYSTEM_JDK, id="openjdk-17"), extra("openjdk-21"), extra("openjdk-25")]
+JDKS = [pytest.param(SYSTEM_JDK, id="openjdk-17"),
+        *(extra(f"openjdk-{version}") for version in (8, 11, 21, 25)), extra("debian-openjdk-26")]
 NODES = [pytest.param(SYSTEM_NODE, id="node"),
          *(extra(f"nodejs-{version}", "bin/node") for version in (20, 22, 24, 26))]
+
+
+def java_version(jdk):
+    return int(re.search(r"\d+", jdk.name)[0])
 
 
 @functools.cache
@@ -36,7 +41,8 @@ def java_classes():
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
     folder = BUILT / digest.hexdigest()[:16]
     if not (folder / "compiled").exists():
-        subprocess.run([SYSTEM_JDK / "bin/javac", "-g", "-d", folder, *sources], check=True)
+        subprocess.run([SYSTEM_JDK / "bin/javac", "-g", "--release", "8", "-d", folder, *sources],
+                       check=True)
         (folder / "compiled").touch()
     return folder
 
@@ -121,7 +127,9 @@ def assert_agreement(ours, theirs, what):
 
 
 def jcmd(jdk, pid, *command):
-    return subprocess.run([jdk / "bin/jcmd", "-J-XX:TieredStopAtLevel=1", str(pid), *command],
+    """A runtime without the JDK's tools answers any other's."""
+    tools = jdk if (jdk / "bin/jcmd").exists() else SYSTEM_JDK
+    return subprocess.run([tools / "bin/jcmd", "-J-XX:TieredStopAtLevel=1", str(pid), *command],
                           check=True, timeout=TIMEOUT, capture_output=True, text=True).stdout
 
 

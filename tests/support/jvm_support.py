@@ -3,8 +3,8 @@
 import collections
 import re
 
-from harness import MIB, build, resident
-from jit_support import java, jcmd
+from harness import KIB, MIB, build, resident
+from jit_support import java, java_version, jcmd
 from services import settled_snapshot
 
 NMT_ON = "-XX:NativeMemoryTracking=summary"
@@ -14,9 +14,15 @@ Row = collections.namedtuple("Row", "malloc count arena reserved committed")
 def memory_target(jdk, *flags, collector="G1"):
     """Compiling in the foreground leaves the JVM at rest after each command."""
     library = build("jit/plain_jni.c", "-shared", "-fPIC", name="libplain.so")
-    return java(jdk, f"-XX:+Use{collector}GC", "-XX:-BackgroundCompilation",
-                "--enable-native-access=ALL-UNNAMED", f"-Dplain.library={library}", *flags,
+    access = ["--enable-native-access=ALL-UNNAMED"] if java_version(jdk) >= 17 else []
+    return java(jdk, "-XX:+UnlockExperimentalVMOptions", f"-XX:+Use{collector}GC",
+                "-XX:-BackgroundCompilation", *access, f"-Dplain.library={library}", *flags,
                 main="MemoryTarget")
+
+
+def buffer_category(jdk):
+    """Where NMT counts direct buffers."""
+    return "Internal" if java_version(jdk) == 8 else "Other"
 
 
 def plant(target, **amounts):
@@ -25,14 +31,15 @@ def plant(target, **amounts):
 
 
 def nmt_summary(jdk, pid):
-    """A Row for each category."""
+    """A Row for each category. Java 8 rounds to KB."""
     def numbers(pattern, text):
         found = re.search(pattern, text)
-        return map(int, found.groups()) if found else [0] * re.compile(pattern).groups
+        return map(int, found.groups(0)) if found else [0] * re.compile(pattern).groups
 
-    parts = re.split(r"^- +(.+) \(reserved=.*$", jcmd(jdk, pid, "VM.native_memory", "scale=1"),
-                     flags=re.M)
-    return {name: Row(*numbers(r"\(malloc=(\d+)[^#)]*#(\d+)\)", text),
+    text = jcmd(jdk, pid, "VM.native_memory", "scale=KB" if java_version(jdk) == 8 else "scale=1")
+    parts = re.split(r"^- *(.+) \(reserved=.*$",
+                     re.sub(r"(\d+)KB", lambda size: str(int(size[1]) * KIB), text), flags=re.M)
+    return {name: Row(*numbers(r"\(malloc=(\d+)[^#)]*(?:#(\d+))?\)", text),
                       *numbers(r"\(arena=(\d+)", text),
                       *numbers(r"\(mmap: reserved=(\d+), committed=(\d+)", text))
             for name, text in zip(parts[1::2], parts[2::2])}

@@ -78,7 +78,8 @@ struct jit_layout {
         __u64 interpreter; /* where its code starts */
         __u32 segment_shift, block_header_size;
         __u32 frame_size_offset, compile_id_offset; /* in a CodeBlob and in an nmethod */
-        __u32 source, unused;
+        __u32 source;
+        __u32 without_mirror; /* interpreted frames lack the slot for their class */
     } hotspot;
     struct {
         __u32 shared_offset; /* of the SharedFunctionInfo in a JSFunction */

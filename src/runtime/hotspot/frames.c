@@ -91,7 +91,8 @@ static struct debug_info debug_info_of(const struct hotspot *vm, uint64_t blob)
         return (struct debug_info){
             .pcs = blob + hotspot_get(vm, blob, l->pcs_offset),
             .pcs_end = blob + hotspot_get(vm, blob, l->dependencies_offset),
-            .scopes = hotspot_get(vm, blob, l->scopes_begin),
+            .scopes = l->scopes_begin.size ? hotspot_get(vm, blob, l->scopes_begin)
+                                           : blob + hotspot_get(vm, blob, l->scopes_offset),
             .metadata = blob + hotspot_get(vm, blob, l->metadata_offset),
         };
     return (struct debug_info){

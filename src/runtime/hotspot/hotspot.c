@@ -4,7 +4,9 @@
 
 #define MAX_BLOCKS CODE_MAP_MAX_ENTRIES
 #define FREE_SEGMENT 0xff
+#define MAX_HOPS_IN_A_HEADER 16
 #define HIGHEST_C1_LEVEL 3
+#define LAST_VERSION_WITHOUT_MIRROR 8
 
 static void find_tag_categories(const struct runtime_module *module, uint16_t *ids)
 {
@@ -33,43 +35,6 @@ static int hotspot_open(const struct runtime_host *host, struct runtime_module *
     return 0;
 }
 
-static int find_heaps(struct hotspot *vm, struct error *err)
-{
-    const struct hotspot_layout *l = &vm->layout;
-    uint64_t array = hotspot_get(vm, 0, l->heaps), count = hotspot_get(vm, array, l->array_length);
-    uint64_t items = hotspot_get(vm, array, l->array_data);
-
-    for (size_t i = 0; i < count && count <= JIT_MAX_CODE_HEAPS; i++) {
-        uint64_t heap = remote_u64(vm->host->remote, items + i * sizeof(uint64_t));
-
-        vm->heap_objects[vm->heap_count++] = heap;
-        vm->heaps[i] = (struct jit_code_heap){
-            .start = hotspot_get(vm, heap + l->heap_memory.offset, l->space_start),
-            .end = hotspot_get(vm, heap + l->heap_memory.offset, l->space_end),
-            .segment_map = hotspot_get(vm, heap + l->heap_segment_map.offset, l->space_start),
-        };
-        vm->segment_shift = hotspot_get(vm, heap, l->heap_segment_shift);
-    }
-    if (!vm->heap_count || vm->segment_shift < 4 || vm->segment_shift > 16)
-        return fail(err, -ENOTSUP, "the code cache of this HotSpot %d cannot be read", l->version);
-    return 0;
-}
-
-int hotspot_start(void *self, struct error *err)
-{
-    struct hotspot *vm = self;
-    const struct hotspot_layout *l = &vm->layout;
-    int rc = vm->layout_read ? 0 : hotspot_read_layout(vm, err);
-
-    if (rc)
-        return rc;
-    vm->layout_read = true;
-
-    /* The interpreter is made after the heaps, and before any Java code runs. */
-    vm->interpreter = hotspot_get(vm, hotspot_get(vm, 0, l->interpreter), l->interpreter_code);
-    return vm->interpreter ? find_heaps(vm, err) : -EAGAIN;
-}
-
 static void hotspot_describe(const void *self, bool started, struct jit_layout *frames)
 {
     const struct hotspot *vm = self;
@@ -85,6 +50,7 @@ static void hotspot_describe(const void *self, bool started, struct jit_layout *
     frames->hotspot.frame_size_offset = l->blob_frame_size.offset;
     frames->hotspot.compile_id_offset = l->nmethod_compile_id.offset;
     frames->hotspot.source = vm->host->source;
+    frames->hotspot.without_mirror = l->version <= LAST_VERSION_WITHOUT_MIRROR;
 }
 
 uint64_t hotspot_code_begin(const struct hotspot *vm, uint64_t blob)
@@ -138,6 +104,85 @@ static bool describe(const struct hotspot *vm, uint64_t blob, struct code *code)
         code->identity = hotspot_get(vm, blob, l->blob_name);
     }
     return true;
+}
+
+static void find_heaps(struct hotspot *vm)
+{
+    const struct hotspot_layout *l = &vm->layout;
+    uint64_t array = hotspot_get(vm, 0, l->heaps);
+    uint64_t count = l->only_heap.size ? 1 : hotspot_get(vm, array, l->array_length);
+    uint64_t items =
+        l->only_heap.size ? l->only_heap.offset : hotspot_get(vm, array, l->array_data);
+
+    for (size_t i = 0; i < count && count <= JIT_MAX_CODE_HEAPS; i++) {
+        uint64_t heap = remote_u64(vm->host->remote, items + i * sizeof(uint64_t));
+
+        vm->heap_objects[vm->heap_count++] = heap;
+        vm->heaps[i] = (struct jit_code_heap){
+            .start = hotspot_get(vm, heap + l->heap_memory.offset, l->space_start),
+            .end = hotspot_get(vm, heap + l->heap_memory.offset, l->space_end),
+            .segment_map = hotspot_get(vm, heap + l->heap_segment_map.offset, l->space_start),
+        };
+        vm->segment_shift = hotspot_get(vm, heap, l->heap_segment_shift);
+    }
+}
+
+/* Steps back through the segment map, as the unwinder does. 0 if no block holds the address. */
+static uint64_t find_blob(const struct hotspot *vm, const struct jit_code_heap *heap,
+                          uint64_t address)
+{
+    uint64_t segment = (address - heap->start) >> vm->segment_shift;
+    uint8_t distance;
+
+    for (int hops = 0; hops < MAX_HOPS_IN_A_HEADER && address >= heap->start && address < heap->end;
+         hops++, segment -= distance) {
+        if (!remote_read(vm->host->remote, heap->segment_map + segment, &distance, 1))
+            break;
+        if (!distance)
+            return heap->start + (segment << vm->segment_shift) + vm->layout.block_header_size;
+    }
+    return 0;
+}
+
+/* The proof that the tables mean what they are taken to: through the heaps, the segment map, a
+ * block and a blob, they must lead from the interpreter's code to its name. */
+static bool leads_to_interpreter(const struct hotspot *vm)
+{
+    if (vm->segment_shift < 4 || vm->segment_shift > 16)
+        return false;
+    for (size_t i = 0; i < vm->heap_count; i++) {
+        uint64_t blob = find_blob(vm, &vm->heaps[i], vm->interpreter);
+        char name[MAX_BLOB_NAME];
+        struct code code;
+
+        if (blob && describe(vm, blob, &code) && code.kind == CODE_INTERPRETER &&
+            hotspot_blob_name(vm, blob, name) && strcmp(name, "Interpreter") == 0)
+            return true;
+    }
+    return false;
+}
+
+int hotspot_start(void *self, struct error *err)
+{
+    struct hotspot *vm = self;
+    const struct hotspot_layout *l = &vm->layout;
+    int rc = vm->layout_read ? 0 : hotspot_read_layout(vm, err);
+
+    if (rc)
+        return rc;
+    vm->layout_read = true;
+
+    /* The interpreter is made after the heaps, and before any Java code runs. */
+    vm->interpreter = hotspot_get(vm, hotspot_get(vm, 0, l->interpreter), l->interpreter_code);
+    if (!vm->interpreter)
+        return -EAGAIN;
+    remote_forget(vm->host->remote);
+    find_heaps(vm);
+    if (leads_to_interpreter(vm))
+        return 0;
+    vm->heap_count = 0;
+    return fail(err, -ENOTSUP, "the code cache of this HotSpot %d is not as its tables describe it",
+                l->version);
 }
 
 static bool add_named(const struct hotspot *vm, struct code code, int64_t time_ns)

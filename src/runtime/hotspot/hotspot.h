@@ -8,8 +8,9 @@
 
 /* Where two fields stand side by side, a version has one or the other. */
 struct hotspot_layout {
-    int version;
-    struct vm_field heaps, array_length, array_data;
+    int version; /* of Java */
+    struct vm_field heaps, only_heap;
+    struct vm_field array_length, array_data;
     struct vm_field heap_memory, heap_segment_map, heap_segment_shift;
     struct vm_field space_start, space_end, space_committed_end;
     struct vm_field block_length, block_used;
@@ -19,7 +20,8 @@ struct hotspot_layout {
     struct vm_field code_end, data_offset;
     struct vm_field nmethod_method, nmethod_level, nmethod_compile_id;
     struct vm_field method_const, const_pool, const_name, const_signature, const_code_size;
-    struct vm_field const_flags, pool_holder, pool_source_file, class_name;
+    struct vm_field const_flags, pool_holder, class_name;
+    struct vm_field pool_source_file, class_source_file;
     struct vm_field symbol_length, symbol_body;
     uint64_t block_header_size, pool_size, const_method_size;
 

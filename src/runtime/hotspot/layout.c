@@ -1,8 +1,6 @@
-/* Picks the fields that the adapter needs out of VMStructs. */
+/* Picks the fields that the adapter needs out of VMStructs. No version is refused for its number.
+ */
 #include "hotspot.h"
-
-#define OLDEST_VERSION 17
-#define NEWEST_VERSION 25
 
 struct wanted_field {
     struct vm_field *field;
@@ -27,7 +25,9 @@ static int find_code_fields(const struct vm_structs *structs, struct hotspot_lay
                             struct error *err)
 {
     const struct wanted_field wanted[] = {
-        {&l->heaps, "CodeCache", "_heaps", false},
+        {&l->heaps, "CodeCache", "_heaps", true},
+        {&l->only_heap, "CodeCache", "_heap", true},
+        {&l->array_length, "GenericGrowableArray", "_len", true},
         {&l->array_length, "GrowableArrayBase", "_len", false},
         {&l->array_data, "GrowableArray<int>", "_data", false},
         {&l->heap_memory, "CodeHeap", "_memory", false},
@@ -58,6 +58,7 @@ static int find_code_fields(const struct vm_structs *structs, struct hotspot_lay
         {&l->pool_holder, "ConstantPool", "_pool_holder", false},
         {&l->class_name, "Klass", "_name", false},
         {&l->symbol_length, "Symbol", "_length", false},
+        {&l->symbol_body, "Symbol", "_body", true},
         {&l->symbol_body, "Symbol", "_body[0]", false},
     };
     const struct wanted_field *missing = find_fields(structs, wanted, ARRAY_SIZE(wanted));
@@ -81,6 +82,7 @@ static void find_debug_fields(const struct vm_structs *structs, struct hotspot_l
         {&l->const_flags, "ConstMethod", "_flags", true},
         {&l->const_flags, "ConstMethod", "_flags._flags", true},
         {&l->pool_source_file, "ConstantPool", "_source_file_name_index", true},
+        {&l->class_source_file, "InstanceKlass", "_source_file_name_index", true},
         {&l->immutable_data, "nmethod", "_immutable_data", true},
         {&l->mutable_data, "CodeBlob", "_mutable_data", true},
         {&l->relocation_size, "CodeBlob", "_relocation_size", true},
@@ -98,19 +100,30 @@ static void find_debug_fields(const struct vm_structs *structs, struct hotspot_l
     l->pc_size = vm_structs_size(structs, "PcDesc");
 }
 
+/* Up to Java 8 the VM has a number of its own, which was 25 then. */
+static int java_version(struct remote *remote, const struct vm_structs *structs)
+{
+    struct vm_field current = vm_structs_field(structs, "JDK_Version", "_current");
+
+    if (current.size)
+        return (int)vm_get(remote, current.offset,
+                           vm_structs_field(structs, "JDK_Version", "_major"));
+    return (int)vm_get(remote, 0,
+                       vm_structs_field(structs, "Abstract_VM_Version", "_vm_major_version"));
+}
+
 static int fill_layout(struct remote *remote, const struct vm_structs *structs,
                        struct hotspot_layout *layout, struct error *err)
 {
-    struct vm_field version = vm_structs_field(structs, "Abstract_VM_Version", "_vm_major_version");
+    uint64_t only_heap = vm_get(remote, 0, vm_structs_field(structs, "CodeCache", "_heap"));
 
-    /* The code cache is made long after the constructors, so by then the tables are whole. */
+    /* The code cache is made long after the constructors, so by then the tables are whole. Where
+     * it is one heap, a constructor makes that, and its space comes later. */
     if (!vm_get(remote, 0, vm_structs_field(structs, "CodeCache", "_high_bound")) &&
-        !vm_get(remote, 0, vm_structs_field(structs, "CodeCache", "_heap")))
+        !vm_get(remote, only_heap + vm_structs_field(structs, "CodeHeap", "_memory").offset,
+                vm_structs_field(structs, "VirtualSpace", "_high_boundary")))
         return -EAGAIN;
-    *layout = (struct hotspot_layout){.version = (int)vm_get(remote, 0, version)};
-    if (layout->version < OLDEST_VERSION || layout->version > NEWEST_VERSION)
-        return fail(err, -ENOTSUP, "HotSpot %d is not a version that nmtbpf understands (%d to %d)",
-                    layout->version, OLDEST_VERSION, NEWEST_VERSION);
+    *layout = (struct hotspot_layout){.version = java_version(remote, structs)};
     find_debug_fields(structs, layout);
     return find_code_fields(structs, layout, err);
 }

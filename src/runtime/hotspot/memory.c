@@ -15,6 +15,7 @@ static const struct {
     {"UseG1GC", "G1CollectedHeap", COLLECTOR_G1},
     {"UseParallelGC", "ParallelScavengeHeap", COLLECTOR_PARALLEL},
     {"UseSerialGC", "SerialHeap", COLLECTOR_SERIAL},
+    {"UseConcMarkSweepGC", "CMSCollector", COLLECTOR_CMS},
     {"UseZGC", "ZCollectedHeap", COLLECTOR_Z},
 };
 
@@ -28,17 +29,19 @@ static void skip_z_allocator(const struct vm_structs *structs, bool new_names,
     l->collector_size = vm_structs_size(structs, collector);
     l->collector_skip =
         vm_structs_field(structs, collector, "_heap").offset +
-        vm_structs_field(structs, new_names ? "ZHeap" : "XHeap", "_page_table").offset;
+        (vm_structs_field(structs, new_names ? "ZHeap" : "XHeap", "_page_table").offset
+             ?: vm_structs_field(structs, "ZHeap", "_pagetable").offset);
 }
 
 static void read_flags(struct remote *remote, const struct vm_structs *structs,
                        struct memory_layout *l)
 {
-    uint64_t flags = vm_get(remote, 0, vm_structs_field(structs, "JVMFlag", "flags"));
-    uint64_t count = vm_get(remote, 0, vm_structs_field(structs, "JVMFlag", "numFlags"));
-    uint64_t stride = vm_structs_size(structs, "JVMFlag");
-    struct vm_field name = vm_structs_field(structs, "JVMFlag", "_name");
-    struct vm_field place = vm_structs_field(structs, "JVMFlag", "_addr");
+    const char *type = vm_structs_size(structs, "JVMFlag") ? "JVMFlag" : "Flag";
+    uint64_t flags = vm_get(remote, 0, vm_structs_field(structs, type, "flags"));
+    uint64_t count = vm_get(remote, 0, vm_structs_field(structs, type, "numFlags"));
+    uint64_t stride = vm_structs_size(structs, type);
+    struct vm_field name = vm_structs_field(structs, type, "_name");
+    struct vm_field place = vm_structs_field(structs, type, "_addr");
     bool new_names = true, has_young_collections = false;
 
     for (uint64_t i = 0; i < MIN(count, MAX_FLAGS); i++) {
@@ -65,12 +68,16 @@ static void read_flags(struct remote *remote, const struct vm_structs *structs,
     }
 }
 
-static struct vm_field either(const struct vm_structs *structs, const char *type,
-                              const char *other_type, const char *name)
+static struct vm_field old_generation(const struct vm_structs *structs, enum collector collector)
 {
-    struct vm_field field = vm_structs_field(structs, type, name);
+    struct vm_field both = vm_structs_field(structs, "GenCollectedHeap", "_gens");
 
-    return field.size ? field : vm_structs_field(structs, other_type, name);
+    if (collector == COLLECTOR_PARALLEL)
+        return vm_structs_field(structs, "ParallelScavengeHeap", "_old_gen");
+    if (both.size)
+        return (struct vm_field){.offset = both.offset + sizeof(uint64_t),
+                                 .size = sizeof(uint64_t)};
+    return vm_structs_either(structs, "GenCollectedHeap", "SerialHeap", "_old_gen");
 }
 
 void hotspot_read_memory_layout(struct remote *remote, const struct vm_structs *structs,
@@ -81,22 +88,33 @@ void hotspot_read_memory_layout(struct remote *remote, const struct vm_structs *
         .heap_reserved = vm_structs_field(structs, "CollectedHeap", "_reserved"),
         .region_start = vm_structs_field(structs, "MemRegion", "_start"),
         .region_words = vm_structs_field(structs, "MemRegion", "_word_size"),
-        .barriers = vm_structs_field(structs, "BarrierSet", "_barrier_set"),
+        .cms_collector = vm_structs_field(structs, "ConcurrentMarkSweepThread", "_collector"),
+        .barriers = vm_structs_either(structs, "BarrierSet", "CollectedHeap", "_barrier_set"),
         .card_table = vm_structs_field(structs, "CardTableBarrierSet", "_card_table"),
-        .cards = vm_structs_field(structs, "CardTable", "_byte_map"),
-        .cards_size = vm_structs_field(structs, "CardTable", "_byte_map_size"),
+        .cards = vm_structs_either(structs, "CardTable", "CardTableModRefBS", "_byte_map"),
+        .cards_size =
+            vm_structs_either(structs, "CardTable", "CardTableModRefBS", "_byte_map_size"),
         .archive_start = vm_structs_field(structs, "MetaspaceObj", "_shared_metaspace_base"),
         .archive_end = vm_structs_field(structs, "MetaspaceObj", "_shared_metaspace_top"),
         .thread_list = vm_structs_field(structs, "ThreadsSMRSupport", "_java_thread_list"),
         .thread_count = vm_structs_field(structs, "ThreadsList", "_length"),
         .threads = vm_structs_field(structs, "ThreadsList", "_threads"),
-        .stack_end = either(structs, "JavaThread", "Thread", "_stack_base"),
-        .stack_size = either(structs, "JavaThread", "Thread", "_stack_size"),
+        .first_thread = vm_structs_field(structs, "Threads", "_thread_list"),
+        .next_thread = vm_structs_field(structs, "JavaThread", "_next"),
+        .stack_end = vm_structs_either(structs, "JavaThread", "Thread", "_stack_base"),
+        .stack_size = vm_structs_either(structs, "JavaThread", "Thread", "_stack_size"),
     };
+    if (!l->archive_start.size) {
+        l->archive_start = vm_structs_field(structs, "MetaspaceObj", "_aot_metaspace_base");
+        l->archive_end = vm_structs_field(structs, "MetaspaceObj", "_aot_metaspace_top");
+    }
     read_flags(remote, structs, l);
-    l->old_generation = l->collector == COLLECTOR_PARALLEL
-                            ? vm_structs_field(structs, "ParallelScavengeHeap", "_old_gen")
-                            : either(structs, "GenCollectedHeap", "SerialHeap", "_old_gen");
+    /* Java 8 sets no flag for the collector that it falls back on. */
+    if (l->collector == COLLECTOR_OTHER &&
+        vm_structs_field(structs, "GenCollectedHeap", "_gens").size &&
+        vm_get(remote, 0, vm_structs_field(structs, "GenCollectedHeap", "_gch")))
+        l->collector = COLLECTOR_SERIAL;
+    l->old_generation = old_generation(structs, l->collector);
 }
 
 static struct elf_range reserved_heap(const struct hotspot_memory *vm)
@@ -139,8 +157,10 @@ static void add_collector_tables(const struct hotspot_memory *vm, struct claim_l
     struct remote *remote = vm->host->remote;
 
     /* G1's cards are in one of its spaces, and the others' barriers have no card table. */
-    if (l->collector == COLLECTOR_PARALLEL || l->collector == COLLECTOR_SERIAL) {
-        uint64_t table = vm_get(remote, vm_get(remote, 0, l->barriers), l->card_table);
+    if (l->collector == COLLECTOR_PARALLEL || l->collector == COLLECTOR_SERIAL ||
+        l->collector == COLLECTOR_CMS) {
+        uint64_t barriers = vm_get(remote, vm_get(remote, 0, l->heap), l->barriers);
+        uint64_t table = l->card_table.size ? vm_get(remote, barriers, l->card_table) : barriers;
         uint64_t cards = vm_get(remote, table, l->cards);
 
         adapter_claim_reservation(out, CATEGORY_GC, cards,
@@ -168,6 +188,39 @@ static void add_archive(const struct hotspot_memory *vm, struct claim_list *out)
     adapter_claim_reservation(out, CATEGORY_SHARED_CLASS_SPACE, start, end);
 }
 
+/* Up to Java 11 no table says where the archive is, and all of it is mapped from its file. */
+static void add_archive_files(const struct vma_list *vmas, struct claim_list *out)
+{
+    vec_for_each (vma, &vmas->vmas) {
+        if (vma->inode && strcmp(strrchr(vma->path, '.') ?: "", ".jsa") == 0)
+            adapter_claim_reservation(out, CATEGORY_SHARED_CLASS_SPACE, vma->start, vma->end);
+    }
+}
+
+static void add_stack(const struct hotspot_memory *vm, uint64_t thread, struct claim_list *out)
+{
+    uint64_t end = vm_get(vm->host->remote, thread, vm->layout.stack_end);
+    uint64_t size = vm_get(vm->host->remote, thread, vm->layout.stack_size);
+
+    if (size && size <= MAX_STACK_BYTES && size < end && (end | size) % page_size() == 0)
+        vec_push(&out->claims,
+                 (struct claim){end - size, end, CATEGORY_THREAD, .reach = CLAIM_ANY_KIND});
+}
+
+/* Returns a hash of the threads' addresses. `out` may be NULL. */
+static uint64_t follow_threads(const struct hotspot_memory *vm, struct claim_list *out)
+{
+    uint64_t thread = vm_get(vm->host->remote, 0, vm->layout.first_thread), hash = 0;
+
+    for (size_t i = 0; thread && i < MAX_THREADS; i++) {
+        if (out)
+            add_stack(vm, thread, out);
+        hash = hash_bytes(hash, &thread, sizeof(thread));
+        thread = vm_get(vm->host->remote, thread, vm->layout.next_thread);
+    }
+    return hash;
+}
+
 /* The JVM replaces its list whenever a thread comes or goes, and may then free the old one. */
 static void add_stacks(const struct hotspot_memory *vm, struct claim_list *out)
 {
@@ -176,18 +229,12 @@ static void add_stacks(const struct hotspot_memory *vm, struct claim_list *out)
     uint64_t list = vm_get(remote, 0, l->thread_list), threads = vm_get(remote, list, l->threads);
     uint64_t count = vm_get(remote, list, l->thread_count);
     size_t before = out->claims.count;
+    uint64_t linked = follow_threads(vm, out);
 
-    for (uint64_t i = 0; i < count && count <= MAX_THREADS; i++) {
-        uint64_t thread = remote_u64(remote, threads + i * sizeof(thread));
-        uint64_t end = vm_get(remote, thread, l->stack_end);
-        uint64_t size = vm_get(remote, thread, l->stack_size);
-
-        if (size && size <= MAX_STACK_BYTES && size < end && (end | size) % page_size() == 0)
-            vec_push(&out->claims,
-                     (struct claim){end - size, end, CATEGORY_THREAD, .reach = CLAIM_ANY_KIND});
-    }
+    for (uint64_t i = 0; i < count && count <= MAX_THREADS; i++)
+        add_stack(vm, remote_u64(remote, threads + i * sizeof(uint64_t)), out);
     remote_forget(remote);
-    if (vm_get(remote, 0, l->thread_list) != list)
+    if (vm_get(remote, 0, l->thread_list) != list || follow_threads(vm, NULL) != linked)
         out->claims.count = before;
 }
 
@@ -201,7 +248,10 @@ void hotspot_add_regions(struct hotspot_memory *vm, const struct vma_list *vmas,
     add_collector_tables(vm, out);
     add_stacks(vm, out);
     hotspot_add_metaspace(vm, out);
-    add_archive(vm, out);
+    if (vm->layout.archive_start.size)
+        add_archive(vm, out);
+    else
+        add_archive_files(vmas, out);
     if (vm->layout.collector == COLLECTOR_Z)
         add_z_heap(vmas, out);
     else

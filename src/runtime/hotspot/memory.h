@@ -17,15 +17,19 @@ enum collector {
     COLLECTOR_G1,
     COLLECTOR_PARALLEL,
     COLLECTOR_SERIAL,
+    COLLECTOR_CMS,
     COLLECTOR_Z,
 };
 
 /* What VMStructs tells. A field that a build lacks reads as 0, and costs only its region. */
 struct memory_layout {
     struct vm_field heap, heap_reserved, region_start, region_words, old_generation;
+    struct vm_field cms_collector;
     struct vm_field barriers, card_table, cards, cards_size;
     struct vm_field archive_start, archive_end;
-    struct vm_field thread_list, thread_count, threads, stack_end, stack_size;
+    struct vm_field thread_list, thread_count, threads;
+    struct vm_field first_thread, next_thread; /* where there is no such array */
+    struct vm_field stack_end, stack_size;
     enum collector collector;
     uint64_t collector_size, collector_skip; /* of its C++ object, and of its start not to search */
     uint64_t z_mark_stack_limit;
@@ -44,6 +48,7 @@ struct table_record {
 struct hotspot_spaces {
     bool searched;
     uint64_t class_list, metadata_list;
+    const struct list_shape *list_shape;
     VEC(struct table_record) tables; /* the collector's */
 };
 

@@ -100,6 +100,9 @@ bool hotspot_method_file(const struct hotspot *vm, uint64_t method, struct name 
 {
     uint64_t constant = hotspot_get(vm, method, vm->layout.method_const);
     uint64_t pool = hotspot_get(vm, constant, vm->layout.const_pool);
+    uint64_t holder = hotspot_get(vm, pool, vm->layout.pool_holder);
+    uint64_t index = hotspot_get(vm, pool, vm->layout.pool_source_file)
+                         ?: hotspot_get(vm, holder, vm->layout.class_source_file);
 
-    return read_pool_symbol(vm, pool, hotspot_get(vm, pool, vm->layout.pool_source_file), name);
+    return read_pool_symbol(vm, pool, index, name);
 }

@@ -41,7 +41,7 @@ static int jvm_start(struct jvm *jvm)
     struct vm_structs structs = {0};
     int rc = hotspot_start(&jvm->vm, NULL);
 
-    if (!rc && vm_structs_read(jvm->host.remote, &jvm->vm.symbols, &structs))
+    if (rc != -EAGAIN && vm_structs_read(jvm->host.remote, &jvm->vm.symbols, &structs))
         hotspot_read_memory_layout(jvm->host.remote, &structs, &jvm->memory.layout);
     vm_structs_release(&structs);
     return rc;
@@ -66,7 +66,9 @@ static void jvm_claim(struct inquiry *inquiry)
     jvm->host.remote = inquiry->remote;
     if (jvm->start_error == -EAGAIN)
         jvm->start_error = jvm_start(jvm);
-    if (jvm->start_error)
+    /* The regions have tables and checks of their own, so they outlast a code cache that is not
+     * understood. */
+    if (jvm->start_error == -EAGAIN)
         return;
     hotspot_add_regions(&jvm->memory, inquiry->vmas, &inquiry->answer->ranges);
     claim_code_heaps(&jvm->vm, &inquiry->answer->ranges);
@@ -77,7 +79,7 @@ static void jvm_warn(const void *state, struct report *report)
 {
     const struct jvm *jvm = state;
 
-    if (!jvm->start_error && !jvm->tags.count)
+    if (jvm->start_error != -EAGAIN && !jvm->tags.count)
         report_warn(report, "libjvm is stripped, so its malloc blocks count under libjvm and not "
                             "under the JVM's own categories; use a JDK that keeps its symbols");
     if (jvm->memory.layout.heap_has_views)

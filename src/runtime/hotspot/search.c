@@ -1,7 +1,7 @@
 /* Finds the objects that VMStructs leaves out, by following pointers from libjvm's static data and
  * from the collector. Their addresses stay, so this runs once; what they say is read at each scan.
  *
- * A Metaspace list is known by its name, and by a total that equals the sum of its nodes. A
+ * A Metaspace list is known by its name or count, and by a total that is the sum of its nodes. A
  * collector's table is known by the shape of its record, close to the collector's own object. */
 #include "memory.h"
 
@@ -23,13 +23,38 @@
 enum {
     CONTEXT_LIST = 1,
     LIST_NAME = 1,
-    LIST_FIRST_NODE = 2,
     LIST_WORDS = 7,
+    OLD_LIST_IS_CLASS = 2,
+    OLD_LIST_NODE_COUNT = 5,
     NODE_NEXT = 0,
-    NODE_START = 1,
-    NODE_SIZE = 2,
-    NODE_WORDS = 3,
+    NODE_WORDS = 16,
 };
+
+/* A VirtualSpaceList, and its nodes. */
+struct list_shape {
+    size_t first_node;
+    const char *metadata_category; /* as NMT has it */
+    struct elf_range (*space_of)(const uint64_t *node);
+};
+
+static struct elf_range leading_space(const uint64_t *node)
+{
+    return (struct elf_range){node[1], node[2]};
+}
+
+/* Updates have moved the VirtualSpace within the node. */
+static struct elf_range inner_space(const uint64_t *node)
+{
+    for (const uint64_t *at = node + 1; at + 4 <= node + NODE_WORDS; at++) {
+        if (at[0] && at[2] == at[0] && at[1] > at[0] && at[3] - at[0] <= at[1] - at[0])
+            return (struct elf_range){at[0], at[1] - at[0]};
+    }
+    return (struct elf_range){0};
+}
+
+static const struct list_shape named_list = {2, CATEGORY_METASPACE, leading_space};
+/* Before Java 16. */
+static const struct list_shape old_list = {0, CATEGORY_CLASS, inner_space};
 
 struct object {
     uint64_t address, size;
@@ -130,38 +155,65 @@ static void search_collector(struct search *search)
     else if (l->collector != COLLECTOR_OTHER)
         enqueue(search, (struct object){vm_get(search->remote, collector, l->old_generation),
                                         OBJECT_BYTES, 2});
+    if (l->collector == COLLECTOR_CMS)
+        search_object(search,
+                      (struct object){vm_get(search->remote, 0, l->cms_collector), size, 0});
     for (size_t i = 0; i < search->queue.count; i++)
         search_object(search, search->queue.items[i]);
 }
 
-/* Returns false, and adds nothing, unless the nodes add up to a total that the list holds. */
-static bool add_nodes(struct remote *remote, uint64_t list, const char *category,
-                      struct claim_list *out)
+/* Returns how many nodes it has added: none unless they add up to a total that the list holds. */
+static size_t add_nodes(struct remote *remote, const struct list_shape *shape, uint64_t list,
+                        const char *category, struct claim_list *out)
 {
     uint64_t header[LIST_WORDS], node[NODE_WORDS], total = 0;
     size_t before = out->claims.count;
 
     if (!remote_read(remote, list, header, sizeof(header)))
-        return false;
-    node[NODE_NEXT] = header[LIST_FIRST_NODE];
+        return 0;
+    node[NODE_NEXT] = header[shape->first_node];
     for (size_t i = 0; i < MAX_NODES && remote_read(remote, node[NODE_NEXT], node, sizeof(node));
          i++) {
-        adapter_claim_reservation(out, category, node[NODE_START],
-                                  node[NODE_START] + node[NODE_SIZE]);
-        total += node[NODE_SIZE];
+        struct elf_range space = shape->space_of(node);
+
+        if (!space.size)
+            break;
+        adapter_claim_reservation(out, category, space.vaddr, space.vaddr + space.size);
+        total += space.size;
     }
-    for (size_t i = LIST_FIRST_NODE + 1; !node[NODE_NEXT] && i < LIST_WORDS; i++) {
+    for (size_t i = shape->first_node + 1; !node[NODE_NEXT] && i < LIST_WORDS; i++) {
         if (header[i] * sizeof(uint64_t) == total)
-            return true;
+            return out->claims.count - before;
     }
     out->claims.count = before;
-    return false;
+    return 0;
 }
 
 void hotspot_add_metaspace(const struct hotspot_memory *vm, struct claim_list *out)
 {
-    add_nodes(vm->host->remote, vm->spaces.metadata_list, CATEGORY_METASPACE, out);
-    add_nodes(vm->host->remote, vm->spaces.class_list, CATEGORY_CLASS, out);
+    const struct list_shape *shape = vm->spaces.list_shape;
+
+    if (!shape)
+        return;
+    add_nodes(vm->host->remote, shape, vm->spaces.metadata_list, shape->metadata_category, out);
+    add_nodes(vm->host->remote, shape, vm->spaces.class_list, CATEGORY_CLASS, out);
+}
+
+/* It has no name, but counts its nodes as well. */
+static void try_old_list(struct search *search, uint64_t list)
+{
+    struct hotspot_spaces *spaces = &search->vm->spaces;
+    uint64_t count = remote_u64(search->remote, list + OLD_LIST_NODE_COUNT * sizeof(uint64_t));
+    uint64_t is_class =
+        remote_number(search->remote, list + OLD_LIST_IS_CLASS * sizeof(uint64_t), 1);
+    struct claim_list found = {0};
+
+    if (count && count <= MAX_NODES && is_class <= 1 &&
+        add_nodes(search->remote, &old_list, list, CATEGORY_CLASS, &found) == count) {
+        *(is_class ? &spaces->class_list : &spaces->metadata_list) = list;
+        spaces->list_shape = &old_list;
+    }
+    vec_free(&found.claims);
 }
 
 static void try_metaspace_context(struct search *search, uint64_t context)
@@ -180,6 +232,9 @@ static void try_metaspace_context(struct search *search, uint64_t context)
         spaces->class_list = list;
     else if (strcmp(text, "non-class-space") == 0)
         spaces->metadata_list = list;
+    else
+        return;
+    spaces->list_shape = &named_list;
 }
 
 /* The parallel collector keeps its bitmap and its summaries in static objects. */
@@ -205,6 +260,8 @@ static void search_statics(struct search *search)
         if (!may_be_object(search, words[i]))
             continue;
         try_metaspace_context(search, words[i]);
+        if (search->vm->spaces.list_shape != &named_list)
+            try_old_list(search, words[i]);
         if (search->vm->layout.collector == COLLECTOR_PARALLEL)
             try_static_space(search, words[i]);
     }

@@ -139,6 +139,14 @@ struct vm_field vm_structs_field(const struct vm_structs *structs, const char *t
     return (struct vm_field){field->offset, bytes, field->is_static};
 }
 
+struct vm_field vm_structs_either(const struct vm_structs *structs, const char *type,
+                                  const char *other_type, const char *name)
+{
+    struct vm_field field = vm_structs_field(structs, type, name);
+
+    return field.size ? field : vm_structs_field(structs, other_type, name);
+}
+
 uint64_t vm_structs_size(const struct vm_structs *structs, const char *type)
 {
     const uint64_t *size = table_get(&structs->types, hash_text(0, type));

@@ -32,6 +32,9 @@ void vm_structs_release(struct vm_structs *structs);
 
 struct vm_field vm_structs_field(const struct vm_structs *structs, const char *type,
                                  const char *name);
+/* For a field that versions keep in different classes. */
+struct vm_field vm_structs_either(const struct vm_structs *structs, const char *type,
+                                  const char *other_type, const char *name);
 /* 0 if the JVM has no such type. */
 uint64_t vm_structs_size(const struct vm_structs *structs, const char *type);
 

@@ -9,6 +9,7 @@
 #define MIN_Z_GRANULES 512
 #define MAX_Z_GRANULES (1 << 23)
 #define Z_MARK_STACK_STEP (32 << 20)
+#define FIRST_Z_MARK_STACK 0x150000000000ULL
 
 static bool is_power_of_two(uint64_t value, uint64_t min, uint64_t max)
 {
@@ -88,12 +89,20 @@ static void decode_z_stack(const struct hotspot_memory *vm, const uint64_t *word
         add_table(out, words[0], words[0] + limit);
 }
 
+/* The same in Java 11, where it has only the last two, and starts at a constant address. */
+static void decode_first_z_stack(const struct hotspot_memory *vm, const uint64_t *words,
+                                 struct claim_list *out)
+{
+    uint64_t committed = words[1] - FIRST_Z_MARK_STACK;
+
+    if (!vm->layout.z_mark_stack_limit && committed && committed % Z_MARK_STACK_STEP == 0 &&
+        words[0] - FIRST_Z_MARK_STACK <= committed)
+        add_table(out, FIRST_Z_MARK_STACK, words[1]);
+}
+
 const struct record_shape hotspot_record_shapes[] = {
-    {COLLECTOR_OTHER, decode_space},
-    {COLLECTOR_G1, decode_g1_space},
-    {COLLECTOR_G1, decode_g1_stack},
-    {COLLECTOR_G1, decode_g1_buckets},
-    {COLLECTOR_Z, decode_z_map},
-    {COLLECTOR_Z, decode_z_stack},
-    {0},
+    {COLLECTOR_OTHER, decode_space},     {COLLECTOR_G1, decode_g1_space},
+    {COLLECTOR_G1, decode_g1_stack},     {COLLECTOR_G1, decode_g1_buckets},
+    {COLLECTOR_Z, decode_z_map},         {COLLECTOR_Z, decode_z_stack},
+    {COLLECTOR_Z, decode_first_z_stack}, {0},
 };

@@ -7,31 +7,33 @@
 #define MAX_TAG_NAME 64
 #define MAX_TABLE_WORDS (2 * RUNTIME_MAX_TAGS)
 
-/* Builds without NMTPreInit number them differently. */
 enum nmt_level {
     NMT_SUMMARY = 2,
     NMT_DETAIL = 3,
 };
 
-/* A mangled name is `before`, the tag's type, and `after`. Each of these calls libc itself. */
+/* A mangled name is `before`, the tag's type, and `after`. Each may call libc itself. */
 static const struct {
     const char *before, *after;
     uint8_t arguments[COOKIE_OPERANDS];
+    bool optional; /* some versions lack it */
 } wrappers[] = {
-    {"_ZN2os6mallocEm", "", {[ALLOC_SIZE] = 1, [ALLOC_TAG_NUMBER] = 2}},
-    {"_ZN2os6mallocEm", "RK15NativeCallStack", {[ALLOC_SIZE] = 1, [ALLOC_TAG_NUMBER] = 2}},
+    {"_ZN2os6mallocEm", "", {[ALLOC_SIZE] = 1, [ALLOC_TAG_NUMBER] = 2}, false},
+    {"_ZN2os6mallocEm", "RK15NativeCallStack", {[ALLOC_SIZE] = 1, [ALLOC_TAG_NUMBER] = 2}, false},
     {"_ZN2os7reallocEPvm",
      "RK15NativeCallStack",
-     {[ALLOC_OLD] = 1, [ALLOC_SIZE] = 2, [ALLOC_TAG_NUMBER] = 3}},
-    {"_ZN2os6strdupEPKc", "", {[ALLOC_OLD] = 1, [ALLOC_TAG_NUMBER] = 2}},
-    {"_ZN2os16strdup_check_oomEPKc", "", {[ALLOC_OLD] = 1, [ALLOC_TAG_NUMBER] = 2}},
+     {[ALLOC_OLD] = 1, [ALLOC_SIZE] = 2, [ALLOC_TAG_NUMBER] = 3},
+     false},
+    {"_ZN2os7reallocEPvm", "", {[ALLOC_OLD] = 1, [ALLOC_SIZE] = 2, [ALLOC_TAG_NUMBER] = 3}, false},
+    {"_ZN2os6strdupEPKc", "", {[ALLOC_OLD] = 1, [ALLOC_TAG_NUMBER] = 2}, false},
+    {"_ZN2os16strdup_check_oomEPKc", "", {[ALLOC_OLD] = 1, [ALLOC_TAG_NUMBER] = 2}, true},
 };
 
 _Static_assert(ARRAY_SIZE(wrappers) <= RUNTIME_MAX_PROBES, "room for each");
 
 static bool find_wrapper(struct elf_file *file, size_t index, struct elf_symbol *symbol)
 {
-    static const char *const types[] = {"8MEMFLAGS", "6MemTag"};
+    static const char *const types[] = {"6MemTag", "8MEMFLAGS", "10MemoryType"};
 
     for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
         AUTO_FREE char *name =
@@ -46,20 +48,24 @@ static bool find_wrapper(struct elf_file *file, size_t index, struct elf_symbol 
 size_t runtime_find_tag_probes(struct elf_file *file,
                                struct probe_request probes[RUNTIME_MAX_PROBES])
 {
+    size_t count = 0;
+
     for (size_t i = 0; i < ARRAY_SIZE(wrappers); i++) {
         struct elf_symbol symbol;
 
-        /* With only some, the categories would look complete and be too small. */
-        if (!find_wrapper(file, i, &symbol))
+        if (find_wrapper(file, i, &symbol)) {
+            probes[count] = (struct probe_request){.family = ALLOC_FAMILY,
+                                                   .name = symbol.name,
+                                                   .vaddr = symbol.vaddr,
+                                                   .size = symbol.size,
+                                                   .op = ALLOC_TAG};
+            memcpy(probes[count++].arguments, wrappers[i].arguments, sizeof(probes->arguments));
+        } else if (!wrappers[i].optional) {
+            /* With only some, the categories would look complete and be too small. */
             return 0;
-        probes[i] = (struct probe_request){.family = ALLOC_FAMILY,
-                                           .name = symbol.name,
-                                           .vaddr = symbol.vaddr,
-                                           .size = symbol.size,
-                                           .op = ALLOC_TAG};
-        memcpy(probes[i].arguments, wrappers[i].arguments, sizeof(probes[i].arguments));
+        }
     }
-    return ARRAY_SIZE(wrappers);
+    return count;
 }
 
 /* An array of pointers as the loader will fill it in, less the bias. */
@@ -123,8 +129,7 @@ void hotspot_read_tags(const struct runtime_module *module, struct string_pool *
 
     if (runtime_find_tag_probes(module->file, probes))
         tags->count = read_names(module->file, strings, tags->names);
-    if (adapter_symbol(module, "_ZN10NMTPreInit6_tableE") &&
-        elf_file_find_symbol(module->file, "_ZN19MallocMemorySummary9_snapshotE", &counters))
+    if (elf_file_find_symbol(module->file, "_ZN19MallocMemorySummary9_snapshotE", &counters))
         tags->nmt = (struct nmt_symbols){
             .level = adapter_symbol(module, "_ZN10MemTracker15_tracking_levelE"),
             .counters = module->bias + counters.vaddr,

@@ -1,9 +1,11 @@
 import java.io.BufferedReader;
+import java.io.DataInputStream;
 import java.io.InputStream;
 import java.io.InputStreamReader;
 import java.lang.reflect.Method;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.stream.Stream;
 import java.util.zip.Inflater;
 import javax.tools.ToolProvider;
 
@@ -23,7 +25,8 @@ public class JitTarget {
     static class PluginLoader extends ClassLoader {
         Class<?> load() throws Exception {
             try (InputStream in = JitTarget.class.getResourceAsStream("JitTarget$Plugin.class")) {
-                byte[] bytes = in.readAllBytes();
+                byte[] bytes = new byte[in.available()];
+                new DataInputStream(in).readFully(bytes);
                 return defineClass("JitTarget$Plugin", bytes, 0, bytes.length);
             }
         }
@@ -44,7 +47,7 @@ public class JitTarget {
     static void useLibrary(int rounds) {
         for (int i = 0; i < rounds; i++) {
             sink += String.format("%d %s %.2f", i, "x", 0.5).replaceAll("[0-9]+", "n").length();
-            sink += List.of(3, 1, i).stream().sorted().map(n -> n + 1).count();
+            sink += Stream.of(3, 1, i).sorted().map(n -> n + 1).count();
         }
     }
 
@@ -92,30 +95,39 @@ public class JitTarget {
 
     static void run(String command, int count) throws Exception {
         switch (command) {
-            case "library" -> useLibrary(count);
-            case "javac" -> runJavac(count);
-            case "load" -> loadPlugins(count);
-            case "unload" -> {
+            case "library":
+                useLibrary(count);
+                break;
+            case "javac":
+                runJavac(count);
+                break;
+            case "load":
+                loadPlugins(count);
+                break;
+            case "unload":
                 plugins.clear();
                 for (int i = 0; i < count; i++) {
                     System.gc();
                 }
-            }
-            case "spin" -> spin(count);
-            case "warm" -> {
+                break;
+            case "spin":
+                spin(count);
+                break;
+            case "warm":
                 for (int i = 0; i < count; i++) {
                     callCompiled(2, i % 1000 == 0 ? 1 : 2);
                     leaked.forEach(Inflater::end);
                     leaked.clear();
                 }
-            }
-            case "leak" -> {
+                break;
+            case "leak":
                 for (int i = 0; i < count; i++) {
                     leakWhileInterpreted();
                 }
                 callCompiled(count, 1);
-            }
-            default -> throw new IllegalArgumentException(command);
+                break;
+            default:
+                throw new IllegalArgumentException(command);
         }
     }
 

@@ -1,8 +1,10 @@
 import java.io.BufferedReader;
+import java.io.DataInputStream;
 import java.io.InputStream;
 import java.io.InputStreamReader;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.List;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.locks.LockSupport;
@@ -28,7 +30,9 @@ public class MemoryTarget {
 
     static Class<?> loadPlugin() throws Exception {
         try (InputStream in = MemoryTarget.class.getResourceAsStream("MemoryTarget$Plugin.class")) {
-            return new PluginLoader().load(in.readAllBytes());
+            byte[] bytes = new byte[in.available()];
+            new DataInputStream(in).readFully(bytes);
+            return new PluginLoader().load(bytes);
         }
     }
 
@@ -66,7 +70,8 @@ public class MemoryTarget {
     /** Keeps the compilers, the collector, malloc and thread creation at work. Ends the JVM on a
      * wrong result. */
     static void churn(int round) throws Exception {
-        byte[] plain = String.format("%d %.2f", round, 0.5).repeat(8000).getBytes();
+        String piece = String.format("%d %.2f", round, 0.5);
+        byte[] plain = String.join("", Collections.nCopies(8000, piece)).getBytes();
         byte[] back = new byte[plain.length];
         Inflater inflater = new Inflater();
         inflater.setInput(compress(plain));
@@ -106,19 +111,34 @@ public class MemoryTarget {
         byte[] packed = command.equals("inflaters") ? compress(new byte[100_000]) : null;
         for (int i = 0; i < count; i++) {
             switch (command) {
-                case "heap" -> {
+                case "heap":
                     for (int piece = 0; piece < 16; piece++) {
                         kept.add(new byte[MIB / 16]);
                     }
-                }
-                case "direct" -> kept.add(ByteBuffer.allocateDirect(MIB));
-                case "classes" -> kept.add(loadPlugin());
-                case "threads" -> startParkedThread();
-                case "inflaters" -> kept.add(readHeader(packed));
-                case "work" -> churn(i);
-                case "busy" -> startChurning();
-                case "collect" -> System.gc();
-                default -> throw new IllegalArgumentException(command);
+                    break;
+                case "direct":
+                    kept.add(ByteBuffer.allocateDirect(MIB));
+                    break;
+                case "classes":
+                    kept.add(loadPlugin());
+                    break;
+                case "threads":
+                    startParkedThread();
+                    break;
+                case "inflaters":
+                    kept.add(readHeader(packed));
+                    break;
+                case "work":
+                    churn(i);
+                    break;
+                case "busy":
+                    startChurning();
+                    break;
+                case "collect":
+                    System.gc();
+                    break;
+                default:
+                    throw new IllegalArgumentException(command);
             }
         }
     }
