@@ -13,6 +13,7 @@
 #define OFFSET_BYTES 24
 #define HEAD_BYTES 1024
 #define MAX_MAPPINGS_BACK 4
+#define MAX_MAPPINGS_KEPT 65536
 
 struct guest_file {
     struct elf_functions code;
@@ -79,6 +80,29 @@ void guest_names_destroy(struct guest_names *names)
     free(names);
 }
 
+static int compare_starts(const void *left, const void *right)
+{
+    return COMPARE(((const struct vma *)left)->start, ((const struct vma *)right)->start);
+}
+
+/* An emulator unmaps its guest as it exits, while code that it has made still waits for names. So a
+ * file stays in the list until something else has its place. */
+static void keep_unmapped_files(const struct vma_list *old, struct vma_list *fresh)
+{
+    size_t count = fresh->vmas.count, next = 0;
+
+    vec_for_each (vma, &old->vmas) {
+        while (next < count && fresh->vmas.items[next].end <= vma->start)
+            next++;
+        if (!vma->inode || (next < count && fresh->vmas.items[next].start < vma->end))
+            continue;
+        vec_push(&fresh->vmas, *vma);
+        vec_last(&fresh->vmas)->path = arena_strdup(&fresh->arena, vma->path);
+    }
+    if (fresh->vmas.count > count)
+        qsort(fresh->vmas.items, fresh->vmas.count, sizeof(struct vma), compare_starts);
+}
+
 /* Once the process has gone, the last list is the best there is. */
 void guest_names_refresh(struct guest_names *names, int64_t time_ns)
 {
@@ -91,6 +115,8 @@ void guest_names_refresh(struct guest_names *names, int64_t time_ns)
         vma_list_release(&fresh);
         return;
     }
+    if (names->mappings.vmas.count <= MAX_MAPPINGS_KEPT)
+        keep_unmapped_files(&names->mappings, &fresh);
     vma_list_release(&names->mappings);
     names->mappings = fresh;
     names->copied.vma = NULL;

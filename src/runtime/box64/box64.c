@@ -8,25 +8,20 @@
  * several entries, which lie side by side and share the block's identity. */
 #include "../guest_names.h"
 #include "block.h"
-
-#include "nmtbpf/base/pacer.h"
+#include "cache.h"
 
 #define MAX_LAYOUTS 16
 /* One block that fits no layout may be half written. */
 #define BLOCKS_TO_REFUSE 8
-/* Until there is a block, searches get one part in this of the time, after an eager beginning. */
-#define SEARCH_PACE 100
-#define EAGER_SEARCH_NS 200000000
 
 _Static_assert(BOX64_RECORD_BYTES <= JIT_COPY_WORDS * 8, "an event holds a record");
 
 struct box64 {
     const struct runtime_host *host;
-    const struct box64_layout *layout;
+    const struct box64_layout *layout; /* NULL until there have been blocks */
     struct guest_names *names;
     struct box64_instructions instructions; /* of the block in hand */
-    struct pacer searches;
-    bool is_32_bit;
+    bool is_32_bit, is_refused;
 };
 
 /* Each takes the slot and then what to store in it. */
@@ -67,15 +62,12 @@ static int box64_open(const struct runtime_host *host, struct runtime_module *mo
                       struct error *err)
 {
     (void)err;
-    if (!adapter_symbol(module, "my___libc_start_main") || !find_routine(module, *storing_routines))
+    if (!adapter_symbol(module, BOX64_MARKER) || !find_routine(module, *storing_routines))
         return -ENOENT;
 
     struct box64 *box = mem_alloc(1, sizeof(*box));
 
-    *box =
-        (struct box64){.host = host,
-                       .names = guest_names_create(host->target),
-                       .searches = {.one_part_in = SEARCH_PACE, .max_savings_ns = EAGER_SEARCH_NS}};
+    *box = (struct box64){.host = host, .names = guest_names_create(host->target)};
     add_probes(module);
     *self = box;
     return 0;
@@ -154,6 +146,63 @@ static void add_block(struct box64 *box, const struct box64_block *block, int64_
     add_piece(box, block, first, block->end, since_ns);
 }
 
+struct vote {
+    struct box64 *box;
+    size_t blocks, fitting[MAX_LAYOUTS];
+};
+
+static void try_layouts(void *context, uint64_t stub, const void *record)
+{
+    struct vote *vote = context;
+    struct box64_block block;
+    uint64_t start;
+
+    /* A block that is all stub shows too little. */
+    memcpy(&start, record, sizeof(start));
+    if (start == stub)
+        return;
+    vote->blocks++;
+    for (size_t i = 0; i < MAX_LAYOUTS && box64_layouts[i].versions; i++)
+        vote->fitting[i] +=
+            box64_block_parse(&box64_layouts[i], record, &block) &&
+            block.end == stub + BOX64_STUB_BYTES &&
+            box64_block_instructions(vote->box->host->remote, &block, &vote->box->instructions);
+}
+
+/* box64 unmaps its blocks as it exits, which may be before its first event is read. The event's
+ * copy of a record then has to do. */
+static void try_layouts_on_copy(struct vote *vote, const void *record)
+{
+    struct box64_block block;
+
+    vote->blocks = 1;
+    for (size_t i = 0; i < MAX_LAYOUTS && box64_layouts[i].versions; i++)
+        vote->fitting[i] =
+            box64_block_parse(&box64_layouts[i], record, &block) && block.instruction_count;
+}
+
+/* `announced` is the record in an event, or NULL. Returns whether the layout is known. */
+static bool choose_layout(struct box64 *box, const void *announced)
+{
+    struct vote vote = {.box = box};
+    size_t best = 0;
+
+    if (box->layout || box->is_refused)
+        return box->layout;
+    box64_search(box->host->target, box->host->remote, try_layouts, &vote);
+    if (!vote.blocks && announced)
+        try_layouts_on_copy(&vote, announced);
+    for (size_t i = 1; i < MAX_LAYOUTS; i++)
+        best = vote.fitting[i] > vote.fitting[best] ? i : best;
+    if (vote.fitting[best] <= vote.blocks / 2) {
+        box->is_refused = vote.blocks >= BLOCKS_TO_REFUSE;
+        return false;
+    }
+    box->layout = &box64_layouts[best];
+    box->is_32_bit = guest_names_is_32_bit(box->names);
+    return true;
+}
+
 static bool box64_event(void *self, const struct jit_event *event)
 {
     struct box64 *box = self;
@@ -167,6 +216,8 @@ static bool box64_event(void *self, const struct jit_event *event)
             code_map_free(box->host->code, piece, time_ns);
         return true;
     }
+    if (!choose_layout(box, event->copy))
+        return true;
     if (!box64_block_parse(box->layout, event->copy, &block))
         return false;
 
@@ -203,64 +254,21 @@ static bool box64_scan(void *self, enum scan_depth depth, int64_t time_ns)
     struct scan scan = {self, depth, time_ns};
     const struct runtime_host *host = scan.box->host;
 
-    return depth != SCAN_UNPROBED && box64_search(host->target, host->remote, scan_block, &scan);
-}
-
-struct vote {
-    struct box64 *box;
-    size_t blocks, fitting[MAX_LAYOUTS];
-};
-
-static void try_layouts(void *context, uint64_t stub, const void *record)
-{
-    struct vote *vote = context;
-    struct box64_block block;
-    uint64_t start;
-
-    /* A block that is all stub shows too little. */
-    memcpy(&start, record, sizeof(start));
-    if (start == stub)
-        return;
-    vote->blocks++;
-    for (size_t i = 0; i < MAX_LAYOUTS && box64_layouts[i].versions; i++)
-        vote->fitting[i] +=
-            box64_block_parse(&box64_layouts[i], record, &block) &&
-            block.end == stub + BOX64_STUB_BYTES &&
-            box64_block_instructions(vote->box->host->remote, &block, &vote->box->instructions);
-}
-
-static int box64_start(void *self, struct error *err)
-{
-    struct box64 *box = self;
-    struct vote vote = {.box = box};
-    int64_t now = now_ns();
-    size_t best = 0;
-
-    /* With its translator turned off, box64 never makes a block. */
-    if (!pacer_is_due(&box->searches, now))
-        return -EAGAIN;
-    box64_search(box->host->target, box->host->remote, try_layouts, &vote);
-    pacer_charge(&box->searches, now_ns(), now_ns() - now);
-    for (size_t i = 1; i < MAX_LAYOUTS; i++)
-        best = vote.fitting[i] > vote.fitting[best] ? i : best;
-    if (vote.fitting[best] > vote.blocks / 2) {
-        box->layout = &box64_layouts[best];
-        box->is_32_bit = guest_names_is_32_bit(box->names);
-        /* Events have been dropped until now, and the process may not last until a refresh. */
-        box64_scan(box, SCAN_ALL, now);
-        return 0;
-    }
-    if (vote.blocks < BLOCKS_TO_REFUSE)
-        return -EAGAIN;
-    return fail(err, -ENOTSUP,
-                "this box64 lays out its blocks unlike any version that nmtbpf understands (0.3.2 "
-                "to 0.4.4)");
+    /* While the guest is surely there. */
+    if (!scan.box->layout)
+        guest_names_refresh(scan.box->names, time_ns);
+    return depth != SCAN_UNPROBED && choose_layout(scan.box, NULL) &&
+           box64_search(host->target, host->remote, scan_block, &scan);
 }
 
 static void box64_warn(const void *self, struct report *report)
 {
     const struct box64 *box = self;
 
+    if (box->is_refused)
+        report_warn(report, "this box64 lays out its blocks unlike any version that nmtbpf "
+                            "understands (0.3.2 to 0.4.4); its code is only counted by mapping, "
+                            "without function names");
     if (box->is_32_bit)
         report_warn(report, "box64 gives a 32-bit guest some blocks from a heap of its own, which "
                             "is not traced: the malloc figures leave those out");
@@ -268,11 +276,10 @@ static void box64_warn(const void *self, struct report *report)
 
 const struct runtime_ops box64_ops = {
     .name = "box64",
-    .traits.exempt.marker = "my___libc_start_main",
+    .owner = &box64_cache_owner,
+    .traits.exempt.marker = BOX64_MARKER,
     .open = box64_open,
     .close = box64_close,
-    .start = box64_start,
-    .start_is_slow = true,
     .warn = box64_warn,
     .event = box64_event,
     .scan = box64_scan,

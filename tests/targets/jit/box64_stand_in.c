@@ -9,6 +9,7 @@
 #define HOOK __attribute__((noipa))
 #define BLOCKS 64
 #define BLOCK_BYTES 512
+#define CHUNK_BYTES ((size_t)BLOCKS * BLOCK_BYTES)
 #define CODE_BYTES 96
 #define RECORD_AT 256
 #define PROGRAM_BYTES 65536
@@ -29,6 +30,8 @@ static long offsets[FIELDS];
 static uint8_t *chunk;
 static void *jump_table[BLOCKS];
 static uintptr_t guest_shift;
+static void *mapped_guest;
+static int from_cache;
 
 HOOK void my___libc_start_main(void)
 {
@@ -92,7 +95,8 @@ COMMAND(publish)
 #ifdef UNSTRIPPED
     addJumpTableIfDefault64(guest, code);
 #else
-    arm64_lock_storeifref(&jump_table[number[0]], code, NULL);
+    record[offsets[DONE]] = from_cache;
+    arm64_lock_storeifref(&jump_table[number[0]], from_cache ? stub : code, NULL);
 #endif
     record[offsets[DONE]] = 1;
     return (long)code;
@@ -127,16 +131,51 @@ COMMAND(copy_guest)
     return close(fd);
 }
 
+COMMAND(map_guest)
+{
+    extern const char __executable_start[];
+    int fd = open("/proc/self/exe", O_RDONLY);
+
+    mapped_guest = mmap(NULL, PROGRAM_BYTES, PROT_READ, MAP_PRIVATE, fd, 0);
+    REQUIRE(mapped_guest != MAP_FAILED);
+    guest_shift = (uintptr_t)mapped_guest - (uintptr_t)__executable_start;
+    return close(fd);
+}
+
+/* As box64 does before it exits. */
+COMMAND(unmap_all)
+{
+    return munmap(mapped_guest, PROGRAM_BYTES) | munmap(chunk, CHUNK_BYTES);
+}
+
+/* Later blocks come from a cache, and so are published by their stubs. It is unpacked, or if
+ * number[0] is 1, mapped from a file in the current folder. */
+COMMAND(load_cache)
+{
+    int fd = number[0] ? open("guest.box64", O_RDWR | O_CREAT, 0600) : -1;
+
+    REQUIRE(!number[0] || ftruncate(fd, CHUNK_BYTES) == 0);
+    chunk = mmap(NULL, CHUNK_BYTES, PROT_READ | PROT_WRITE | PROT_EXEC,
+                 MAP_PRIVATE | (number[0] ? 0 : MAP_ANONYMOUS), fd, 0);
+    from_cache = 1;
+    return chunk == MAP_FAILED;
+}
+
 int main(int argc, char **argv)
 {
-    static const struct command commands[] = {
-        {"publish", publish}, {"invalidate", invalidate}, {"copy_guest", copy_guest}, {0}};
+    static const struct command commands[] = {{"publish", publish},
+                                              {"invalidate", invalidate},
+                                              {"copy_guest", copy_guest},
+                                              {"map_guest", map_guest},
+                                              {"unmap_all", unmap_all},
+                                              {"load_cache", load_cache},
+                                              {0}};
 
     REQUIRE(argc == 1 + FIELDS);
     for (int i = 0; i < FIELDS; i++)
         offsets[i] = strtol(argv[1 + i], NULL, 10);
-    chunk = mmap(NULL, (size_t)BLOCKS * BLOCK_BYTES, PROT_READ | PROT_WRITE | PROT_EXEC,
-                 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    chunk = mmap(NULL, CHUNK_BYTES, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS,
+                 -1, 0);
     REQUIRE(chunk != MAP_FAILED);
     return serve(commands);
 }
