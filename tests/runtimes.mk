@@ -2,7 +2,9 @@
 # npm gets the Closure Compiler, whose makers ship it as a GraalVM native image.
 
 RUNTIMES := openjdk-8 openjdk-11 openjdk-21 openjdk-21.0.2 openjdk-25 \
-	nodejs-20 nodejs-22 nodejs-24 nodejs-26 go-newest
+	nodejs-20 nodejs-22 nodejs-24 nodejs-26 go-newest dotnet-8 erlang-29 php-8.5 pypy-3.9
+PACKAGE_dotnet-8 := dotnet-sdk=8
+PACKAGE_pypy-3.9 := pypy3.9
 PACKAGE_go-newest := go-nocgo=1.26
 PACKAGE_glibc-oldest := sysroot_linux-64=2.28
 NATIVE_IMAGES := 20261109.0.0 20250415.0.0 20240317.0.0 20200101.0.0

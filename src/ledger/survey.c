@@ -189,6 +189,37 @@ static bool is_anonymous(const struct vma *vma)
     return !*vma->path || starts_with(vma->path, "[anon") || starts_with(vma->path, "/dev/zero");
 }
 
+/* A JIT that may not write where it executes maps a memfd, or another file without a name, twice.
+ */
+static bool is_nameless_file(const struct vma *vma)
+{
+    const char *last_word = strrchr(vma->path, ' ');
+
+    return vma->shared && !is_anonymous(vma) && last_word && strcmp(last_word, " (deleted)") == 0;
+}
+
+static uint64_t file_key(const struct vma *vma)
+{
+    return hash_bytes(vma->device, &vma->inode, sizeof(vma->inode));
+}
+
+/* Every view of such a file counts, if any is executable. */
+static void claim_code_files(const struct survey_input *input, struct claim_list *list)
+{
+    struct table executable = {0};
+
+    vec_for_each (vma, &input->vmas->vmas) {
+        if ((vma->prot & PROT_EXEC) && is_nameless_file(vma))
+            table_put(&executable, file_key(vma), list);
+    }
+    vec_for_each (vma, &input->vmas->vmas) {
+        if (executable.count && vma->shared && table_get(&executable, file_key(vma)))
+            vec_push(&list->claims, (struct claim){vma->start, vma->end, CATEGORY_CODE,
+                                                   CLAIM_ANY_KIND, input->now_ns});
+    }
+    table_release(&executable);
+}
+
 /* An executable stack stays a stack, and code in a malloc block is counted there. */
 static void claim_jit_code(const struct survey_input *input, struct claim_list *list)
 {
@@ -211,6 +242,7 @@ void survey_claims(const struct survey *survey, const struct survey_input *input
             vec_push(&claims->claims, *claim);
     }
     claim_jit_code(input, claims);
+    claim_code_files(input, claims);
 }
 
 static void add_earlier_blocks(const struct owned_blocks *owned, uint16_t id,
@@ -254,9 +286,9 @@ void survey_jit_mappings(const struct mapping_list *mappings, const struct vma_l
                                 ? categories_name(categories, mapping->maker)
                                 : NULL;
 
-        if (vma && is_anonymous(vma) && (mapping->prot & PROT_EXEC) &&
+        if (vma && (is_anonymous(vma) || is_nameless_file(vma)) && (mapping->prot & PROT_EXEC) &&
             mapping->category != CATEGORY_ID_THREAD)
-            vec_push(&jit->mappings,
-                     (struct jit_mapping){mapping->start, mapping->end, vma->resident, maker});
+            vec_push(&jit->mappings, (struct jit_mapping){mapping->start, mapping->end,
+                                                          vma->resident, maker, vma->shared});
     }
 }

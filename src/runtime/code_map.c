@@ -49,6 +49,7 @@ static void evict(struct code_map *map, struct code *code)
         table_remove(&map->by_object, code->object);
     tdelete(code, &map->tree, compare_ranges);
     map->count--;
+    map->mapping_count -= code->kind == CODE_MAPPING;
     free(code);
 }
 
@@ -86,6 +87,7 @@ void code_map_add(struct code_map *map, const struct code *code)
         return;
     }
     map->count++;
+    map->mapping_count += copy->kind == CODE_MAPPING;
     set_freed(map, copy, false);
     if (copy->object)
         table_put(&map->by_object, copy->object, copy);

@@ -1,6 +1,7 @@
 /* A process with a runtime has a thread that takes its events as they come, whatever the refresh
  * interval. The loader adds runtimes to the set without `working`, so it waits for none of that. */
 #include "jit_hub.h"
+#include "own_map/own_map.h"
 
 #include "nmtbpf/base/text.h"
 #include "nmtbpf/model/jit_summary.h"
@@ -27,6 +28,7 @@ struct jit_watch {
     _Atomic bool stopping, owns_map;
     _Atomic int64_t hurry_until_ms;
     _Atomic int thread_error, layout_error;
+    const struct own_map *_Atomic own_map; /* of a runtime without an adapter, or NULL */
 
     pthread_mutex_t publishing; /* keeps an older layout from following a newer one */
 
@@ -34,6 +36,7 @@ struct jit_watch {
     uint64_t lost_events;
     struct perf_map *perf_map; /* NULL if none is wanted */
     bool perf_map_current, perf_map_is_targets;
+    bool lacks_own_map; /* and has code that it would name */
     struct error perf_map_error;
 };
 
@@ -168,6 +171,8 @@ void jit_watch_add_module(struct jit_watch *watch, struct elf_file *file, uint64
     vec_for_each (placement, &plan->placements)
         module.probes_missing |=
             placement->failed && strcmp(placement->family, RUNTIME_PROBE_FAMILY) == 0;
+    if (!watch->own_map)
+        watch->own_map = own_map_find(file);
     if (!runtime_set_add_module(watch->runtimes, &module))
         return;
     watch->hurry_until_ms = now_ms() + START_PATIENCE_MS;
@@ -195,6 +200,8 @@ static void scan(struct jit_watch *watch, const struct jit_mapping_list *mapping
     take_events(watch);
     runtime_set_find_names(watch->runtimes, fresh);
     runtime_set_mappings(watch->runtimes, mappings);
+    watch->lacks_own_map = watch->own_map && own_map_has_code(watch->own_map, mappings) &&
+                           !perf_map_is_written_by(watch->target);
 }
 
 void jit_watch_refresh(struct jit_watch *watch, const struct jit_mapping_list *mappings, bool fresh)
@@ -206,7 +213,7 @@ void jit_watch_refresh(struct jit_watch *watch, const struct jit_mapping_list *m
     note_losses(watch);
     if (!target_has_exited(watch->target))
         scan(watch, mappings, fresh);
-    if (watch->perf_map && code->count) {
+    if (watch->perf_map && (code->count > code->mapping_count || watch->perf_map_current)) {
         watch->perf_map_error.text[0] = '\0';
         watch->perf_map_current = !perf_map_update(watch->perf_map, code, &watch->perf_map_error);
         watch->owns_map = watch->perf_map_current && watch->perf_map_is_targets;
@@ -224,6 +231,9 @@ void jit_watch_report(struct jit_watch *watch, struct report *report)
         summary->perf_map =
             text_clean(arena_strdup(&report->arena, perf_map_path(watch->perf_map)));
     report->jit = summary;
+    if (watch->lacks_own_map)
+        report_warn(report, "only %s can name its JIT code: %s", watch->own_map->runtime,
+                    watch->own_map->cure);
     if (watch->perf_map_error.text[0])
         report_warn(report, "no perf map: %s", watch->perf_map_error.text);
     if (watch->thread_error)

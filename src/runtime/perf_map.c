@@ -108,18 +108,40 @@ static bool is_open_in_target(const struct perf_map *map, const struct stat *fil
     return found;
 }
 
+static bool is_signed(const struct stat *info)
+{
+    return info->st_mtim.tv_nsec == signature(info->st_size, info->st_mtime);
+}
+
+/* An older file is left from an earlier process with this pid. */
+static bool is_recent(const struct target *target, const struct stat *info)
+{
+    return info->st_mtime + CLOCK_SLACK_SECONDS >= target_start_time(target);
+}
+
+bool perf_map_is_written_by(const struct target *target)
+{
+    struct target_status status = {0};
+
+    target_read_status(target, &status);
+
+    AUTO_FREE char *path = mem_printf("/tmp/perf-%d.map", status.namespace_pid);
+    AUTO_CLOSE_FILE struct target_file *file = NULL;
+
+    return target_open_path(target, path, &file) == 0 && !is_signed(target_file_info(file)) &&
+           is_recent(target, target_file_info(file));
+}
+
 static bool is_runtimes_own(const struct perf_map *map, const struct stat *info)
 {
     if (!S_ISREG(info->st_mode))
         return false;
     if (is_open_in_target(map, info))
         return true;
-    if (is_unchanged(map, info) ||
-        info->st_mtim.tv_nsec == signature(info->st_size, info->st_mtime))
+    if (is_unchanged(map, info) || is_signed(info))
         return false;
-    /* An older file is left from an earlier process with this pid. One of root's may have had any
-     * user when it wrote. */
-    return info->st_mtime + CLOCK_SLACK_SECONDS >= target_start_time(map->target) &&
+    /* A process of root's may have had any user when it wrote. */
+    return is_recent(map->target, info) &&
            (info->st_uid == 0 || map->status.file_uid == 0 || info->st_uid == map->status.file_uid);
 }
 
@@ -153,8 +175,12 @@ static char *prepend_hex(char *end, uint64_t value)
     return end;
 }
 
+/* One name for a whole mapping would hide its hot addresses, which perf shows without a map. */
 static void write_entry(struct code *code, void *stream)
 {
+    if (code->kind == CODE_MAPPING)
+        return;
+
     char numbers[2 * (2 * sizeof(uint64_t) + 1)], *end = numbers + sizeof(numbers);
     const char *start = prepend_hex(prepend_hex(end, code->size), code->start);
 

@@ -1,46 +1,14 @@
 """The box64 adapter against a stand-in, which needs no arm64 machine. test_box64.py has the real
 thing, but in one version alone."""
 
+import signal
 import subprocess
-from contextlib import contextmanager
 
 import pytest
 
-from harness import BUILD, TIMEOUT, build
-from jit_support import default_map, kinds, names_in, read_map, running, watch
-
-# The fields of each release's dynablock_t after its first two pointers, with their sizes in bytes.
-FLAGS = "size:4 hash:4 done:1 gone:1 dirty:1 bits:1"
-GUEST = "x64_addr:8 x64_size:8"
-RETURNS = "callret_size:4 isize:4 arch_size:8 instsize:8 arch:8 callrets:8 jmpnext:8"
-ENTRIES = ("callret_size:4 isize:4 arch_size:4 sep_size:4 instsize:8 arch:8 callrets:8 sep:8 "
-           "jmpnext:8")
-READ = "native_size:8 x64_readaddr:8 prefixsize:4"
-RECORDS = {
-    "0.3.2": f"previous:8 {GUEST} {FLAGS} isize:4 instsize:8 jmpnext:8",
-    "0.3.4": f"previous:8 {GUEST} {FLAGS} isize:4 instsize:8 arch:8 arch_size:8 jmpnext:8",
-    "0.3.6": f"previous:8 {GUEST} {FLAGS} {RETURNS}",
-    "0.3.8": f"previous:8 {GUEST} native_size:8 {FLAGS} {RETURNS}",
-    "0.4.0": f"previous:8 in_used:4 tick:4 {GUEST} native_size:8 prefixsize:4 {FLAGS} {RETURNS}",
-    "0.4.2": f"previous:8 in_used:4 tick:4 {GUEST} {READ} {FLAGS} {ENTRIES}",
-    "0.4.4": f"in_used:4 tick:4 {GUEST} {READ} {FLAGS} {ENTRIES}",
-}
-EARLIER = 10
-BLOCK_BYTES = 112  # 96 of code, a pointer and a stub
-
-
-@contextmanager
-def stand_in(record, *flags, guest=None):
-    offsets, at = {}, 16
-    for name, size in (field.split(":") for field in record.split()):
-        offsets[name] = at + -at % int(size)
-        at = offsets[name] + int(size)
-    wanted = "x64_addr x64_size size done gone isize instsize jmpnext".split()
-    program = build("jit/box64_stand_in.c", *flags)
-    arguments = [offsets[name] for name in wanted]
-    with running(guest or program, *arguments, executable=program) as target:
-        assert target.read_line() == "0"
-        yield target, [int(target.ask(f"publish {number}")) for number in range(EARLIER)]
+from box64_stand_in import BLOCK_BYTES, EARLIER, GUEST, RECORDS, stand_in
+from harness import BUILD, KIB, TIMEOUT, build, category
+from jit_support import default_map, kinds, read_map, watch
 
 
 @pytest.mark.parametrize("release, flags", [
@@ -82,6 +50,42 @@ def test_a_guest_that_was_read_into_anonymous_memory_is_named(tmp_path):
         assert read_map(default_map(target.pid))[start].name == "guest_function+0x20"
 
 
+@pytest.mark.parametrize("ends", [False, True], ids=["exiting", "gone"])
+def test_names_do_not_depend_on_a_race_with_the_exit(tmp_path, ends):
+    """nmtbpf gets no time from before the first block until the guest and the blocks are gone."""
+    with stand_in(RECORDS["0.3.4"], blocks=0) as (target, _):
+        target.ask("map_guest")
+        with watch(tmp_path, target, "-i", "1h", process_group=0) as tracker:
+            tracker.snapshot()
+            tracker.suspend(signal.SIGSTOP)
+            starts = [int(target.ask(f"publish {number}")) for number in range(3)]
+            assert target.ask("unmap_all") == "0"
+            if ends:
+                target.popen.kill()
+                target.wait()
+            tracker.popen.send_signal(signal.SIGCONT)
+            tracker.final() if ends else tracker.stop()
+        assert read_map(default_map(target.pid)) == {
+            start: (BLOCK_BYTES, f"guest_function+{number:#x}")
+            for number, start in enumerate(starts)}
+
+
+@pytest.mark.parametrize("in_file", [0, 1], ids=["unpacked", "mapped"])
+def test_blocks_from_its_cache_are_named_and_count_as_code(tmp_path, in_file):
+    with stand_in(RECORDS["0.4.4"], blocks=0, cwd=tmp_path) as (target, _):
+        target.ask(f"load_cache {in_file}")
+        starts = [int(target.ask("publish 0"))]
+        with watch(tmp_path, target, "-i", "1h") as tracker:
+            report = tracker.snapshot()
+            starts.append(int(target.ask("publish 1")))
+            target.popen.kill()
+            tracker.final()
+        found = read_map(default_map(target.pid))
+    assert [found[start].name for start in starts] == ["guest_function+0x0", "guest_function+0x1"]
+    assert category(report, "Code")["committed_bytes"] == 2 * 32 * KIB
+    assert ["BOX64_DYNACACHE=0" in text for text in report["warnings"]] == [True] * in_file
+
+
 def test_a_32_bit_guest_gets_a_warning(tmp_path):
     guest = build("jit/guest32.S", "-m32", "-nostdlib", "-static", compiler="x86_64-linux-gnu-gcc")
     with stand_in(RECORDS["0.3.4"], guest=guest) as (target, _), watch(tmp_path, target) as tracker:
@@ -95,7 +99,7 @@ def test_a_32_bit_guest_gets_a_warning(tmp_path):
 def test_an_unknown_layout_gets_a_warning_and_no_names(tmp_path, record):
     with stand_in(record) as (target, _), watch(tmp_path, target) as tracker:
         report = tracker.stop()
-        assert names_in(default_map(target.pid)) == ["JIT code of unknown origin"]
+        assert not default_map(target.pid).exists()
     assert list(kinds(report)) == ["mapping"]
     assert any("box64 lays out its blocks unlike" in text for text in report["warnings"])
 

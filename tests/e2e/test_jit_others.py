@@ -15,7 +15,7 @@ from harness import (BUILD, MIB, TIMEOUT, Process, Tracker, attach, build, categ
 from jit_support import (SYSTEM_JDK, SYSTEM_NODE, assert_hot_function_leads, default_map,
                          executable_anonymous_ranges, java, kinds, lli, names_in, node, perf_record,
                          perf_report, qemu, read_map, running, watch)
-from puppets import child_of
+from puppets import child_of, started
 
 
 @pytest.mark.parametrize("command, runtime", [(lli, "gdb-jit"), (qemu, "qemu-user")])
@@ -144,11 +144,10 @@ def executable_anonymous_bytes(pid):
 LUA = "for _ in io.lines() do local s = 0 for i = 1, 1e5 do s = s + i end print(s) io.flush() end"
 
 
-@pytest.mark.parametrize("command, module", [
-    (lambda: ["luajit", "-e", LUA], "luajit"),
-    (lambda: [build("jit/pcre2_jit.c", "-lpcre2-8")], "libpcre2-8"),
+@pytest.mark.parametrize("command", [
+    lambda: ["luajit", "-e", LUA], lambda: [build("jit/pcre2_jit.c", "-lpcre2-8")]
 ], ids=["luajit", "pcre2"])
-def test_other_jits_are_counted_and_named_after_their_module(command, module, tmp_path):
+def test_other_jits_are_counted_and_get_no_map(command, tmp_path):
     path = tmp_path / "ours.map"
     with Tracker(tmp_path, "--mode", "maps", "--perf-map", path, "--", *command()) as tracker:
         assert float(tracker.ask("a+b")) > 0
@@ -158,15 +157,32 @@ def test_other_jits_are_counted_and_named_after_their_module(command, module, tm
         tracker.final()
     assert report["jit"]["runtime"] == "generic" and report["target"]["runtime"] is None
     assert report["jit"]["code_bytes"] == category(report, "Code")["committed_bytes"] == mapped > 0
-    assert set(names_in(path)) == {f"JIT code of {module}"}
+    assert report["jit"]["perf_map"] is None and not path.exists() and report["warnings"] == []
 
 
-def test_a_mapping_from_before_the_attach_is_not_given_a_maker(tmp_path):
-    with running("luajit", "-e", LUA) as target:
+def test_perf_still_shows_the_hot_addresses_of_code_without_names(tmp_path):
+    with running("luajit", "-e", LUA.replace("1e5", "1e8")) as target:
         target.ask("")
         with watch(tmp_path, target) as tracker:
+            data = perf_record(tmp_path, target.pid, lambda: target.ask(""))
             assert tracker.stop()["jit"]["code_bytes"] == executable_anonymous_bytes(target.pid)
-        assert names_in(default_map(target.pid)) == ["JIT code of unknown origin"]
+        samples = perf_report(data)
+    assert list(samples) == [None] and samples[None] > 300
+
+
+@pytest.mark.parametrize("early", [True, False], ids=["before", "after"])
+def test_code_that_is_mapped_twice_is_code(early, tmp_path):
+    with started(build("jit/mapped_twice.c")) as target:
+        early and target.ask("map")
+        with attach(tmp_path, target) as tracker:
+            early or target.ask("map")
+            target.ask("leak 54321")
+            report = tracker.stop()
+        assert not default_map(target.pid).exists()
+    assert category(report, "Code")["committed_bytes"] == 2 * report["jit"]["code_bytes"] == 2 * MIB
+    assert category(report, "Shared Memory")["committed_bytes"] == MIB
+    site, = [site for site in report["sites"] if site["live_bytes"] == 54321]
+    assert functions(site)[:2] == ["JIT code of unknown origin", "leak"]
 
 
 @pytest.mark.parametrize("flag, warning", [("-DLIKE_V8", "V8 99.1 is not a version"),
@@ -174,10 +190,10 @@ def test_a_mapping_from_before_the_attach_is_not_given_a_maker(tmp_path):
 def test_an_unknown_version_gets_a_warning_and_no_invented_names(flag, warning, tmp_path):
     with running(build("jit/future_runtime.c", flag)) as target:
         with watch(tmp_path, target) as tracker:
-            start = int(target.ask(""), 16)
+            target.ask("")
             report = tracker.stop()
-        assert read_map(default_map(target.pid)) == {start: (65536, "JIT code of future_runtime")}
-    assert report["jit"]["runtime"] == "generic"
+        assert not default_map(target.pid).exists()
+    assert (report["jit"]["runtime"], report["jit"]["code_bytes"]) == ("generic", 65536)
     assert any(warning in text for text in report["warnings"])
 
 

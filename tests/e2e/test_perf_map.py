@@ -4,7 +4,8 @@ import os
 import stat
 from pathlib import Path
 
-from harness import build, wait_for
+from box64_stand_in import BLOCK_BYTES, RECORDS, stand_in
+from harness import wait_for
 from jit_support import (OWN_PERF_MAP, SYSTEM_JDK, SYSTEM_NODE, assert_hot_function_leads,
                          default_map, java, jcmd_map, names_in, node, perf_record, perf_report,
                          read_map, running, watch)
@@ -15,9 +16,8 @@ import pytest
 
 @pytest.fixture
 def mapper():
-    """A process with one mapping of code, which makes another for each line that it is sent."""
-    with running(build("jit/future_runtime.c", "-DLIKE_V8")) as target:
-        target.ask("")
+    """A process with one piece of code, which makes another for each `publish N`."""
+    with stand_in(RECORDS["0.4.4"], blocks=1) as (target, _):
         yield target
 
 
@@ -32,7 +32,7 @@ def test_the_map_follows_each_refresh_is_replaced_whole_and_stays(mapper, tmp_pa
         wait_for(path.exists, "the map")
         with path.open() as reader:
             first = path.read_text()
-            address = int(mapper.ask(""), 16)
+            address = int(mapper.ask("publish 1"))
             wait_for(lambda: covers(path, address), "the new code")
             assert reader.read() == first
         path.unlink()
@@ -44,9 +44,9 @@ def test_the_map_follows_each_refresh_is_replaced_whole_and_stays(mapper, tmp_pa
 
 
 def test_a_second_run_takes_over_the_map_of_the_first(mapper, tmp_path):
-    for _ in range(2):
+    for number in (1, 2):
         with watch(tmp_path, mapper) as tracker:
-            address = int(mapper.ask(""), 16)
+            address = int(mapper.ask(f"publish {number}"))
             assert tracker.stop()["jit"]["perf_map"] == str(default_map(mapper.pid))
         assert covers(default_map(mapper.pid), address)
 
@@ -57,7 +57,7 @@ def test_a_map_from_an_earlier_process_with_that_pid_is_replaced(mapper, tmp_pat
     os.utime(path, (0, 0))
     with watch(tmp_path, mapper) as tracker:
         tracker.stop()
-    assert names_in(path) == ["JIT code of unknown origin"]
+    assert names_in(path) == ["guest_function+0x0"]
 
 
 def test_a_planted_symlink_is_replaced_and_not_followed(mapper, tmp_path):
@@ -81,7 +81,7 @@ def test_a_map_that_cannot_be_written_is_a_warning(mapper, tmp_path):
 def test_no_perf_map_still_counts_code(mapper, tmp_path):
     with watch(tmp_path, mapper, "--no-perf-map") as tracker:
         report = tracker.stop()
-    assert (report["jit"]["perf_map"], report["jit"]["code_bytes"]) == (None, 65536)
+    assert (report["jit"]["perf_map"], report["jit"]["code_bytes"]) == (None, BLOCK_BYTES)
     assert not default_map(mapper.pid).exists()
 
 

@@ -69,18 +69,18 @@ def test_perf_takes_our_map_and_a_later_node_replaces_it(public, tmp_path):
 
 @pytest.mark.parametrize("plant", ["ln -s", "ln", "cp"])
 def test_what_is_planted_in_its_place_is_not_written_to(plant, public, tmp_path):
-    program = shutil.copy(build("jit/future_runtime.c", "-DLIKE_V8"), public)
+    program = shutil.copy(build("jit/hot_loop.c"), public)
     victim = public / "victim"
     victim.write_text("precious")
     os.chown(victim, 4321, 4321)
-    with running(*as_user(), program) as target:
-        target.ask("")
+    with running(*as_user(), "qemu-x86_64", program) as target:
+        target.ask("spin 0")
         path = default_map(target.pid)
         planter = as_user(NOBODY if plant == "ln -s" else 4321)
         subprocess.run([*planter, *plant.split(), victim, path], check=True)
         with watch(tmp_path, target) as tracker:
             tracker.stop()
-        assert names_in(path) == ["JIT code of unknown origin"]
+        assert "main+0x0" in names_in(path)
         assert (path.lstat().st_uid, path.lstat().st_nlink) == (NOBODY, 1)
     assert (victim.read_text(), victim.stat().st_uid) == ("precious", 4321)
 

@@ -83,9 +83,10 @@ def running(*command, **options):
             default_map(target.pid).unlink(missing_ok=True)
 
 
-def watch(folder, target, *options):
+def watch(folder, target, *options, **process_options):
     """Attaches without allocator probes."""
-    return Tracker(folder, "--mode", "maps", *options, "-p", getattr(target, "pid", target))
+    return Tracker(folder, "--mode", "maps", *options, "-p", getattr(target, "pid", target),
+                   **process_options)
 
 
 def executable_anonymous_ranges(pid):

@@ -50,7 +50,7 @@ struct code_total {
 struct code_map {
     void *tree;
     struct table by_object;
-    size_t count;
+    size_t count, mapping_count; /* with freed ones; the second of CODE_MAPPING */
     struct code_total live[CODE_KIND_COUNT];
     uint64_t version; /* changes whenever an address changes its name */
     int64_t dropped;

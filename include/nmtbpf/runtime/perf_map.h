@@ -13,5 +13,9 @@ struct perf_map *perf_map_create(const struct target *target, const char *path);
 void perf_map_destroy(struct perf_map *map);
 const char *perf_map_path(const struct perf_map *map);
 
+/* Whether the target has a map in its own /tmp that is neither nmtbpf's nor an earlier process's.
+ */
+bool perf_map_is_written_by(const struct target *target);
+
 /* Replaces the file if it is out of date or gone. -EEXIST: it is the runtime's own, and stays. */
 int perf_map_update(struct perf_map *map, const struct code_map *code, struct error *err);

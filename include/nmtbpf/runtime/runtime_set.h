@@ -34,10 +34,11 @@ void runtime_set_events_lost(struct runtime_set *set);
 void runtime_set_scan(struct runtime_set *set, bool fresh);
 void runtime_set_find_names(struct runtime_set *set, bool fresh);
 
-/* Executable anonymous memory, other than a thread's stack. */
+/* Executable memory that is neither a named file's nor a thread's stack. */
 struct jit_mapping {
     uint64_t start, end, resident;
     const char *module; /* the one that mapped it; NULL if unknown */
+    bool shared;
 };
 
 struct jit_mapping_list {
