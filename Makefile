@@ -30,9 +30,11 @@ LIB_SOURCES := $(filter-out src/cli/main.c,$(SOURCES))
 # Files that C sources pull in with .incbin.
 ASSETS := $(wildcard src/output/page/*)
 
-# Every bpf/*.bpf.c links into one object, so that its programs share maps.
+# Every bpf/*.bpf.c links into one object, so that its programs share maps. One in bpf/alone/ is
+# loaded without them.
 BPF_SOURCES := $(wildcard bpf/*.bpf.c)
-SKELETON := $(if $(BPF_SOURCES),$(BUILD)/bpf/probes.skel.h)
+SKELETON := $(if $(BPF_SOURCES),$(BUILD)/bpf/probes.skel.h) \
+	$(patsubst %.bpf.c,$(BUILD)/bpf/%.skel.h,$(notdir $(wildcard bpf/alone/*.bpf.c)))
 
 .DELETE_ON_ERROR:
 .SECONDARY:
@@ -77,6 +79,10 @@ $(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c | $(BUILD)/tools-found
 $(BUILD)/bpf/probes.skel.h: $(BPF_SOURCES:%.c=$(BUILD)/%.o)
 	$(BPFTOOL) gen object $(BUILD)/bpf/probes.o $^
 	$(BPFTOOL) gen skeleton $(BUILD)/bpf/probes.o name probes_bpf > $@
+
+$(BUILD)/bpf/%.skel.h: $(BUILD)/bpf/alone/%.bpf.o
+	$(BPFTOOL) gen object $(@:.skel.h=.o) $<
+	$(BPFTOOL) gen skeleton $(@:.skel.h=.o) name $*_bpf > $@
 
 $(BUILD)/tools-found:
 	@command -v $(CLANG) $(BPFTOOL) >/dev/null && $(PKG_CONFIG) --exists $(LIBRARIES) || { \

@@ -193,7 +193,21 @@ struct signal_struct {
     struct mm_struct *oom_mm;
 };
 
+#include "thread_struct.h"
+
+struct sched_entity {
+    __u64 sum_exec_runtime;
+};
+
+struct bpf_iter__task {
+    struct bpf_iter_meta *meta;
+    struct task_struct *task;
+};
+
 struct task_struct {
+    unsigned int __state;
+    struct sched_entity se;
+    struct thread_struct thread;
     int pid, tgid;
     int exit_code;
     struct mm_struct *mm;

@@ -87,5 +87,8 @@ void elf_load_slots(struct elf_file *file);
 
 extern const uint16_t elf_native_machine;
 
+/* How far from a thread's pointer the program's thread-local variables start. */
+int64_t elf_thread_block_offset(const Elf64_Phdr *segment);
+
 /* Whether the relocation stores a symbol's address in a GOT slot. */
 bool elf_relocation_fills_slot(uint32_t type);

@@ -131,6 +131,25 @@ bool elf_file_find_symbol(struct elf_file *file, const char *name, struct elf_sy
     return find_in(file, &file->dynamic, name, symbol) || find_in(file, &file->full, name, symbol);
 }
 
+bool elf_file_find_thread_variable(const struct elf_file *file, int64_t offset,
+                                   struct elf_symbol *symbol, uint64_t *within)
+{
+    const Elf64_Phdr *segment = elf_find_segment(file, PT_TLS);
+    const struct symbol_table *table = file->full.count ? &file->full : &file->dynamic;
+    uint64_t place = segment ? (uint64_t)offset - elf_thread_block_offset(segment) : 0;
+
+    for (size_t i = 1; segment && place < segment->p_memsz && i < table->count; i++) {
+        const Elf64_Sym *entry = &table->symbols[i];
+
+        *within = place - entry->st_value;
+        if (ELF64_ST_TYPE(entry->st_info) == STT_TLS && *within < entry->st_size) {
+            *symbol = describe(file, table, i);
+            return true;
+        }
+    }
+    return false;
+}
+
 uint64_t elf_file_find_label(struct elf_file *file, const char *name)
 {
     const struct symbol_table *table = &file->dynamic;

@@ -1,6 +1,6 @@
 #include "nmtbpf/ledger/survey.h"
 
-#include "thread_stacks.h"
+#include "nmtbpf/ledger/thread_stacks.h"
 
 #include "nmtbpf/base/pacer.h"
 #include "nmtbpf/heap/allocators.h"

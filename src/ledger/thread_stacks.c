@@ -1,6 +1,6 @@
 /* glibc and musl keep a thread's descriptor at the top of its stack. Wherever the version puts
  * them, it has a pointer to itself and then, side by side, the stack's address and size. */
-#include "thread_stacks.h"
+#include "nmtbpf/ledger/thread_stacks.h"
 
 #include "nmtbpf/base/text.h"
 

@@ -13,6 +13,11 @@ bool module_is_runtime(const char *module)
     return name_has_role(module, RUNTIME_MODULE);
 }
 
+bool module_is_allocator(const char *module)
+{
+    return name_has_role(module, ALLOCATOR_MODULE);
+}
+
 static bool looks_like_wrapper(const char *name)
 {
     static const char *const verbs[] = {"malloc",  "calloc", "realloc",  "reallocarray", "zalloc",
@@ -36,8 +41,7 @@ static bool looks_like_wrapper(const char *name)
 
 bool frame_is_wrapper(const struct frame *frame)
 {
-    return name_has_role(frame->module, ALLOCATOR_MODULE) ||
-           name_has_role(frame->function, WRAPPER_FUNCTION) ||
+    return module_is_allocator(frame->module) || name_has_role(frame->function, WRAPPER_FUNCTION) ||
            (frame->function && looks_like_wrapper(frame->function));
 }
 

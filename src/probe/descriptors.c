@@ -6,13 +6,12 @@
 #define MAX_DESCRIPTORS (4 << 20)
 #define MAX_PAUSES 16
 
-static int open_iterator(const struct probes *probes, pid_t pid)
+int open_iterator(const struct bpf_program *program, pid_t pid)
 {
     union bpf_iter_link_info one_process = {.task.pid = pid};
     LIBBPF_OPTS(bpf_link_create_opts, options, .iter_info = &one_process,
                 .iter_info_len = sizeof(one_process));
-    AUTO_CLOSE int link = bpf_link_create(bpf_program__fd(probes->bpf->progs.list_descriptors), 0,
-                                          BPF_TRACE_ITER, &options);
+    AUTO_CLOSE int link = bpf_link_create(bpf_program__fd(program), 0, BPF_TRACE_ITER, &options);
 
     return link < 0 ? link : bpf_iter_create(link);
 }
@@ -32,7 +31,7 @@ static bool read_record(FILE *records, struct descriptor_record *record)
 int probes_for_each_descriptor(const struct probes *probes, pid_t pid, descriptor_visitor visit,
                                void *context)
 {
-    int fd = open_iterator(probes, pid);
+    int fd = open_iterator(probes->bpf->progs.list_descriptors, pid);
     char buffer[32 << 10], name[DESCRIPTOR_NAME_BYTES];
     AUTO_FCLOSE FILE *records = fd < 0 ? NULL : fdopen(fd, "r");
     struct descriptor_record record;

@@ -31,6 +31,12 @@ int shielded_call(long number, long first, long second, long third);
 /* Returns the link's descriptor or -errno. */
 int multi_link_create(const struct multi_link *link);
 
+/* Runs an iterator over one process. Returns the descriptor to read from, or -errno. */
+int open_iterator(const struct bpf_program *program, pid_t pid);
+
+/* For libbpf_set_print. */
+int print_when_debugging(enum libbpf_print_level level, const char *format, va_list args);
+
 struct probes {
     struct probes_bpf *bpf;
     pthread_mutex_t loading;     /* of the next two */

@@ -13,7 +13,7 @@
 /* No block has it, and its slot is not free yet. */
 #define DYING_EPOCH UINT32_MAX
 
-static int print_when_debugging(enum libbpf_print_level level, const char *format, va_list args)
+int print_when_debugging(enum libbpf_print_level level, const char *format, va_list args)
 {
     if (level == LIBBPF_DEBUG || !getenv("NMTBPF_DEBUG"))
         return 0;

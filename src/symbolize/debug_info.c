@@ -4,9 +4,9 @@
 
 #include "die_name.h"
 #include "dwarf_image.h"
+#include "nmtbpf/base/search.h"
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/base/vec.h"
-#include "search.h"
 
 #include <dwarf.h>
 

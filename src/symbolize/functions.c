@@ -1,6 +1,6 @@
 #include "functions.h"
 
-#include "search.h"
+#include "nmtbpf/base/search.h"
 
 /* Assembly may put entry points inside a function. This many are looked past. */
 #define MAX_NESTED 8

@@ -3,10 +3,10 @@
  * written since the target began. */
 #include "nmtbpf/symbolize/perf_names.h"
 
+#include "nmtbpf/base/search.h"
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/symbolize/demangle.h"
 #include "nmtbpf/target/opener.h"
-#include "search.h"
 
 #include <pthread.h>
 #include <time.h>

@@ -50,7 +50,7 @@ static void cut_suffix(char *text, const char *suffix)
         text[length - cut] = '\0';
 }
 
-static char *module_name(const char *path)
+char *symbolizer_module_name(const char *path)
 {
     const char *slash = strrchr(path, '/');
     char *name = mem_strdup(slash ? slash + 1 : path);
@@ -85,7 +85,7 @@ static struct symbolizer *create(struct elf_file *file, char *module, struct deb
 struct symbolizer *symbolizer_create(struct elf_file *file, const char *path,
                                      const struct target *target)
 {
-    return create(file, module_name(path), debug_files_find(file, path, target));
+    return create(file, symbolizer_module_name(path), debug_files_find(file, path, target));
 }
 
 static void destroy(struct symbolizer *symbolizer)

@@ -14,7 +14,8 @@ LAYERS = """
     unwind symbolize owner
     probe
     runtime heap
-    ledger analysis inspect
+    ledger analysis
+    inspect
     output
     subject
     collect

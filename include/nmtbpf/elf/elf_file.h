@@ -86,6 +86,10 @@ typedef bool (*elf_symbol_visitor)(const struct elf_symbol *symbol, void *contex
  * the default version over an old one. Thread-local data and indirect functions are left out, here
  * and below, since their values are not their addresses. */
 bool elf_file_find_symbol(struct elf_file *file, const char *name, struct elf_symbol *symbol);
+/* The program's thread-local variable that has the byte at `offset` from a thread's pointer. Its
+ * `vaddr` is its place in the file's block of them, and `*within` the byte's in the variable. */
+bool elf_file_find_thread_variable(const struct elf_file *file, int64_t offset,
+                                   struct elf_symbol *symbol, uint64_t *within);
 /* An exported address in code that has no type, as hand-written assembly leaves it; or 0. */
 uint64_t elf_file_find_label(struct elf_file *file, const char *name);
 /* Every defined function and object, until `visit` returns false. */

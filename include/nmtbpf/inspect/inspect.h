@@ -6,29 +6,19 @@
 #include "nmtbpf/heap/heap.h"
 #include "nmtbpf/model/objects.h"
 
-enum lost_search {
-    LOST_UNSOUGHT,
-    LOST_WHILE_RUNNING, /* takes further passes, if the first leaves blocks unreached */
-    LOST_AT_REST,       /* no thread runs meanwhile, so one pass is enough */
-};
-
 struct inspect_options {
     /* Its `keep_going` paces and ends every step. `list_blocks` is implied. */
     struct heap_walk_options walk;
-    enum lost_search lost;
+    /* Takes further passes, and a second or more, if blocks are unreached and a thread has run. */
+    bool finds_lost;
     bool preview;
     /* The blocks that the probes know of, which give makers; and if they are all that were made
      * since the attach, the bytes from before it. May be NULL. */
     const struct tracked_blocks *tracked;
     bool tracked_since_attach;
-    /* The most that it may take of nmtbpf's memory; 0 for a share of what the host and nmtbpf's
-     * cgroup have to spare. */
+    /* The most that it may take of nmtbpf's memory; 0 for no limit but half of what the host and
+     * nmtbpf's cgroup have to spare. */
     int64_t max_bytes;
-    /* With LOST_AT_REST: the registers of the thread that is held. Its stack is dead below
-     * `stack_pointer`. */
-    const uint64_t *registers;
-    size_t register_count;
-    uint64_t stack_pointer;
 };
 
 /* It never changes, so threads and reports share it. */

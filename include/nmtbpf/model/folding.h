@@ -22,6 +22,8 @@ bool site_is_left_by_runtime(const struct site *site);
 
 /* Whether a frame's module is the C library, the loader or the C++ runtime. Accepts NULL. */
 bool module_is_runtime(const char *module);
+/* Whether it is an allocator's own library. Accepts NULL. */
+bool module_is_allocator(const char *module);
 
 struct frame_text {
     char text[256];

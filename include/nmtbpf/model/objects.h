@@ -48,7 +48,6 @@ struct object_holder {
 struct unreachable_objects {
     int64_t count, bytes;           /* FIGURE_UNKNOWN if they were not looked for */
     int64_t root_count, root_bytes; /* the part that no other lost block points to */
-    /* Those of the roots come first, and then the others. */
     struct object_types types;
     /* The roots alone, by type. Each counts with all that it holds. */
     struct object_types roots;

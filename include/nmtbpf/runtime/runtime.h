@@ -7,7 +7,7 @@
 #include "nmtbpf/elf/elf_file.h"
 #include "nmtbpf/model/report.h"
 #include "nmtbpf/model/traits.h"
-#include "nmtbpf/owner/owner.h"
+#include "nmtbpf/owner/guide.h"
 #include "nmtbpf/probe/probe_plan.h"
 #include "nmtbpf/runtime/code_map.h"
 #include "nmtbpf/target/target.h"
@@ -56,6 +56,7 @@ struct runtime_frames {
 struct runtime_ops {
     const char *name;
     const struct memory_owner *owner; /* optional; it shares no state with the rest */
+    const struct heap_guide *guide;   /* likewise */
     struct traits traits;
 
     bool makes_own_calls; /* to the kernel, in a file that the owner lives in */

@@ -25,6 +25,8 @@ void symbolizer_let_go(struct symbolizer *symbolizer, size_t *budget);
 
 /* The file's name cut at ".so", cleaned. */
 const char *symbolizer_module(const struct symbolizer *symbolizer);
+/* The same for any path, for the caller to free. */
+char *symbolizer_module_name(const char *path);
 
 /* The frames for a return address, innermost first: at least one, and more where calls were
  * inlined. They are cached, and last as long as the symbolizer. */

@@ -1,3 +1,4 @@
+/* Claims the stacks that the C library has made for threads, live or not. */
 #pragma once
 
 #include "nmtbpf/owner/owner.h"

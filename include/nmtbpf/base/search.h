@@ -1,3 +1,4 @@
+/* Binary search by address. */
 #pragma once
 
 #include <stddef.h>

@@ -1,0 +1,19 @@
+/* A process's threads and their registers, as the kernel has them. This needs no probe. */
+#pragma once
+
+#include "nmtbpf/base/vec.h"
+
+#include <linux/types.h>
+
+#include "nmtbpf/abi/thread_abi.h"
+
+typedef VEC(struct thread_record) thread_records;
+
+struct thread_lister;
+
+/* NULL if this user may not load BPF programs, or the kernel cannot. */
+struct thread_lister *thread_lister_create(void);
+/* Accepts NULL. */
+void thread_lister_destroy(struct thread_lister *lister);
+/* Replaces the list; names are not cleaned. False if it cannot, or if `lister` is NULL. */
+bool thread_lister_list(const struct thread_lister *lister, pid_t pid, thread_records *threads);

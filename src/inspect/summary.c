@@ -1,0 +1,94 @@
+#include "summary.h"
+
+#include "lost.h"
+
+static void add_new(struct tally *by_type, struct tally *by_group, const struct graph *graph,
+                    const struct claims *claims, uint32_t node)
+{
+    int64_t bytes = (int64_t)graph_bytes(graph, node);
+
+    by_type[graph->nodes.items[node].type].new_bytes += bytes;
+    if (graph->nodes.items[node].fate == FATE_HELD)
+        by_group[claims->group_of[node]].new_bytes += bytes;
+}
+
+void summarise_held(const struct list_maker *maker, struct holdings holdings,
+                    struct object_summary *objects)
+{
+    const struct graph *graph = maker->graph;
+    const struct claims *claims = holdings.claims;
+    AUTO_FREE struct tally *by_type = mem_alloc(graph->types->all.count, sizeof(*by_type));
+    AUTO_FREE struct tally *by_group = mem_alloc(claims->groups.count + 1, sizeof(*by_group));
+    struct used_block block;
+
+    for_each_block (block, graph->early) {
+        const struct node *node = &graph->nodes.items[block.number];
+
+        tally_add_node(&by_type[node->type], graph, block.number);
+        if (node->fate == FATE_HELD)
+            tally_add_node(&by_group[claims->group_of[block.number]], graph, block.number);
+        /* What no malloc made is no part of the malloc bytes from before the attach. */
+        if (!block.span->heap->kind->allocator)
+            add_new(by_type, by_group, graph, claims, block.number);
+        if (!effort_spend(holdings.images->effort, BLOCK_WORK))
+            return;
+    }
+    vec_for_each (made, holdings.made)
+        add_new(by_type, by_group, graph, claims, made->node);
+    for (size_t type = 0; type < graph->types->all.count; type++) {
+        objects->count += by_type[type].count;
+        objects->bytes += by_type[type].bytes;
+        if (graph->types->all.items[type].shape != SHAPE_UNTYPED)
+            objects->typed_bytes += by_type[type].bytes;
+    }
+    objects->types = list_types(maker, by_type);
+    holdings.tallies = by_group;
+    list_holders(maker, &holdings, objects);
+}
+
+struct lost_sums {
+    const struct graph *graph;
+    struct tally *by_type, *by_leader;
+    struct unreachable_objects all;
+};
+
+static void add_lost(void *context, uint32_t node, uint32_t leader)
+{
+    struct lost_sums *sums = context;
+    const struct graph *graph = sums->graph;
+    struct tally *structures = &sums->by_leader[graph->nodes.items[leader].type];
+    int64_t bytes = (int64_t)graph_bytes(graph, node);
+
+    tally_add_node(&sums->by_type[graph->nodes.items[node].type], graph, node);
+    sums->all.count++;
+    sums->all.bytes += bytes;
+    if (node == leader) {
+        tally_add_node(structures, graph, node);
+        sums->all.root_count++;
+        sums->all.root_bytes += bytes;
+    } else {
+        structures->bytes += bytes;
+    }
+}
+
+struct unreachable_objects summarise_lost(const struct list_maker *maker, struct graph *graph,
+                                          const char *doubt)
+{
+    AUTO_FREE struct tally *by_type = mem_alloc(graph->types->all.count, sizeof(*by_type));
+    AUTO_FREE struct tally *by_leader = mem_alloc(graph->types->all.count, sizeof(*by_leader));
+    struct lost_sums sums = {graph, by_type, .by_leader = by_leader};
+    struct list_maker ageless = *maker;
+
+    ageless.knows_ages = false;
+    graph_visit_lost(graph, add_lost, &sums);
+    sums.all.types = list_types(&ageless, by_type);
+    sums.all.roots = list_types(&ageless, by_leader);
+    for (uint32_t node = 0; node < graph->nodes.count; node++) {
+        if (graph->nodes.items[node].fate == FATE_UNCERTAIN) {
+            sums.all.uncertain_count++;
+            sums.all.uncertain_bytes += (int64_t)graph_bytes(graph, node);
+        }
+    }
+    sums.all.note = sums.all.uncertain_count ? doubt : NULL;
+    return sums.all;
+}

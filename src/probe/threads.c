@@ -1,0 +1,46 @@
+#include "nmtbpf/probe/threads.h"
+
+#include "internal.h"
+#include "threads.skel.h"
+
+/* The kernel's own limit on process ids. */
+#define MAX_THREADS (4 << 20)
+
+struct thread_lister {
+    struct threads_bpf *bpf;
+};
+
+struct thread_lister *thread_lister_create(void)
+{
+    libbpf_set_print(print_when_debugging);
+
+    struct threads_bpf *bpf = threads_bpf__open_and_load();
+    struct thread_lister *lister = bpf ? mem_alloc(1, sizeof(*lister)) : NULL;
+
+    if (lister)
+        lister->bpf = bpf;
+    return lister;
+}
+
+void thread_lister_destroy(struct thread_lister *lister)
+{
+    if (lister)
+        threads_bpf__destroy(lister->bpf);
+    free(lister);
+}
+
+bool thread_lister_list(const struct thread_lister *lister, pid_t pid, thread_records *threads)
+{
+    int fd = lister ? open_iterator(lister->bpf->progs.list_threads, pid) : -1;
+    AUTO_FCLOSE FILE *records = fd < 0 ? NULL : fdopen(fd, "r");
+    struct thread_record record;
+
+    threads->count = 0;
+    if (!records) {
+        cleanup_close(&fd);
+        return false;
+    }
+    while (threads->count < MAX_THREADS && fread(&record, sizeof(record), 1, records))
+        vec_push(threads, record);
+    return feof(records) && threads->count;
+}
