@@ -44,6 +44,11 @@ static bool runs_file(void *target, const struct target_file *file)
     return target_runs_file(target, file);
 }
 
+static int read_maps(void *target, struct vma_list *maps)
+{
+    return target_read_maps(target, maps, NULL);
+}
+
 struct heap_source heap_source_of_process(const struct target *target, const struct vma_list *maps)
 {
     return (struct heap_source){.context = (void *)target,
@@ -53,6 +58,7 @@ struct heap_source heap_source_of_process(const struct target *target, const str
                                 .next_present = process_next_present,
                                 .open_mapped = open_mapped,
                                 .runs_file = runs_file,
+                                .read_maps = read_maps,
                                 .page_bytes = page_size()};
 }
 

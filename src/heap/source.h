@@ -15,6 +15,7 @@ struct heap_source {
     /* Gives NULL for a file that cannot be read, and may itself be NULL. */
     struct target_file *(*open_mapped)(void *context, const struct vma *vma);
     bool (*runs_file)(void *context, const struct target_file *file); /* NULL without a process */
+    int (*read_maps)(void *context, struct vma_list *maps);           /* anew; likewise */
     uint64_t page_bytes; /* the kernel's, if they are larger than those */
 };
 

@@ -24,6 +24,7 @@ struct fake_process {
     uint64_t words[FAKE_AREAS][FAKE_AREA_BYTES / 8];
     uint8_t states[FAKE_AREAS][FAKE_AREA_PAGES];
     uint64_t page_bytes; /* 0 for the usual */
+    uint64_t late_area;  /* the start of one that is mapped only once the walk has begun, or 0 */
     int reads;
     /* Called before each read, to change the heap under the walk. May be NULL. */
     void (*meddle)(struct fake_process *process);
@@ -104,6 +105,29 @@ static inline struct fake_process *fake_create(void)
     return process;
 }
 
+static inline void fake_list_areas(struct vma_list *maps, int count, uint64_t left_out)
+{
+    for (int i = 0; i < count; i++) {
+        bool is_libc = fake_starts[i] == FAKE_LIBC_DATA;
+
+        if (fake_starts[i] != left_out)
+            vec_push(&maps->vmas, (struct vma){.start = fake_starts[i],
+                                               .end = fake_starts[i] + FAKE_AREA_BYTES,
+                                               .inode = is_libc,
+                                               .prot = PROT_READ | PROT_WRITE,
+                                               .path = is_libc ? "/lib/libc.so.6"
+                                                       : i     ? ""
+                                                               : "[heap]"});
+    }
+}
+
+static inline int fake_read_maps(void *context, struct vma_list *maps)
+{
+    (void)context;
+    fake_list_areas(maps, FAKE_AREAS, 0);
+    return 0;
+}
+
 static inline int fake_walk(struct fake_process *process, const struct heap_walk_options *options,
                             bool with_libc, struct heap_set **set)
 {
@@ -112,20 +136,11 @@ static inline int fake_walk(struct fake_process *process, const struct heap_walk
                                  .maps = &maps,
                                  .read_some = fake_read,
                                  .page_states = fake_page_states,
-                                 .next_present = fake_next_present};
+                                 .next_present = fake_next_present,
+                                 .read_maps = fake_read_maps};
 
     source.page_bytes = process->page_bytes;
-    for (int i = 0; i < FAKE_AREAS - !with_libc; i++) {
-        bool is_libc = fake_starts[i] == FAKE_LIBC_DATA;
-
-        vec_push(&maps.vmas, (struct vma){.start = fake_starts[i],
-                                          .end = fake_starts[i] + FAKE_AREA_BYTES,
-                                          .inode = is_libc,
-                                          .prot = PROT_READ | PROT_WRITE,
-                                          .path = is_libc ? "/lib/libc.so.6"
-                                                  : i     ? ""
-                                                          : "[heap]"});
-    }
+    fake_list_areas(&maps, FAKE_AREAS - !with_libc, process->late_area);
 
     int rc = heap_walk_source(&source, options, set);
 

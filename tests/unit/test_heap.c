@@ -38,6 +38,21 @@ static void glibc_totals_are_exact(void **state)
     heap_set_release(set);
 }
 
+static void a_chunk_that_moves_during_the_walk_is_found(void **state)
+{
+    AUTO_FREE struct fake_process *process = fake_create();
+
+    (void)state;
+    fake_glibc(process);
+    process->late_area = FAKE_ANONYMOUS;
+
+    struct heap_set *set = walk(process, true);
+
+    assert_int_equal(set->heaps.items[0].used_bytes, process->used_bytes);
+    assert_false(set->heaps.items[0].partial);
+    heap_set_release(set);
+}
+
 static void a_double_free_loop_ends(void **state)
 {
     AUTO_FREE struct fake_process *process = fake_create();
@@ -302,6 +317,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(glibc_totals_are_exact),
+        cmocka_unit_test(a_chunk_that_moves_during_the_walk_is_found),
         cmocka_unit_test(a_double_free_loop_ends),
         cmocka_unit_test(an_unknown_arena_is_refused),
         cmocka_unit_test(what_is_in_swap_is_said_to_be_unwalked),

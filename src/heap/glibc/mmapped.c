@@ -3,6 +3,7 @@
 #include "glibc.h"
 
 #define QUICK_SEARCH_PAGES 65536
+#define RENEWED_SEARCH_PAGES 4096
 #define SUM_UNKNOWN UINT64_MAX
 #define MOST_GROWN_PART 8
 #define DEFAULT_MMAP_MAX 65536
@@ -139,21 +140,56 @@ static void count_chunks(struct glibc_heap *heap)
     }
 }
 
+/* Starts over, with the chunks that have been found so far as hints. */
+static void search_chunks(struct mmapped_search *state, uint64_t sum, uint64_t page_budget)
+{
+    struct glibc_heap *heap = state->heap;
+    struct search search = {.step = "Looking for mmapped chunks",
+                            .page_budget = page_budget,
+                            .context = state,
+                            .probe = probe,
+                            .is_done = is_done};
+
+    *state = (struct mmapped_search){heap, MIN(sum, heap->walk->bytes_left), 0, read_count(heap)};
+    if (!state->expected || !state->expected_count) {
+        heap->mmapped.count = 0;
+        return;
+    }
+    vec_for_each (chunk, &heap->mmapped)
+        vec_push(&search.hints, chunk->mapping);
+    heap->mmapped.count = 0;
+    search_hint_previous(&search, heap->walk, &glibc_walker.kind);
+    search_run(heap->walk, &search);
+}
+
+/* Chunks are mapped, and moved by realloc, while the arenas are walked. Returns their new sum. */
+static uint64_t search_new_mappings(struct mmapped_search *state, uint64_t sum)
+{
+    struct walk *walk = state->heap->walk;
+    const struct heap_source *source = walk->source;
+    struct heap_source renewed = *source;
+    struct vma_list maps = {0};
+
+    if (source->read_maps(source->context, &maps) == 0) {
+        renewed.maps = &maps;
+        walk->source = &renewed;
+        sum = read_sum(state->heap);
+        search_chunks(state, sum, RENEWED_SEARCH_PAGES);
+        walk->source = source;
+    }
+    vma_list_release(&maps);
+    return sum;
+}
+
 void glibc_add_mmapped(struct glibc_heap *heap)
 {
     struct heap_summary *summary = &heap->draft.summary;
     uint64_t sum = read_sum(heap);
-    struct mmapped_search state = {heap, MIN(sum, heap->walk->bytes_left), 0, read_count(heap)};
-    struct search search = {.step = "Looking for mmapped chunks",
-                            .page_budget = QUICK_SEARCH_PAGES,
-                            .context = &state,
-                            .probe = probe,
-                            .is_done = is_done};
+    struct mmapped_search state = {.heap = heap};
 
-    if (is_done(&state))
-        return;
-    search_hint_previous(&search, heap->walk, &glibc_walker.kind);
-    search_run(heap->walk, &search);
+    search_chunks(&state, sum, QUICK_SEARCH_PAGES);
+    if (!is_done(&state) && sum != SUM_UNKNOWN && heap->walk->source->read_maps)
+        sum = search_new_mappings(&state, sum);
     vec_sort(&heap->mmapped, compare_ranges);
     count_chunks(heap);
     if (sum == SUM_UNKNOWN)
