@@ -211,6 +211,7 @@ static __always_inline void take_detour(const struct tracked *who, const struct 
     who->process->meter.detours++;
     if (size <= DETOUR_BYTES || size >= MAX_SAMPLED_BYTES)
         return;
+    who->process->meter.detours++; /* the walk costs about as much as the trap */
     who->thread->walk.at = cursor_within(regs);
     walk_callers(who);
     count_sampled_call(find_site(who, choose_category(who, CATEGORY_ID_NONE), false), size,

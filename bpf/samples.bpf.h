@@ -3,8 +3,6 @@
 
 #include "site_table.bpf.h"
 
-/* In a block's category: it was sampled by a focused burst. */
-#define BLOCK_FOCUSED (1U << 31)
 /* A call that asks for more will fail, which no sample without a block would show. */
 #define MAX_SAMPLED_BYTES (1ULL << 40)
 

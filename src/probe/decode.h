@@ -6,7 +6,7 @@
 
 #define NO_REGISTER (-1)
 #define NO_CONDITION 0xff /* a branch on something other than the flags */
-#define CONDITION_ABOVE 7 /* on x86-64 */
+#define CONDITION_ABOVE 7 /* on x86-64; with its lowest bit flipped, below or equal */
 #define MAX_REGISTERS 32
 
 enum instruction_kind {
@@ -57,7 +57,8 @@ struct instruction {
     int8_t constant;
     int64_t compared_with; /* on x86-64: a constant that the register `compared` is held against */
     int compared;
-    int stack_change;         /* in bytes */
+    uint32_t adjusts; /* on x86-64: a bit for the register that it adds a constant to, or masks */
+    int stack_change; /* in bytes */
     enum stack_use stack_use; /* on x86-64; arm64 has no need to move exits */
     int64_t stack_offset;
     enum prologue_step prologue;

@@ -185,6 +185,19 @@ static void describe_stack_use(const cs_insn *insn, struct instruction *out)
     }
 }
 
+static void describe_adjustment(const cs_insn *insn, struct instruction *out)
+{
+    const cs_x86_op *from = &insn->detail->x86.operands[1];
+    int base = NO_REGISTER;
+
+    if (insn->id == X86_INS_LEA && from->mem.base && !from->mem.index)
+        base = register_of(&(cs_x86_op){.type = X86_OP_REG, .reg = from->mem.base});
+    if (base != NO_REGISTER)
+        out->adjusts = 1U << base;
+    else if ((insn->id == X86_INS_ADD || insn->id == X86_INS_AND) && from->type == X86_OP_IMM)
+        out->adjusts = out->written;
+}
+
 /* Returns false if the effect cannot be described. */
 static bool describe_write(const cs_insn *insn, struct instruction *out)
 {
@@ -203,6 +216,7 @@ static bool describe_write(const cs_insn *insn, struct instruction *out)
         if (insn->id == X86_INS_MOV && operands[0].size >= 4 && register_of(&operands[1]) != RSP)
             out->copied_from = register_of(&operands[1]);
         out->copies_half = operands[0].size == 4;
+        describe_adjustment(insn, out);
     } else if (operands[0].type == X86_OP_MEM) {
         describe_store(insn, out);
     }

@@ -30,6 +30,7 @@ struct probe_point place_entry(struct decoder *decoder, const struct probe_reque
 struct detour {
     struct probe_point point;
     uint64_t target;
+    bool is_inner; /* it is in a function that this one calls */
 };
 
 typedef VEC(struct detour) detour_list;

@@ -5,6 +5,7 @@ struct planner {
     struct probe_plan *plan;
     VEC(struct probe_request) requests; /* one for each placement of the plan */
     VEC(struct probe_point) entries;    /* likewise */
+    bool probes_core;
 };
 
 static void add_point(struct planner *planner, const char *family, enum probe_kind kind,
@@ -81,7 +82,8 @@ static bool plan_exits(struct planner *planner, const struct probe_request *requ
     return true;
 }
 
-/* A call that goes on to another probed function is counted there. */
+/* A call that goes on to another probed function is counted there. So is one that goes on to the
+ * allocator's core, as all do that make a new block, once that has a probe. */
 static void plan_detours(struct planner *planner, const struct probe_request *request)
 {
     detour_list detours = {0};
@@ -90,8 +92,11 @@ static void plan_detours(struct planner *planner, const struct probe_request *re
         return;
     place_detours(planner->search.decoder, request, &detours);
     vec_for_each (detour, &detours) {
-        if (!is_requested(planner, detour->target))
+        bool is_seen_in_core = planner->probes_core && !request->arguments[ALLOC_OLD];
+
+        if (detour->is_inner || (!is_seen_in_core && !is_requested(planner, detour->target)))
             add_point(planner, request->family, PROBE_ENTRY, detour->point);
+        planner->probes_core |= detour->is_inner;
     }
     vec_free(&detours);
 }

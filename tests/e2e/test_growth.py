@@ -33,6 +33,8 @@ def first_report(tmp_path, service, condition):
     pytest.param(Service("blocks", Flow(MIB, MIB, 2), [CHURN, SESSIONS], "jemalloc"), id="large"),
     pytest.param(Service("blocks", Flow(100 * KIB, 100 * KIB, 5), [CHURN], "tcmalloc"),
                  id="cached"),
+    # Too rare for bursts, and once glibc has freed such a block, it maps no more of them.
+    pytest.param(Service("blocks", Flow(MIB, MIB, 1), [CHURN, Flow(MIB, MIB, 10, 50)]), id="rare"),
     pytest.param(Service("realloc", Flow(KIB, KIB, 1000), [CHURN]), id="buffer"),
 ])
 def test_the_leak_is_named_beside_a_table_that_turns_over(tmp_path, service):
