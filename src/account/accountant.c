@@ -6,6 +6,11 @@
 
 /* Reading smaps takes the target's mmap lock, so scans get at most one part in this of the time. */
 #define SCAN_PACE 20
+/* Of a target that is too busy for its calls to be counted, after a start that shows a trend. */
+#define BUSY_SCAN_PACE 100
+#define BUSY_SCAN_SAVINGS_NS 300000000
+/* Times its processor time. A scan that took longer was waiting, which costs the target nothing. */
+#define MOST_SCAN_STRETCH 2
 
 struct accountant {
     struct accountant_options options;
@@ -134,18 +139,32 @@ static void pass_on_measures(const struct accountant *accountant, const struct s
     alloc_snapshot_destroy(now);
 }
 
+static void slow_scans_if_busy(struct accountant *accountant)
+{
+    struct alloc_snapshot *now = collection_snapshot(accountant->options.collection, false);
+
+    if (now->estimated && now->counts_calls)
+        accountant->scans_on_beat =
+            (struct pacer){BUSY_SCAN_PACE, BUSY_SCAN_SAVINGS_NS, .paid_until_ns = 0};
+    alloc_snapshot_destroy(now);
+}
+
 static void scan(struct accountant *accountant, const struct update_request *request)
 {
     struct pacer *pacer = request->on_beat ? &accountant->scans_on_beat : &accountant->other_scans;
-    int64_t began_ns = now_ns();
+    int64_t began_ns = now_ns(), began_cpu_ns = thread_cpu_ns();
 
+    if (accountant->scans_on_beat.one_part_in == SCAN_PACE)
+        slow_scans_if_busy(accountant);
     if (request->fresh || pacer_is_due(pacer, began_ns)) {
         scanner_scan(accountant->scanner, accountant->image, request->fresh, request->processes);
 
         const struct scan *latest = scanner_latest(accountant->scanner);
 
         if (!request->fresh)
-            pacer_charge(pacer, now_ns(), now_ns() - began_ns);
+            pacer_charge(
+                pacer, now_ns(),
+                MIN(now_ns() - began_ns, MOST_SCAN_STRETCH * (thread_cpu_ns() - began_cpu_ns)));
         if (request->on_beat)
             pass_on_measures(accountant, latest);
         else if (request->fresh && latest->heaps && latest->heaps->began_ns >= began_ns)
