@@ -15,6 +15,8 @@
 #define NOTABLE_GROUP_BYTES (256 << 10)
 /* An allocator's spare room comes and goes by a few of its regions. */
 #define NOTABLE_SPARE_BYTES (8 << 20)
+/* Times a buffer's size. tcmalloc enlarges one by a quarter, and others by as little as asked. */
+#define MOST_OLD_COPIES 32
 /* Of all the growth. The leaks' own figures may be off by this much. */
 #define NOTABLE_SHARE 0.3
 /* Of the process, for growth that has not been steady. */
@@ -51,14 +53,17 @@ static void sum_accused(const struct report *report, const struct growth_evidenc
     table_release(&by_site);
 }
 
+static bool is_free_memory(const struct finding *finding)
+{
+    return finding->kind == FINDING_RETENTION || finding->kind == FINDING_FRAGMENTATION;
+}
+
 static int64_t sum_free_memory_found(const struct report *report)
 {
     int64_t bytes = 0;
 
-    vec_for_each (finding, &report->findings) {
-        if (finding->kind == FINDING_RETENTION || finding->kind == FINDING_FRAGMENTATION)
-            bytes += finding->bytes;
-    }
+    vec_for_each (finding, &report->findings)
+        bytes += is_free_memory(finding) ? finding->bytes : 0;
     return bytes;
 }
 
@@ -163,15 +168,56 @@ static int64_t spare_growth(const struct growth_evidence *evidence, int64_t leak
     return MAX(evidence->parts[0].bytes - MAX(evidence->heap.measured_bytes, leaked), 0);
 }
 
+/* The largest leak that is a single block, or NULL. */
+static struct finding *find_buffer(const struct report *report)
+{
+    struct finding *largest = NULL;
+
+    vec_for_each (finding, &report->findings) {
+        const struct site *site = finding->kind == FINDING_LEAK && finding->site != FIGURE_UNKNOWN
+                                      ? &report->sites.items[finding->site]
+                                      : NULL;
+
+        if (site && site->kind == SITE_MALLOC && site->live_count == 1 &&
+            finding->bytes_per_second > 0 && (!largest || finding->bytes > largest->bytes))
+            largest = finding;
+    }
+    return largest;
+}
+
+/* A buffer that moves leaves its old copies behind, each too small for the next. So free memory
+ * that has come with it is part of its finding, and none of its own. Returns how much that is. */
+static int64_t charge_old_copies(struct report *report, int64_t spare)
+{
+    struct finding *buffer = find_buffer(report);
+    int64_t found = sum_free_memory_found(report);
+    size_t kept = 0;
+
+    if (!buffer || spare < MAX(NOTABLE_SPARE_BYTES, found / 2) ||
+        spare > MOST_OLD_COPIES * buffer->bytes)
+        return 0;
+    buffer->resident_bytes = finding_weight(buffer) + spare;
+    buffer->text = arena_printf(
+        &report->arena,
+        "%s; the heap's free memory has grown by %s with it, as it does when a buffer moves",
+        buffer->text, size_text(spare).text);
+    vec_for_each (finding, &report->findings) {
+        if (!is_free_memory(finding))
+            report->findings.items[kept++] = *finding;
+    }
+    report->findings.count = kept;
+    return spare;
+}
+
 /* Blocks that grow count even where they fill what was resident. */
 static void judge_heaps(struct report *report, const struct growth_evidence *evidence,
-                        int64_t leaked, const leak_suspect_list *candidates)
+                        int64_t leaked, int64_t found, const leak_suspect_list *candidates)
 {
     const struct growth_figures *heap = &evidence->heap;
     struct arena *arena = &report->arena;
     int64_t resident = evidence->parts[0].bytes, in_groups = 0;
     int64_t used = MIN(heap->measured_bytes - llround(heap->margin_bytes), resident);
-    int64_t found = sum_free_memory_found(report), spare = spare_growth(evidence, leaked) - found;
+    int64_t spare = spare_growth(evidence, leaked) - found;
 
     for (size_t i = 0; i < heap->group_count && !heap->only_trades; i++)
         in_groups += llround(heap->groups[i].bytes);
@@ -216,9 +262,13 @@ void report_add_growth(struct report *report, const struct growth_evidence *evid
         !(report->target.from_start && report->target.exited && !report->target.oom_killed);
 
     sum_accused(report, evidence, accused, explained);
+
+    int64_t spare = spare_growth(evidence, explained[0]);
+    int64_t found = charge_old_copies(report, spare) ?: sum_free_memory_found(report);
+
     if (is_judged)
-        judge_heaps(report, evidence, explained[0], candidates);
-    explained[0] += MIN(spare_growth(evidence, explained[0]), sum_free_memory_found(report));
+        judge_heaps(report, evidence, explained[0], found, candidates);
+    explained[0] += MIN(spare, found);
     for (size_t i = 0; i < GROWN_PARTS; i++) {
         const struct grown_part *part = &evidence->parts[i];
 

@@ -94,12 +94,51 @@ static void a_saw_and_a_short_run_give_the_figure_and_no_finding(void **state)
     expect(judge(3, saw), NULL, 15, "");
 }
 
+/* A leak of 30 MiB in so many blocks, and 60 MiB that is free, of which `spare` has come with it.
+ */
+static struct report *judge_free_memory(int64_t blocks, int64_t spare)
+{
+    struct report *report = report_create();
+    struct growth_evidence evidence = {(30 + spare) * MIB, 30000,
+                                       .parts[0].bytes = (30 + spare) * MIB,
+                                       .heap.measured_bytes = 30 * MIB};
+    leak_suspect_list accused = {&(struct leak_suspect){.site_id = 1}, 1, 1};
+
+    vec_push(&report->sites, (struct site){1, .live_bytes = 30 * MIB, .live_count = blocks});
+    vec_push(&report->findings,
+             (struct finding){FINDING_RETENTION, 60 * MIB, 60 * MIB, .text = ""});
+    vec_push(&report->findings, (struct finding){FINDING_LEAK, 30 * MIB, 30 * MIB,
+                                                 .bytes_per_second = MIB, .text = ""});
+    report_add_growth(report, &evidence, &accused, &(leak_suspect_list){0});
+    report_sort(report);
+    return report;
+}
+
+static void the_copies_that_a_buffer_leaves_behind_are_part_of_its_finding(void **state)
+{
+    struct report *buffer = judge_free_memory(1, 50);
+    struct report *others[] = {judge_free_memory(1000, 50), judge_free_memory(1, 10)};
+
+    (void)state;
+    assert_int_equal(buffer->findings.count, 1);
+    assert_int_equal(buffer->findings.items[0].kind, FINDING_LEAK);
+    assert_in_range(buffer->findings.items[0].resident_bytes, 79 * MIB, 80 * MIB);
+    assert_int_equal(buffer->growth->explained_bytes, 80 * MIB);
+    report_release(buffer);
+    for (size_t i = 0; i < ARRAY_SIZE(others); i++) {
+        assert_int_equal(others[i]->findings.items[0].kind, FINDING_RETENTION);
+        assert_int_equal(others[i]->findings.items[1].resident_bytes, 30 * MIB);
+        report_release(others[i]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_owner_that_is_found_late_has_not_grown),
         cmocka_unit_test(growth_that_passes_through_unknown_ends_with_its_owner),
         cmocka_unit_test(a_saw_and_a_short_run_give_the_figure_and_no_finding),
+        cmocka_unit_test(the_copies_that_a_buffer_leaves_behind_are_part_of_its_finding),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
