@@ -419,6 +419,45 @@ void heap_growth_figures(const struct heap_growth *growth, int64_t at_ms,
         group_by_resident_size(growth, at_ms, figures);
 }
 
+void heap_growth_room(const struct heap_growth *growth, const struct growth_group *group,
+                      double room[SIZE_CLASSES])
+{
+    double grown = group->rise.rate * (double)group->rise.span_ms / 1000;
+
+    for (size_t request = 0; request < SIZE_CLASSES; request++)
+        room[request] = is_empty(&group->classes);
+    for (uint32_t index = 1; index < SIZE_CLASSES; index++) {
+        if (!class_set_has(&group->classes, index))
+            continue;
+
+        const struct series *series = &growth->classes[index]->series[WHOLE_RUN];
+        int64_t lowest = growth->last.bytes[index];
+        struct class_set requests = {0};
+
+        for (size_t i = series->slots.count - series_count_since(series, group->rise.since_ms);
+             i < series->slots.count; i++)
+            lowest = MIN(lowest, series->points[i].amount);
+        add_requests(&growth->last, index, &requests);
+        /* A heap without slabs hands out a larger block where the rest would be too small to use.
+         */
+        if (growth->last.header && index > 2)
+            add_requests(&growth->last, size_class(size_class_top(index - 1) - 8), &requests);
+        for (size_t request = 0; request < SIZE_CLASSES; request++) {
+            if (class_set_has(&requests, request))
+                room[request] += (double)(growth->last.bytes[index] - lowest) / grown;
+        }
+    }
+}
+
+int64_t heap_growth_held_in_sizes(const struct heap_growth *growth, uint64_t least, uint64_t most)
+{
+    int64_t held = 0;
+
+    for (uint32_t index = size_class(least); index <= size_class(most); index++)
+        held += growth->last.bytes[index];
+    return held;
+}
+
 int64_t heap_growth_of_sizes(const struct heap_growth *growth, uint64_t least, uint64_t most)
 {
     int64_t grown = 0;

@@ -27,15 +27,19 @@ static const struct allowance focus_watch = {130 * MS, 1500 * MS};
 /* Parts of the limit. With the standing probes they leave a part for costs that the meter cannot
  * see, such as the caches that a probe spoils. */
 #define SURVEY_SHARE 0.1
-#define FOCUS_SHARE 0.35
-/* The limit holds over a minute, and the answer is wanted in half of that. */
-#define FOCUS_SAVINGS_MS 30000
+#define INQUIRY_SHARE 0.15 /* for focused bursts, and for detours while they are wanted */
+/* The answer is wanted soon, so this much is in hand: a fifth of the limit for a minute. */
+#define INQUIRY_SAVINGS_MS 80000
 #define MIN_REST_MS 100
 #define FOCUS_REST_MS 500
 #define RECHECK_MS 15000
+#define RECHECK_SHARE 0.06
 /* So many bursts that have not ended the doubt are unlikely to. */
 #define PATIENCE_BURSTS 30
 #define MAX_LEAVING_NS (10000 * MS)
+
+/* Longer than a wait for a processor, or for a cgroup's next period: the target has no work. */
+#define PAUSE_NS (120 * MS)
 
 #define LEAVING_POLL_MS 10
 #define RESTING_POLL_MS 50
@@ -59,8 +63,11 @@ struct bursts {
 
     enum phase phase;
     struct reading phase_began, burst_began;
+    struct reading last_free; /* in this phase */
+    int64_t pause_ns;         /* before that */
     int64_t survey_due_ms, focused_ms, harvested_ms;
-    struct pacer focus_budget;
+    struct pacer inquiry_budget;
+    int64_t recheck_ms; /* how long after the last focused burst the next is due, without doubt */
     int doubtful_bursts;
     unsigned seed;
 
@@ -83,7 +90,21 @@ static int64_t set_part(const struct bursts *bursts, enum probe_part part, bool 
 static void enter(struct bursts *bursts, enum phase phase, struct reading now)
 {
     bursts->phase = phase;
-    bursts->phase_began = now;
+    bursts->phase_began = bursts->last_free = now;
+    bursts->pause_ns = 0;
+}
+
+/* Returns for how long the target has paused in this phase. */
+static int64_t follow_pauses(struct bursts *bursts, struct reading now)
+{
+    int64_t quiet_ns = now.at_ns - bursts->last_free.at_ns;
+    int64_t pause_ns = bursts->pause_ns + (quiet_ns >= PAUSE_NS ? quiet_ns : 0);
+
+    if (now.cost.frees != bursts->last_free.cost.frees) {
+        bursts->last_free = now;
+        bursts->pause_ns = pause_ns;
+    }
+    return pause_ns;
 }
 
 /* From now on, no block in the table belongs to the current window. */
@@ -126,12 +147,14 @@ static double between_half_and_one_and_a_half(struct bursts *bursts)
  * random, so that bursts do not keep step with anything that the target does. */
 static void begin_rest(struct bursts *bursts, struct reading now)
 {
-    int64_t cost_ns = now.cost.ns - bursts->burst_began.cost.ns;
+    struct probe_cost before = bursts->burst_began.cost;
+    int64_t cost_ns = MAX(now.cost.ns - before.ns - (now.cost.detours_ns - before.detours_ns), 0);
     double pause_ms = (double)cost_ns / MS / (SURVEY_SHARE * bursts->collector->limit);
     double chance = between_half_and_one_and_a_half(bursts);
 
     if (bursts->burst.is_focused) {
-        pacer_charge(&bursts->focus_budget, now.at_ns, cost_ns);
+        pacer_charge(&bursts->inquiry_budget, now.at_ns, cost_ns);
+        bursts->recheck_ms = MAX((int64_t)(pause_ms * SURVEY_SHARE / RECHECK_SHARE), RECHECK_MS);
         bursts->focused_ms = now.at_ns / MS + (int64_t)((chance - 1) * FOCUS_REST_MS);
     } else {
         bursts->survey_due_ms = now.at_ns / MS + (int64_t)(chance * MAX(pause_ms, MIN_REST_MS));
@@ -147,10 +170,12 @@ static bool focus_is_due(struct bursts *bursts, int64_t now_ns)
         bursts->doubtful_bursts = 0;
 
     bool is_urgent = wishes->is_in_doubt && bursts->doubtful_bursts < PATIENCE_BURSTS;
+    /* Detours see a large block for a twentieth of what a burst pays, so half is kept for them. */
+    int64_t kept_ns = wishes->wants_detours ? bursts->inquiry_budget.max_savings_ns / 2 : 0;
 
     return wishes->blocks_per_second > 0 &&
-           now_ns / MS >= bursts->focused_ms + (is_urgent ? FOCUS_REST_MS : RECHECK_MS) &&
-           now_ns >= pacer_due_ns(&bursts->focus_budget, focus_window.cost_ns);
+           now_ns / MS >= bursts->focused_ms + (is_urgent ? FOCUS_REST_MS : bursts->recheck_ms) &&
+           now_ns >= pacer_due_ns(&bursts->inquiry_budget, kept_ns + focus_window.cost_ns);
 }
 
 static void open_window(struct bursts *bursts, struct reading now, bool is_focused)
@@ -179,6 +204,7 @@ static void close_window(struct bursts *bursts, struct reading now)
     bursts->burst.window_ns = now.at_ns - bursts->phase_began.at_ns;
     bursts->burst.window_cost_ns = now.cost.ns - bursts->phase_began.cost.ns;
     bursts->burst.window_frees = now.cost.frees - bursts->phase_began.cost.frees;
+    bursts->burst.window_pause_ns = follow_pauses(bursts, now);
     enter(bursts, PHASE_WATCH, now);
 }
 
@@ -186,7 +212,7 @@ static void close_window(struct bursts *bursts, struct reading now)
 static bool has_used(const struct bursts *bursts, struct reading now, struct allowance allowance)
 {
     return now.cost.ns - bursts->phase_began.cost.ns >=
-               MIN(allowance.cost_ns, bursts->focus_budget.max_savings_ns / 2) ||
+               MIN(allowance.cost_ns, bursts->inquiry_budget.max_savings_ns / 2) ||
            now.at_ns - bursts->phase_began.at_ns >= allowance.time_ns;
 }
 
@@ -228,6 +254,7 @@ static void end_burst(struct bursts *bursts, struct reading now)
     bursts->burst.watch_ns = now.at_ns - bursts->phase_began.at_ns;
     bursts->burst.watch_cost_ns = now.cost.ns - bursts->phase_began.cost.ns;
     bursts->burst.watch_frees = now.cost.frees - bursts->phase_began.cost.frees;
+    bursts->burst.watch_pause_ns = follow_pauses(bursts, now);
     harvest(bursts, now.at_ns, &bursts->burst);
     if (bursts->port->state->total.live_count - bursts->retired_count > most_kept)
         retire_blocks(bursts);
@@ -250,7 +277,9 @@ static int64_t step(struct collector *collector, int64_t now_ns)
     struct reading now = read_meter(bursts, now_ns);
 
     standing_step(&bursts->standing, now, bursts->phase == PHASE_RESTING,
-                  estimates_wishes(bursts->estimates)->wants_detours);
+                  estimates_wishes(bursts->estimates)->wants_detours ? &bursts->inquiry_budget
+                                                                     : NULL);
+    follow_pauses(bursts, now);
     if (bursts->phase == PHASE_LEAVING) {
         if (bursts->port->is_settled(bursts->port->context) ||
             now_ns - bursts->phase_began.at_ns >= MAX_LEAVING_NS)
@@ -282,7 +311,7 @@ static void start(struct collector *collector, int64_t now_ns)
     *bursts = (struct bursts){
         .collector = collector,
         .port = &collector->port,
-        .focus_budget = collector_budget(collector, FOCUS_SHARE, FOCUS_SAVINGS_MS, now_ns),
+        .inquiry_budget = collector_budget(collector, INQUIRY_SHARE, INQUIRY_SAVINGS_MS, now_ns),
         .seed = (unsigned)now_ns,
     };
     collector->self = bursts;
@@ -320,6 +349,11 @@ static void observe(struct collector *collector, int64_t now_ns)
     estimates_update(((struct bursts *)collector->self)->estimates, now_ns / MS);
 }
 
+static void place(struct collector *collector, int64_t now_ns, struct placements placements)
+{
+    estimates_place(((struct bursts *)collector->self)->estimates, now_ns / MS, placements);
+}
+
 static void release(struct collector *collector)
 {
     struct bursts *bursts = collector->self;
@@ -336,6 +370,7 @@ const struct collector_ops burst_collector = {
     .start = start,
     .step = step,
     .observe = observe,
+    .place = place,
     .interrupt = interrupt,
     .snapshot = snapshot,
     .release = release,

@@ -308,6 +308,22 @@ void collection_observe(struct collection *collection, const struct heap_measure
     mailbox_post(collection->mailbox, on_measure, *measure);
 }
 
+static void on_placements(void *owner, void *message)
+{
+    struct collector *collector = &((struct collection *)owner)->collector;
+    struct placements *placements = message;
+
+    if (collector->ops && collector->ops->place)
+        collector->ops->place(collector, now_ns(), *placements);
+    else
+        vec_free(&placements->samples);
+}
+
+void collection_place(struct collection *collection, struct placements placements)
+{
+    mailbox_post(collection->mailbox, on_placements, placements);
+}
+
 static void on_splits(void *owner, void *message)
 {
     struct collection *collection = owner;

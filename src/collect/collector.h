@@ -67,6 +67,8 @@ struct collector_ops {
     int64_t (*step)(struct collector *collector, int64_t now_ns);
     /* `growth` has a new measurement. */
     void (*observe)(struct collector *collector, int64_t now_ns);
+    /* An inspection has found the holders of its samples. It takes the placements. */
+    void (*place)(struct collector *collector, int64_t now_ns, struct placements placements);
     /* Its probes are about to be taken away for a while. */
     void (*interrupt)(struct collector *collector, int64_t now_ns);
     void (*release)(struct collector *collector);

@@ -51,6 +51,12 @@ void estimates_harvest(struct estimates *estimates, int64_t now_ms, struct harve
     estimates_update(estimates, now_ms);
 }
 
+void estimates_place(struct estimates *estimates, int64_t now_ms, struct placements placements)
+{
+    estimator_place(estimates->estimator, placements);
+    estimates_update(estimates, now_ms);
+}
+
 const struct estimator_wishes *estimates_wishes(const struct estimates *estimates)
 {
     return &estimates->verdict.wishes;

@@ -3,7 +3,6 @@
 /* Parts of the limit. */
 #define MAPPINGS_SHARE 0.5
 #define IDLE_DETOURS_SHARE 0.1
-#define WANTED_DETOURS_SHARE 0.2
 #define SAVINGS_MS 20000
 /* Attaching is slow, so they come back only for a stretch worth this much. */
 #define LEAST_STRETCH_NS (40 * NS_PER_MS)
@@ -20,7 +19,6 @@ void standing_start(struct standing *standing, const struct collector *collector
         .collector = collector,
         .last = now,
         .idle_detours = collector_budget(collector, IDLE_DETOURS_SHARE, SAVINGS_MS, now.at_ns),
-        .wanted_detours = collector_budget(collector, WANTED_DETOURS_SHARE, SAVINGS_MS, now.at_ns),
     };
 }
 
@@ -46,10 +44,9 @@ static void pace_mappings(struct standing *standing, int64_t now_ms)
     }
 }
 
-static void pace_detours(struct standing *standing, int64_t now_ns, int64_t cost_ns, bool wanted)
+static void pace_detours(struct standing *standing, int64_t now_ns, int64_t cost_ns,
+                         struct pacer *budget)
 {
-    struct pacer *budget = wanted ? &standing->wanted_detours : &standing->idle_detours;
-
     pacer_charge(budget, now_ns, cost_ns);
 
     bool on = standing->has_detours ? pacer_is_due(budget, now_ns)
@@ -61,7 +58,7 @@ static void pace_detours(struct standing *standing, int64_t now_ns, int64_t cost
 }
 
 void standing_step(struct standing *standing, struct reading now, bool is_resting,
-                   bool wants_detours)
+                   struct pacer *wanted)
 {
     int64_t took_ns = now.at_ns - standing->last.at_ns;
     int64_t cost_ns = now.cost.ns - standing->last.cost.ns;
@@ -71,7 +68,7 @@ void standing_step(struct standing *standing, struct reading now, bool is_restin
     standing->probed_ns[SAMPLE_MAPPING] += standing->mappings_due_ms ? 0 : took_ns;
     standing->mappings_cost_ns += is_resting ? cost_ns - detours_ns : 0;
     standing->last = now;
-    pace_detours(standing, now.at_ns, detours_ns, wants_detours);
+    pace_detours(standing, now.at_ns, detours_ns, wanted ?: &standing->idle_detours);
     if (is_resting)
         pace_mappings(standing, now.at_ns / NS_PER_MS);
 }

@@ -19,7 +19,7 @@ struct standing {
     struct series mapping_costs;
     int64_t mappings_cost_ns;
     int64_t mappings_due_ms; /* 0 while their probes are on */
-    struct pacer idle_detours, wanted_detours;
+    struct pacer idle_detours;
     bool has_detours;
     int64_t probed_ns[SAMPLE_SOURCES];
 };
@@ -27,8 +27,9 @@ struct standing {
 void standing_start(struct standing *standing, const struct collector *collector,
                     struct reading now);
 /* Charges what they have cost since the last call, and turns them on and off. Without `is_resting`
- * the meter has also counted a burst. */
+ * the meter has also counted a burst. `wanted` pays for the detours while they are wanted, and is
+ * otherwise NULL. */
 void standing_step(struct standing *standing, struct reading now, bool is_resting,
-                   bool wants_detours);
+                   struct pacer *wanted);
 /* Moves the time for which they were on into the harvest. */
 void standing_harvest(struct standing *standing, struct harvest *harvest);

@@ -11,20 +11,30 @@
 #define FAKE_SITES 8
 #define FOR_EVER INFINITY
 
-/* One site. Its id is its place, from 1. */
+/* One function that allocates. Its first site's id is its place, from 1. */
 struct source {
     uint64_t size;
     double per_ms, life_ms;
-    int64_t gust_ms; /* it works for a fifth of each such time, five times as fast; 0 for always */
-    double growth;   /* each call replaces its one block by one so many times as large */
+    int64_t gust_ms;  /* it works for a fifth of each such time, five times as fast; 0 for always */
+    double growth;    /* each call replaces its one block by one so many times as large */
+    uint64_t most;    /* if its sizes vary */
+    uint64_t paths;   /* each is a site of its own */
+    bool is_of_first; /* these are more calls of the first source's sites */
+    /* Blocks that go are kept in a ring, and a new one takes the address of the one it replaces. */
+    bool at_random; /* and not the oldest */
+    bool is_steady; /* no walk finds the ring fuller or emptier */
 
     int64_t bytes, count; /* that it holds for good */
     double due;
+    uint64_t calls, drawn_calls;
+    uint32_t *ring;                /* of varying sizes, as of `drawn_calls` */
+    int64_t classes[SIZE_CLASSES]; /* what those take of the heap */
+    struct table samples;          /* of struct sample, by the slot from 1 */
 };
 
 struct sample {
-    int64_t dies_ms, burst;
-    size_t site;
+    int64_t burst;
+    uint64_t site_id, size;
     enum sample_source source;
 };
 
@@ -34,10 +44,10 @@ struct rig {
     int64_t now_ms, due_ns;
     bool on[PROBE_PARTS];
     struct probe_cost cost;
-    struct cohort_counters cohorts[FAKE_SITES];
-    VEC(struct sample) doomed; /* that will be freed */
-    int64_t bursts, next_death_ms;
+    struct table cohorts; /* of struct cohort_sample */
+    int64_t bursts;
     uint64_t seed;
+    int64_t service_ms, busy_until_ns; /* it falls behind while its probes fill a core */
 
     struct source sources[FAKE_SITES];
     int64_t mappings;      /* in a millisecond */
@@ -70,17 +80,20 @@ static inline void fake_read_sites(void *context, site_totals_list *sites)
     (void)context, (void)sites;
 }
 
+static inline void fake_empty(struct table *table)
+{
+    table_for_each (slot, table)
+        free(slot->value);
+    table_release(table);
+}
+
 static inline void fake_take_samples(void *context, struct harvest *harvest)
 {
     struct rig *rig = context;
 
-    for (size_t i = 0; i < FAKE_SITES; i++) {
-        if (memcmp(&rig->cohorts[i], &(struct cohort_counters){0}, sizeof(rig->cohorts[i])) != 0)
-            vec_push(
-                &harvest->cohorts,
-                (struct cohort_sample){i + 1, size_class(rig->sources[i].size), rig->cohorts[i]});
-    }
-    memset(rig->cohorts, 0, sizeof(rig->cohorts));
+    table_for_each (slot, &rig->cohorts)
+        vec_push(&harvest->cohorts, *(struct cohort_sample *)slot->value);
+    fake_empty(&rig->cohorts);
 }
 
 static inline void fake_retire_blocks(void *context)
@@ -92,7 +105,7 @@ static inline struct rig *rig_start(const char *mode, uint64_t seed)
 {
     struct rig *rig = mem_alloc(1, sizeof(*rig));
 
-    rig->now_ms = 1000000 + (int64_t)seed;
+    rig->now_ms = rig->service_ms = 1000000 + (int64_t)seed;
     rig->seed = seed;
     rig->walk_ms = SECOND_MS;
     rig->detour_share = 0.01;
@@ -118,7 +131,11 @@ static inline void rig_finish(struct rig *rig)
         rig->collector.ops->release(&rig->collector);
     heap_growth_destroy(rig->collector.growth);
     notes_destroy(rig->collector.port.notes);
-    vec_free(&rig->doomed);
+    fake_empty(&rig->cohorts);
+    for (size_t i = 0; i < FAKE_SITES; i++) {
+        fake_empty(&rig->sources[i].samples);
+        free(rig->sources[i].ring);
+    }
     free(rig);
 }
 
@@ -128,38 +145,104 @@ static inline void fake_hits(struct rig *rig, int64_t hits)
     rig->cost.ns += hits * HIT_NS;
 }
 
-static inline void fake_count(struct rig *rig, size_t site, enum sample_source source,
-                              int64_t calls)
+static inline struct cohort_counters *fake_cohort(struct rig *rig, uint64_t site_id, uint64_t size)
 {
-    rig->cohorts[site].count[source] += calls;
-    rig->cohorts[site].bytes[source] += calls * rig->sources[site].size;
+    uint64_t key = COHORT_KEY(site_id, size_class(size));
+    struct cohort_sample *cohort = table_get(&rig->cohorts, key);
+
+    if (!cohort) {
+        cohort = mem_alloc(1, sizeof(*cohort));
+        *cohort = (struct cohort_sample){.site_id = site_id, .size_class = size_class(size)};
+        table_put(&rig->cohorts, key, cohort);
+    }
+    return &cohort->counters;
 }
 
-static inline void fake_record(struct rig *rig, size_t site, int64_t calls)
+static inline uint64_t fake_size(struct rig *rig, const struct source *source)
 {
-    const struct source *source = &rig->sources[site];
-    enum sample_source kind = rig->state.is_focused ? SAMPLE_FOCUS : SAMPLE_SURVEY;
-
-    if (kind == SAMPLE_FOCUS && !class_set_has(&rig->state.focus, size_class(source->size)))
-        return;
-    fake_count(rig, site, kind, calls);
-    if (source->life_ms < 1) {
-        rig->cohorts[site].freed[kind] += calls;
-        return;
-    }
-    rig->state.total.live_count += calls;
-    for (int64_t i = 0; i < calls && isfinite(source->life_ms); i++) {
-        double life_ms = source->life_ms * (0.5 + (double)random_below(&rig->seed, 1000) / 1000);
-
-        vec_push(&rig->doomed,
-                 (struct sample){rig->now_ms + (int64_t)life_ms, rig->bursts, site, kind});
-    }
+    return source->size +
+           (source->most ? random_below(&rig->seed, source->most - source->size + 1) : 0);
 }
 
-static inline void fake_calls(struct rig *rig, size_t site)
+static inline bool fake_has_ring(const struct source *source)
 {
-    struct source *source = &rig->sources[site];
-    bool in_gust = source->gust_ms && rig->now_ms % source->gust_ms < source->gust_ms / 5;
+    return isfinite(source->life_ms) && source->life_ms >= 1;
+}
+
+static inline uint64_t fake_slots(const struct source *source)
+{
+    return 1 + (uint64_t)(source->per_ms * source->life_ms);
+}
+
+static inline uint64_t fake_slot(struct rig *rig, const struct source *source, uint64_t call)
+{
+    return source->at_random ? random_below(&rig->seed, fake_slots(source))
+                             : call % fake_slots(source);
+}
+
+static inline void fake_hold(const struct rig *rig, int64_t *classes, uint64_t size, int64_t count)
+{
+    int64_t footprint = llround(heap_footprint(rig->collector.rounding, (double)size, 1));
+
+    classes[size_class(footprint)] += count * footprint;
+}
+
+static inline void fake_free(struct rig *rig, struct source *source, uint64_t slot)
+{
+    AUTO_FREE struct sample *sample = table_remove(&source->samples, slot + 1);
+
+    if (!sample)
+        return;
+
+    struct cohort_counters *cohort = fake_cohort(rig, sample->site_id, sample->size);
+    bool is_late = sample->burst != rig->bursts;
+
+    (is_late ? cohort->late_frees : cohort->freed)[sample->source]++;
+    rig->state.total.live_count -= !is_late;
+}
+
+static inline void fake_count(struct rig *rig, const struct sample *sample, enum sample_source kind)
+{
+    struct cohort_counters *cohort = fake_cohort(rig, sample->site_id, sample->size);
+
+    cohort->count[kind]++;
+    cohort->bytes[kind] += sample->size;
+}
+
+static inline void fake_call(struct rig *rig, struct source *source, uint64_t call)
+{
+    uint64_t place = source->is_of_first ? 0 : source - rig->sources;
+    uint64_t slot = fake_has_ring(source) ? fake_slot(rig, source, call) : 0;
+    struct sample sample = {
+        rig->bursts, 1 + place + FAKE_SITES * random_below(&rig->seed, source->paths ?: 1),
+        fake_size(rig, source), rig->state.is_focused ? SAMPLE_FOCUS : SAMPLE_SURVEY};
+
+    if (!isfinite(source->life_ms)) {
+        source->count++;
+        source->bytes += (int64_t)sample.size;
+        if (source->most)
+            fake_hold(rig, source->classes, sample.size, 1);
+    } else if (rig->on[PART_FREES]) {
+        fake_free(rig, source, slot);
+    }
+    if (rig->on[PART_DETOURS] && sample.size > DETOUR_BYTES)
+        fake_count(rig, &sample, SAMPLE_DETOUR);
+    if (!rig->on[PART_ALLOCATIONS] || rig->state.frees_only ||
+        (rig->state.is_focused && !class_set_has(&rig->state.focus, size_class(sample.size))))
+        return;
+    fake_count(rig, &sample, sample.source);
+    if (source->life_ms < 1)
+        fake_cohort(rig, sample.site_id, sample.size)->freed[sample.source]++;
+    else
+        rig->state.total.live_count++;
+    if (fake_has_ring(source))
+        table_put(&source->samples, slot + 1,
+                  memcpy(mem_alloc(1, sizeof(sample)), &sample, sizeof(sample)));
+}
+
+static inline void fake_calls(struct rig *rig, struct source *source)
+{
+    bool in_gust = source->gust_ms && rig->service_ms % source->gust_ms < source->gust_ms / 5;
 
     source->due += source->gust_ms ? 5 * in_gust * source->per_ms : source->per_ms;
 
@@ -174,63 +257,76 @@ static inline void fake_calls(struct rig *rig, size_t site)
         source->per_ms /= source->growth;
         source->bytes = source->count = 0;
     }
-    source->count += calls - frees;
-    source->bytes += (calls - frees) * (int64_t)source->size;
     fake_hits(rig, 2 * calls * rig->on[PART_ALLOCATIONS] + frees * rig->on[PART_FREES] + detours);
     rig->cost.frees += frees * rig->on[PART_FREES];
     rig->cost.detours_ns += detours * HIT_NS;
-    if (is_large && detours)
-        fake_count(rig, site, SAMPLE_DETOUR, calls);
-    if (calls && rig->on[PART_ALLOCATIONS] && !rig->state.frees_only)
-        fake_record(rig, site, calls);
+    for (int64_t i = 0; i < calls && (!frees || is_large || rig->on[PART_FREES]); i++)
+        fake_call(rig, source, source->calls + i);
+    source->calls += calls;
 }
 
-/* A free is seen only while its probe is on, so the list need not be looked at in between. */
-static inline void fake_frees(struct rig *rig)
+static inline void fake_work(struct rig *rig)
 {
-    size_t kept = 0;
+    rig->busy_until_ns = MAX(rig->busy_until_ns, (rig->now_ms - 1) * NS_PER_MS);
+    while (rig->service_ms < rig->now_ms && rig->busy_until_ns < rig->now_ms * NS_PER_MS) {
+        int64_t before_ns = rig->cost.ns;
 
-    if (!rig->on[PART_FREES]) {
-        rig->next_death_ms = rig->now_ms + 1;
-        return;
-    }
-    if (rig->now_ms % 8)
-        return;
-    vec_for_each (sample, &rig->doomed) {
-        struct cohort_counters *cohort = &rig->cohorts[sample->site];
-        bool is_late = sample->burst != rig->bursts;
-
-        if (sample->dies_ms > rig->now_ms) {
-            rig->doomed.items[kept++] = *sample;
-        } else if (sample->dies_ms >= rig->next_death_ms) {
-            (is_late ? cohort->late_frees : cohort->freed)[sample->source]++;
-            rig->state.total.live_count -= !is_late;
+        rig->service_ms++;
+        for (size_t i = 0; i < FAKE_SITES; i++) {
+            if (rig->sources[i].per_ms)
+                fake_calls(rig, &rig->sources[i]);
         }
+        fake_hits(rig, 2 * rig->mappings * rig->on[PART_MAPPINGS]);
+        rig->busy_until_ns += rig->cost.ns - before_ns;
     }
-    rig->doomed.count = kept;
 }
 
-static inline void fake_census(struct rig *rig, const struct source *source, bool swings,
-                               struct heap_measure *measure)
+/* The sizes in a ring matter only to a walk, so they are drawn then. */
+static inline void fake_redraw(struct rig *rig, struct source *source)
 {
-    double footprint = heap_footprint(rig->collector.rounding, (double)source->size, 1);
-    double count = isfinite(source->life_ms) ? source->per_ms * source->life_ms : 0;
+    uint64_t slots = fake_slots(source), calls = source->calls - source->drawn_calls;
+    bool is_whole = !source->ring || calls > 2 * slots;
 
-    if (swings)
+    source->ring = source->ring ?: mem_alloc(slots, sizeof(*source->ring));
+    for (uint64_t i = 0; i < (is_whole ? slots : calls); i++) {
+        uint32_t *size = &source->ring[is_whole ? i : fake_slot(rig, source, source->calls - i)];
+
+        if (*size)
+            fake_hold(rig, source->classes, *size, -1);
+        *size = fake_size(rig, source);
+        fake_hold(rig, source->classes, *size, 1);
+    }
+    source->drawn_calls = source->calls;
+}
+
+static inline void fake_census(struct rig *rig, struct source *source, bool swings,
+                               int64_t *classes)
+{
+    double count = fake_has_ring(source) ? (double)fake_slots(source) : 0;
+
+    if (source->most && count && (swings || !source->ring))
+        fake_redraw(rig, source);
+    for (size_t index = 0; source->most && index < SIZE_CLASSES; index++)
+        classes[index] += source->classes[index];
+    if (swings && !source->is_steady)
         count += sqrt(count) * ((double)random_below(&rig->seed, 1000) / 500 - 1);
-    count = round(MAX(count, 0)) + (double)source->count;
-    measure->census.bytes[size_class((uint64_t)footprint)] += llround(count * footprint);
-    measure->bytes += llround(count * footprint);
+    if (!source->most)
+        fake_hold(rig, classes, source->size, llround(MAX(count, 0)) + source->count);
 }
 
 static inline void fake_measure(struct rig *rig, enum heap_gauge gauge)
 {
-    struct heap_measure measure = {gauge, rig->now_ms, 50 << 20, .census.header = 8};
+    struct heap_measure measure = {gauge, rig->now_ms, 50 << 20,
+                                   .census.header = rig->collector.rounding->header};
 
-    memset(&measure.census.served, 0x55, sizeof(measure.census.served));
     for (size_t i = 0; i < FAKE_SITES; i++)
-        fake_census(rig, &rig->sources[i], gauge == GAUGE_USED, &measure);
-    fake_census(rig, &rig->stepped, false, &measure);
+        fake_census(rig, &rig->sources[i], gauge == GAUGE_USED, measure.census.bytes);
+    fake_census(rig, &rig->stepped, false, measure.census.bytes);
+    for (size_t index = 0; index < SIZE_CLASSES; index++) {
+        measure.bytes += measure.census.bytes[index];
+        if (measure.census.bytes[index])
+            class_set_add(&measure.census.served, index);
+    }
     collector_observe(&rig->collector, rig->now_ms * NS_PER_MS, &measure);
 }
 
@@ -242,12 +338,7 @@ static inline double rig_run(struct rig *rig, int64_t ms)
 
     for (int64_t until_ms = rig->now_ms + ms; rig->now_ms < until_ms;) {
         rig->now_ms++;
-        for (size_t i = 0; i < FAKE_SITES; i++) {
-            if (rig->sources[i].per_ms)
-                fake_calls(rig, i);
-        }
-        fake_frees(rig);
-        fake_hits(rig, 2 * rig->mappings * rig->on[PART_MAPPINGS]);
+        fake_work(rig);
         if (collector->ops->step && rig->now_ms * NS_PER_MS >= rig->due_ns)
             rig->due_ns = collector->ops->step(collector, rig->now_ms * NS_PER_MS);
         if (rig->walk_ms && rig->now_ms % rig->walk_ms == 0)
@@ -270,17 +361,33 @@ static inline struct alloc_snapshot *rig_snapshot(const struct rig *rig)
     return snapshot;
 }
 
-/* A bit for each source that is to blame, where each has an owner of its own. */
-static inline unsigned rig_accused(const struct rig *rig)
+/* Fills in how fast each source is said to leak, if it is blamed, and returns a bit for each. */
+static inline unsigned rig_blame(const struct rig *rig, struct leak_suspect *blamed)
 {
     struct alloc_snapshot *snapshot = rig_snapshot(rig);
+    double weights[MAX_GROWTH_GROUPS + 2][FAKE_SITES] = {0};
     unsigned accused = 0;
 
     vec_for_each (suspect, &snapshot->suspects)
-        accused |= (suspect->all_weights - suspect->weight < RIVALS_TOO_LIGHT)
-                   << (suspect->site_id - 1);
+        weights[suspect->group][(suspect->site_id - 1) % FAKE_SITES] += suspect->weight;
+    vec_for_each (suspect, &snapshot->suspects) {
+        size_t place = (suspect->site_id - 1) % FAKE_SITES;
+        double rivals = suspect->all_weights - weights[suspect->group][place];
+
+        if (rivals >= RIVALS_TOO_LIGHT)
+            continue;
+        accused |= 1U << place;
+        blamed[place].bytes_per_second += suspect->bytes_per_second;
+        blamed[place].margin_bytes_per_second +=
+            llround((double)suspect->bytes_per_second * hypot(rivals, suspect->group_error));
+    }
     alloc_snapshot_destroy(snapshot);
     return accused;
+}
+
+static inline unsigned rig_accused(const struct rig *rig)
+{
+    return rig_blame(rig, (struct leak_suspect[FAKE_SITES]){0});
 }
 
 static inline struct site_count rig_site(const struct rig *rig, size_t site)

@@ -1,5 +1,5 @@
 /* Who is blamed for growth, on a simulated service whose true figures are known. */
-#include "fake_service.h"
+#include "seeded_services.h"
 
 #define MIB (1 << 20)
 /* With a leak of 72 bytes. */
@@ -124,6 +124,80 @@ static void rare_large_and_gusty_leaks_are_found(void **state)
                1);
         expect(RUN(seed, 30, {72, 3, FOR_EVER, .gust_ms = 5000}, {72, 200, 0, .gust_ms = 5000}), 1);
     }
+}
+
+static void churn_can_explain_only_what_its_own_sizes_have_grown_by(void **state)
+{
+    (void)state;
+    expect(RUN(1, 30, {16000, 0.03, FOR_EVER, .most = 24000},
+               {16000, 0.04, 600000, .is_steady = true}, SHORT_CHURN),
+           1);
+}
+
+static void counted_calls_that_match_the_growth_clear_those_that_do_not(void **state)
+{
+    (void)state;
+    expect(RUN(1, 30, LEAK(MIB, 0.002), {MIB, 0.0014, 60000, .is_steady = true}, SHORT_CHURN), 1);
+    expect(RUN(1, 30, LEAK(MIB, 0.002), {MIB, 0.0028, 60000, .is_steady = true}, SHORT_CHURN), 1);
+    expect(RUN(1, 30, LEAK(MIB, 0.002), {MIB, 0.002, 60000, .is_steady = true}, SHORT_CHURN), 0);
+}
+
+static void a_target_that_pauses_is_not_short_of_processor_time(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 1; seed <= 5; seed++) {
+        struct rig *rig =
+            RUN(700 * seed, 30, {72, 3, FOR_EVER, .gust_ms = 4000}, {72, 100, 20, .gust_ms = 4000});
+        struct alloc_snapshot *snapshot = rig_snapshot(rig);
+
+        assert_int_equal(snapshot->remarks->warnings.count, 0);
+        alloc_snapshot_destroy(snapshot);
+        expect(rig, 1);
+    }
+}
+
+/* A leak and a table that nothing else tells apart. */
+static unsigned accused_with_holders(double leak_holder_rate, double table_holder_rate)
+{
+    struct rig *rig = RUN(1, 20, LEAK(72, 2), {72, 2, .life_ms = 600000});
+    struct placements placements = {.growth = MAX(leak_holder_rate, table_holder_rate)};
+
+    vec_push(&placements.samples, (struct placement){1, size_class(72), 50, leak_holder_rate});
+    vec_push(&placements.samples, (struct placement){2, size_class(72), 50, table_holder_rate});
+    rig->collector.ops->place(&rig->collector, rig->now_ms * NS_PER_MS, placements);
+
+    unsigned accused = rig_accused(rig);
+
+    expect(rig, accused);
+    return accused;
+}
+
+static void samples_under_a_flat_holder_clear_their_site(void **state)
+{
+    (void)state;
+    assert_int_equal(accused_with_holders(160000, 1000), 1);
+    assert_int_equal(accused_with_holders(160000, 160000), 0);
+    /* The inspections have not seen the growth, so they say nothing of it. */
+    assert_int_equal(accused_with_holders(1000, 50000), 0);
+}
+
+static void seeded_services_get_the_right_cause(void **state)
+{
+    int outcomes[OUTCOMES] = {0}, within = 0;
+
+    (void)state;
+    for (uint64_t seed = 0; seed < 30; seed++) {
+        struct rig *rig = draw_service(seed);
+        bool margin_holds;
+
+        rig_run(rig, SERVICE_MS);
+        outcomes[judge_service(rig, &margin_holds)]++;
+        within += margin_holds;
+        rig_finish(rig);
+    }
+    assert_in_range(outcomes[OUTCOME_RIGHT], 29, 30);
+    assert_in_range(within, 29, 30);
+    assert_int_equal(outcomes[OUTCOME_ACCUSED], 0);
 }
 
 static void a_buffer_that_doubles_is_found(void **state)
@@ -272,6 +346,11 @@ int main(void)
         cmocka_unit_test(churn_that_outlives_every_watch_is_not_blamed),
         cmocka_unit_test(a_full_cache_as_busy_as_the_leak_is_cleared_when_its_blocks_go),
         cmocka_unit_test(rare_large_and_gusty_leaks_are_found),
+        cmocka_unit_test(churn_can_explain_only_what_its_own_sizes_have_grown_by),
+        cmocka_unit_test(counted_calls_that_match_the_growth_clear_those_that_do_not),
+        cmocka_unit_test(a_target_that_pauses_is_not_short_of_processor_time),
+        cmocka_unit_test(samples_under_a_flat_holder_clear_their_site),
+        cmocka_unit_test(seeded_services_get_the_right_cause),
         cmocka_unit_test(a_buffer_that_doubles_is_found),
         cmocka_unit_test(sizes_that_vary_are_no_buffer),
         cmocka_unit_test(without_walks_churn_is_not_blamed_for_unsampled_growth),

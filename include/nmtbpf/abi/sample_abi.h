@@ -61,6 +61,9 @@ enum sample_source {
     SAMPLE_SOURCES,
 };
 
+/* In a block's category: it was sampled by a focused burst. */
+#define BLOCK_FOCUSED (1U << 31)
+
 /* No allocator takes a larger request for a small one. */
 #define DETOUR_BYTES 4096
 /* The least that glibc gives a mapping of its own. */

@@ -10,6 +10,7 @@ struct burst {
     int64_t ended_ms;
     int64_t window_ns, window_cost_ns, window_frees;
     int64_t watch_ns, watch_cost_ns, watch_frees;
+    int64_t window_pause_ns, watch_pause_ns; /* the long stretches of those without a free */
     bool is_focused;
     struct class_set focus;
 };
@@ -33,6 +34,22 @@ struct harvest {
     VEC(struct cohort_sample) cohorts;
     const struct burst *burst;         /* that has just ended, or NULL */
     int64_t probed_ns[SAMPLE_SOURCES]; /* for how long the sources that are no bursts were on */
+};
+
+/* The samples of one site and one class of requests that an inspection has found under one holder,
+ * as one type. */
+struct placement {
+    uint64_t site_id;
+    uint32_t size_class;
+    int64_t count;
+    /* In bytes a second: of that holder's type, and of all that grow no faster. INFINITY where it
+     * is not known. */
+    double growth;
+};
+
+struct placements {
+    VEC(struct placement) samples;
+    double growth; /* of all holders that grow, between the same inspections */
 };
 
 struct site_estimate {
@@ -66,6 +83,8 @@ struct estimator *estimator_create(struct heap_growth *growth, int64_t at_ms,
 void estimator_destroy(struct estimator *estimator);
 
 void estimator_add(struct estimator *estimator, int64_t at_ms, const struct harvest *harvest);
+/* Takes them, in place of the last. */
+void estimator_place(struct estimator *estimator, struct placements placements);
 /* Works out every site's estimate afresh. */
 void estimator_estimate(struct estimator *estimator, int64_t at_ms,
                         const struct size_rounding *rounding, struct estimator_verdict *verdict);

@@ -67,5 +67,11 @@ void heap_growth_settle(struct heap_growth *growth, const struct growth_group *g
 /* A rise is taken to have gone on from the last measurement until `at_ms`. */
 void heap_growth_figures(const struct heap_growth *growth, int64_t at_ms,
                          struct growth_figures *figures);
-/* What the blocks of `least` to `most` bytes have grown by, from the first walk to the last. */
+/* For each class of requests: the most of the group's growth that they can be behind, from 0 to 1.
+ */
+void heap_growth_room(const struct heap_growth *growth, const struct growth_group *group,
+                      double room[SIZE_CLASSES]);
+/* What the blocks of `least` to `most` bytes took at the last walk. */
+int64_t heap_growth_held_in_sizes(const struct heap_growth *growth, uint64_t least, uint64_t most);
+/* What they have grown by, from the first walk to the last. */
 int64_t heap_growth_of_sizes(const struct heap_growth *growth, uint64_t least, uint64_t most);

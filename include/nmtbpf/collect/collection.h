@@ -2,7 +2,7 @@
  * the limit on overhead holds whatever the others are busy with. For any thread to call. */
 #pragma once
 
-#include "nmtbpf/analysis/heap_growth.h"
+#include "nmtbpf/analysis/estimator.h"
 #include "nmtbpf/collect/alloc_snapshot.h"
 #include "nmtbpf/subject/image.h"
 
@@ -49,6 +49,8 @@ struct alloc_snapshot *collection_snapshot(struct collection *collection, bool w
 /* Stops counting, and removes the probes. Snapshots give the last figures. */
 void collection_stop(struct collection *collection);
 void collection_observe(struct collection *collection, const struct heap_measure *measure);
+/* Takes them. */
+void collection_place(struct collection *collection, struct placements placements);
 /* A child has inherited the breakpoints, and is not tracked. */
 void collection_note_fork(struct collection *collection);
 /* The thread that the links were tied to has exited. */

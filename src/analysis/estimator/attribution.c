@@ -64,8 +64,12 @@ static void hold_inquests(struct estimator *estimator, int64_t at_ms,
         other_rate -= inquest.credits.count ? inquest.group.rise.rate : 0;
         vec_push(&estimator->inquests, inquest);
     }
-    if (inquire_into_buffer(estimator, at_ms, growth, other_rate, &buffer))
+    if (inquire_into_buffer(estimator, at_ms, growth, other_rate, &buffer)) {
+        /* What was counted of it has been replaced since. */
+        buffer.credits.items->site->carried = (struct blocks){0};
+        buffer.credits.items->site->carried_margin = 0;
         vec_push(&estimator->inquests, buffer);
+    }
     vec_for_each (inquest, &estimator->inquests) {
         size_t kept = 0;
 
@@ -91,7 +95,9 @@ static struct estimator_wishes make_wishes(const struct estimator *estimator,
         wishes.is_in_doubt |= !inquest->is_decided;
     vec_for_each (inquest, &estimator->inquests) {
         const struct growth_group *group = &inquest->group;
-        double blocks = group->rise.rate / (double)(group->typical_bytes ?: SUPPOSED_BLOCK_BYTES);
+        /* In a gust, since windows that meet none show nothing however long they are. */
+        double blocks = group->rise.rate * group->rise.unevenness /
+                        (double)(group->typical_bytes ?: SUPPOSED_BLOCK_BYTES);
 
         rate += group->rise.rate;
         if (!overlap(&group->requests, &group->requests) ||

@@ -10,6 +10,8 @@
 #define SURE_STEPS 6
 #define SURE_FACTOR 1.8
 #define FRESH_MS 3000
+/* Only bursts see a buffer that is enlarged in place, and they may be this far apart. */
+#define UNSEEN_MS 20000
 
 /* In bytes a second; 0 unless it has been seen at two times. */
 static double filling_rate(const struct ascent *ascent)
@@ -24,11 +26,16 @@ static double filling_rate(const struct ascent *ascent)
     return factor >= GEOMETRIC ? rate / MIN(factor, 2) : rate;
 }
 
-static bool is_in_a_group(const struct growth_figures *growth, uint64_t size)
+/* A buffer that is enlarged by little makes its own class rise, as the only block in it. */
+static bool is_one_of_many(const struct estimator *estimator, const struct growth_figures *growth,
+                           uint64_t size)
 {
     for (size_t i = 0; i < growth->group_count; i++) {
-        if (class_set_has(&growth->groups[i].classes, size_class(size)))
-            return true;
+        const struct growth_group *group = &growth->groups[i];
+
+        if (class_set_has(&group->classes, size_class(size)))
+            return heap_growth_held_in_sizes(estimator->growth, group->smallest_bytes,
+                                             group->largest_bytes) >= 2 * (int64_t)size;
     }
     return false;
 }
@@ -47,20 +54,33 @@ static bool is_bystander(const struct sampled_site *site)
            site->last_request.amount < site->mappings.first.amount / 2;
 }
 
+/* The last walk may be older than the last step, or newer than an unseen one. An allocator may also
+ * have given it room for many steps, which then only make it more resident. */
+static bool is_in_heap(const struct estimator *estimator, const struct growth_figures *growth,
+                       const struct ascent *ascent)
+{
+    uint64_t size = ascent->last.amount, former = (uint64_t)((double)size / MOST_GROWTH_FACTOR);
+    uint64_t next = (uint64_t)((double)size * MOST_GROWTH_FACTOR);
+
+    return heap_growth_of_sizes(estimator->growth, former, next) >= (int64_t)former / 2 ||
+           (ascent->steps >= MAX(SURE_STEPS, ascent->sightings / 2) && growth->resident.is_rising &&
+            growth->resident.rate >= filling_rate(ascent) / 2 &&
+            growth->resident.rate <= filling_rate(ascent) * 8 &&
+            heap_growth_held_in_sizes(estimator->growth, former, next) >= (int64_t)former);
+}
+
 /* An allocator's regions also get larger and larger, so a mapping must match a block closely. */
-static bool is_buffer(const struct estimator *estimator, const struct ascent *ascent,
-                      bool is_mapping)
+static bool is_buffer(const struct estimator *estimator, const struct growth_figures *growth,
+                      const struct ascent *ascent, bool is_mapping)
 {
     uint64_t size = ascent->last.amount;
     uint64_t former = (uint64_t)((double)size / MOST_GROWTH_FACTOR);
 
     if (!ascent->steps || ascent->is_broken || may_be_chance(ascent))
         return false;
-    /* The last walk may be older than the last step, or newer than an unseen one. */
-    if (filling_rate(ascent) > 0 && ascent->steps > 2 && !is_mapping)
-        return heap_growth_of_sizes(estimator->growth, former,
-                                    (uint64_t)((double)size * MOST_GROWTH_FACTOR)) >=
-               (int64_t)former / 2;
+    if (filling_rate(ascent) > 0 && ascent->steps > 2 &&
+        (!is_mapping || ascent->steps >= SURE_STEPS) && is_in_heap(estimator, growth, ascent))
+        return true;
     return heap_growth_of_sizes(estimator->growth, size - size / 8, size + size / 3) >=
                (int64_t)(size - size / 8) &&
            (filling_rate(ascent) > 0 ||
@@ -78,8 +98,8 @@ bool inquire_into_buffer(const struct estimator *estimator, int64_t at_ms,
             const struct ascent *each = is_mapping ? &(*site)->mappings : &(*site)->requests;
 
             if ((!ascent || (double)each->last.amount > (double)ascent->last.amount * GEOMETRIC) &&
-                is_buffer(estimator, each, is_mapping) &&
-                !is_in_a_group(growth, each->last.amount)) {
+                is_buffer(estimator, growth, each, is_mapping) &&
+                !is_one_of_many(estimator, growth, each->last.amount)) {
                 largest = *site;
                 ascent = each;
             }
@@ -91,9 +111,9 @@ bool inquire_into_buffer(const struct estimator *estimator, int64_t at_ms,
     double own_rate = filling_rate(ascent), size = (double)ascent->last.amount;
     int64_t span_ms = MAX(at_ms - ascent->first.at_ms, growth->resident.span_ms);
     /* It is still in use if it has not yet had the time to fill, at its own pace. */
-    bool is_current =
-        own_rate > 0 &&
-        at_ms - ascent->last.at_ms <= FRESH_MS + 3 * (ascent->last.at_ms - ascent->before.at_ms);
+    bool is_current = own_rate > 0 && at_ms - ascent->last.at_ms <=
+                                          (rate >= own_rate / 2 ? UNSEEN_MS : FRESH_MS) +
+                                              3 * (ascent->last.at_ms - ascent->before.at_ms);
 
     if (!is_current && (own_rate > 0 || size < rate * (double)span_ms / 1000 / 2 || rate <= 0))
         return false;

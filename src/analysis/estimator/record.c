@@ -9,6 +9,8 @@
 #define MOST_SLOWING 0.75 /* by a watch */
 /* Frees a second. Fewer make too coarse a clock. */
 #define MIN_PACE 2000
+/* Of the bursts' time. */
+#define NOTABLE_PAUSES 0.3
 /* A target that keeps this much of its pace in a window has not been held back. */
 #define KEPT_PACE 0.8
 /* Beyond this many survivors in a class, newer samples are worth more than a finer share. */
@@ -75,6 +77,7 @@ void estimator_destroy(struct estimator *estimator)
     vec_for_each (inquest, &estimator->inquests)
         vec_free(&inquest->credits);
     vec_free(&estimator->inquests);
+    vec_free(&estimator->placements.samples);
     vec_free(&estimator->sites);
     table_release(&estimator->sites_by_id);
     table_release(&estimator->cohorts_by_key);
@@ -96,10 +99,28 @@ static void add_pace(struct pace *pace, const struct burst *burst)
         fastest /= 1 - MIN((double)burst->watch_cost_ns / 1e9 / watch, MOST_SLOWING);
     pace->frees += frees;
     pace->seconds += window + watch;
+    pace->pause_seconds += (double)(burst->window_pause_ns + burst->watch_pause_ns) / 1e9;
+    pace->working_watch_seconds += watch - (double)burst->watch_pause_ns / 1e9;
+    pace->watch_cost_seconds += (double)burst->watch_cost_ns / 1e9;
     pace->cost_seconds += (double)burst->window_cost_ns / 1e9;
     pace->window_frees += (double)burst->window_frees;
     pace->window_seconds += window;
     pace->fastest_sum += frees * MAX(fastest, frees / (window + watch));
+}
+
+/* A window may wait for a gust to begin, but its watch then starts in that. */
+static double working_pace(const struct pace *pace)
+{
+    return (pace->frees - pace->window_frees) / MAX(pace->working_watch_seconds, 1e-3);
+}
+
+double record_idleness(const struct estimator *estimator)
+{
+    const struct pace *pace = &estimator->pace;
+
+    if (pace->pause_seconds <= NOTABLE_PAUSES * pace->seconds || working_pace(pace) < MIN_PACE)
+        return 1;
+    return pace->seconds / MAX(pace->seconds - pace->pause_seconds, 1e-3);
 }
 
 /* The windows are then slower than the watches by more than the probes' time explains. */
@@ -108,7 +129,7 @@ bool record_is_starved(const struct estimator *estimator)
     const struct pace *pace = &estimator->pace;
     double unprobed = pace->window_seconds - MIN(pace->cost_seconds, pace->window_seconds);
 
-    return pace->frees >= MIN_PACE * pace->seconds &&
+    return pace->frees >= MIN_PACE * pace->seconds && record_idleness(estimator) == 1 &&
            (pace->frees - pace->window_frees) * unprobed * KEPT_PACE >
                pace->window_frees * (pace->seconds - pace->window_seconds);
 }
@@ -119,6 +140,13 @@ struct exposure record_exposure(const struct estimator *estimator, struct window
 {
     const struct pace *pace = &estimator->pace;
 
+    if (record_idleness(estimator) > 1) {
+        double seconds = windows.frees / working_pace(pace);
+        double slowing = pace->watch_cost_seconds / pace->working_watch_seconds;
+
+        return (struct exposure){seconds * (1 - MIN(slowing, MOST_SLOWING)), seconds,
+                                 windows.count};
+    }
     if (pace->frees < MIN_PACE * pace->seconds || !pace->frees)
         return (struct exposure){windows.unprobed_seconds, windows.seconds, windows.count};
     return (struct exposure){windows.frees * pace->frees / pace->fastest_sum /
@@ -144,23 +172,29 @@ static void fade_source(struct class_record *record, enum sample_source source)
             (*cohort)->freed[source] /= 2;
             (*cohort)->late_frees[source] /= 2;
         }
+        (*cohort)->bursts /= source == SAMPLE_FOCUS ? 2 : 1;
     }
-    if (source == SAMPLE_FOCUS) {
-        record->focus.seconds /= 2;
-        record->focus.unprobed_seconds /= 2;
-        record->focus.frees /= 2;
-    }
+    if (source == SAMPLE_FOCUS)
+        record->focus = windows_times(record->focus, 0.5);
 }
 
 void record_fade(struct estimator *estimator, int64_t at_ms)
 {
     struct pace *pace = &estimator->pace;
-    double *sums[] = {&pace->frees,        &pace->seconds,        &pace->cost_seconds,
-                      &pace->window_frees, &pace->window_seconds, &pace->fastest_sum};
+    double *sums[] = {&pace->frees,
+                      &pace->seconds,
+                      &pace->cost_seconds,
+                      &pace->window_frees,
+                      &pace->window_seconds,
+                      &pace->fastest_sum,
+                      &pace->pause_seconds,
+                      &pace->working_watch_seconds,
+                      &pace->watch_cost_seconds};
 
     estimator->period_began_ms += (at_ms - estimator->period_began_ms) / 2;
     for (size_t i = 0; i < ARRAY_SIZE(sums); i++)
         *sums[i] /= 2;
+    estimator->surveys = windows_times(estimator->surveys, 0.5);
     for (enum sample_source source = 0; source < SAMPLE_SOURCES; source++) {
         estimator->probed_seconds[source] /= 2;
         for (size_t i = 0; i < SIZE_CLASSES; i++)
@@ -195,12 +229,14 @@ static double expose_survey(struct estimator *estimator, const struct burst *bur
     double most = 1 / MAX(1 - (double)burst->window_cost_ns / 1e9 / window, 1.0 / MAX_SLOWDOWN);
 
     estimator->last_survey_ms = burst->ended_ms;
+    add_window(&estimator->surveys, burst);
     return 1 + unseen / window * MIN(MAX(speedup, 1), most);
 }
 
 static void climb(struct ascent *ascent, struct series_point seen, double calls)
 {
     ascent->calls += calls;
+    ascent->sightings++;
     if (seen.amount <= ascent->last.amount + HEAP_PAGE_BYTES) {
         ascent->is_broken |= seen.at_ms > ascent->last.at_ms &&
                              seen.amount < ascent->last.amount - ascent->last.amount / 8;
@@ -218,6 +254,7 @@ static void add_sample(struct estimator *estimator, const struct cohort_sample *
     const struct cohort_counters *counters = &sample->counters;
     struct cohort *cohort = cohort_for(estimator, sample);
 
+    cohort->bursts += counters->count[SAMPLE_FOCUS] > counters->freed[SAMPLE_FOCUS];
     for (enum sample_source source = 0; source < SAMPLE_SOURCES; source++) {
         struct blocks fresh = {(double)counters->bytes[source], (double)counters->count[source]};
 
@@ -260,6 +297,12 @@ void estimator_add(struct estimator *estimator, int64_t at_ms, const struct harv
         if (sample->size_class < SIZE_CLASSES)
             add_sample(estimator, sample, at_ms, calls_per_sample);
     }
+}
+
+void estimator_place(struct estimator *estimator, struct placements placements)
+{
+    vec_free(&estimator->placements.samples);
+    estimator->placements = placements;
 }
 
 const struct site_estimate *estimator_find_site(const struct estimator *estimator, uint64_t id)

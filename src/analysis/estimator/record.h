@@ -12,7 +12,7 @@ struct blocks {
 /* The largest blocks of a site, for as long as each has been larger than the last. */
 struct ascent {
     struct series_point first, before, last; /* sizes, and when they were seen */
-    int steps;
+    int steps, sightings;
     double calls;
     bool is_broken;
 };
@@ -33,6 +33,7 @@ struct cohort {
     struct sampled_site *site;
     struct blocks sampled[SAMPLE_SOURCES];
     double freed[SAMPLE_FOCUS + 1], late_frees[SAMPLE_FOCUS + 1];
+    double bursts; /* the focused ones that some of them outlived */
 };
 
 /* For how long a source has seen every call, in seconds of the target at its own pace. Probes slow
@@ -51,6 +52,8 @@ struct windows {
 /* How fast the target frees, over all bursts. */
 struct pace {
     double frees, seconds;
+    double pause_seconds;
+    double working_watch_seconds, watch_cost_seconds;  /* the former without pauses */
     double window_frees, window_seconds, cost_seconds; /* a part of those, and its probes' time */
     double fastest_sum; /* over the frees, of the most that it can have been at the time */
 };
@@ -85,12 +88,18 @@ struct estimator {
 
     int64_t period_began_ms, last_survey_ms;
     double probed_seconds[SAMPLE_SOURCES];
+    struct windows surveys;
     struct pace pace;
+    struct placements placements;
     inquest_list inquests;
 };
 
 /* Whether the target has had so little of a processor that its probes took most of that. */
 bool record_is_starved(const struct estimator *estimator);
+/* How many times longer the bursts have lasted than the target has worked in them; 1 unless it
+ * pauses for much of the time. */
+double record_idleness(const struct estimator *estimator);
+/* In seconds for which the target worked, if it pauses. */
 struct exposure record_exposure(const struct estimator *estimator, struct windows windows);
 /* Halves the weight of all samples so far. */
 void record_fade(struct estimator *estimator, int64_t at_ms);
@@ -101,6 +110,12 @@ void inquire_into_group(const struct estimator *estimator, int64_t at_ms,
 /* False if no site has a buffer that grows. `rate` is what the groups leave unexplained. */
 bool inquire_into_buffer(const struct estimator *estimator, int64_t at_ms,
                          const struct growth_figures *growth, double rate, struct inquest *inquest);
+
+static inline struct windows windows_times(struct windows windows, double times)
+{
+    return (struct windows){windows.seconds * times, windows.unprobed_seconds * times,
+                            windows.frees * times, windows.count * times};
+}
 
 static inline void blocks_add(struct blocks *sum, struct blocks part, double times)
 {
