@@ -10,7 +10,8 @@ nmtbpf - Native Memory Tracking for any Linux process, from outside
 *nmtbpf* [_OPTION_...] *--* _CMD_ [_ARG_...]++
 *nmtbpf report* _FILE_ [_OPTION_...]++
 *nmtbpf diff* _OLD_ _NEW_ [_OPTION_...]++
-*nmtbpf check* _FILE_ *--config* _FILE_ [_OPTION_...]++
+*nmtbpf check* _FILE_... *--config* _FILE_ [_OPTION_...]++
+*nmtbpf limits* _FILE_... [*--baseline* _FILE_]++
 *nmtbpf heap* (*-p* _PID_ | _FILE_) [_OPTION_...]++
 *nmtbpf doctor* [*-p* _PID_]
 
@@ -44,8 +45,12 @@ powers of 1024. A figure after a *~* is an estimate from sampling.
 *diff* _OLD_ _NEW_
 	Show what grew and shrank between two reports. Sites are matched by name.
 
-*check* _FILE_
-	Hold a saved report against the limits of *--config*.
+*check* _FILE_...
+	Hold a saved run, or its shards together, against the limits of *--config*.
+
+*limits* _FILE_...
+	Print a config that these runs pass, with room for their spread. With
+	*--baseline*, its limits are on growth.
 
 *heap* (*-p* _PID_ | _FILE_)
 	Show how full a heap's pages are, and what could be reclaimed, without
@@ -54,7 +59,7 @@ powers of 1024. A figure after a *~* is an estimate from sampling.
 *doctor* [*-p* _PID_]
 	Say what this kernel, these privileges and this target allow.
 
-*report*, *diff*, *check* and *heap* _FILE_ need no privileges.
+*report*, *diff*, *check*, *limits* and *heap* _FILE_ need no privileges.
 
 # OPTIONS
 
@@ -159,7 +164,13 @@ command.
 	Category rules and limits. See *CONFIGURATION*.
 
 *--baseline* _FILE_
-	The report that limits on growth refer to.
+	The report that limits on growth refer to. Give it once for each shard.
+
+*--markdown* _FILE_
+	The verdict, for a pull request or a job's summary.
+
+*--junit* _FILE_
+	The verdict as JUnit's XML, with a test case for each process.
 
 ## Perf maps
 
@@ -189,6 +200,13 @@ process = test_*           ; the programs that limits apply to
 malloc_peak = 100 MiB
 malloc_live = 0            ; nothing is left at the end
 own_pools = luajit         ; its own mappings hide no malloc
+new_programs = pass        ; when the baseline lacks them
+
+[program test_big]
+malloc_peak = 1 GiB        ; instead of the total's
+
+[suppress]
+function = init_tables     ; or module: known leaks
 
 [category Parser]
 function = parse_*, lex_*  ; or module, or thread
@@ -200,7 +218,7 @@ ignore = true              ; left out of the total's malloc_live
 
 The limits are *malloc_peak*, *malloc_live*, *malloc_live_count*,
 *malloc_allocated*, *malloc_allocated_count*, *committed_peak* and
-*resident_peak*. An unknown key, or a pattern that matches nothing, is an error.
+*resident_peak*. An unknown key, or a rule that matches nothing, is an error.
 
 # EXIT STATUS
 

@@ -5,12 +5,13 @@ _nmtbpf_options() {
     local track='--interval --duration --mode --max-overhead --depth --max-blocks --follow --user
         --batch --quiet --detail --at --top --scale --json --html --pprof --folded --metrics --listen
         --save-every --config --baseline --perf-map --no-perf-map --perf-map-instructions
-        --ready-file --pid'
+        --ready-file --pid --markdown --junit'
 
     case $1 in
-    report) echo --batch --quiet --detail --at --top --scale --json --html --pprof --folded --png --metrics ;;
+    report) echo --batch --quiet --detail --at --top --scale --json --html --pprof --folded --png --metrics --markdown --junit ;;
     diff) echo --batch --detail --at --top --scale --json ;;
-    check) echo --batch --quiet --json --html --config --baseline ;;
+    check) echo --batch --quiet --json --html --config --baseline --markdown --junit ;;
+    limits) echo --baseline ;;
     heap) echo --pid --batch --quiet --scale --json --html --png ;;
     doctor) echo --pid ;;
     *) echo "$track" ;;
@@ -28,7 +29,7 @@ _nmtbpf_value() {
 
     case $1 in
     --json | --html | --pprof | --folded | --png | --metrics | --config | --baseline | \
-        --perf-map | --ready-file)
+        --markdown | --junit | --perf-map | --ready-file)
         (($# == 1)) || _filedir
         return 0
         ;;
@@ -73,7 +74,7 @@ _nmtbpf() {
     if [[ $cur == -* ]]; then
         _nmtbpf_offer "$(_nmtbpf_options "$command")" "$cur"
     elif [[ -z $command ]]; then
-        _nmtbpf_offer 'report diff check heap doctor' "$cur"
+        _nmtbpf_offer 'report diff check limits heap doctor' "$cur"
     elif [[ $command != doctor ]]; then
         _filedir
     fi

@@ -9,6 +9,7 @@ struct ended_children {
     VEC(struct report *) kept;
     /* The highest of each figure that a limit can name, among the kept children of one likeness. */
     struct table records;
+    struct table commands; /* a set, of the kept children's */
     struct arena arena;
     struct folded_children folded;
     int64_t unlike_any;
@@ -25,6 +26,7 @@ void ended_children_destroy(struct ended_children *ended)
         report_release(*child);
     vec_free(&ended->kept);
     table_release(&ended->records);
+    table_release(&ended->commands);
     arena_release(&ended->arena);
     free(ended);
 }
@@ -95,8 +97,12 @@ void ended_children_add(struct ended_children *ended, struct report *child)
 {
     bool has_room = ended->kept.count < ENDED_MOST_KEPT;
     bool is_unlike = stands_out(ended, child, has_room);
+    uint64_t command = hash_text(hash_text(0, child->target.directory), child->target.command);
+    size_t always_kept =
+        table_get(&ended->commands, command) ? ENDED_ALWAYS_KEPT : ENDED_KEPT_AS_TESTS;
 
-    if (!child->target.exited || ended->kept.count < ENDED_ALWAYS_KEPT || (is_unlike && has_room)) {
+    if (!child->target.exited || ended->kept.count < always_kept || (is_unlike && has_room)) {
+        table_put(&ended->commands, command, child);
         vec_push(&ended->kept, child);
         return;
     }

@@ -18,7 +18,8 @@ static const struct rule *find_rule(const struct rule *rules, size_t count, cons
 int config_compare_rules(const struct config *config, const struct report *report, const char *name,
                          struct error *err)
 {
-    static const char cure[] = "rules apply while tracking, so track again with this config";
+    static const char cure[] = "rules apply while tracking, so track again with this config; "
+                               "[suppress] sets leaks aside without that";
 
     for (size_t i = 0; i < config->rules.count; i++) {
         const struct rule *rule = &config->rules.items[i];

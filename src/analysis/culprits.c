@@ -1,31 +1,13 @@
 #include "culprits.h"
 
-#include "nmtbpf/analysis/diff.h"
 #include "nmtbpf/model/figure.h"
 #include "nmtbpf/model/folding.h"
 #include "nmtbpf/model/peak.h"
 
 #define MAX_CULPRITS 5
 #define MAX_CALLERS 3
-
-bool limit_ignores_category(const struct config *config, const struct limit *limit,
-                            const char *category)
-{
-    if (!limit->key->is_live || limit->category)
-        return false;
-    vec_for_each (ignored, &config->ignored) {
-        if (strcmp(*ignored, category) == 0)
-            return true;
-    }
-    return false;
-}
-
-bool limit_ignores_site(const struct config *config, const struct limit *limit,
-                        const struct site *site)
-{
-    return limit_ignores_category(config, limit, site->category) ||
-           (limit->key->is_live && site_is_runtime_owned(site));
-}
+/* Code without names can put any number of sites under one change. */
+#define MAX_COMPARED_SITES 64
 
 /* The few that grew most, in order. */
 struct ranking {
@@ -53,11 +35,13 @@ static void rank(struct ranking *ranking, const char *category, const struct sit
 
 const char *describe_site(const struct site *site, struct arena *arena)
 {
-    size_t first = site_responsible_frame(site);
-
     if (site->frame_count == 0)
         return "(no stack)";
+    return describe_site_from(site, site_responsible_frame(site), arena);
+}
 
+const char *describe_site_from(const struct site *site, size_t first, struct arena *arena)
+{
     const struct frame *frame = site->frames[first];
     const char *text = arena_strdup(arena, frame_text(frame).text);
 
@@ -106,45 +90,91 @@ static bool is_reached_at_peak(const struct limit *limit, const struct report *p
     return !category || held == category->usage.malloc.peak_bytes;
 }
 
-static int64_t site_figure(const struct limit *limit, bool at_peak,
-                           const struct site_figures *figures)
+struct blame blame_for(struct exclusions *exclusions, const struct limit *limit,
+                       const struct report_diff *diff)
 {
-    if (at_peak)
-        return figures->at_peak_bytes;
-    return *(const int64_t *)((const char *)figures + limit->key->site_offset);
+    return (struct blame){exclusions, limit, diff,
+                          is_reached_at_peak(limit, diff->after) &&
+                              (!diff->before || is_reached_at_peak(limit, diff->before))};
 }
 
-void find_culprits(const struct config *config, const struct limit *limit,
-                   const struct report *process, const struct report *baseline,
-                   struct check_item *item, struct arena *arena)
+bool blames(const struct blame *blame, const struct site *site)
 {
-    struct ranking categories = {0}, sites = {0};
-    bool at_peak =
-        is_reached_at_peak(limit, process) && (!baseline || is_reached_at_peak(limit, baseline));
-    struct report_diff diff;
+    const struct limit *limit = blame->limit;
 
-    report_diff_init(&diff, baseline, process);
-    vec_for_each (change, &diff.categories) {
+    return (site->kind == SITE_MALLOC || !limit->key->is_malloc) &&
+           (!limit->category || strcmp(site->category, limit->category) == 0) &&
+           !excludes_site(blame->exclusions, limit, site);
+}
+
+int64_t blame_figure(const struct blame *blame, const struct site_figures *figures)
+{
+    if (blame->at_peak)
+        return figures->at_peak_bytes;
+    return *(const int64_t *)((const char *)figures + blame->limit->key->site_offset);
+}
+
+const char *blame_figure_name(const struct blame *blame)
+{
+    return blame->at_peak ? "at_peak_bytes" : blame->limit->key->site_figure;
+}
+
+/* One function may allocate on several lines, which have moved. Those that have the figure of an
+ * old one are taken for that, and the largest of the rest has grown. */
+const struct site *blame_grown_site(const struct blame *blame, const struct site_change *change)
+{
+    const struct site_member *members[MAX_COMPARED_SITES], *best = NULL;
+    int64_t figures[MAX_COMPARED_SITES], most = 0;
+    size_t count = 0;
+
+    for (const struct site_member *member = change->members; member && count < MAX_COMPARED_SITES;
+         member = member->next) {
+        struct site_figures own = site_figures_of(member->site);
+
+        figures[count] = blame_figure(blame, &own);
+        members[count++] = member;
+    }
+    for (size_t old = 0; old < count; old++) {
+        for (size_t i = 0; !members[old]->is_after && i < count; i++) {
+            if (members[i]->is_after && figures[i] == figures[old]) {
+                figures[i] = 0;
+                break;
+            }
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (members[i]->is_after && figures[i] > most) {
+            most = figures[i];
+            best = members[i];
+        }
+    }
+    return best && best->site->frame_count ? best->site : change->site;
+}
+
+void find_culprits(const struct blame *blame, struct check_item *item, struct arena *arena)
+{
+    const struct limit *limit = blame->limit;
+    const struct report_diff *diff = blame->diff;
+    struct ranking categories = {0}, sites = {0};
+
+    vec_for_each (change, &diff->categories) {
         /* A category's live figure includes what the runtime keeps, and so would mislead. */
         if (!limit->category && !limit->key->is_live)
             rank(&categories, change->name, NULL, limit_figure(limit, &change->before),
                  limit_figure(limit, &change->after));
     }
-    vec_for_each (change, &diff.sites) {
-        const struct site *site = change->site;
-        int64_t after = site_figure(limit, at_peak, &change->after);
+    vec_for_each (change, &diff->sites) {
+        int64_t before = blame_figure(blame, &change->before);
+        int64_t after = blame_figure(blame, &change->after);
 
-        if (after > 0 && (site->kind == SITE_MALLOC || !limit->key->is_malloc) &&
-            (!limit->category || strcmp(site->category, limit->category) == 0) &&
-            !limit_ignores_site(config, limit, site))
-            rank(&sites, site->category, site, site_figure(limit, at_peak, &change->before), after);
+        if (after > MAX(before, 0) && blames(blame, change->site))
+            rank(&sites, change->site->category, blame_grown_site(blame, change), before, after);
     }
-    item->categories = keep(&categories, baseline, arena);
+    item->categories = keep(&categories, diff->before, arena);
     item->category_count = categories.count;
-    item->sites = keep(&sites, baseline, arena);
+    item->sites = keep(&sites, diff->before, arena);
     item->site_count = sites.count;
-    item->site_figure = at_peak ? "at_peak_bytes" : limit->key->site_figure;
-    if (at_peak)
-        item->peak_at_ms = process->total.malloc.peak_at_ms;
-    report_diff_release(&diff);
+    item->site_figure = blame_figure_name(blame);
+    if (blame->at_peak)
+        item->peak_at_ms = diff->after->total.malloc.peak_at_ms;
 }

@@ -1,24 +1,30 @@
 /* Says which categories and sites are behind an exceeded limit. */
 #pragma once
 
-#include "nmtbpf/analysis/config.h"
+#include "gate/exclusions.h"
+#include "nmtbpf/analysis/diff.h"
 
-/* Whether `limit` leaves a category's, or a site's, blocks out of its figure. */
-bool limit_ignores_category(const struct config *config, const struct limit *limit,
-                            const char *category);
-bool limit_ignores_site(const struct config *config, const struct limit *limit,
-                        const struct site *site);
+/* How one limit reads the sites of a process, and of its baseline if the diff has one. */
+struct blame {
+    struct exclusions *exclusions;
+    const struct limit *limit;
+    const struct report_diff *diff;
+    bool at_peak;
+};
 
-static inline int64_t limit_figure(const struct limit *limit, const struct usage *usage)
-{
-    return *(const int64_t *)((const char *)usage + limit->key->usage_offset);
-}
+struct blame blame_for(struct exclusions *exclusions, const struct limit *limit,
+                       const struct report_diff *diff);
+/* Whether the site counts towards the limit. */
+bool blames(const struct blame *blame, const struct site *site);
+/* The figure of a site that says most about the limit, and its name. */
+int64_t blame_figure(const struct blame *blame, const struct site_figures *figures);
+const char *blame_figure_name(const struct blame *blame);
+/* Of the sites that go by the change's names, the one that has grown. */
+const struct site *blame_grown_site(const struct blame *blame, const struct site_change *change);
 
-/* Fills in the item's categories and sites: those that grew most over `baseline`, or the largest
- * if that is NULL. */
-void find_culprits(const struct config *config, const struct limit *limit,
-                   const struct report *process, const struct report *baseline,
-                   struct check_item *item, struct arena *arena);
+/* Fills in the item's categories and sites: those that grew most, or else the largest. */
+void find_culprits(const struct blame *blame, struct check_item *item, struct arena *arena);
 
-/* "parse_header (parser.c:12) < load < main" */
+/* "parse_header (parser.c:12) < load < main": from the responsible frame, or from the one given. */
 const char *describe_site(const struct site *site, struct arena *arena);
+const char *describe_site_from(const struct site *site, size_t first, struct arena *arena);

@@ -39,6 +39,11 @@ static size_t stable_length(const char *name)
     return length;
 }
 
+uint64_t hash_function_name(uint64_t seed, const char *name)
+{
+    return hash_bytes(seed, name, stable_length(name));
+}
+
 /* The program itself may have been renamed between the runs: app-1.0, app-1.1. */
 static uint64_t hash_owner(uint64_t seed, const struct report *report, const char *name)
 {
@@ -65,7 +70,7 @@ static uint64_t hash_frame(const struct matcher *matcher, uint64_t seed,
                            const struct report *report, const struct frame *frame)
 {
     if (frame->function)
-        return hash_bytes(seed, frame->function, stable_length(frame->function));
+        return hash_function_name(seed, frame->function);
 
     uint64_t module = hash_owner(0, report, frame->module);
     bool unchanged = !matcher->diff->before || table_get(&matcher->unchanged_modules, module);
@@ -105,6 +110,16 @@ static size_t index_of(struct matcher *matcher, uint64_t key, size_t next)
     return known ? known - 1 : next;
 }
 
+struct site_figures site_figures_of(const struct site *site)
+{
+    return (struct site_figures){.live_bytes = site->live_bytes,
+                                 .live_count = site->live_count,
+                                 .allocated_bytes = site->allocated_bytes,
+                                 .allocated_count = site->allocated_count,
+                                 .resident_bytes = site->resident_bytes,
+                                 .at_peak_bytes = site->at_peak_bytes};
+}
+
 static void add_sites(struct matcher *matcher, const struct report *report, bool is_after)
 {
     struct report_diff *diff = matcher->diff;
@@ -117,7 +132,9 @@ static void add_sites(struct matcher *matcher, const struct report *report, bool
 
         struct site_change *change = &diff->sites.items[index];
         struct site_figures *sum = is_after ? &change->after : &change->before;
+        struct site_member member = {site, is_after, change->members};
 
+        change->members = arena_copy(&diff->arena, &member, sizeof(member));
         /* The lines that are shown should be those of the site that holds most. */
         if (is_after && site->live_bytes >= sum->live_bytes)
             change->site = site;
@@ -232,6 +249,7 @@ void report_diff_release(struct report_diff *diff)
     vec_free(&diff->categories);
     vec_free(&diff->sites);
     object_diff_release(&diff->objects);
+    arena_release(&diff->arena);
 }
 
 bool report_diff_is_tracked(const struct report_diff *diff)

@@ -1,9 +1,8 @@
-/* Holds a report against limits. A limit passes only if its figure is known, exact and whole. */
-#include "culprits.h"
+/* The figures that can be limited, and when one of them cannot be trusted. */
+#include "gate/reading.h"
 #include "nmtbpf/analysis/diff.h"
 #include "nmtbpf/model/figure.h"
 #include "nmtbpf/model/outside_malloc.h"
-#include "nmtbpf/model/processes.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
@@ -30,42 +29,8 @@ const struct limit_key limit_keys[] = {
 
 struct judge {
     const struct config *config;
-    struct process_list baselines;
     struct arena *arena;
 };
-
-/* A limit's figure in one process. */
-struct reading {
-    const struct report *process;
-    int64_t value, ignored;
-    bool estimated;
-    const char *doubt; /* why the value may be wrong, or NULL */
-};
-
-static int64_t ignored_amount(const struct config *config, const struct limit *limit,
-                              const struct report *process)
-{
-    int64_t sum = 0;
-
-    if (!limit->key->is_live)
-        return 0;
-    vec_for_each (category, &process->categories) {
-        int64_t figure = limit_figure(limit, &category->usage);
-
-        if (figure > 0 && limit_ignores_category(config, limit, category->name))
-            sum = figure_add(sum, figure);
-    }
-    vec_for_each (site, &process->sites) {
-        int64_t figure = limit->key->is_count ? site->live_count : site->live_bytes;
-
-        if (figure > 0 && site->kind == SITE_MALLOC &&
-            (!limit->category || strcmp(site->category, limit->category) == 0) &&
-            !limit_ignores_category(config, limit, site->category) &&
-            limit_ignores_site(config, limit, site))
-            sum = figure_add(sum, figure);
-    }
-    return sum;
-}
 
 static bool has_stack_rule(const struct config *config, const char *category)
 {
@@ -108,16 +73,14 @@ static const char *doubt_of_stacks(const struct judge *judge, const struct limit
     return NULL;
 }
 
-static const char *doubt_of_losses(const struct judge *judge, const struct report *process)
+const char *doubt_of_losses(const struct report *process, struct arena *arena)
 {
     const char *causes = NULL;
 
     for (size_t i = 0; i < MIN(process->losses.count, 8); i++)
-        causes = arena_printf(judge->arena, "%s%s%s: %" PRId64, causes ? causes : " (",
-                              causes ? ", " : "", process->losses.items[i].cause,
-                              process->losses.items[i].count);
-    return arena_printf(judge->arena, "events were lost%s%s", causes ? causes : "",
-                        causes ? ")" : "");
+        causes = arena_printf(arena, "%s%s%s: %" PRId64, causes ? causes : " (", causes ? ", " : "",
+                              process->losses.items[i].cause, process->losses.items[i].count);
+    return arena_printf(arena, "events were lost%s%s", causes ? causes : "", causes ? ")" : "");
 }
 
 static bool is_declared(const struct config *config, const struct unseen_heap *heap)
@@ -162,7 +125,7 @@ static const char *doubt_of_run(const struct judge *judge, const struct limit *l
     if (process->estimated)
         return "the figures are estimates; track with --mode exact";
     if (!process->complete)
-        return doubt_of_losses(judge, process);
+        return doubt_of_losses(process, judge->arena);
     if (needs_calls && strcmp(process->mode, "maps") == 0)
         return "--mode maps does not trace the allocator; track with --mode exact";
 
@@ -175,10 +138,11 @@ static const char *doubt_of_run(const struct judge *judge, const struct limit *l
     return NULL;
 }
 
-static struct reading read_figure(const struct judge *judge, const struct limit *limit,
-                                  const struct report *process)
+struct reading read_figure(struct exclusions *exclusions, const struct limit *limit,
+                           const struct report *process, struct arena *arena)
 {
-    struct reading reading = {process, .ignored = ignored_amount(judge->config, limit, process)};
+    const struct judge *judge = &(struct judge){exclusions->config, arena};
+    struct reading reading = {process, .ignored = excluded_amount(exclusions, limit, process)};
     struct usage usage = process->total;
 
     if (limit->category) {
@@ -196,117 +160,4 @@ static struct reading read_figure(const struct judge *judge, const struct limit 
     if (!reading.doubt)
         reading.doubt = doubt_of_stacks(judge, limit, process);
     return reading;
-}
-
-/* Of the baseline's runs of this program, those with the same command line come first, and then
- * the one that allows most. */
-static struct reading read_baseline(const struct judge *judge, const struct limit *limit,
-                                    const struct report *process)
-{
-    struct reading best = {.value = FIGURE_UNKNOWN};
-    bool has_twin = false;
-
-    vec_for_each (old, &judge->baselines) {
-        has_twin |= !strcmp((*old)->target.program, process->target.program) &&
-                    !strcmp((*old)->target.command, process->target.command);
-    }
-    vec_for_each (old, &judge->baselines) {
-        if (strcmp((*old)->target.program, process->target.program) != 0 ||
-            (has_twin && strcmp((*old)->target.command, process->target.command) != 0))
-            continue;
-
-        struct reading reading = read_figure(judge, limit, *old);
-
-        if (!best.process || (reading.doubt && !best.doubt) ||
-            (!best.doubt && reading.value > best.value))
-            best = reading;
-    }
-    if (!best.process)
-        best.doubt =
-            arena_printf(judge->arena, "the baseline has no program named %s; save a new one",
-                         process->target.program);
-    else if (best.doubt)
-        best.doubt = arena_printf(judge->arena, "in the baseline, %s", best.doubt);
-    return best;
-}
-
-static int64_t allowance(const struct limit *limit, int64_t baseline)
-{
-    __int128 share = (__int128)baseline * limit->millionths / 1000000;
-    __int128 allowed = baseline + MAX(share, limit->amount);
-
-    return (int64_t)MIN(allowed, INT64_MAX);
-}
-
-static struct check_item judge_limit(const struct judge *judge, const struct limit *limit,
-                                     const struct report *process)
-{
-    struct reading now = read_figure(judge, limit, process), old = {.value = FIGURE_UNKNOWN};
-    struct check_item item = {
-        .pid = process->target.pid,
-        .program = process->target.program,
-        .category = arena_strdup(judge->arena, limit->category),
-        .key = limit->key->name,
-        .limit = arena_strdup(judge->arena, limit->text),
-        .unit = limit->key->is_count ? "count" : "bytes",
-        .line = limit->line,
-        .actual = now.value,
-        .allowed = limit->amount,
-        .ignored = now.ignored,
-        .estimated = now.estimated,
-        .peak_at_ms = FIGURE_UNKNOWN,
-        .outside_malloc_bytes =
-            process->outside_malloc ? process->outside_malloc->grown_bytes : FIGURE_UNKNOWN,
-    };
-
-    if (limit->is_growth) {
-        old = read_baseline(judge, limit, process);
-        item.allowed = old.doubt ? FIGURE_UNKNOWN : allowance(limit, old.value);
-    }
-    item.baseline = old.value;
-    item.baseline_estimated = old.estimated;
-    item.reason = now.doubt ? now.doubt : old.doubt;
-    /* What was seen of a run is enough to fail it; an estimate is not. */
-    if (item.allowed != FIGURE_UNKNOWN && item.actual > item.allowed && !process->estimated) {
-        item.status = CHECK_FAIL;
-        find_culprits(judge->config, limit, process, old.process, &item, judge->arena);
-    } else {
-        item.status = item.reason ? CHECK_INCONCLUSIVE : CHECK_PASS;
-    }
-    return item;
-}
-
-const struct check_result *config_check(const struct config *config, struct report *report,
-                                        const struct report *baseline)
-{
-    struct judge judge = {config, report_processes(baseline), &report->arena};
-    struct process_list processes = report_processes(report);
-    struct check_result *result = arena_alloc(judge.arena, 1, sizeof(*result));
-    VEC(struct check_item) items = {0};
-
-    vec_for_each (process, &processes) {
-        if (!config_selects(config, *process))
-            continue;
-        vec_for_each (limit, &config->limits)
-            vec_push(&items, judge_limit(&judge, limit, *process));
-    }
-    result->outside_malloc_bytes = FIGURE_UNKNOWN;
-    vec_for_each (item, &items) {
-        result->outside_malloc_bytes =
-            MAX(result->outside_malloc_bytes, item->outside_malloc_bytes);
-        /* What the run as a whole lost may have been a child that the limits apply to. */
-        if (item->status == CHECK_PASS && !report->complete) {
-            item->status = CHECK_INCONCLUSIVE;
-            item->reason = doubt_of_losses(&judge, report);
-        }
-        result->status = MAX(result->status, item->status);
-    }
-    if (items.count == 0)
-        result->status = CHECK_INCONCLUSIVE;
-    result->items = arena_copy(judge.arena, items.items, items.count * sizeof(*items.items));
-    result->item_count = items.count;
-    vec_free(&items);
-    vec_free(&processes);
-    vec_free(&judge.baselines);
-    return result;
 }

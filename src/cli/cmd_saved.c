@@ -26,6 +26,16 @@ static bool has_moment(const struct options *options, const struct report *repor
     return false;
 }
 
+static bool has_verdict(const struct options *options, const struct report *report)
+{
+    if (report->check || !options_want_verdict(options))
+        return true;
+    log_message("%s has no verdict on limits; `nmtbpf check` gives one, and takes --markdown and "
+                "--junit",
+                options->files[0]);
+    return false;
+}
+
 int cmd_report(const struct options *options)
 {
     struct report *report;
@@ -36,7 +46,7 @@ int cmd_report(const struct options *options)
         return EXIT_FAILED;
     }
 
-    bool is_answerable = has_moment(options, report, 0);
+    bool is_answerable = has_moment(options, report, 0) && has_verdict(options, report);
     bool written = is_answerable && write_outputs(options, report);
 
     /* In a pipeline that converts, a summary on stderr would be noise. */
@@ -51,13 +61,6 @@ int cmd_report(const struct options *options)
 static enum exit_code check_report(const struct options *options, const struct gate *gate,
                                    struct report *report)
 {
-    struct error err;
-
-    if (config_compare_rules(&gate->config, report, options->files[0], &err)) {
-        log_message("%s", err.text);
-        return EXIT_USAGE;
-    }
-
     enum exit_code verdict = gate_judge(gate, report);
 
     if (verdict == EXIT_USAGE)
@@ -73,10 +76,12 @@ int cmd_check(const struct options *options)
 {
     struct gate gate;
     enum exit_code status = gate_open(&gate, options);
-    struct report *report = status ? NULL : load_tracked_report(options->files[0]);
+    struct report *report = NULL;
 
     if (!status)
-        status = report ? check_report(options, &gate, report) : EXIT_FAILED;
+        status = gate_load_run(&gate, options->files, &report);
+    if (!status)
+        status = check_report(options, &gate, report);
     report_release(report);
     gate_close(&gate);
     return status;

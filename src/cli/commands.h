@@ -16,6 +16,7 @@ int cmd_track(const struct options *options);
 int cmd_report(const struct options *options);
 int cmd_diff(const struct options *options);
 int cmd_check(const struct options *options);
+int cmd_limits(const struct options *options);
 /* Of options->tracker.pid, or else of options->files[0]. */
 int cmd_heap(const struct options *options);
 /* `pid` is 0 for none. */

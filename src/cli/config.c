@@ -1,4 +1,4 @@
-/* What a config file's sections, keys and values mean. docs/ci.md describes them. */
+/* What a config file's sections, keys and values mean. docs/config.md describes them. */
 #include "nmtbpf/analysis/config.h"
 
 #include "ini.h"
@@ -13,35 +13,92 @@
 #define MAX_ENTRIES 4096 /* of each kind: patterns, limits, processes, ignored categories */
 #define LARGEST_AMOUNT 0x1p62L
 
+enum section {
+    NO_SECTION,
+    TOTAL,
+    CATEGORY,
+    PROGRAM,
+    SUPPRESS
+};
+
+static const struct {
+    const char *word, *header;
+    const char *keys; /* besides limits */
+} sections[] = {
+    [TOTAL] = {"total", "[total]", "process, own_pools, new_programs"},
+    [CATEGORY] = {"category", "[category NAME]", "function, module, thread, ignore"},
+    [PROGRAM] = {"program", "[program GLOB]", ""},
+    [SUPPRESS] = {"suppress", "[suppress]", "function, module"},
+};
+
 struct parser {
     struct config *config;
     int line;
-    bool in_section;
-    const char *category; /* NULL in [total] */
+    enum section section;
+    const char *category;       /* NULL in any other section */
+    VEC(const char *) programs; /* the globs of a [program] section; else one NULL */
     size_t rule_categories, thread_rules;
+    int new_programs_line;
 };
+
+static int name_programs(struct parser *parser, char *list, struct error *err)
+{
+    parser->programs.count = 0;
+    for (char *glob; (glob = ini_next_item(&list));) {
+        if (strchr(glob, '/'))
+            return fail(err, -EINVAL, "'%.60s' has a folder; a program is its file's name alone",
+                        glob);
+        if (*glob)
+            vec_push(&parser->programs, arena_strdup(&parser->config->arena, glob));
+    }
+    if (!parser->programs.count)
+        return fail(err, -EINVAL, "the section names no program; write [program GLOB]");
+    return 0;
+}
 
 static int enter_section(struct parser *parser, char *header, struct error *err)
 {
-    size_t word = strlen("category");
-
-    parser->in_section = true;
-    parser->category = NULL;
     header = ini_unquote(header);
-    if (strcasecmp(header, "total") == 0)
-        return 0;
-    if (strncasecmp(header, "category", word) != 0 || (header[word] && header[word] != ' '))
-        return fail(err, -EINVAL, "unknown section [%.60s]; use [total] or [category NAME]",
+
+    size_t length = strcspn(header, " ");
+    enum section section = SUPPRESS;
+
+    while (section != NO_SECTION && (length != strlen(sections[section].word) ||
+                                     strncasecmp(header, sections[section].word, length) != 0))
+        section--;
+    if (section == NO_SECTION || (header[length] && section != CATEGORY && section != PROGRAM))
+        return fail(err, -EINVAL,
+                    "unknown section [%.60s]; use [total], [category NAME], [program GLOB] or "
+                    "[suppress]",
                     header);
-    parser->category = arena_strdup(&parser->config->arena, ini_unquote(header + word));
+    parser->section = section;
+    parser->category = NULL;
+    if (section == PROGRAM)
+        return name_programs(parser, header + length, err);
+    parser->programs.count = 0;
+    vec_push(&parser->programs, NULL);
+    if (section != CATEGORY)
+        return 0;
+    parser->category = arena_strdup(&parser->config->arena, ini_unquote(header + length));
     if (!*parser->category)
         return fail(err, -EINVAL, "the category has no name; write [category NAME]");
     return 0;
 }
 
-static bool same_category(const char *a, const char *b)
+static bool same_name(const char *a, const char *b)
 {
     return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+static int check_size(const struct config *config, struct error *err)
+{
+    size_t patterns = MAX(config->rules.count, config->suppressions.count);
+
+    if (MAX(MAX(patterns, config->limits.count),
+            MAX(config->processes.count, config->ignored.count)) > MAX_ENTRIES)
+        return fail(err, -E2BIG, "more than %d patterns or limits; merge some with '*'",
+                    MAX_ENTRIES);
+    return 0;
 }
 
 /* The bytes that a unit stands for, or 0. */
@@ -135,18 +192,22 @@ static int add_limit(struct parser *parser, const struct limit_key *key, char *v
     struct config *config = parser->config;
     struct limit limit = {.key = key, .category = parser->category, .line = parser->line};
 
-    vec_for_each (earlier, &config->limits) {
-        if (earlier->key == key && same_category(earlier->category, limit.category))
-            return fail(err, -EINVAL, "%s is already set on line %d; keep one", key->name,
-                        earlier->line);
-    }
     value = ini_unquote(value);
     limit.text = arena_strdup(&config->arena, value);
 
     int rc = parse_limit(value, &limit, err);
 
-    if (!rc)
+    for (size_t i = 0; !rc && i < parser->programs.count; i++) {
+        limit.program = parser->programs.items[i];
+        vec_for_each (earlier, &config->limits) {
+            if (earlier->key == key && same_name(earlier->category, limit.category) &&
+                same_name(earlier->program, limit.program))
+                return fail(err, -EINVAL, "%s is already set on line %d; keep one", key->name,
+                            earlier->line);
+        }
         vec_push(&config->limits, limit);
+        rc = check_size(config, err);
+    }
     return rc;
 }
 
@@ -175,16 +236,7 @@ static int add_rule(struct parser *parser, enum rule_kind kind, const char *patt
     return 0;
 }
 
-static int check_size(const struct config *config, struct error *err)
-{
-    if (MAX(MAX(config->rules.count, config->limits.count),
-            MAX(config->processes.count, config->ignored.count)) > MAX_ENTRIES)
-        return fail(err, -E2BIG, "more than %d patterns or limits; merge some with '*'",
-                    MAX_ENTRIES);
-    return 0;
-}
-
-/* `kind` is that of the rules, or NULL for patterns of processes. */
+/* `kind` is that of the rules or suppressions, or NULL for patterns of processes. */
 static int add_patterns(struct parser *parser, const enum rule_kind *kind, char *list,
                         struct error *err)
 {
@@ -196,10 +248,14 @@ static int add_patterns(struct parser *parser, const enum rule_kind *kind, char 
             continue;
 
         const char *pattern = arena_strdup(&config->arena, item);
-        int rc = kind ? add_rule(parser, *kind, pattern, err) : 0;
+        int rc = 0;
 
         if (!kind)
             vec_push(&config->processes, (struct process_pattern){pattern, parser->line});
+        else if (parser->section == SUPPRESS)
+            vec_push(&config->suppressions, (struct suppression){*kind, pattern, parser->line});
+        else
+            rc = add_rule(parser, *kind, pattern, err);
         if (rc || (rc = check_size(config, err)))
             return rc;
         has_any = true;
@@ -237,43 +293,62 @@ static int set_ignore(struct parser *parser, char *value, struct error *err)
     return fail(err, -EINVAL, "ignore takes true or false, not '%.60s'", value);
 }
 
+static int set_new_programs(struct parser *parser, char *value, struct error *err)
+{
+    if (parser->new_programs_line)
+        return fail(err, -EINVAL, "new_programs is already set on line %d; keep one",
+                    parser->new_programs_line);
+    parser->new_programs_line = parser->line;
+    value = ini_unquote(value);
+    parser->config->new_programs_pass = strcasecmp(value, "pass") == 0;
+    if (!parser->config->new_programs_pass && strcasecmp(value, "inconclusive") != 0)
+        return fail(err, -EINVAL, "new_programs takes pass or inconclusive, not '%.60s'", value);
+    return 0;
+}
+
 static int unknown_key(const struct parser *parser, const char *name, struct error *err)
 {
-    AUTO_FREE char *known =
-        mem_strdup(parser->category ? "function, module, thread, ignore" : "process, own_pools");
+    AUTO_FREE char *known = mem_strdup(sections[parser->section].keys);
 
-    for (const struct limit_key *key = limit_keys; key->name; key++) {
-        char *longer = mem_printf("%s, %s", known, key->name);
+    for (const struct limit_key *key = limit_keys; key->name && parser->section != SUPPRESS;
+         key++) {
+        char *longer = mem_printf("%s%s%s", known, *known ? ", " : "", key->name);
 
         free(known);
         known = longer;
     }
     return fail(err, -EINVAL, "unknown key '%.60s'; %s takes %s", name,
-                parser->category ? "[category NAME]" : "[total]", known);
+                sections[parser->section].header, known);
 }
 
 static int set_key(struct parser *parser, const char *name, char *value, struct error *err)
 {
-    if (!parser->in_section)
+    enum section section = parser->section;
+
+    if (section == NO_SECTION)
         return fail(err, -EINVAL,
                     "'%.60s' is in no section; put [total] or [category NAME] above it", name);
     if (!value[strspn(value, " \"'")])
         return fail(err, -EINVAL, "'%.60s' has no value", name);
-    for (const struct limit_key *key = limit_keys; key->name; key++) {
+    for (const struct limit_key *key = limit_keys; key->name && section != SUPPRESS; key++) {
         if (strcasecmp(name, key->name) == 0)
             return add_limit(parser, key, value, err);
     }
-    if (!parser->category && strcasecmp(name, "own_pools") == 0)
-        return add_own_pools(parser->config, value, err);
-    if (!parser->category)
-        return strcasecmp(name, "process") ? unknown_key(parser, name, err)
-                                           : add_patterns(parser, NULL, value, err);
     for (enum rule_kind kind = 0; rule_kinds[kind].name; kind++) {
-        if (strcasecmp(name, rule_kinds[kind].name) == 0)
+        /* A report does not say which thread allocated. */
+        if (strcasecmp(name, rule_kinds[kind].name) == 0 &&
+            (section == CATEGORY || (section == SUPPRESS && kind != RULE_THREAD)))
             return add_patterns(parser, &kind, value, err);
     }
-    return strcasecmp(name, "ignore") ? unknown_key(parser, name, err)
-                                      : set_ignore(parser, value, err);
+    if (section == CATEGORY && strcasecmp(name, "ignore") == 0)
+        return set_ignore(parser, value, err);
+    if (section == TOTAL && strcasecmp(name, "own_pools") == 0)
+        return add_own_pools(parser->config, value, err);
+    if (section == TOTAL && strcasecmp(name, "process") == 0)
+        return add_patterns(parser, NULL, value, err);
+    if (section == TOTAL && strcasecmp(name, "new_programs") == 0)
+        return set_new_programs(parser, value, err);
+    return unknown_key(parser, name, err);
 }
 
 int config_parse(const char *path, char *text, size_t size, struct config *config,
@@ -292,6 +367,7 @@ int config_parse(const char *path, char *text, size_t size, struct config *confi
         if (!rc)
             rc = check_size(config, err);
     }
+    vec_free(&parser.programs);
     if (rc)
         error_prefix(err, "%s:%d", path, ini.line);
     else if (config->rules.count + config->limits.count == 0)
@@ -320,5 +396,6 @@ void config_release(struct config *config)
     vec_free(&config->ignored);
     vec_free(&config->processes);
     vec_free(&config->own_pools);
+    vec_free(&config->suppressions);
     arena_release(&config->arena);
 }

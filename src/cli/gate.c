@@ -27,34 +27,62 @@ static enum exit_code refuse_config(const struct error *err)
     return EXIT_USAGE;
 }
 
+/* All shards lie side by side under the first, however often a run is joined and saved. What any
+ * of them has lost may have been a process that limits apply to. */
+static void join_shard(struct report *run, struct report *shard)
+{
+    vec_for_each (loss, &shard->losses)
+        report_add_loss(run, loss->cause, loss->count);
+    run->complete &= shard->complete;
+    shard->check = NULL;
+    vec_push(&run->children, shard);
+    vec_for_each (child, &shard->children)
+        vec_push(&run->children, *child);
+    shard->children.count = 0;
+}
+
+enum exit_code gate_load_run(const struct gate *gate, const char *const *paths, struct report **out)
+{
+    struct error err;
+
+    for (*out = NULL; *paths; paths++) {
+        struct report *shard = load_tracked_report(*paths);
+
+        if (!shard)
+            return EXIT_FAILED;
+        if (*out)
+            join_shard(*out, shard);
+        else
+            *out = shard;
+        if (config_compare_rules(&gate->config, shard, *paths, &err))
+            return refuse_config(&err);
+    }
+    return EXIT_DONE;
+}
+
 enum exit_code gate_open(struct gate *gate, const struct options *options)
 {
     const struct config *config = &gate->config;
+    bool has_baseline = options->baselines[0];
     struct error err;
 
     *gate = (struct gate){0};
     if (options->config && config_load(options->config, &gate->config, &err))
         return refuse_config(&err);
-    if (config->limits.count == 0 && (options->baseline || options->command == COMMAND_CHECK)) {
+    if (config->limits.count == 0 &&
+        (has_baseline || options_want_verdict(options) || options->command == COMMAND_CHECK)) {
         log_message("%s sets no limit; add one, such as 'malloc_peak = 100 MiB' under [total]",
                     config->path);
         return EXIT_USAGE;
     }
     vec_for_each (limit, &config->limits) {
-        if (limit->is_growth && !options->baseline) {
+        if (limit->is_growth && !has_baseline) {
             log_message("%s:%d: '%s = %s' limits growth; give --baseline FILE, an earlier report",
                         config->path, limit->line, limit->key->name, limit->text);
             return EXIT_USAGE;
         }
     }
-    if (!options->baseline)
-        return EXIT_DONE;
-    gate->baseline = load_tracked_report(options->baseline);
-    if (!gate->baseline)
-        return EXIT_FAILED;
-    if (config_compare_rules(config, gate->baseline, options->baseline, &err))
-        return refuse_config(&err);
-    return EXIT_DONE;
+    return gate_load_run(gate, options->baselines, &gate->baseline);
 }
 
 enum exit_code gate_judge(const struct gate *gate, struct report *report)

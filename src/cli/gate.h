@@ -11,6 +11,10 @@ struct gate {
 
 /* Each prints its errors, and returns an exit code. The gate is to be closed either way. */
 enum exit_code gate_open(struct gate *gate, const struct options *options);
+/* Loads the shards of one run, up to a NULL path, as one report. That is to be released either
+ * way. */
+enum exit_code gate_load_run(const struct gate *gate, const char *const *paths,
+                             struct report **out);
 /* Sets report->check, unless there are no limits or the config does not fit the run. */
 enum exit_code gate_judge(const struct gate *gate, struct report *report);
 void gate_close(struct gate *gate);

@@ -25,6 +25,8 @@ static int run(const struct options *options)
         return cmd_diff(options);
     case COMMAND_CHECK:
         return cmd_check(options);
+    case COMMAND_LIMITS:
+        return cmd_limits(options);
     case COMMAND_HEAP:
         return cmd_heap(options);
     case COMMAND_DOCTOR:

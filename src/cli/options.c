@@ -19,6 +19,7 @@ enum {
     REPORT = 1 << COMMAND_REPORT,
     DIFF = 1 << COMMAND_DIFF,
     CHECK = 1 << COMMAND_CHECK,
+    LIMITS = 1 << COMMAND_LIMITS,
     HEAP = 1 << COMMAND_HEAP,
     DOCTOR = 1 << COMMAND_DOCTOR,
     LAUNCH = 1 << (COMMAND_VERSION + 1),
@@ -58,6 +59,30 @@ static int set_text(const struct option_spec *spec, const char *value, void *mem
                     spec->argument);
     *(const char **)member = value;
     return 0;
+}
+
+static int add_file(const char **files, const char *path, struct error *err)
+{
+    size_t count = 0;
+
+    for (; files[count]; count++) {
+        if (strcmp(files[count], path) == 0)
+            return fail(err, -EINVAL, "'%s' is given twice; name each report once", path);
+    }
+    if (count == MAX_REPORT_FILES)
+        return fail(err, -E2BIG, "more than %d reports; join some with check --json",
+                    MAX_REPORT_FILES);
+    files[count] = path;
+    return 0;
+}
+
+/* For a list of MAX_REPORT_FILES. */
+static int set_files(const struct option_spec *spec, const char *value, void *member,
+                     struct error *err)
+{
+    const char *path = NULL;
+
+    return set_text(spec, value, &path, err) ?: add_file(member, path, err);
 }
 
 static int set_time(const struct option_spec *spec, const char *value, void *member,
@@ -216,8 +241,12 @@ static const struct option_spec specs[] = {
      "rewrite the files this often (default 10s with -p)"},
     {"config", "FILE", 0, TRACK | CHECK, set_text, AT(config), 0,
      "category rules and limits"},
-    {"baseline", "FILE", 0, TRACK | CHECK, set_text, AT(baseline), 0,
-     "the report that +N% limits refer to"},
+    {"baseline", "FILE", 0, TRACK | CHECK | LIMITS, set_files, AT(baselines), 0,
+     "the report that +N% limits refer to; repeatable"},
+    {"markdown", "FILE", 0, TRACK | REPORT | CHECK, set_text, AT(outputs[OUTPUT_MARKDOWN]), 0,
+     "write the verdict on limits for a pull request"},
+    {"junit", "FILE", 0, TRACK | REPORT | CHECK, set_text, AT(outputs[OUTPUT_JUNIT]), 0,
+     "write the verdict on limits as JUnit's XML"},
     {"perf-map", "FILE", 0, TRACK, set_text, AT(tracker.perf_map_path), 0,
      "where JIT code is named (default /tmp/perf-PID.map)"},
     {"no-perf-map", NULL, 0, TRACK, set_flag, AT(tracker.no_perf_map), 0,
@@ -238,13 +267,15 @@ _Static_assert(ARRAY_SIZE(specs) <= 64, "a bit for each option");
 static const struct {
     const char *name, *operands;
     size_t file_count;
+    bool takes_more;
 } commands[] = {
-    [COMMAND_TRACK] = {"-p", NULL, 0},
-    [COMMAND_REPORT] = {"report", "report FILE [OPTION...]", 1},
-    [COMMAND_DIFF] = {"diff", "diff OLD NEW", 2},
-    [COMMAND_CHECK] = {"check", "check FILE --config FILE [--baseline OLD]", 1},
-    [COMMAND_HEAP] = {"heap", "heap (-p PID | FILE) [OPTION...]", 1},
-    [COMMAND_DOCTOR] = {"doctor", "doctor [-p PID]", 0},
+    [COMMAND_TRACK] = {"-p", NULL, 0, false},
+    [COMMAND_REPORT] = {"report", "report FILE [OPTION...]", 1, false},
+    [COMMAND_DIFF] = {"diff", "diff OLD NEW", 2, false},
+    [COMMAND_CHECK] = {"check", "check FILE... --config FILE [--baseline OLD]", 1, true},
+    [COMMAND_LIMITS] = {"limits", "limits FILE... [--baseline OLD]", 1, true},
+    [COMMAND_HEAP] = {"heap", "heap (-p PID | FILE) [OPTION...]", 1, false},
+    [COMMAND_DOCTOR] = {"doctor", "doctor [-p PID]", 0, false},
 };
 
 void options_print_help(FILE *out)
@@ -255,7 +286,8 @@ void options_print_help(FILE *out)
           "  nmtbpf [OPTION...] -- CMD [ARG...] launch a command, and track it to its exit\n"
           "  nmtbpf report FILE [OPTION...]     show or convert a saved report\n"
           "  nmtbpf diff OLD NEW                what grew and shrank between two reports\n"
-          "  nmtbpf check FILE --config FILE    hold a saved report against limits\n"
+          "  nmtbpf check FILE... --config FILE hold a run, or its shards, against limits\n"
+          "  nmtbpf limits FILE...              print a config that these runs pass\n"
           "  nmtbpf heap (-p PID | FILE)        how full a heap's pages are, without probes\n"
           "  nmtbpf doctor [-p PID]             what this kernel, user and target allow\n\n"
           "Options:\n",
@@ -328,6 +360,8 @@ static int add_operand(struct options *options, const char *word, struct error *
         return fail(err, -EINVAL, "'%s' is not a command; to launch it, use: nmtbpf -- %s", word,
                     word);
     }
+    if (commands[options->command].takes_more)
+        return add_file(options->files, word, err);
     for (size_t i = 0; i < commands[options->command].file_count; i++) {
         if (!options->files[i]) {
             options->files[i] = word;
@@ -387,7 +421,9 @@ static int check_uses(const struct options *options, uint64_t given, struct erro
                         launch ? "a launched command" : commands[options->command].name,
                         specs[i].uses == LAUNCH ? "; it needs a command to launch, after --" : "");
     }
-    if (options->baseline && !options->config)
+    if (options_want_verdict(options) && options->command == COMMAND_TRACK && !options->config)
+        return fail(err, -EINVAL, "--markdown and --junit need --config FILE, with the limits");
+    if (options->baselines[0] && !options->config && options->command != COMMAND_LIMITS)
         return fail(err, -EINVAL,
                     "--baseline needs --config FILE, with the limits that refer to it");
     if (options->tracker.perf_map_path && options->tracker.no_perf_map)
@@ -418,6 +454,11 @@ static bool is_stdout(const char *path)
            (!strcmp(path, "-") || !strcmp(path, "/dev/stdout") || !strcmp(path, "/dev/fd/1"));
 }
 
+bool options_want_verdict(const struct options *options)
+{
+    return options->outputs[OUTPUT_MARKDOWN] || options->outputs[OUTPUT_JUNIT];
+}
+
 bool options_take_stdout(const struct options *options)
 {
     for (size_t i = 0; i < OUTPUT_FORMATS; i++) {
@@ -441,18 +482,42 @@ static bool is_same_file(const char *a, const char *b)
            first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
+static bool is_among_files(const char *path, const char *const *files)
+{
+    while (*files && !is_same_file(path, *files))
+        files++;
+    return *files;
+}
+
 /* A failing run that replaced its own baseline would pass the next time. Only a report may be
  * rewritten in place, as JSON, which loses nothing. */
 static bool replaces_input(const struct options *options, enum output_format format)
 {
     const char *path = options->outputs[format];
-    bool is_rewrite = format == OUTPUT_JSON && options->command != COMMAND_HEAP &&
-                      options->command != COMMAND_DIFF;
+    bool is_rewrite =
+        format == OUTPUT_JSON && options->command != COMMAND_HEAP && !options->files[1];
 
     return !is_stdout(path) &&
-           (is_same_file(path, options->config) || is_same_file(path, options->baseline) ||
-            is_same_file(path, options->files[1]) ||
-            (!is_rewrite && is_same_file(path, options->files[0])));
+           (is_same_file(path, options->config) || is_among_files(path, options->baselines) ||
+            (!is_rewrite && is_among_files(path, options->files)));
+}
+
+/* The shell turns `--baseline old/?.json` into one baseline, and shards that would pass for new. */
+static int check_baselines(const struct options *options, int argc, char **argv, struct error *err)
+{
+    for (int i = 1; options->command == COMMAND_CHECK && options->files[1] && i < argc; i++) {
+        for (size_t old = 0; options->baselines[old]; old++) {
+            for (size_t run = 0; argv[i - 1] == options->baselines[old] && options->files[run];
+                 run++) {
+                if (argv[i] == options->files[run])
+                    return fail(err, -EINVAL,
+                                "is '%s' part of the baseline? Give each of its shards a "
+                                "--baseline, and put the run's own files first",
+                                argv[i]);
+            }
+        }
+    }
+    return 0;
 }
 
 static int check_outputs(const struct options *options, struct error *err)
@@ -502,5 +567,5 @@ int options_parse(int argc, char **argv, struct options *options, struct error *
         options->tracker.save_every_ms = DEFAULT_SAVE_EVERY_MS;
     if (rc || (rc = check_operands(options, err)) || (rc = check_uses(options, given, err)))
         return rc;
-    return check_outputs(options, err);
+    return check_baselines(options, argc, argv, err) ?: check_outputs(options, err);
 }

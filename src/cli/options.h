@@ -10,6 +10,7 @@ enum command {
     COMMAND_REPORT,
     COMMAND_DIFF,
     COMMAND_CHECK,
+    COMMAND_LIMITS,
     COMMAND_HEAP,
     COMMAND_DOCTOR,
     COMMAND_HELP,
@@ -23,15 +24,26 @@ enum output_format {
     OUTPUT_HTML,
     OUTPUT_PNG,
     OUTPUT_METRICS,
+    OUTPUT_MARKDOWN,
+    OUTPUT_JUNIT,
     OUTPUT_FORMATS,
 };
+
+static inline bool output_is_verdict(enum output_format format)
+{
+    return format == OUTPUT_MARKDOWN || format == OUTPUT_JUNIT;
+}
+
+/* Of one run's shards, or of the runs that limits are made from. */
+#define MAX_REPORT_FILES 1024
 
 /* Strings point into argv, and are NULL where the option was not given. */
 struct options {
     enum command command;
-    const char *files[2]; /* the operands of report, diff, check and heap */
+    /* The operands, and each --baseline. Both end in NULL. */
+    const char *files[MAX_REPORT_FILES + 1], *baselines[MAX_REPORT_FILES + 1];
     const char *outputs[OUTPUT_FORMATS];
-    const char *config, *baseline, *user, *ready_file;
+    const char *config, *user, *ready_file;
     bool batch, quiet;
     union http_address listen;
     struct summary_options summary;
@@ -47,6 +59,7 @@ int options_parse(int argc, char **argv, struct options *options, struct error *
 int options_choose_mode(const struct options *options, bool has_limits,
                         struct tracker_options *settings, struct error *err);
 
+bool options_want_verdict(const struct options *options);
 /* True if an output goes to stdout, which then carries nothing else. */
 bool options_take_stdout(const struct options *options);
 

@@ -6,11 +6,17 @@
 #include "nmtbpf/output/metrics.h"
 #include "nmtbpf/output/profiles.h"
 #include "nmtbpf/output/report_json.h"
+#include "nmtbpf/output/verdict.h"
 
 static const output_writer writers[OUTPUT_FORMATS] = {
-    [OUTPUT_JSON] = report_write_json, [OUTPUT_PPROF] = pprof_write,
-    [OUTPUT_FOLDED] = folded_write,    [OUTPUT_HTML] = html_write,
-    [OUTPUT_PNG] = heatmap_write_png,  [OUTPUT_METRICS] = metrics_write,
+    [OUTPUT_JSON] = report_write_json,
+    [OUTPUT_PPROF] = pprof_write,
+    [OUTPUT_FOLDED] = folded_write,
+    [OUTPUT_HTML] = html_write,
+    [OUTPUT_PNG] = heatmap_write_png,
+    [OUTPUT_METRICS] = metrics_write,
+    [OUTPUT_MARKDOWN] = verdict_write_markdown,
+    [OUTPUT_JUNIT] = verdict_write_junit,
 };
 
 int outputs_open(struct outputs *outputs, const struct options *options, struct error *err)
@@ -66,6 +72,8 @@ static bool write_each(struct outputs *outputs, const struct report *report,
         struct error err;
 
         if (!file || output_file_is_stream(file) != to_streams)
+            continue;
+        if (output_is_verdict(i) && occasion != WRITE_FINAL)
             continue;
 
         bool is_profile = i == OUTPUT_PPROF || i == OUTPUT_FOLDED;

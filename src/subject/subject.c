@@ -11,6 +11,7 @@ static void destroy(void *self)
     categories_destroy(subject->categories);
     free(subject->command);
     free(subject->program);
+    free(subject->directory);
     free(subject);
 }
 
@@ -41,6 +42,7 @@ int subject_create(const struct run_context *run, struct target *target, bool fr
         .notes = notes_create(),
         .command = target_command(target),
         .program = target_program(target),
+        .directory = target_directory(target),
         .from_start = from_start,
         .started_ms = now_ms(),
         .started_at = time(NULL),

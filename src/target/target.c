@@ -328,6 +328,15 @@ char *target_command(const struct target *target)
     return text_clean(mem_strdup(text));
 }
 
+char *target_directory(const struct target *target)
+{
+    AUTO_FREE char *link = target_live_name(target, "cwd");
+    char path[PATH_MAX];
+    ssize_t length = readlinkat(target->proc_fd, link, path, sizeof(path));
+
+    return length > 0 ? text_clean(mem_printf("%.*s", (int)length, path)) : NULL;
+}
+
 /* The path that was given to exec, unless that is a script. Unlike argv[0], it is not overwritten
  * by programs that set their title. */
 static bool read_started_path(const struct target *target, char path[PATH_MAX])

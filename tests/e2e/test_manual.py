@@ -21,7 +21,8 @@ COMMANDS = set(re.findall(r"^  nmtbpf ([a-z]+)", HELP, re.M))
 
 def options_of(command, folder):
     """Those that the program itself takes. The files and the process do not exist."""
-    operands = {"report": "a", "diff": "a b", "check": "a", "heap": "a", "doctor": ""}[command]
+    operands = {"report": "a", "diff": "a b", "check": "a", "limits": "a",
+                "heap": "a", "doctor": ""}[command]
     values = {"TIME": "1s", "MODE": "maps", "UNIT": "KB", "MOMENT": "end", "PID": 2**31 - 1,
               "": None}
 

@@ -5,6 +5,7 @@
 #include "nmtbpf/output/profiles.h"
 #include "nmtbpf/output/report_json.h"
 #include "nmtbpf/output/summary.h"
+#include "nmtbpf/output/verdict.h"
 
 #include <sys/mman.h>
 
@@ -20,7 +21,8 @@ static void compare_with_itself(FILE *out, struct report *report,
                                 const struct summary_options *options)
 {
     char text[] = "[total]\nmalloc_live = 0\nmalloc_peak = +5%\nresident_peak = 1\n"
-                  "[category A]\nfunction = f\nmalloc_live_count = 0\n";
+                  "[category A]\nfunction = f\nmalloc_live_count = 0\n"
+                  "[program a*]\nmalloc_peak = 1\n[suppress]\nmodule = lib*\n";
     struct report_diff diff;
     struct config config;
 
@@ -65,6 +67,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     summary_print(out, report, &options);
     if (report->check)
         summary_print_check(out, report->check);
+    verdict_write_markdown(out, report, NULL);
+    verdict_write_junit(out, report, NULL);
     folded_write(out, report, NULL);
     pprof_write(out, report, NULL);
     metrics_write(out, report, NULL);

@@ -217,6 +217,26 @@ static struct report *child_of(const char *program, int64_t peak, int64_t left)
     return child;
 }
 
+static void children_with_command_lines_of_their_own_are_kept_longer(void **state)
+{
+    (void)state;
+    struct ended_children *ended = ended_children_create();
+    struct report *report = report_create();
+
+    for (int i = 0; i < ENDED_KEPT_AS_TESTS + 20; i++) {
+        struct report *child = child_of("test", 1, 8);
+
+        child->target.command = arena_printf(&child->arena, "test case%d", i);
+        ended_children_add(ended, child);
+    }
+    ended_children_report(ended, report);
+    assert_int_equal(report->children.count, ENDED_KEPT_AS_TESTS);
+    assert_int_equal(report->folded_children->count, 20);
+    assert_true(report->complete);
+    report_release(report);
+    ended_children_destroy(ended);
+}
+
 static void only_children_that_others_stand_for_are_folded(void **state)
 {
     (void)state;
@@ -261,6 +281,7 @@ int main(void)
         cmocka_unit_test(a_report_has_the_recorded_figures_and_outlasts_its_snapshot),
         cmocka_unit_test(findings_do_not_depend_on_who_asks_for_reports),
         cmocka_unit_test(a_snapshot_gives_the_same_report_whatever_comes_after_it),
+        cmocka_unit_test(children_with_command_lines_of_their_own_are_kept_longer),
         cmocka_unit_test(only_children_that_others_stand_for_are_folded),
         cmocka_unit_test(children_past_the_bound_are_a_loss),
     };

@@ -89,6 +89,31 @@ static void patterns_keep_their_punctuation(void **state)
     config_release(&config);
 }
 
+static void programs_and_suppressions_are_read_however_they_are_typed(void **state)
+{
+    (void)state;
+    const char *texts[] = {
+        "[total]\nnew_programs = pass\n[program a, b[12]]\nmalloc_peak = 1\n"
+        "[suppress]\nfunction = f(int, char)\nmodule = libz\n",
+        "\ufeff[ Total ]\r\nNEW_PROGRAMS: \"Pass\"\r\n[PROGRAM\t\"a\",'b[12]',] ; two\r\n"
+        "malloc_peak=1\r\n[Suppress]\r\nFunction = 'f(int, char)'\r\n[suppress]\r\nmodule:libz",
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
+        struct config config = must_parse(texts[i]);
+
+        assert_true(config.new_programs_pass);
+        assert_int_equal(config.limits.count, 2);
+        assert_string_equal(config.limits.items[0].program, "a");
+        assert_string_equal(config.limits.items[1].program, "b[12]");
+        assert_int_equal(config.rules.count, 0);
+        assert_int_equal(config.suppressions.count, 2);
+        assert_string_equal(config.suppressions.items[0].pattern, "f(int, char)");
+        assert_int_equal(config.suppressions.items[1].kind, RULE_MODULE);
+        config_release(&config);
+    }
+}
+
 static void long_lines_are_read_whole(void **state)
 {
     (void)state;
@@ -109,6 +134,16 @@ static void mistakes_give_the_line_and_the_cause(void **state)
         {"malloc_peak = 1\n", "c.ini:1: 'malloc_peak' is in no section"},
         {"\r\n\r\n[totl]\r\n", "c.ini:3: unknown section"},
         {"[category]\n", "c.ini:1: the category has no name"},
+        {"[program]\n", "c.ini:1: the section names no program"},
+        {"[program tests/a]\n", "has a folder"},
+        {"[program a]\nfunction = f\n", "c.ini:2: unknown key 'function'; [program GLOB] takes m"},
+        {"[program a]\nmalloc_peak = 1\n[program b, a]\nmalloc_peak = 2\n",
+         "c.ini:4: malloc_peak is"},
+        {"[suppress leaks]\n", "c.ini:1: unknown section"},
+        {"[suppress]\nthread = t\n", "[suppress] takes function, module"},
+        {"[suppress]\nmalloc_live = 0\n", "c.ini:2: unknown key"},
+        {"[total]\nnew_programs = yes\n", "takes pass or inconclusive"},
+        {"[total]\nnew_programs = pass\nnew_programs = pass\n", "already set on line 2"},
         {"[total\n", "c.ini:1: a section's header"},
         {"[total]\nmaloc_peak = 1\n", "c.ini:2: unknown key 'maloc_peak'"},
         {"[total]\nfunction = f\n", "c.ini:2: unknown key 'function'"},
@@ -181,6 +216,7 @@ static void the_trackers_limits_are_enforced(void **state)
     assert_limit("[category C", "]\nmodule = m", MAX_RULE_CATEGORIES);
     assert_limit("thread = t", "", MAX_THREAD_RULES);
     assert_limit("function = f", "", 4096);
+    assert_limit("[suppress]\nfunction = f", "\n[category c]\nmodule = m", 4096);
 }
 
 static void damaged_files_parse_or_name_a_line(void **state)
@@ -209,6 +245,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(untidy_files_read_like_clean_ones),
         cmocka_unit_test(patterns_keep_their_punctuation),
+        cmocka_unit_test(programs_and_suppressions_are_read_however_they_are_typed),
         cmocka_unit_test(long_lines_are_read_whole),
         cmocka_unit_test(mistakes_give_the_line_and_the_cause),
         cmocka_unit_test(utf16_is_named),

@@ -7,6 +7,8 @@
 #include "nmtbpf/model/report.h"
 
 #define ENDED_ALWAYS_KEPT 1000
+/* Up to this many, so is one with a command line of its own: a baseline needs each test. */
+#define ENDED_KEPT_AS_TESTS 6000
 /* Past this, children are folded whatever they are, which is a loss. */
 #define ENDED_MOST_KEPT 10000
 

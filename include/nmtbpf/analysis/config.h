@@ -20,12 +20,24 @@ extern const struct limit_key limit_keys[];
 
 struct limit {
     const struct limit_key *key;
+    const char *program;  /* the glob of its [program] section, or NULL */
     const char *category; /* NULL for the total */
     const char *text;
     int line;
     bool is_growth;     /* over the baseline: the larger of the two below */
     int64_t amount;     /* bytes or blocks */
     int64_t millionths; /* of the baseline's figure */
+};
+
+static inline int64_t limit_figure(const struct limit *limit, const struct usage *usage)
+{
+    return *(const int64_t *)((const char *)usage + limit->key->usage_offset);
+}
+
+struct suppression {
+    enum rule_kind kind;
+    const char *pattern;
+    int line;
 };
 
 struct process_pattern {
@@ -42,6 +54,8 @@ struct config {
     VEC(const char *) ignored;             /* categories */
     VEC(struct process_pattern) processes; /* none: every process */
     VEC(const char *) own_pools; /* globs for the names of unseen heaps that are no malloc */
+    VEC(struct suppression) suppressions;
+    bool new_programs_pass; /* limits on growth, when the baseline lacks them */
     struct arena arena;
 };
 
@@ -61,10 +75,10 @@ int config_compare_rules(const struct config *config, const struct report *repor
  * exist. The report was tracked with the config's rules. */
 int config_check_names(const struct config *config, const struct report *report, struct error *err);
 
-/* Whether the limits apply to this process. */
+/* Whether the limits of [total] and of categories apply to this process. */
 bool config_selects(const struct config *config, const struct report *process);
 
-/* Holds every selected process against every limit. The result is in the report's arena.
+/* Holds every process against the limits that apply to it. The result is in the report's arena.
  * `baseline` may be NULL. */
 const struct check_result *config_check(const struct config *config, struct report *report,
                                         const struct report *baseline);

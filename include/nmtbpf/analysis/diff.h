@@ -14,10 +14,19 @@ struct site_figures {
     int64_t at_peak_bytes;
 };
 
+struct site_figures site_figures_of(const struct site *site);
+
+struct site_member {
+    const struct site *site;
+    bool is_after;
+    const struct site_member *next;
+};
+
 /* All the sites that go by the same names, added up. */
 struct site_change {
     const struct site *site; /* one of them, from the later report if that has any */
     struct site_figures before, after;
+    const struct site_member *members;
 };
 
 /* It points into both reports. */
@@ -26,6 +35,7 @@ struct report_diff {
     VEC(struct category_change) categories; /* the largest change first */
     VEC(struct site_change) sites;          /* likewise, down to those that did not change */
     struct object_diff objects;             /* zeroed unless both have been inspected */
+    struct arena arena;
 };
 
 typedef VEC(struct report_diff) report_diff_list;
@@ -39,3 +49,5 @@ bool report_diff_is_tracked(const struct report_diff *diff);
 
 /* The usage of a category that `report` does not list. */
 struct usage usage_of_absent_category(const struct report *report);
+/* The same for a function in every build, whatever marks a compiler adds to its copies. */
+uint64_t hash_function_name(uint64_t seed, const char *name);

@@ -134,6 +134,7 @@ struct rule {
 struct report_target {
     int64_t pid;
     const char *command;
+    const char *directory; /* the working one, when tracking began; NULL if unknown */
     const char *program;   /* the executable's file name */
     const char *allocator; /* "glibc", "jemalloc", ...; NULL if none was found */
     const char *runtime;   /* NULL if none was recognised */

@@ -27,7 +27,7 @@ struct subject {
     struct categories *categories;
     struct notes *notes;
     struct jit_watch *jit;
-    char *command, *program;
+    char *command, *program, *directory;
     bool from_start;
     int64_t started_ms;
     time_t started_at;

@@ -48,6 +48,8 @@ char *target_read_arguments(const struct target *target, size_t *size);
 /* The command line on one line, and the executable's file name: cleaned, for the caller to free. */
 char *target_command(const struct target *target);
 char *target_program(const struct target *target);
+/* Likewise the working directory; NULL if it cannot be read. */
+char *target_directory(const struct target *target);
 
 /* Mappings */
 

@@ -122,6 +122,7 @@ static const struct codec traced_codec = {shape_write_flag, shape_read_flag, cle
 static const struct field target_fields[] = {
     FIELD(struct report_target, pid, figure, .required = true),
     FIELD(struct report_target, command, text),
+    FIELD(struct report_target, directory, text),
     FIELD(struct report_target, program, text),
     FIELD(struct report_target, allocator, text),
     FIELD(struct report_target, runtime, text),

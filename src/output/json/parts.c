@@ -1,53 +1,8 @@
-/* The verdict on limits, JIT code, Unknown's regions, the cgroup and history. */
+/* JIT code, Unknown's regions, the cgroup and history. */
 #include "nmtbpf/model/cgroup_charge.h"
-#include "nmtbpf/model/check.h"
 #include "nmtbpf/model/history.h"
 #include "nmtbpf/model/jit_summary.h"
 #include "shape.h"
-
-#define STATUS(type)                                                                               \
-    FIELD(type, status, choice, .kinds = check_statuses, .fallback = CHECK_INCONCLUSIVE,           \
-          .required = true)
-
-static const struct field culprit_fields[] = {
-    FIELD(struct check_culprit, category, text, .required = true),
-    FIELD(struct check_culprit, where, text),
-    FIELD(struct check_culprit, amount, figure),
-    FIELD(struct check_culprit, baseline, figure),
-};
-static const struct shape culprit_shape = SHAPE(struct check_culprit, culprit_fields);
-
-static const struct field item_fields[] = {
-    STATUS(struct check_item),
-    FIELD(struct check_item, pid, figure),
-    FIELD(struct check_item, program, text, .required = true),
-    FIELD(struct check_item, category, text),
-    FIELD(struct check_item, key, text, .required = true),
-    FIELD(struct check_item, limit, text, .required = true),
-    FIELD(struct check_item, unit, text, .required = true),
-    FIELD(struct check_item, line, figure),
-    FIELD(struct check_item, actual, figure),
-    FIELD(struct check_item, allowed, figure),
-    FIELD(struct check_item, baseline, figure),
-    FIELD(struct check_item, ignored, figure),
-    FIELD(struct check_item, estimated, flag),
-    FIELD(struct check_item, baseline_estimated, flag),
-    FIELD(struct check_item, outside_malloc_bytes, figure),
-    FIELD(struct check_item, reason, text),
-    LIST(struct check_item, categories, category_count, culprit_shape),
-    FIELD(struct check_item, site_figure, text),
-    FIELD(struct check_item, peak_at_ms, figure),
-    LIST(struct check_item, sites, site_count, culprit_shape),
-};
-static const struct shape item_shape = SHAPE(struct check_item, item_fields);
-
-static const struct field check_fields[] = {
-    STATUS(struct check_result),
-    FIELD(struct check_result, outside_malloc_bytes, figure),
-    FIELD_AS("limits", struct check_result, items, list, .shape = &item_shape,
-             .count_offset = offsetof(struct check_result, item_count)),
-};
-const struct shape check_shape = SHAPE(struct check_result, check_fields);
 
 static const struct field jit_kind_fields[] = {
     FIELD(struct jit_kind, name, text, .required = true),

@@ -85,6 +85,31 @@ function limitRow(limit)
                       peakSites(limit));
 }
 
+function causeRow({where, key, unit, amount, baseline, tests})
+{
+    const TESTS_SHOWN = 20;
+    const figure = unit === "count" ? countText : bytesText;
+    const size = baseline === null ? figure(amount) : `+${figure(amount - baseline)}`;
+    const commands = tests.slice(0, TESTS_SHOWN).map(test => element("li.code", test.command));
+    const summary = element("summary", element("span.code", where ?? "No one line"),
+                            `: ${size} of ${key}, in ${counted(tests.length, "test")}`);
+    return findingRow("alert", "Over limit",
+                      element("details", summary, element("ol.stack", ...commands)));
+}
+
+// A suite's failures are told by cause, and one process's limit by limit.
+function verdictRows({limits, causes, warnings, status})
+{
+    const byCause = causes.some(cause => cause.tests.length > 1);
+    const listed = limit => limit.status !== "pass" && !(byCause && limit.status === "fail");
+    return [
+        ...byCause ? causes.map(causeRow) : [],
+        ...limits.filter(listed).map(limitRow),
+        status === "pass" && findingRow("good", "Limits", "Every limit is met."),
+        ...warnings.map(text => findingRow("warning", "Limits", text)),
+    ];
+}
+
 function estimateRow({bursts, estimated_since_ms, max_overhead_percent})
 {
     const cost =
@@ -107,8 +132,7 @@ function showFindings({report, sites})
     const rest = findings.splice(FIRST_SHOWN);
     const losses = Object.entries(report.losses).map(([ cause, n ]) => `${countText(n)} ${cause}`);
     const rows = [
-        ...(report.check?.limits ?? []).filter(limit => limit.status !== "pass").map(limitRow),
-        report.check?.status === "pass" && findingRow("good", "Limits", "Every limit is met."),
+        ...report.check ? verdictRows(report.check) : [],
         report.check && report.check.outside_malloc_bytes !== null &&
             element(
                 "p.hint",

@@ -1,0 +1,16 @@
+/* A limit's figure in one process, and whether it can be trusted. */
+#pragma once
+
+#include "exclusions.h"
+
+struct reading {
+    const struct report *process;
+    int64_t value, ignored;
+    bool estimated;
+    const char *doubt; /* why the value may be wrong, or NULL */
+};
+
+struct reading read_figure(struct exclusions *exclusions, const struct limit *limit,
+                           const struct report *process, struct arena *arena);
+/* Of a process that is not complete. */
+const char *doubt_of_losses(const struct report *process, struct arena *arena);
