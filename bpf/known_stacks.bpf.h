@@ -18,6 +18,9 @@
 /* Further below the last stack's end, this is probably another stack. */
 #define MAX_READ_AHEAD_DEPTH 8192
 
+/* In scripts.bpf.h. */
+GLOBAL __u64 hash_script_stack(__u32 epoch);
+
 struct known_stack {
     __u64 check;
     __u64 result; /* the category, above the lower half of the site's id */
@@ -38,7 +41,7 @@ static __always_inline void begin_shape(struct walk *walk, __u64 salt)
     walk->start_sp = walk->at.sp;
     walk->fp_address = 0;
     walk->shape.tag = walk->start_hash;
-    walk->shape.count = walk->shape.span = 0;
+    walk->shape.count = walk->shape.span = walk->shape.has_scripts = 0;
 }
 
 static __always_inline void spoil_shape(struct walk *walk)
@@ -166,6 +169,9 @@ static __always_inline bool recall_stack(const struct tracked *who, __u64 contex
     if (!shape || shape->tag != walk->shape.tag)
         return false;
 
+    if (shape->has_scripts)
+        context ^= hash_script_stack(who->epoch);
+
     __u64 hash = hash_shape(walk, shape), key = mix_hash(hash, context);
     const struct known_stack *known = known_slot(key);
 
@@ -184,7 +190,7 @@ static __always_inline bool recall_stack(const struct tracked *who, __u64 contex
 static __always_inline void remember_stack(const struct walk *walk, __u64 context,
                                            const struct alloc_call *call)
 {
-    __u64 key = mix_hash(walk->words_hash, context);
+    __u64 key = mix_hash(walk->words_hash, context ^ walk->script_hash);
     __u64 result = (__u64)call->category << 32 | (__u32)call->site;
     struct stack_shape *shape = shape_slot(walk);
     struct known_stack *known = known_slot(key);

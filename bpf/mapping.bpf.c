@@ -106,7 +106,7 @@ static __always_inline bool find_owner(const struct tracked *who, struct pt_regs
         return true;
     }
     walk->at = cursor_at_entry(regs, call->open.returns_to);
-    walk_stack(who);
+    walk_hiding(who, 0, !builtin && call->open.op == MAPPING_MMAP);
     if (walk->inside & INSIDE_MAPPING)
         return false;
     if (!builtin && (walk->inside || (walk->first_flags & CODE_ALLOCATOR) ||

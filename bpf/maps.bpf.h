@@ -86,7 +86,7 @@ DEFINE_HASH(blocks, 1, struct address_key, struct block);
 DEFINE_HASH(large_blocks, 1, struct address_key, struct block);
 DEFINE_HASH(parked_allocs, MAX_PARKED_CALLS, struct address_key, struct alloc_call);
 DEFINE_HASH(parked_mappings, MAX_PARKED_CALLS, struct address_key, struct mapping_call);
-DEFINE_MAP(thread_rules, BPF_MAP_TYPE_ARRAY, 0, MAX_THREAD_RULES, __u32, struct thread_rule);
+DEFINE_MAP(thread_rules, BPF_MAP_TYPE_ARRAY, 0, MAX_THREAD_RULES, __u32, struct glob_rule);
 
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);

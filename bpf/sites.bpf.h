@@ -10,15 +10,15 @@ struct name_match {
 
 static long match_thread_rule(__u32 index, struct name_match *match)
 {
-    const struct thread_rule *rule = bpf_map_lookup_elem(&thread_rules, &index);
+    const struct glob_rule *rule = bpf_map_lookup_elem(&thread_rules, &index);
     struct thread *thread = match->who.thread;
     const __u8 *name = (const __u8 *)thread->name;
-    __u32 states = 1;
+    __u64 states = 1;
 
     if (!rule)
         return 1;
     for (int i = 0; i < THREAD_NAME_BYTES && name[i]; i++)
-        states = (states & rule->advance[name[i]]) << 1 | (states & rule->stay);
+        states = glob_step(rule, states, name[i]);
     if (states & rule->accept) {
         __sync_fetch_and_or(&match->who.process->thread_rules_matched, 1U << (index & 31));
         if (!thread->name_category)

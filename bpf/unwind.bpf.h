@@ -7,9 +7,8 @@
 #include "jit_frames.bpf.h"
 #include "known_stacks.bpf.h"
 #include "rule_steps.bpf.h"
+#include "scripts.bpf.h"
 
-/* Past --depth the walk goes on, unrecorded, for as long as the category is in doubt. */
-#define MAX_WALK_STEPS 1024
 #define MAX_PENDING_RETURNS 8
 /* Twice as deep as jemalloc goes between malloc and mmap. */
 #define MAX_FRAMES_IN_A_CALL 32
@@ -76,7 +75,6 @@ GLOBAL int walk_frame(struct walk *walk, __u32 epoch, __u64 salt)
         return 1;
 
     struct frame_rule rule = {0};
-    __u64 count = walk->count;
     bool more;
 
     strip_signature(&walk->at);
@@ -85,7 +83,7 @@ GLOBAL int walk_frame(struct walk *walk, __u32 epoch, __u64 salt)
     get_frame_rule(epoch, salt, walk->at.ip, &rule);
     /* Without a branch, since the verifier would follow all the rest on both sides of one. */
     walk->hides = walk->hides >> 1 | (walk->hides & rule.flags / CODE_ALLOCATOR);
-    if (count < walk->frames_to_search)
+    if (walk->count < walk->frames_to_search)
         note_parked_calls(walk, epoch);
     if (rule.kind == UNWIND_SIGNAL)
         walk->frames_to_search = 0;
@@ -102,6 +100,7 @@ GLOBAL int walk_frame(struct walk *walk, __u32 epoch, __u64 salt)
     }
     if (rule.kind == UNWIND_CFA_FP)
         add_to_shape(walk, walk->fp_address, walk->at.fp);
+    walk->last_ip = walk->at.ip;
     /* Code outside files has no rule, and neither has the interpreter inside V8's. */
     if (rule.kind == UNWIND_NONE)
         more = step_jit_frame(epoch, walk, &rule.frame);
@@ -113,12 +112,9 @@ GLOBAL int walk_frame(struct walk *walk, __u32 epoch, __u64 salt)
         spoil_shape(walk);
     if (walk->hides)
         return !more;
-    walk->count = count + 1;
-    if (count < settings.depth && count < MAX_FRAMES) {
-        walk->frames[count] = rule.frame;
-        walk->hash = mix_hash(walk->hash, rule.frame);
-    }
-    if (more && count + 1 >= settings.depth && count + 1 >= walk->frames_to_search &&
+    if (!span_has(walk->interpreter, walk->last_ip) || !fold_interpreter_frame(walk, walk->last_ip))
+        record_frame(walk, rule.frame);
+    if (more && walk->count >= settings.depth && walk->count >= walk->frames_to_search &&
         !category_in_doubt(walk))
         more = end_walk(walk, WALK_TRUNCATED);
     return !more;
@@ -152,7 +148,7 @@ static __always_inline __u64 code_salt(const struct tracked *who)
 }
 
 /* From walk->at. */
-static __always_inline void walk_hiding(const struct tracked *who, __u32 hides)
+static __always_inline void walk_hiding(const struct tracked *who, __u32 hides, bool maps_heap)
 {
     struct walk *walk = &who->thread->walk;
     struct walk_context context = {walk, code_salt(who), who->epoch};
@@ -166,7 +162,8 @@ static __always_inline void walk_hiding(const struct tracked *who, __u32 hides)
     walk->rule = walk->category = walk->first_category = walk->first_flags = 0;
     walk->by_frame_pointer = walk->met_unknown_file = walk->inside = 0;
     walk->frames_to_search = who->process->parked_calls ? MAX_FRAMES_IN_A_CALL : 0;
-    bpf_loop(MAX_WALK_STEPS, walk_step, &context, 0);
+    bpf_loop(begin_script_walk(walk, who->epoch, maps_heap), walk_step, &context, 0);
+    end_script_walk(walk);
 
     __u64 count = walk->count;
 
@@ -180,11 +177,11 @@ static __always_inline void walk_hiding(const struct tracked *who, __u32 hides)
 
 static __always_inline void walk_stack(const struct tracked *who)
 {
-    walk_hiding(who, 0);
+    walk_hiding(who, 0, false);
 }
 
 /* From within an allocator: gives the stack that the probe at its entry would. */
 static __always_inline void walk_callers(const struct tracked *who)
 {
-    walk_hiding(who, HIDES_NEXT);
+    walk_hiding(who, HIDES_NEXT, false);
 }

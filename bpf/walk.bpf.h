@@ -7,7 +7,10 @@
 
 #include "arch.bpf.h"
 #include "nmtbpf/abi/abi.h"
+#include "nmtbpf/abi/script_abi.h"
 
+/* Past --depth the walk goes on, unrecorded, for as long as the category is in doubt. */
+#define MAX_WALK_STEPS 1024
 #define WINDOW_WORDS 128
 #define WIDE_WINDOW_WORDS 256
 #define SHAPE_WORDS 76
@@ -21,9 +24,10 @@
 
 /* Where the words lie that a walk has depended on: see known_stacks.bpf.h. */
 struct stack_shape {
-    __u32 tag;                  /* of where the walk started */
-    __u16 count;                /* above SHAPE_WORDS if the walk depended on anything else */
-    __u16 span;                 /* the highest offset, plus 1 */
+    __u32 tag;        /* of where the walk started */
+    __u8 count;       /* above SHAPE_WORDS if the walk depended on anything else */
+    bool has_scripts; /* but for an interpreter's frames, which have a hash of their own */
+    __u16 span;       /* the highest offset, plus 1 */
     __u16 offsets[SHAPE_WORDS]; /* in words, from the stack pointer at the start */
 } __attribute__((aligned(8)));
 
@@ -31,7 +35,7 @@ struct stack_shape {
  * the values. */
 struct walk {
     struct cursor at;
-    __u64 hash;
+    __u64 hash, last_ip;
     __u64 window_start, window_words;
     __u32 count, end;
     __u32 rule, category, first_category, first_flags;
@@ -39,8 +43,9 @@ struct walk {
     __u32 hides;                    /* HIDES_*: frames that are stepped over and not recorded */
     __u32 frames_to_search, inside; /* for parked calls; INSIDE_* for those that were found */
     __u64 last_address, fp_address; /* of the last word that was read, and of the one in at.fp */
-    __u64 start_sp, start_hash, words_hash;
-    __u64 stack_top; /* where the last stack that had a shape ended, or 0 */
+    __u64 start_sp, start_hash, words_hash, script_hash;
+    struct code_span interpreter; /* empty if the process has none */
+    __u64 stack_top;              /* where the last stack that had a shape ended, or 0 */
     struct stack_shape shape;
     union {
         struct {

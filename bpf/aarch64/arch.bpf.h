@@ -15,6 +15,8 @@
 
 #define MAX_RECORDS_FOLLOWED 64
 #define MAX_WORDS_SEARCHED 512
+/* glibc's has about 1,900. */
+#define MAX_THREAD_RECORD_BYTES 2560
 
 struct mm_struct___arm64 {
     unsigned long task_size;
@@ -26,6 +28,23 @@ struct cursor {
     __u64 lr; /* of the last frame that was interrupted */
     __u64 address_mask;
 };
+
+struct task_struct___arm64 {
+    struct thread_struct___arm64 {
+        struct {
+            unsigned long tp_value;
+        } uw;
+    } thread;
+} __attribute__((preserve_access_index));
+
+/* Whether that is what pthread_self gives: the C library's record, just below the thread pointer.
+ */
+static __always_inline bool is_current_thread(__u64 id)
+{
+    const struct task_struct___arm64 *task = (const void *)bpf_get_current_task_btf();
+
+    return task->thread.uw.tp_value - id <= MAX_THREAD_RECORD_BYTES;
+}
 
 /* Pointer authentication keeps its signature in the bits that addresses leave free. How many those
  * are depends on the kernel's configuration. */

@@ -1,6 +1,8 @@
 /* What the BPF programs need to know about x86-64. */
 #pragma once
 
+#include <bpf/bpf_core_read.h>
+
 /* The words of pt_regs that an operand can name: r15 to di, and one more for a power of two. */
 #define REGISTER_WORDS 16
 #define FIRST_ARGUMENT_WORD 14
@@ -18,6 +20,20 @@
 struct cursor {
     __u64 ip, sp, fp;
 };
+
+struct task_struct___x86 {
+    struct thread_struct___x86 {
+        unsigned long fsbase;
+    } thread;
+} __attribute__((preserve_access_index));
+
+/* Whether that is what pthread_self gives. */
+static __always_inline bool is_current_thread(__u64 id)
+{
+    const struct task_struct___x86 *task = (const void *)bpf_get_current_task_btf();
+
+    return id == task->thread.fsbase;
+}
 
 /* The helpers below say "entry": the stack and frame pointers are as the caller left them. */
 

@@ -101,6 +101,7 @@ static void fill_modules_and_rules(const struct rule_set *rules,
                                    const struct observation *observation, struct report *report)
 {
     const struct image *image = observation->image;
+    const struct alloc_snapshot *allocations = observation->allocations;
     unsigned thread_rule = 0;
 
     vec_for_each (module, &image->modules)
@@ -108,9 +109,11 @@ static void fill_modules_and_rules(const struct rule_set *rules,
                                                           elf_file_build_id((*module)->file)});
     for (size_t i = 0; i < rules->count; i++) {
         struct rule rule = rules->rules[i];
+        size_t other = i - thread_rule;
 
-        rule.matched = rule.kind == RULE_THREAD &&
-                       (observation->allocations->thread_rules_matched >> thread_rule++ & 1);
+        rule.matched = rule.kind == RULE_THREAD
+                           ? allocations->thread_rules_matched >> thread_rule++ & 1
+                           : allocations->script_rules_matched[other / 64] >> other % 64 & 1;
         vec_for_each (module, &image->modules)
             rule.matched |= (*module)->rules_matched[i];
         vec_push(&report->rules, rule);

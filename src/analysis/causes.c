@@ -325,7 +325,8 @@ struct cause cause_of(const struct causes *causes, const struct site *site)
     if (cause.owner.frame == frame_above(causes, site, 0)) {
         cause.kind = maker->role == LIKE_POOL ? CAUSE_LIKE_POOL : cause.kind;
         cause.has_tidy_caller = maker->has_tidy_caller;
-    } else if (!cause.owner.through && first > entry->made.index) {
+    } else if (!cause.owner.through && first > entry->made.index &&
+               !frame_is_interpreted(cause.owner.frame)) {
         cause.owner.through = site->frames[MIN(first, site->frame_count) - 1];
     }
     cause.key = frame_hash_function(0, cause.owner.frame);

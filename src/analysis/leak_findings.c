@@ -314,6 +314,12 @@ static void choose_lead(struct group *group)
     do
         lead = next;
     while (take_line(group, &next) < most / 100 * LEADING_LINE_PERCENT);
+    /* One line of a script makes many calls, and the text names the one that matters. */
+    for (const struct member *other = lead; other < next; other++) {
+        if (line_of(lead) && frame_is_interpreted(lead->cause.owner.frame) &&
+            other->site->live_bytes / 100 * LEADING_LINE_PERCENT > lead->site->live_bytes)
+            lead = other;
+    }
     leak->cause = lead->cause;
     leak->has_one_caller = true;
     vec_for_each (member, &group->members) {

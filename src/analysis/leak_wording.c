@@ -15,6 +15,17 @@ static const char *place(struct arena *arena, const struct frame *frame)
                         frame->line);
 }
 
+/* A script's libraries and extensions are many, and their functions' names alone say little. */
+static const char *callee(struct arena *arena, const struct frame *owner, const struct frame *frame)
+{
+    if (!frame_is_interpreted(owner))
+        return arena_strdup(arena, frame_text(frame).text);
+    if (frame->line || !frame->module || !frame->function)
+        return place(arena, frame);
+    return arena_printf(arena, "%s in %.*s", frame_text(frame).text,
+                        (int)strcspn(frame->module, "."), frame->module);
+}
+
 /* "compress_reply at leaky.c:27, through deflateInit2_," */
 static const char *describe_owner(struct arena *arena, const struct leak *leak)
 {
@@ -34,7 +45,11 @@ static const char *describe_owner(struct arena *arena, const struct leak *leak)
     if (leak->has_other_lines)
         text = arena_printf(arena, "%s and other lines", text);
     if (owner.through)
-        text = arena_printf(arena, "%s, through %s", text, frame_text(owner.through).text);
+        text =
+            arena_printf(arena, "%s, through %s", text, callee(arena, owner.frame, owner.through));
+    if (owner.within)
+        text =
+            arena_printf(arena, "%s and on to %s", text, callee(arena, owner.frame, owner.within));
     if (client)
         text = arena_printf(arena, "%s, for %s", text, place(arena, client));
     return owner.through || client ? arena_printf(arena, "%s,", text) : text;

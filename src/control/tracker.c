@@ -85,7 +85,7 @@ static int load_probes(struct tracker *tracker, struct error *err)
         .depth = options->depth,
         .max_blocks = collector_counts_calls(options->collector) ? options->max_blocks : 1,
         .max_processes = SPARE_SLOTS + (options->follow ? MAX_FOLLOWED_PROCESSES : 1),
-        .has_frame_rules = tracker->rules.has_frame_rules,
+        .has_frame_rules = tracker->rules.script_rules.count > 0,
         .thread_rules = tracker->rules.thread_rules.items,
         .thread_rule_count = tracker->rules.thread_rules.count,
     };
@@ -100,6 +100,9 @@ static int load_probes(struct tracker *tracker, struct error *err)
 
     int rc = probes_create(&settings, &parts->run.probes, err);
 
+    if (!rc && probes_load_script_rules(parts->run.probes, tracker->rules.script_rules.items,
+                                        tracker->rules.script_rules.count))
+        rc = fail_errno(err, "cannot load the rules");
     if (!rc)
         rc = probes_measure_traps(parts->run.probes, &parts->collect.traps, err);
     return rc ? rc : jit_hub_create(probes_object(parts->run.probes), &parts->run.jit, err);

@@ -1,12 +1,15 @@
 /* Everything here goes by the names in frames alone, so it works on a saved report too. */
 #include "nmtbpf/model/folding.h"
 
+#include "interpreted.h"
 #include "known_names.h"
 #include "nmtbpf/base/text.h"
 
 #include <inttypes.h>
 
 #define MIN_WARNED_PERCENT 1
+/* An interpreter ends with some of its heap still mapped: half of this after importing pandas. */
+#define ORDINARY_POOL_BYTES (64 << 20)
 
 /* For a stack with no code of the program's own in sight. */
 static size_t most_telling_frame(const struct site *site)
@@ -25,13 +28,20 @@ static size_t most_telling_frame(const struct site *site)
     return 0;
 }
 
-size_t site_responsible_frame(const struct site *site)
+size_t site_asking_frame(const struct site *site)
 {
     for (size_t i = 0; i < site->frame_count; i++) {
         if (!frame_is_library(site->frames[i]) && !frame_is_wrapper(site->frames[i]))
             return i;
     }
     return most_telling_frame(site);
+}
+
+size_t site_responsible_frame(const struct site *site)
+{
+    size_t line = site_interpreted_lead(site);
+
+    return line < site->frame_count ? line : site_asking_frame(site);
 }
 
 bool site_is_runtime_owned(const struct site *site)
@@ -48,13 +58,13 @@ bool site_is_runtime_owned(const struct site *site)
         if (!frame_is_library(frame) && !frame_is_wrapper(frame))
             break;
     }
-    return site_ends_in_private_work(site, i);
+    return site_ends_in_private_work(site, i) || site_loads_library(site);
 }
 
 /* Whether the mappings were asked for by the program, rather than by its allocator. */
 static bool site_maps_for_itself(const struct site *site)
 {
-    size_t responsible = site_responsible_frame(site);
+    size_t responsible = site_asking_frame(site);
 
     /* Only mmap itself may lie beneath the program's own code. */
     for (size_t i = 0; i < responsible; i++) {
@@ -67,8 +77,7 @@ static bool site_maps_for_itself(const struct site *site)
 
 bool site_is_machine_structure(const struct site *site)
 {
-    return site->frame_count &&
-           frame_is_machine_structure(site->frames[site_responsible_frame(site)]);
+    return site->frame_count && frame_is_machine_structure(site->frames[site_asking_frame(site)]);
 }
 
 bool site_is_runtime_heap(const struct site *site)
@@ -85,7 +94,8 @@ bool site_is_runtime_heap(const struct site *site)
 bool site_is_left_by_runtime(const struct site *site)
 {
     if (site->kind == SITE_MMAP &&
-        (name_has_role(site->category, RUNTIME_CATEGORY) || !site_maps_for_itself(site)))
+        (name_has_role(site->category, RUNTIME_CATEGORY) || !site_maps_for_itself(site) ||
+         (site->live_bytes < ORDINARY_POOL_BYTES && site_interpreters_pool(site))))
         return true;
     return site_is_runtime_owned(site) || site_is_machine_structure(site);
 }

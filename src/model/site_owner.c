@@ -1,5 +1,6 @@
 #include "nmtbpf/model/site_owner.h"
 
+#include "interpreted.h"
 #include "known_names.h"
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/model/folding.h"
@@ -88,10 +89,12 @@ static size_t find_own_library(const struct report *report, const struct site *s
 
 struct site_owner site_owner(const struct report *report, const struct site *site, size_t first)
 {
-    size_t none = site->frame_count;
+    size_t none = site->frame_count, line = site_interpreted_lead(site);
 
     if (!none)
         return (struct site_owner){0};
+    if (line < none)
+        return site_interpreted_owner(site, line);
     first = MIN(first, none - 1);
 
     size_t script = find_script(site, first), program = find_program(report, site, first);
@@ -118,7 +121,7 @@ struct site_owner site_owner(const struct report *report, const struct site *sit
 
 struct site_maker site_maker(const struct site *site)
 {
-    struct site_maker maker = {.index = site_responsible_frame(site)};
+    struct site_maker maker = {.index = site_asking_frame(site)};
     size_t end = MIN(maker.index + MAX_POOL_FRAMES + 1, site->frame_count);
 
     for (size_t i = 0; i < end; i++) {
@@ -131,6 +134,7 @@ struct site_maker site_maker(const struct site *site)
             maker.index = MIN(maker.index, i);
         }
     }
+    maker.pool = maker.pool ?: site_interpreters_pool(site);
     return maker;
 }
 
@@ -138,6 +142,9 @@ uint64_t frame_hash_function(uint64_t seed, const struct frame *frame)
 {
     if (!frame)
         return hash_text(seed, NULL);
+    /* Every file has its "<module>", and many an "__init__". */
+    if (frame_is_interpreted(frame))
+        seed = hash_text(seed, frame->file);
     if (frame->function)
         return hash_text(seed, frame->function);
     return hash_bytes(hash_text(seed, frame->module), &frame->offset, sizeof(frame->offset));

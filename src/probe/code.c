@@ -42,3 +42,13 @@ int probes_set_code(struct probes *probes, const struct tracked_process *process
     process->state->code_salt++;
     return rc;
 }
+
+int probes_load_script_rules(struct probes *probes, const struct glob_rule *rules, size_t count)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        if (bpf_map_update_elem(bpf_map__fd(probes->bpf->maps.script_rules), &i, &rules[i],
+                                BPF_ANY))
+            return -errno;
+    }
+    return 0;
+}

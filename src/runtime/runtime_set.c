@@ -422,6 +422,12 @@ static void warn_about(const struct adapter *adapter, struct report *report)
                     adapter->missed, adapter->module);
 }
 
+/* Of several runtimes, one with a JIT has the summary to give. */
+static int rank_of(const struct adapter *adapter)
+{
+    return 2 * !adapter->ops->often_unused + (adapter->ops->scan != NULL);
+}
+
 struct jit_summary *runtime_set_report(const struct runtime_set *set, struct report *report)
 {
     const struct adapter *chief = NULL;
@@ -430,13 +436,15 @@ struct jit_summary *runtime_set_report(const struct runtime_set *set, struct rep
     for_each_adapter (adapter, set) {
         if (adapter->state == ADAPTER_REFUSED) {
             refused = adapter->ops->name;
-            report_warn(report, "%s; its code is only counted by mapping, without function names",
-                        adapter->refusal.text);
+            report_warn(report, "%s; %s", adapter->refusal.text,
+                        adapter->ops->scan
+                            ? "its code is only counted by mapping, without function names"
+                            : "stacks have only native frames");
         }
         if (adapter->state != ADAPTER_RUNNING || (adapter->ops->often_unused && !adapter->used))
             continue;
         warn_about(adapter, report);
-        if (!chief || (chief->ops->often_unused && !adapter->ops->often_unused))
+        if (!chief || rank_of(adapter) > rank_of(chief))
             chief = adapter;
     }
     if (set->code.dropped)

@@ -2,6 +2,8 @@
 
 #include <fnmatch.h>
 
+#define MAX_GLOB_CHARACTERS 63
+
 _Static_assert(CATEGORY_ID_FIRST_RULE + MAX_RULE_CATEGORIES <= 256, "a row has a byte");
 
 /* The length of the piece of a glob that matches one character. */
@@ -22,30 +24,49 @@ static size_t token_length(const char *pattern)
     return *at ? (size_t)(at + 1 - pattern) : 1;
 }
 
-struct thread_rule thread_rule_compile(const char *pattern)
+/* Takes `most` characters of the glob. Returns whether that is all of it. */
+static bool compile_glob(const char *pattern, unsigned most, struct glob_rule *rule)
 {
-    struct thread_rule rule = {0};
     unsigned state = 0;
 
-    while (*pattern && state < THREAD_NAME_BYTES - 1) {
+    while (*pattern && state < most) {
         size_t length = token_length(pattern);
         AUTO_FREE char *token = mem_printf("%.*s", (int)length, pattern);
 
         pattern += length;
         if (token[0] == '*') {
-            rule.stay |= 1U << state;
+            rule->stay |= 1ULL << state;
             continue;
         }
         for (int byte = 1; byte < 256; byte++) {
             const char text[] = {(char)byte, '\0'};
 
-            if (strcmp(token, text) == 0 || token[0] == '?' || fnmatch(token, text, 0) == 0)
-                rule.advance[byte] |= 1U << state;
+            if (token[0] == '?' || (length == 1 ? *token == *text : fnmatch(token, text, 0) == 0))
+                rule->advance[byte] |= 1ULL << state;
         }
         state++;
     }
-    rule.accept = 1U << state;
-    return rule;
+    rule->start = 1;
+    rule->accept = 1ULL << state;
+    return !*pattern;
+}
+
+/* A thread's name has 15 bytes at most, so a longer glob is cut too. A function's class may be left
+ * out, and a package covers its modules. */
+static struct glob_rule compile_rule(const struct rule *rule, uint8_t category)
+{
+    struct glob_rule glob = {.category = category, .is_for_modules = rule->kind == RULE_MODULE};
+    AUTO_FREE char *pattern = mem_printf(glob.is_for_modules ? "%s.*" : "*.%s", rule->pattern);
+
+    if (rule->kind == RULE_THREAD)
+        compile_glob(rule->pattern, THREAD_NAME_BYTES - 1, &glob);
+    else if (!compile_glob(pattern, MAX_GLOB_CHARACTERS, &glob))
+        glob.accept = 0;
+    else if (glob.is_for_modules)
+        glob.accept |= glob.accept >> 1;
+    else
+        glob.start |= glob.start << 1;
+    return glob;
 }
 
 /* 0 if the set has no such category yet. */
@@ -66,12 +87,8 @@ int rule_set_compile(const struct rule *rules, size_t count, struct rule_set *se
     for (size_t i = 0; i < count; i++) {
         if (!category_id(set, rules[i].category))
             vec_push(&set->categories, rules[i].category);
-        if (rules[i].kind == RULE_THREAD) {
-            vec_push(&set->thread_rules, thread_rule_compile(rules[i].pattern));
-            vec_last(&set->thread_rules)->category = category_id(set, rules[i].category);
-        } else {
-            set->has_frame_rules = true;
-        }
+        vec_push(rules[i].kind == RULE_THREAD ? &set->thread_rules : &set->script_rules,
+                 compile_rule(&rules[i], category_id(set, rules[i].category)));
         if (set->categories.count > MAX_RULE_CATEGORIES ||
             set->thread_rules.count > MAX_THREAD_RULES)
             return fail(err, -E2BIG,
@@ -85,6 +102,7 @@ void rule_set_release(struct rule_set *set)
 {
     vec_free(&set->categories);
     vec_free(&set->thread_rules);
+    vec_free(&set->script_rules);
 }
 
 /* The category of the first rule of that kind to fit `name`, or 0. */

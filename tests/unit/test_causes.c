@@ -97,6 +97,21 @@ static void the_applications_line_leads(void **state)
         {"array_new holds",
          "",
          {ROW("libz!array_new < python3.11!_PyEval_EvalFrameDefault", 64, 9)}},
+        {"load at a.py:3, through read at csv.py:8 and on to parse in _csv, holds",
+         "from 2 sites",
+         {ROW("python3!PyMem_Malloc < ~!read@/lib/python3.9/csv.py:7 < ~!load@a.py:3", 64, 9),
+          ROW("_csv.abi3!grow < _csv.abi3!parse < python3!call < ~!row@/lib/python3.9/csv.py:2 < "
+              "~!read@/lib/python3.9/csv.py:8 < ~!load@a.py:3 < ~!<module>@a.py:9",
+              640, 9)}},
+        {"load at a.py:3, through __init__ at <string>:2, holds",
+         "",
+         {ROW("python3! < ~!__init__@<string>:2 < ~!load@a.py:3", 64, 9)}},
+        /* The application is itself an installed package. */
+        {"poll at job.py:4, through loads at json.py:1, holds",
+         "",
+         {ROW("~!loads@/lib/python3.9/json.py:1 < ~!poll@/lib/python3.9/site-packages/t/job.py:4 < "
+              "~!main@/lib/python3.9/site-packages/t/cli.py:2 < ~!<module>@/venv/bin/t:8",
+              64, 9)}},
         /* An event loop's main asked for nothing. */
         {"on_read holds",
          "",

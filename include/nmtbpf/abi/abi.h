@@ -133,6 +133,9 @@ struct failure_counters {
 /* A prime, so that no regular pattern of calls hides from it. */
 #define TIMED_HIT_SPACING 61
 
+/* Rules for functions and modules, which BPF holds against those of an interpreter. */
+#define MAX_SCRIPT_RULES 4096
+
 /* One image of one process: exec starts a new one. User space maps these into its memory. */
 struct process_state {
     __u32 epoch;      /* never reused; 0 while the process is not tracked */
@@ -162,6 +165,7 @@ struct process_state {
     /* While these differ, a code range may be that of a library which has gone. */
     __u32 unloads, unloads_read;
     __u32 padding; /* to a cache line */
+    __u64 script_rules_matched[MAX_SCRIPT_RULES / 64];
 };
 
 /* Of a block; or of a parked call, by its stack pointer. */
@@ -234,12 +238,19 @@ struct row_chunk {
 #define THREAD_NAME_BYTES 16
 
 /* A glob as a shift-and automaton: state bit i means that i characters of it have matched. */
-struct thread_rule {
-    __u16 advance[256]; /* for each byte, the states that it moves on by one */
-    __u16 stay;         /* the states that follow a star */
-    __u16 accept;
+struct glob_rule {
+    __u64 advance[256]; /* for each byte, the states that it moves on by one */
+    __u64 stay;         /* the states that follow a star */
+    __u64 start, accept;
     __u32 category;
+    __u32 is_for_modules; /* of an interpreter, and not for its functions */
 };
+
+static inline __attribute__((always_inline)) __u64 glob_step(const struct glob_rule *rule,
+                                                             __u64 states, __u8 byte)
+{
+    return (states & rule->advance[byte]) << 1 | (states & rule->stay);
+}
 
 /* Fixed before the programs load. */
 struct probe_settings {

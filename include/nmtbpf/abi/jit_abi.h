@@ -1,9 +1,7 @@
 /* What the JIT probes and the unwinder's JIT step share with user space. */
 #pragma once
 
-#ifndef __bpf__
-#include <linux/types.h>
-#endif
+#include "nmtbpf/abi/script_abi.h"
 
 /* A frame in JIT code is stored as a token with this bit set, not as its address: interpreted
  * functions share their addresses, and compiled code moves and is replaced. A JIT_FRAME event
@@ -11,21 +9,24 @@
 #define JIT_FRAME_TOKEN (1ULL << 63)
 
 enum jit_event_type {
-    JIT_PUBLISH,  /* object: the runtime's record of new code */
-    JIT_FREE,     /* object: likewise */
-    JIT_FREE_ALL, /* the runtime has dropped all its code */
-    JIT_MOVE,     /* object: where it is now; detail: by how many bytes it moved */
-    JIT_FUNCTION, /* object: the function that this thread's next JIT_PUBLISH compiles */
-    JIT_REGEXP,   /* likewise for a pattern, which `copy` holds; detail: its flags */
-    JIT_FRAME,    /* see enum jit_frame_word */
+    JIT_PUBLISH,       /* object: the runtime's record of new code */
+    JIT_FREE,          /* object: likewise */
+    JIT_FREE_ALL,      /* the runtime has dropped all its code */
+    JIT_MOVE,          /* object: where it is now; detail: by how many bytes it moved */
+    JIT_FUNCTION,      /* object: the function that this thread's next JIT_PUBLISH compiles */
+    JIT_REGEXP,        /* likewise for a pattern, which `copy` holds; detail: its flags */
+    JIT_FRAME,         /* see enum jit_frame_word */
+    JIT_SCRIPT_PIECE,  /* object: an interpreted function's id; detail: its first line */
+    JIT_SCRIPT_MISFIT, /* a thread is in the evaluator, and its frames were not found */
 };
 
 /* The words of `copy` in a JIT_FRAME event, whose `object` is the token. */
 enum jit_frame_word {
     JIT_FRAME_PC,
-    JIT_FRAME_FUNCTION, /* HotSpot's Method if interpreted, V8's SharedFunctionInfo; or 0 */
+    JIT_FRAME_FUNCTION, /* HotSpot's Method if interpreted, V8's SharedFunctionInfo, a script's id
+                         */
     JIT_FRAME_BLOB,     /* HotSpot's CodeBlob if compiled */
-    JIT_FRAME_POSITION, /* HotSpot's bytecode pointer, or the blob's compile id */
+    JIT_FRAME_POSITION, /* HotSpot's bytecode pointer, the blob's compile id, or a script's place */
     JIT_FRAME_WORDS,
 };
 
@@ -87,10 +88,12 @@ struct jit_layout {
         __u32 name_offset;   /* of the name in it */
         __u32 source;
     } v8;
+    struct script_host script_host;
+    struct cpython_layout python;
     struct jit_source sources[JIT_MAX_SOURCES];
     __u16
         tag_categories[RUNTIME_MAX_TAGS]; /* by the number that a runtime gives its malloc calls */
 };
 
 _Static_assert(sizeof(struct jit_event) == 296, "BPF ABI");
-_Static_assert(sizeof(struct jit_layout) == 656, "BPF ABI");
+_Static_assert(sizeof(struct jit_layout) == 784, "BPF ABI");

@@ -34,6 +34,23 @@ struct script_piece {
     __u8 bytes[SCRIPT_PIECE_BYTES];
 };
 
+struct code_span {
+    __u64 start, size;
+};
+
+static inline __attribute__((always_inline)) int span_has(struct code_span span, __u64 address)
+{
+    return address - span.start < span.size;
+}
+
+/* The file that holds an interpreter. */
+struct script_host {
+    struct code_span code;
+    struct code_span evaluator[2]; /* the function that executes frames, and its cold part */
+    __u32 source;
+    __u32 stands_alone; /* no application is linked into the file */
+};
+
 /* Offsets, in bytes. A frame is a PyFrameObject up to 3.10, and then a _PyInterpreterFrame. */
 struct cpython_layout {
     __u64 interpreters; /* where the first of their list is stored */

@@ -33,6 +33,7 @@ struct alloc_snapshot {
     struct growth_figures growth;
     bool wants_walks; /* it has growth to explain */
     uint32_t thread_rules_matched;
+    uint64_t script_rules_matched[MAX_SCRIPT_RULES / 64];
     struct report *remarks; /* has nothing but losses and warnings */
 };
 

@@ -9,6 +9,8 @@ struct site_owner {
     const struct frame *caller;  /* the frame after it, or NULL */
     const struct frame *through; /* the library's function that it called, or NULL */
     const struct frame *client;  /* if `frame` is in a library: the code that it worked for */
+    /* If `through` is interpreted: the extension that it came to, or else the line that it did. */
+    const struct frame *within;
 };
 
 /* Looks from the frame at `first` outwards. */
@@ -24,6 +26,8 @@ struct site_maker {
 /* The site has frames. */
 struct site_maker site_maker(const struct site *site);
 
+/* A line of a script that an interpreter runs. */
+bool frame_is_interpreted(const struct frame *frame);
 /* Of a virtual machine or an interpreter itself. */
 bool frame_is_interpreter(const struct frame *frame);
 /* The same for every line of a function, whichever tier of a JIT ran it. Accepts NULL. */

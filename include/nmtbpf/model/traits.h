@@ -24,6 +24,13 @@ enum name_role {
     PLATFORM_FUNCTION,
     PLATFORM_FILE,
     PLATFORM_MARK,
+    PACKAGE_MARK, /* in the path of a script that has been installed */
+    /* What a library of a script allocates while it is being loaded stays the interpreter's. */
+    MODULE_BODY,
+    MAIN_MARK, /* in the path of a body that is the program, and no library */
+    LOADER_FILE,
+    /* An extension that keeps small blocks which it has freed for its next caller. */
+    RECYCLING_MODULE,
     POOL_FUNCTION, /* hands out parts of chunks, and gets another when they are used up */
     POOL_CREATOR,  /* makes a pool, which its caller has to destroy */
     NAME_ROLES,

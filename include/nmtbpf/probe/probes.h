@@ -15,7 +15,7 @@ struct probes_options {
     struct kernel_features features;
     uint32_t depth, max_blocks, max_processes;
     bool has_frame_rules;
-    const struct thread_rule *thread_rules;
+    const struct glob_rule *thread_rules;
     size_t thread_rule_count;
 };
 
@@ -93,6 +93,8 @@ struct probe_cost probes_cost(const struct tracked_process *process,
 /* Code */
 
 int probes_load_rows(struct probes *probes, uint16_t module, const struct unwind_table *table);
+/* For the functions and modules of interpreters, which have no rows. */
+int probes_load_script_rules(struct probes *probes, const struct glob_rule *rules, size_t count);
 /* `code` NULL removes the range, which must then be as it was added. */
 int probes_set_code(struct probes *probes, const struct tracked_process *process, uint64_t start,
                     uint64_t end, const struct code_range *code);

@@ -11,8 +11,8 @@ struct rule_set {
     const struct rule *rules;
     size_t count;
     VEC(const char *) categories; /* their ids count from CATEGORY_ID_FIRST_RULE */
-    VEC(struct thread_rule) thread_rules;
-    bool has_frame_rules;
+    /* Each in the order of `rules`. The second has all that are for functions or modules. */
+    VEC(struct glob_rule) thread_rules, script_rules;
 };
 
 /* Fills a zeroed set. `rules` outlast it. */
@@ -25,6 +25,3 @@ void rule_set_release(struct rule_set *set);
 uint8_t rule_set_match_module(const struct rule_set *set, const char *module, bool *matched);
 void rule_set_mark_functions(const struct rule_set *set, struct symbolizer *symbolizer,
                              struct unwind_table *table, bool *matched);
-
-/* The automaton for a glob. A thread's name has 15 bytes at most, so a longer glob is cut too. */
-struct thread_rule thread_rule_compile(const char *pattern);

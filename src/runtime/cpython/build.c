@@ -138,7 +138,9 @@ int cpython_build_read(struct elf_file *file, uint64_t bias, struct cpython_buil
     struct elf_symbol symbol, runtime = {0};
 
     if (!elf_file_find_symbol(file, "PyEval_EvalCode", &symbol))
-        return -ENOENT;
+        return elf_file_has_section(file, ".PyRuntime")
+                   ? fail(err, -ENOTSUP, "the Python that is linked in has none of its symbols")
+                   : -ENOENT;
 
     uint32_t number = find_version(file);
     int major = number >> 24, minor = number >> 16 & 0xff;

@@ -1,0 +1,62 @@
+"""Whom the findings on a Python program name."""
+
+import linecache
+
+import pytest
+
+from harness import TARGETS, Tracker, launch, wait_for
+from puppets import started
+from python_heaps import DEBIANS_PYTHON, conda_python
+from stacks import leaks
+
+PROGRAM = TARGETS / "python_leaks.py"
+
+
+def first_report(folder, python, leak, wanted, *options):
+    """The first report of the default mode that has a leak whose text has `wanted`."""
+    with started(python, PROGRAM, leak) as target, Tracker(
+            folder, "--save-every", "0.5s", "--interval", "0.5s", *options, "-p",
+            target.pid) as tracker:
+        def found():
+            report = tracker.latest()
+            return report and any(wanted in each["text"] for each in leaks(report)) and report
+        return wait_for(found, f"a finding with {wanted}")
+
+
+def accused(report):
+    """Each function of the program that is named, with the source of its line."""
+    return {owner["function"]: linecache.getline(owner["file"], owner["line"]).strip()
+            for finding in leaks(report) if (owner := finding["owner"]) and not owner["module"]}
+
+
+@pytest.mark.parametrize("python, leak, line, beside", [
+    (DEBIANS_PYTHON, "leak_compressors", "kept[number] = zlib.compressobj()",
+     "through deflateInit2_ in libz"),
+    (DEBIANS_PYTHON, "leak_documents", "kept[number] = json.dumps(DOCUMENT)",
+     "through dumps at __init__.py:"),
+    pytest.param(conda_python("libraries"), "leak_in_numpy", "total = numpy.empty(4096)",
+                 "through array_empty in _multiarray_umath,", marks=pytest.mark.runtimes),
+    pytest.param(conda_python("libraries"), "leak_in_ujson", 'ujson.loads("[" + "9" * 4000 + "]")',
+                 "through JSONToObj in ujson,", marks=pytest.mark.runtimes),
+], ids=["zlib", "json", "numpy", "ujson"])
+def test_the_applications_line_leads(tmp_path, python, leak, line, beside):
+    report = first_report(tmp_path, python, leak, beside)
+    assert accused(report) == {leak: line}
+    assert leaks(report)[0]["text"].startswith(f"{leak} at python_leaks.py:")
+
+
+def test_an_arena_is_nobodys(tmp_path):
+    report = launch(tmp_path, DEBIANS_PYTHON, "-c", "import os\n"
+                    "def make(): return [str(n) for n in range(300000)]\n"
+                    "kept = make(); os._exit(0)")
+    arenas = [site for site in report["sites"]
+              if site["kind"] == "mmap" and site["live_bytes"] >= 10 << 20]
+    assert [[frame["module"] for frame in site["frames"]] for site in arenas] == [["python3.11"]]
+
+
+def test_what_imports_leave_at_exit_is_no_leak(tmp_path):
+    script = tmp_path / "job.py"
+    script.write_text("import ctypes, decimal, ssl\n"
+                      "def lose():\n    ctypes.CDLL(None).malloc(123456)\nlose()\n")
+    report = launch(tmp_path, DEBIANS_PYTHON, script)
+    assert accused(report) == {"lose": "ctypes.CDLL(None).malloc(123456)"}
