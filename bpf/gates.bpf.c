@@ -4,6 +4,7 @@
  *
  * The thread is in `waiting` for as long as it waits, with the time at which it will give up.
  * nmtbpf puts that time off, or takes the thread out. */
+#include "kept_registers.bpf.h"
 #include "tasks.bpf.h"
 
 #include "nmtbpf/abi/gate_abi.h"
@@ -15,9 +16,12 @@
 /* bpf_loop's own limit: a second or more. */
 #define MAX_SPINS (1 << 23)
 #define MAX_SPIN_ROUNDS 64
+/* glibc calls _exit from the function beside exit, and musl from exit itself. */
+#define NEAR_EXIT_BYTES 4096
 
 DEFINE_MAP(waiting, BPF_MAP_TYPE_HASH, 0, MAX_WAITING_THREADS, __u32 /* tid */, __u64);
 DEFINE_HASH(guarded, 1 << 12, __u32 /* epoch */, struct guarded_code);
+DEFINE_HASH(exits, 1 << 12, __u32 /* epoch */, struct exit_registers);
 
 /* A thread has waited in vain, so nmtbpf is dead or stopped. Until that shows life again, nobody
  * waits: the kernel cannot remove a link while a thread is in a gate, and there may be many. */
@@ -75,6 +79,24 @@ static __always_inline void note_unload(struct process_state *process, const str
     process->code_pages = code_pages;
 }
 
+/* The frames of exit() lie where the program's own just were, and their unused words still point to
+ * blocks that it has lost. So what was noted on entry to exit() stands, if that is who calls. */
+static __always_inline void note_exit(const struct pt_regs *regs, __u32 epoch, __u32 tid, __u32 op)
+{
+    const struct exit_registers *begun = bpf_map_lookup_elem(&exits, &epoch);
+    struct exit_registers now = {.stack_pointer = stack_pointer(regs),
+                                 .instruction_pointer = instruction_pointer(regs),
+                                 .tid = tid};
+    __u64 caller = return_address_at_entry(regs);
+
+    if (op == GATE_EXIT && begun && begun->tid == tid &&
+        caller - begun->instruction_pointer + NEAR_EXIT_BYTES < 2 * NEAR_EXIT_BYTES)
+        return;
+    bpf_probe_read_kernel(now.kept, KEPT_WORDS * sizeof(__u64),
+                          (const __u64 *)regs + FIRST_KEPT_WORD);
+    bpf_map_update_elem(&exits, &epoch, &now, BPF_ANY);
+}
+
 SEC("uprobe.s")
 int gate_entry(struct pt_regs *regs)
 {
@@ -97,6 +119,10 @@ int gate_entry(struct pt_regs *regs)
         return 0;
     if (op == GATE_LIBRARIES)
         note_unload(process, task->mm);
+    if (op == GATE_EXIT || op == GATE_EXIT_BEGINS)
+        note_exit(regs, process->epoch, visible_id(task), op);
+    if (op == GATE_EXIT_BEGINS)
+        return 0;
 
     struct wait wait = {stack_pointer(regs), visible_id(task), false};
     __u64 deadline = bpf_ktime_get_ns() + GATE_PATIENCE_NS;

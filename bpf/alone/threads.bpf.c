@@ -43,6 +43,7 @@ int list_threads(struct bpf_iter__task *context)
 
     bpf_probe_read_kernel(record.registers, GENERAL_BYTES, saved);
     bpf_probe_read_kernel(&record.stack_pointer, sizeof(record.stack_pointer), &saved->sp);
+    record.red_zone_bytes = RED_ZONE_BYTES(record.registers);
     BPF_CORE_READ_STR_INTO(&record.name, task, comm);
     bpf_seq_write(context->meta->seq, &record, sizeof(record));
     return 0;

@@ -5,8 +5,6 @@
 
 #include <sys/mman.h>
 
-/* x86-64 lets a function use this much below the stack pointer. */
-#define RED_ZONE_BYTES 128
 /* The C library's record of a thread, which is at the top of its stack and outlasts it. */
 #define DESCRIPTOR_BYTES 4096
 /* How far from its thread pointer the main thread's variables are taken to reach. */
@@ -107,7 +105,8 @@ static struct area area_of(const struct areas *areas, const struct vma *vma, str
         return area;
     if (use.thread) {
         area.thread = use.thread;
-        area.live_from = align_down(use.thread->stack_pointer - RED_ZONE_BYTES, sizeof(uint64_t));
+        area.live_from =
+            align_down(use.thread->stack_pointer - use.thread->red_zone_bytes, sizeof(uint64_t));
         area.start = use.thread->is_running ? area.start : MAX(area.start, area.live_from);
     } else if (!use.thread_count && !*vma->path) {
         area.start = area.end - DESCRIPTOR_BYTES;

@@ -7,6 +7,7 @@
 /* A block that the probes saw being made. */
 struct __attribute__((packed)) made_block {
     uint32_t node;
+    uint32_t unasked_bytes; /* its header, and what its size was rounded up by */
     uint64_t site_id;
 };
 

@@ -36,6 +36,7 @@ static void destroy_inspection(void *self)
     struct inspection *inspection = self;
 
     heap_set_release(inspection->heaps);
+    vec_free(&inspection->lost_sites);
     vec_free(&inspection->warnings);
     arena_release(&inspection->arena);
     free(inspection);
@@ -100,8 +101,12 @@ static bool note_made(void *context, const struct tracked_block *tracked)
     struct run *run = context;
     struct used_block block = block_index_find(run->graph.early, tracked->address);
 
-    if (block.number != NO_BLOCK && block.span->heap->kind->allocator)
-        vec_push(&run->made, (struct made_block){block.number, tracked->site_id});
+    if (block.number != NO_BLOCK && block.span->heap->kind->allocator) {
+        uint64_t bytes = block_bytes(run->graph.early, block.number);
+        uint32_t unasked = MIN(bytes - MIN(tracked->size, bytes), UINT32_MAX);
+
+        vec_push(&run->made, (struct made_block){block.number, unasked, tracked->site_id});
+    }
     return effort_spend(&run->effort, 16 * BLOCK_WORK);
 }
 
@@ -206,7 +211,8 @@ static void find_lost(struct run *run, const struct list_maker *maker, int64_t s
         doubt = "a thread's register may point to them; run nmtbpf with sudo to read those";
     doubt = trial_run(&(struct trial){&run->graph, &run->images, &run->areas, heaps, run->lister,
                                       &run->effort, run->was_at_rest, doubt, scan_ms});
-    run->result->objects.unreachable = summarise_lost(maker, &run->graph, doubt);
+    run->result->objects.unreachable = summarise_lost(maker, &run->graph, &run->made, doubt);
+    run->result->lost_sites = summarise_lost_sites(&run->graph, &run->made);
 }
 
 static void warn_of_unheld(struct inspection *result)
@@ -232,6 +238,7 @@ static int inspect(struct run *run, struct error *err)
     int64_t began_ms = now_ms();
     thread_records threads = {0};
 
+    thread_lister_hold(run->lister, options->held_thread);
     thread_lister_list(run->lister, target_pid(run->target), &threads);
 
     /* The mappings come first, so that no block that is mapped after the walk passes for one. */
@@ -241,8 +248,8 @@ static int inspect(struct run *run, struct error *err)
         images_open(&run->images, run->target, &run->areas.vmas, &run->effort);
     rc = rc ?: walk(run, err);
     if (!rc) {
-        maker.knows_ages = tracked && tracked->list(tracked->context, note_made, run) == 0 &&
-                           options->tracked_since_attach;
+        run->result->saw_tracked = tracked && tracked->list(tracked->context, note_made, run) == 0;
+        maker.knows_ages = run->result->saw_tracked && options->tracked_since_attach;
         run->graph.types = types_create(&run->images);
         areas_find(&run->areas, &run->images, run->lister, run->result->heaps);
         scan(run, &threads);

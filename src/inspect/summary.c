@@ -71,8 +71,23 @@ static void add_lost(void *context, uint32_t node, uint32_t leader)
     }
 }
 
+static void find_lost_makers(const struct lost_sums *sums, const made_blocks *made)
+{
+    struct table votes = {0};
+
+    vec_for_each (block, made) {
+        const struct node *node = &sums->graph->nodes.items[block->node];
+
+        if (node->fate == FATE_SUSPECT)
+            vote_for_maker(&votes, &sums->by_type[node->type], block->site_id);
+        if (node->fate == FATE_SUSPECT && node->is_leader)
+            vote_for_maker(&votes, &sums->by_leader[node->type], block->site_id);
+    }
+    table_release(&votes);
+}
+
 struct unreachable_objects summarise_lost(const struct list_maker *maker, struct graph *graph,
-                                          const char *doubt)
+                                          const made_blocks *made, const char *doubt)
 {
     AUTO_FREE struct tally *by_type = mem_alloc(graph->types->all.count, sizeof(*by_type));
     AUTO_FREE struct tally *by_leader = mem_alloc(graph->types->all.count, sizeof(*by_leader));
@@ -81,6 +96,7 @@ struct unreachable_objects summarise_lost(const struct list_maker *maker, struct
 
     ageless.knows_ages = false;
     graph_visit_lost(graph, add_lost, &sums);
+    find_lost_makers(&sums, made);
     sums.all.types = list_types(&ageless, by_type);
     sums.all.roots = list_types(&ageless, by_leader);
     for (uint32_t node = 0; node < graph->nodes.count; node++) {
@@ -91,4 +107,26 @@ struct unreachable_objects summarise_lost(const struct list_maker *maker, struct
     }
     sums.all.note = sums.all.uncertain_count ? doubt : NULL;
     return sums.all;
+}
+
+lost_site_list summarise_lost_sites(const struct graph *graph, const made_blocks *made)
+{
+    lost_site_list sites = {0};
+    struct table numbers = {0}; /* from 1 */
+
+    vec_for_each (block, made) {
+        if (graph->nodes.items[block->node].fate != FATE_SUSPECT)
+            continue;
+        if (!table_get(&numbers, block->site_id)) {
+            vec_push(&sites, (struct lost_site){.id = block->site_id});
+            table_put(&numbers, block->site_id, (void *)sites.count);
+        }
+
+        struct lost_site *site = &sites.items[(size_t)table_get(&numbers, block->site_id) - 1];
+
+        site->count++;
+        site->bytes += (int64_t)(graph_bytes(graph, block->node) - block->unasked_bytes);
+    }
+    table_release(&numbers);
+    return sites;
 }

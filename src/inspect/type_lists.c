@@ -9,6 +9,8 @@ static const char *const hints[HINTS] = {
 
 void tally_add(struct tally *tally, const struct tally *more)
 {
+    if (more->maker_id && (!tally->maker_id || more->bytes > tally->bytes))
+        tally->maker_id = more->maker_id;
     tally->count += more->count;
     tally->bytes += more->bytes;
     tally->new_bytes += more->new_bytes;
@@ -16,6 +18,20 @@ void tally_add(struct tally *tally, const struct tally *more)
         tally->hint_bytes[hint] += more->hint_bytes[hint];
     for (size_t i = 0; i < more->sample_count && tally->sample_count < MAX_SAMPLES; i++)
         tally->samples[tally->sample_count++] = more->samples[i];
+}
+
+static uint64_t vote_key(const struct tally *tally, uint64_t site_id)
+{
+    return hash_bytes((uintptr_t)tally, &site_id, sizeof(site_id));
+}
+
+void vote_for_maker(struct table *votes, struct tally *tally, uint64_t site_id)
+{
+    uintptr_t count = (uintptr_t)table_get(votes, vote_key(tally, site_id)) + 1;
+
+    table_put(votes, vote_key(tally, site_id), (void *)count);
+    if (count > (uintptr_t)table_get(votes, vote_key(tally, tally->maker_id)))
+        tally->maker_id = site_id;
 }
 
 int64_t list_maker_old_bytes(const struct list_maker *maker, const struct tally *tally)
@@ -81,7 +97,7 @@ struct object_types list_entries(const struct list_maker *maker, struct entry *e
         items[i] = type_of_tally(maker, arena_strdup(maker->arena, entries[i].type->name),
                                  &entries[i].tally);
         items[i].hint = hint_of(&entries[i]);
-        items[i].maker_id = entries[i].maker_id;
+        items[i].maker_id = entries[i].maker_id ?: entries[i].tally.maker_id;
         if (maker->previewed && i < PREVIEWED_TYPES)
             add_previews(maker, &entries[i].tally, &items[i]);
     }

@@ -10,6 +10,7 @@ struct tally {
     int64_t count, bytes;
     int64_t hint_bytes[HINTS];
     int64_t new_bytes; /* of the blocks that are not older than the probes */
+    uint64_t maker_id;
     uint32_t samples[MAX_SAMPLES];
     uint32_t sample_count;
 };
@@ -26,6 +27,8 @@ static inline void tally_add_node(struct tally *tally, const struct graph *graph
 }
 
 void tally_add(struct tally *tally, const struct tally *more);
+/* Counts one of its blocks for the site, which becomes its maker once it has made the most. */
+void vote_for_maker(struct table *votes, struct tally *tally, uint64_t site_id);
 
 /* The blocks whose types have one name. */
 struct entry {

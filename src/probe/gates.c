@@ -21,8 +21,16 @@ void probes_guard_code(struct probes *probes, const struct tracked_process *proc
 {
     int map = bpf_map__fd(probes->bpf->maps.guarded);
 
-    if (code)
+    if (code) {
         bpf_map_update_elem(map, &process->epoch, code, BPF_ANY);
-    else
+    } else {
         bpf_map_delete_elem(map, &process->epoch);
+        bpf_map_delete_elem(bpf_map__fd(probes->bpf->maps.exits), &process->epoch);
+    }
+}
+
+bool probes_exit_registers(struct probes *probes, const struct tracked_process *process,
+                           struct exit_registers *out)
+{
+    return !bpf_map_lookup_elem(bpf_map__fd(probes->bpf->maps.exits), &process->epoch, out);
 }

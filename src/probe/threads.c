@@ -8,6 +8,7 @@
 
 struct thread_lister {
     struct threads_bpf *bpf;
+    struct thread_record held;
 };
 
 struct thread_lister *thread_lister_create(void)
@@ -29,6 +30,19 @@ void thread_lister_destroy(struct thread_lister *lister)
     free(lister);
 }
 
+void thread_lister_hold(struct thread_lister *lister, const struct thread_record *thread)
+{
+    if (lister && thread)
+        lister->held = *thread;
+}
+
+static void put_at_rest(struct thread_record *record, const struct thread_record *held)
+{
+    memcpy(record->registers, held->registers, sizeof(record->registers));
+    record->stack_pointer = held->stack_pointer;
+    record->red_zone_bytes = record->ran_ns = record->is_running = 0;
+}
+
 bool thread_lister_list(const struct thread_lister *lister, pid_t pid, thread_records *threads)
 {
     int fd = lister ? open_iterator(lister->bpf->progs.list_threads, pid) : -1;
@@ -40,7 +54,10 @@ bool thread_lister_list(const struct thread_lister *lister, pid_t pid, thread_re
         cleanup_close(&fd);
         return false;
     }
-    while (threads->count < MAX_THREADS && fread(&record, sizeof(record), 1, records))
+    while (threads->count < MAX_THREADS && fread(&record, sizeof(record), 1, records)) {
+        if (record.tid == lister->held.tid)
+            put_at_rest(&record, &lister->held);
         vec_push(threads, record);
+    }
     return feof(records) && threads->count;
 }

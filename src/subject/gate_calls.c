@@ -16,6 +16,7 @@ static const struct {
     {"clone", GATE_FORK, {0}}, {"posix_spawn", GATE_SPAWN, {0}}, {"posix_spawnp", GATE_SPAWN, {0}},
     {"pidfd_spawn", GATE_SPAWN, {0}}, {"pidfd_spawnp", GATE_SPAWN, {0}},
     {"_exit", GATE_EXIT, {0}}, {"_Exit", GATE_EXIT, {0}}, {"abort", GATE_EXIT, {0}},
+    {"exit", GATE_EXIT_BEGINS, {0}},
     {"mmap", GATE_MAP, {1, 2, 4}}, {"mremap", GATE_REMAP, {5, 3, 4}},
     {"mprotect", GATE_PROTECT, {1, 2, 3}},
     // clang-format on

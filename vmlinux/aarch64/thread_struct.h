@@ -8,3 +8,6 @@ struct thread_struct {
 };
 
 #define THREAD_POINTER thread.uw.tp_value
+
+/* Nothing below the stack pointer is in use. */
+#define RED_ZONE_BYTES(words) 0

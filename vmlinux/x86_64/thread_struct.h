@@ -6,3 +6,7 @@ struct thread_struct {
 };
 
 #define THREAD_POINTER thread.fsbase
+
+/* A leaf function may use 128 bytes below the stack pointer. One that makes a system call, as the
+ * word orig_ax tells, keeps nothing alive there; what is there is left from earlier calls. */
+#define RED_ZONE_BYTES(words) ((__s64)(words)[15] < 0 ? 128 : 0)

@@ -13,7 +13,8 @@ enum gate_op {
     GATE_FORK,
     GATE_SPAWN,
     GATE_EXIT,
-    GATE_MAP, /* mmap and mremap, which matter only at a fixed address over probed code */
+    GATE_EXIT_BEGINS, /* exit(), before its handlers. It only notes the registers. */
+    GATE_MAP,         /* mmap and mremap, which matter only at a fixed address over probed code */
     GATE_REMAP,
     GATE_PROTECT,
 };
@@ -31,4 +32,14 @@ struct guarded_code {
     struct {
         __u64 start, end;
     } ranges[MAX_GUARDED_RANGES];
+};
+
+#define EXIT_REGISTERS 11
+
+/* What the thread that ends its process still has a use for. Its stack is dead below the pointer.
+ */
+struct exit_registers {
+    __u64 stack_pointer, instruction_pointer;
+    __u64 kept[EXIT_REGISTERS];
+    __u64 tid;
 };

@@ -5,6 +5,7 @@
 #include "nmtbpf/base/shared.h"
 #include "nmtbpf/heap/heap.h"
 #include "nmtbpf/model/objects.h"
+#include "nmtbpf/probe/threads.h"
 
 struct inspect_options {
     /* Its `keep_going` paces and ends every step. `list_blocks` is implied. */
@@ -19,13 +20,24 @@ struct inspect_options {
     /* The most that it may take of nmtbpf's memory; 0 for no limit but half of what the host and
      * nmtbpf's cgroup have to spare. */
     int64_t max_bytes;
+    const struct thread_record *held_thread; /* as for thread_lister_hold; may be NULL */
 };
+
+/* The lost blocks that one site has made, in the bytes that it asked for. */
+struct lost_site {
+    uint64_t id;
+    int64_t count, bytes;
+};
+
+typedef VEC(struct lost_site) lost_site_list;
 
 /* It never changes, so threads and reports share it. */
 struct inspection {
     struct shared shared;
     struct object_summary objects; /* but for `inspected_at_ms`, and each `maker` */
     struct heap_set *heaps;        /* the walk that it rests on, without its lists of blocks */
+    lost_site_list lost_sites;     /* of the tracked blocks */
+    bool saw_tracked;              /* they could be listed */
     VEC(const char *) warnings;
     struct arena arena;
 };

@@ -12,3 +12,6 @@ void probes_let_pass(struct probes *probes, pid_t tid);
 /* Which calls the gates on mappings stop. `code` NULL forgets the process. */
 void probes_guard_code(struct probes *probes, const struct tracked_process *process,
                        const struct guarded_code *code);
+/* Those of the thread that is at the process's GATE_EXIT. False if none has come there. */
+bool probes_exit_registers(struct probes *probes, const struct tracked_process *process,
+                           struct exit_registers *out);

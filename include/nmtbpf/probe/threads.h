@@ -15,5 +15,8 @@ struct thread_lister;
 struct thread_lister *thread_lister_create(void);
 /* Accepts NULL. */
 void thread_lister_destroy(struct thread_lister *lister);
+/* From now on, the thread of that id is listed as at rest, with those registers and that stack
+ * pointer. For one that spins in a probe. Accepts NULL for either. */
+void thread_lister_hold(struct thread_lister *lister, const struct thread_record *thread);
 /* Replaces the list; names are not cleaned. False if it cannot, or if `lister` is NULL. */
 bool thread_lister_list(const struct thread_lister *lister, pid_t pid, thread_records *threads);
