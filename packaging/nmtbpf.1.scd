@@ -13,6 +13,7 @@ nmtbpf - Native Memory Tracking for any Linux process, from outside
 *nmtbpf check* _FILE_... *--config* _FILE_ [_OPTION_...]++
 *nmtbpf limits* _FILE_... [*--baseline* _FILE_]++
 *nmtbpf heap* (*-p* _PID_ | _FILE_) [_OPTION_...]++
+*nmtbpf inspect* *-p* _PID_ [_OPTION_...]++
 *nmtbpf doctor* [*-p* _PID_]
 
 # DESCRIPTION
@@ -43,7 +44,8 @@ powers of 1024. A figure after a *~* is an estimate from sampling.
 	Print a saved report, or convert it to other outputs. *-* reads stdin.
 
 *diff* _OLD_ _NEW_
-	Show what grew and shrank between two reports. Sites are matched by name.
+	Show what grew and shrank between two reports or inspections. Sites, types and
+	holders are matched by name.
 
 *check* _FILE_...
 	Hold a saved run, or its shards together, against the limits of *--config*.
@@ -55,6 +57,10 @@ powers of 1024. A figure after a *~* is an estimate from sampling.
 *heap* (*-p* _PID_ | _FILE_)
 	Show how full a heap's pages are, and what could be reclaimed, without
 	probes. _FILE_ is a Boost.Interprocess segment.
+
+*inspect* *-p* _PID_
+	Say what the heap's blocks are, which variable or thread holds them, and which
+	are lost. It sets no probe, and does not stop the process.
 
 *doctor* [*-p* _PID_]
 	Say what this kernel, these privileges and this target allow.
@@ -113,7 +119,8 @@ command is an error.
 	a pass of a malloc limit when far more grew outside malloc.
 
 *--detail*
-	List call sites under their categories. In a diff, show whole stacks.
+	List call sites under their categories. In a diff, show whole stacks. Of an
+	inspection, show whole names, and more types under each holder.
 
 *--at* _MOMENT_
 	The moment that sites, profiles and a diff describe: *end* (default), or
@@ -124,6 +131,10 @@ command is an error.
 
 *--scale* _UNIT_
 	*B*, *KB*, *MB* or *GB*. Default KB.
+
+*--preview*
+	Show the first bytes of a few blocks of each type. Without it no output holds
+	the target's data.
 
 ## Outputs
 

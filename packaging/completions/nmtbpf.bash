@@ -5,7 +5,7 @@ _nmtbpf_options() {
     local track='--interval --duration --mode --max-overhead --depth --max-blocks --follow --user
         --batch --quiet --detail --at --top --scale --json --html --pprof --folded --metrics --listen
         --save-every --config --baseline --perf-map --no-perf-map --perf-map-instructions
-        --ready-file --pid --markdown --junit'
+        --ready-file --preview --pid --markdown --junit'
 
     case $1 in
     report) echo --batch --quiet --detail --at --top --scale --json --html --pprof --folded --png --metrics --markdown --junit ;;
@@ -13,6 +13,7 @@ _nmtbpf_options() {
     check) echo --batch --quiet --json --html --config --baseline --markdown --junit ;;
     limits) echo --baseline ;;
     heap) echo --pid --batch --quiet --scale --json --html --png ;;
+    inspect) echo --pid --batch --quiet --detail --top --scale --preview --json --html ;;
     doctor) echo --pid ;;
     *) echo "$track" ;;
     esac
@@ -74,8 +75,8 @@ _nmtbpf() {
     if [[ $cur == -* ]]; then
         _nmtbpf_offer "$(_nmtbpf_options "$command")" "$cur"
     elif [[ -z $command ]]; then
-        _nmtbpf_offer 'report diff check limits heap doctor' "$cur"
-    elif [[ $command != doctor ]]; then
+        _nmtbpf_offer 'report diff check limits heap inspect doctor' "$cur"
+    elif [[ $command != doctor && $command != inspect ]]; then
         _filedir
     fi
 }

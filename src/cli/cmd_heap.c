@@ -1,7 +1,9 @@
+/* The commands that read heaps without probes: heap and inspect. */
 #include "commands.h"
 #include "nmtbpf/analysis/heap_verdicts.h"
+#include "nmtbpf/analysis/object_verdicts.h"
 #include "nmtbpf/base/text.h"
-#include "nmtbpf/heap/heap.h"
+#include "nmtbpf/inspect/inspect.h"
 #include "nmtbpf/target/opener.h"
 #include "outputs.h"
 
@@ -30,28 +32,6 @@ static bool show_progress(void *context, const char *step, uint64_t done, uint64
     return true;
 }
 
-static int walk_process(pid_t pid, const struct heap_walk_options *options, struct report *report,
-                        struct heap_set **set, struct error *err)
-{
-    struct target *target;
-    int rc = target_open(pid, &target, err);
-
-    if (rc)
-        return rc;
-
-    AUTO_FREE char *command = target_command(target);
-    AUTO_FREE char *program = target_program(target);
-
-    report->target.pid = pid;
-    report->target.command = arena_strdup(&report->arena, command);
-    report->target.program = arena_strdup(&report->arena, program);
-    rc = heap_walk_process(target, options, set, err);
-    for (size_t i = 0; target_file_warning(target, i); i++)
-        report_warn(report, "%s", target_file_warning(target, i));
-    target_close(target);
-    return rc;
-}
-
 static int explain_no_heap(const struct options *options, const struct heap_set *set,
                            struct error *err)
 {
@@ -72,7 +52,71 @@ static int explain_no_heap(const struct options *options, const struct heap_set 
                 options->files[0], sought);
 }
 
-static int read_heaps(const struct options *options, struct report *report, struct error *err)
+/* Fills the report from `target`, or from the file that the options name if that is NULL. */
+typedef int (*heap_reader)(const struct options *options, const struct target *target,
+                           const struct heap_walk_options *walk, struct report *report,
+                           struct error *err);
+
+static int walk_heaps(const struct options *options, const struct target *target,
+                      const struct heap_walk_options *walk, struct report *report,
+                      struct error *err)
+{
+    struct heap_set *set = NULL;
+    int rc = target ? heap_walk_process(target, walk, &set, err)
+                    : heap_walk_file(options->files[0], walk, &set, err);
+
+    if (!rc && !set->heaps.count)
+        rc = explain_no_heap(options, set, err);
+    if (!rc)
+        report_add_heaps(report, set);
+    heap_set_release(set);
+    return rc;
+}
+
+static int inspect_heaps(const struct options *options, const struct target *target,
+                         const struct heap_walk_options *walk, struct report *report,
+                         struct error *err)
+{
+    struct inspect_options settings = {*walk, .finds_lost = true,
+                                       .preview = options->tracker.preview};
+    struct inspection *inspection;
+    int rc = inspect_process(target, &settings, &inspection, err);
+
+    if (rc)
+        return rc;
+    report->storage = inspection;
+    report_add_heaps(report, inspection->heaps);
+    report_add_objects(report, &inspection->objects, 0, NULL, NULL);
+    vec_for_each (warning, &inspection->warnings)
+        report_warn(report, "%s", *warning);
+    return 0;
+}
+
+static int read_process(const struct options *options, heap_reader read,
+                        const struct heap_walk_options *walk, struct report *report,
+                        struct error *err)
+{
+    struct target *target;
+    int rc = target_open(options->tracker.pid, &target, err);
+
+    if (rc)
+        return rc;
+
+    AUTO_FREE char *command = target_command(target);
+    AUTO_FREE char *program = target_program(target);
+
+    report->target.pid = options->tracker.pid;
+    report->target.command = arena_strdup(&report->arena, command);
+    report->target.program = arena_strdup(&report->arena, program);
+    rc = read(options, target, walk, report, err);
+    for (size_t i = 0; target_file_warning(target, i); i++)
+        report_warn(report, "%s", target_file_warning(target, i));
+    target_close(target);
+    return rc;
+}
+
+static int read_heaps(const struct options *options, heap_reader read, struct report *report,
+                      struct error *err)
 {
     bool on_terminal = isatty(STDERR_FILENO);
     struct progress progress = {on_terminal,
@@ -81,19 +125,12 @@ static int read_heaps(const struct options *options, struct report *report, stru
                                      .search_files = true,
                                      .context = &progress,
                                      .keep_going = options->quiet ? NULL : show_progress};
-    struct heap_set *set = NULL;
-    int rc = options->tracker.pid ? walk_process(options->tracker.pid, &walk, report, &set, err)
-                                  : heap_walk_file(options->files[0], &walk, &set, err);
+    int rc = options->tracker.pid ? read_process(options, read, &walk, report, err)
+                                  : read(options, NULL, &walk, report, err);
 
     if (progress.is_shown)
         fputs("\r\033[K", stderr);
-    if (!rc && !set->heaps.count)
-        rc = explain_no_heap(options, set, err);
-    if (!rc) {
-        report_add_heaps(report, set);
-        report_sort(report);
-    }
-    heap_set_release(set);
+    report_sort(report);
     return rc;
 }
 
@@ -135,24 +172,33 @@ static enum exit_code show(const struct options *options, struct outputs *output
     return written ? EXIT_DONE : EXIT_FAILED;
 }
 
-int cmd_heap(const struct options *options)
+static enum exit_code read_and_show(const struct options *options, heap_reader read)
 {
-    if (would_replace_input(options)) {
-        log_message("an output would replace %s itself; give it another name", options->files[0]);
-        return EXIT_USAGE;
-    }
-
     struct report *report = report_create();
     struct outputs outputs;
     struct error err;
     enum exit_code status = EXIT_FAILED;
 
     report->heaps_alone = true;
-    if (outputs_open(&outputs, options, &err) || read_heaps(options, report, &err))
+    if (outputs_open(&outputs, options, &err) || read_heaps(options, read, report, &err))
         log_message("%s", err.text);
     else
         status = show(options, &outputs, report);
     outputs_close(&outputs);
     report_release(report);
     return status;
+}
+
+int cmd_heap(const struct options *options)
+{
+    if (would_replace_input(options)) {
+        log_message("an output would replace %s itself; give it another name", options->files[0]);
+        return EXIT_USAGE;
+    }
+    return read_and_show(options, walk_heaps);
+}
+
+int cmd_inspect(const struct options *options)
+{
+    return read_and_show(options, inspect_heaps);
 }

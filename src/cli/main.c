@@ -29,6 +29,8 @@ static int run(const struct options *options)
         return cmd_limits(options);
     case COMMAND_HEAP:
         return cmd_heap(options);
+    case COMMAND_INSPECT:
+        return cmd_inspect(options);
     case COMMAND_DOCTOR:
         return cmd_doctor(options->tracker.pid);
     case COMMAND_HELP:

@@ -21,6 +21,7 @@ enum {
     CHECK = 1 << COMMAND_CHECK,
     LIMITS = 1 << COMMAND_LIMITS,
     HEAP = 1 << COMMAND_HEAP,
+    INSPECT = 1 << COMMAND_INSPECT,
     DOCTOR = 1 << COMMAND_DOCTOR,
     LAUNCH = 1 << (COMMAND_VERSION + 1),
     TRACK = ATTACH | LAUNCH,
@@ -193,7 +194,7 @@ static int set_command(const struct option_spec *spec, const char *value, void *
 
 /* clang-format off */
 static const struct option_spec specs[] = {
-    {"pid", "PID", 'p', ATTACH | HEAP | DOCTOR, set_number, AT(tracker.pid), INT_MAX,
+    {"pid", "PID", 'p', ATTACH | HEAP | INSPECT | DOCTOR, set_number, AT(tracker.pid), INT_MAX,
      "the running process to look at"},
     {"interval", "TIME", 'i', TRACK, set_time, AT(tracker.interval_ms), 0,
      "refresh period, such as 500ms, 2s or 5m (default 1s)"},
@@ -211,22 +212,24 @@ static const struct option_spec specs[] = {
      "track the command's child processes too"},
     {"user", "NAME", 0, LAUNCH, set_text, AT(user), 0,
      "run the command as this user (default: who ran sudo)"},
-    {"batch", NULL, 'b', TRACK | REPORT | DIFF | CHECK | HEAP, set_flag, AT(batch), 0,
+    {"batch", NULL, 'b', TRACK | REPORT | DIFF | CHECK | HEAP | INSPECT, set_flag, AT(batch), 0,
      "plain summaries, even on a terminal"},
-    {"quiet", NULL, 'q', TRACK | REPORT | CHECK | HEAP, set_flag, AT(quiet), 0,
+    {"quiet", NULL, 'q', TRACK | REPORT | CHECK | HEAP | INSPECT, set_flag, AT(quiet), 0,
      "no summaries"},
-    {"detail", NULL, 0, TRACK | REPORT | DIFF, set_flag, AT(summary.detail), 0,
+    {"detail", NULL, 0, TRACK | REPORT | DIFF | INSPECT, set_flag, AT(summary.detail), 0,
      "list call sites, with their stacks"},
     {"at", "MOMENT", 0, TRACK | REPORT | DIFF, set_moment, AT(summary.at_peak), 0,
      "sites and profiles as at the end (default) or peak"},
-    {"top", "N", 0, TRACK | REPORT | DIFF, set_top, AT(summary.top), 0,
-     "sites in each list, or 'all' (default 10)"},
-    {"scale", "UNIT", 0, TRACK | REPORT | DIFF | HEAP, set_scale, AT(summary.scale), 0,
+    {"top", "N", 0, TRACK | REPORT | DIFF | INSPECT, set_top, AT(summary.top), 0,
+     "entries in each list, or 'all' (default 10)"},
+    {"scale", "UNIT", 0, TRACK | REPORT | DIFF | HEAP | INSPECT, set_scale, AT(summary.scale), 0,
      "B, KB (default), MB or GB"},
-    {"json", "FILE", 0, TRACK | REPORT | DIFF | CHECK | HEAP, set_text, AT(outputs[OUTPUT_JSON]), 0,
-     "save the report; for every output, - is stdout"},
-    {"html", "FILE", 0, TRACK | REPORT | CHECK | HEAP, set_text, AT(outputs[OUTPUT_HTML]), 0,
-     "write one self-contained page"},
+    {"preview", NULL, 0, TRACK | INSPECT, set_flag, AT(tracker.preview), 0,
+     "show the first bytes of a few blocks"},
+    {"json", "FILE", 0, TRACK | REPORT | DIFF | CHECK | HEAP | INSPECT, set_text,
+     AT(outputs[OUTPUT_JSON]), 0, "save the report; for every output, - is stdout"},
+    {"html", "FILE", 0, TRACK | REPORT | CHECK | HEAP | INSPECT, set_text,
+     AT(outputs[OUTPUT_HTML]), 0, "write one self-contained page"},
     {"pprof", "FILE", 0, TRACK | REPORT, set_text, AT(outputs[OUTPUT_PPROF]), 0,
      "write a heap profile for pprof"},
     {"folded", "FILE", 0, TRACK | REPORT, set_text, AT(outputs[OUTPUT_FOLDED]), 0,
@@ -275,6 +278,7 @@ static const struct {
     [COMMAND_CHECK] = {"check", "check FILE... --config FILE [--baseline OLD]", 1, true},
     [COMMAND_LIMITS] = {"limits", "limits FILE... [--baseline OLD]", 1, true},
     [COMMAND_HEAP] = {"heap", "heap (-p PID | FILE) [OPTION...]", 1, false},
+    [COMMAND_INSPECT] = {"inspect", "inspect -p PID [OPTION...]", 0, false},
     [COMMAND_DOCTOR] = {"doctor", "doctor [-p PID]", 0, false},
 };
 
@@ -289,6 +293,7 @@ void options_print_help(FILE *out)
           "  nmtbpf check FILE... --config FILE hold a run, or its shards, against limits\n"
           "  nmtbpf limits FILE...              print a config that these runs pass\n"
           "  nmtbpf heap (-p PID | FILE)        how full a heap's pages are, without probes\n"
+          "  nmtbpf inspect -p PID              what the heap holds, and who holds it\n"
           "  nmtbpf doctor [-p PID]             what this kernel, user and target allow\n\n"
           "Options:\n",
           out);
@@ -405,6 +410,8 @@ static int check_operands(const struct options *options, struct error *err)
     if (options->command == COMMAND_TRACK && !tracker->pid && !tracker->command)
         return fail(err, -EINVAL, "nothing to track: give -p PID, or a command after --");
     if (options->command == COMMAND_HEAP ? has_files == (tracker->pid != 0) : !has_files)
+        return fail(err, -EINVAL, "use: nmtbpf %s", commands[options->command].operands);
+    if (options->command == COMMAND_INSPECT && !tracker->pid)
         return fail(err, -EINVAL, "use: nmtbpf %s", commands[options->command].operands);
     if (options->command == COMMAND_CHECK && !options->config)
         return fail(err, -EINVAL, "check needs --config FILE, with the limits");

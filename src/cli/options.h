@@ -12,6 +12,7 @@ enum command {
     COMMAND_CHECK,
     COMMAND_LIMITS,
     COMMAND_HEAP,
+    COMMAND_INSPECT,
     COMMAND_DOCTOR,
     COMMAND_HELP,
     COMMAND_VERSION,
@@ -47,7 +48,8 @@ struct options {
     bool batch, quiet;
     union http_address listen;
     struct summary_options summary;
-    /* `pid` is also that of heap and doctor. The rules, user and listener are left to be set. */
+    /* `pid` is also that of heap, inspect and doctor, and `preview` that of inspect. The rules,
+     * user and listener are left to be set. */
     struct tracker_options tracker;
 };
 

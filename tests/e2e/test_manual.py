@@ -21,13 +21,14 @@ COMMANDS = set(re.findall(r"^  nmtbpf ([a-z]+)", HELP, re.M))
 
 def options_of(command, folder):
     """Those that the program itself takes. The files and the process do not exist."""
-    operands = {"report": "a", "diff": "a b", "check": "a", "limits": "a",
-                "heap": "a", "doctor": ""}[command]
+    operands = {"report": "a", "diff": "a b", "check": "a", "limits": "a", "heap": "a",
+                "inspect": "-p 2147483647", "doctor": ""}[command]
     values = {"TIME": "1s", "MODE": "maps", "UNIT": "KB", "MOMENT": "end", "PID": 2**31 - 1,
               "": None}
 
     def applies(name, argument):
-        words = [command, *([] if (command, name) == ("heap", "--pid") else operands.split())]
+        is_operand = name == "--pid" and command in ("heap", "inspect")
+        words = [command, *([] if is_operand else operands.split())]
         words += ["--config", "c"] if command == "check" and name != "--config" else []
         words += filter(None, [name, values.get(argument, "1")])
         return f"{name} does not apply" not in nmtbpf(*words, cwd=folder).stderr

@@ -25,6 +25,7 @@ COMMANDS = {
     "burst": f"{TRACK} --mode burst -p {{pid}}",
     "maps": f"{TRACK} --mode maps -p {{pid}}",
     "heap": "heap -p {pid}",
+    "inspect": "inspect -p {pid}",
     "doctor": "doctor -p {pid}",
 }
 FIRST = int(os.environ.get("TWIN_FIRST", 0))

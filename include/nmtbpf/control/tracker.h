@@ -53,6 +53,7 @@ struct tracker_options {
     const char *perf_map_path; /* NULL: /tmp/perf-PID.map */
     bool no_perf_map;
     bool perf_map_instructions; /* an entry for each guest instruction, where that is known */
+    bool preview;               /* inspections keep the first bytes of a few blocks */
     bool caller_takes_ctrl_z;   /* and calls tracker_suspend */
     struct tracker_listener listener;
 };

@@ -64,8 +64,7 @@ static void print_chain(const struct table_printer *to, const struct object_type
             column += fprintf(to->out, " >");
         column += fprintf(to->out, " %s", link);
     }
-    if (type->chain_length)
-        fputc('\n', to->out);
+    fputc('\n', to->out);
 }
 
 static void print_maker(const struct table_printer *to, const struct object_type *type, int margin)
@@ -86,14 +85,17 @@ static void print_type(const struct table_printer *to, const struct object_type 
     int margin = FIGURES_WIDTH + indent + STEP;
 
     print_row(to, (struct object_amount){type->count, type->bytes}, indent, type->name, hint);
-    print_chain(to, type, margin);
+    if (type->chain_length > 1 || (type->chain_length && strcmp(*type->chain, type->name) != 0))
+        print_chain(to, type, margin);
     print_maker(to, type, margin);
     for (size_t i = 0; i < type->preview_count; i++) {
         const char *preview = type->previews[i];
         size_t room = to->options->detail ? SIZE_MAX : TEXT_WIDTH - margin - strlen("\"\"");
 
-        fprintf(to->out, "%*s\"%.*s\"\n", margin, "", (int)text_fitting_length(preview, room),
-                preview);
+        /* Dots stand for what is no text. */
+        if (preview[strspn(preview, ".")])
+            fprintf(to->out, "%*s\"%.*s\"\n", margin, "", (int)text_fitting_length(preview, room),
+                    preview);
     }
 }
 
