@@ -1,5 +1,18 @@
 #include "blocks.h"
 
+#include <sys/mman.h>
+
+/* The last huge page of a smaller array would be a large part of it. */
+#define LEAST_HUGE_ARRAY (8 << 20)
+
+void prefer_huge_pages(void *array, size_t bytes)
+{
+    uintptr_t start = align_down((uintptr_t)array, page_size());
+
+    if (bytes >= LEAST_HUGE_ARRAY)
+        madvise((void *)start, (uintptr_t)array + bytes - start, MADV_HUGEPAGE);
+}
+
 struct listed_region {
     struct heap_region *region;
     const struct heap_summary *heap;
@@ -101,8 +114,10 @@ void block_index_fill(struct block_index *index, struct heap_set *set,
                      (struct listed_region){(struct heap_region *)&heap->regions[i], heap});
     }
     vec_sort(&regions, by_start);
+    vec_reserve_large(&index->blocks, wanted ? 0 : heap_set_used_count(set));
     vec_for_each (region, &regions)
         add_region(index, *region, (struct choice){wanted, context});
+    index->lowest = index->spans.count ? index->spans.items[0].start / 2 : UINT64_MAX;
     drop_lists(set, regions.items, regions.count);
     vec_free(&regions);
 }

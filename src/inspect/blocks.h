@@ -7,12 +7,18 @@
 
 #define NO_BLOCK UINT32_MAX
 #define WORD_BYTES 8
-#define PAGE_WORDS (HEAP_PAGE_BYTES / WORD_BYTES)
+
 /* Programs that tag their pointers use the bits above these. */
 #define ADDRESS_BITS 48
 #define ADDRESS_MASK ((1ULL << ADDRESS_BITS) - 1)
 #define ZONE_SHIFT 32
 #define WORDS_OF_HUGE ((1 << 23) - 1)
+
+/* For an array that is visited at random, where huge pages save most of the time. */
+#define vec_reserve_large(vec, needed)                                                             \
+    (vec_reserve(vec, needed), prefer_huge_pages((vec)->items, (needed) * sizeof(*(vec)->items)))
+
+void prefer_huge_pages(void *array, size_t bytes);
 
 struct packed_block {
     uint32_t word : 9;   /* where in its page it starts */
@@ -32,6 +38,8 @@ struct block_index {
     VEC(struct packed_block) blocks;
     struct table huge_sizes; /* by number */
     uint64_t bytes;
+    uint64_t lowest; /* less than this is a number, and no address */
+
     /* The zones of 4 GB that have a span or are next to one, in which new blocks are likely. */
     uint8_t zones[(1 << (ADDRESS_BITS - ZONE_SHIFT)) / 8];
 };
@@ -82,8 +90,7 @@ static inline bool block_index_is_near(const struct block_index *index, uint64_t
 {
     uint64_t zone = (word & ADDRESS_MASK) >> ZONE_SHIFT;
 
-    return (index->zones[zone / 8] >> (zone % 8) & 1) &&
-           (word & ADDRESS_MASK) >= index->spans.items[0].start / 2;
+    return (index->zones[zone / 8] >> (zone % 8) & 1) && (word & ADDRESS_MASK) >= index->lowest;
 }
 
 static inline const struct span *block_index_span(const struct block_index *index, uint64_t address)
@@ -93,6 +100,14 @@ static inline const struct span *block_index_span(const struct block_index *inde
 
     return after && address < index->spans.items[after - 1].end ? &index->spans.items[after - 1]
                                                                 : NULL;
+}
+
+/* The blocks of a page are mostly of like sizes, so this is mostly at the one with the address. */
+static inline uint32_t span_guess(const struct span *span, uint64_t address)
+{
+    const uint32_t *first = &span->first[(address - span->start) / HEAP_PAGE_BYTES];
+
+    return first[0] + (first[1] - first[0]) * (address % HEAP_PAGE_BYTES) / HEAP_PAGE_BYTES;
 }
 
 /* `span` has the address, or is NULL. */
@@ -108,8 +123,7 @@ static inline struct used_block block_in_span(const struct block_index *index,
     uint64_t page = (address - span->start) / HEAP_PAGE_BYTES;
     uint32_t word = address % HEAP_PAGE_BYTES / WORD_BYTES;
     uint32_t low = span->first[page], high = span->first[page + 1];
-    /* The blocks of a page are mostly of like sizes, so this guess is mostly right. */
-    uint32_t after = low + (high - low) * word / PAGE_WORDS;
+    uint32_t after = span_guess(span, address);
 
     while (after < high && blocks[after].word <= word)
         after++;

@@ -42,6 +42,7 @@ struct claimer *claimer_create(struct graph *graph, struct claims *claims, struc
 
     *claimer = (struct claimer){graph, claims, effort, .last_way = UINT64_MAX};
     claims->group_of = mem_alloc(graph->nodes.count + 1, sizeof(*claims->group_of));
+    prefer_huge_pages(claims->group_of, graph->nodes.count * sizeof(*claims->group_of));
     return claimer;
 }
 

@@ -1,8 +1,13 @@
 /* Gives each container's nodes and arrays their types, starting from what looks like its header.
  * Nodes are flooded along all their links, which gets past most breaks in one that is changing. */
-#include "graph.h"
+#include "patterns.h"
 
 #define LAST_LINK_SLOT 3
+/* The height of a red-black tree of 2^32 nodes. */
+#define MAX_TREE_HEIGHT 64
+/* A smaller container is not worth system calls, and most that fail their check are none. */
+#define LEAST_REREAD_NODES 64
+#define MAX_REREADS 4096
 
 /* Which words of a node are links, as bits. */
 static const struct {
@@ -19,6 +24,7 @@ struct typing {
     struct graph *graph;
     struct effort *effort;
     VEC(uint32_t) stack;
+    unsigned rereads;
 };
 
 /* One container's nodes. */
@@ -87,31 +93,56 @@ static const struct edge *edge_in_slot(const struct graph *graph, uint32_t sourc
     return NULL;
 }
 
-/* Whether going by that slot leads back to the header, after `least` to `most` nodes. */
-static bool returns(const struct graph *graph, const struct header *header, unsigned slot,
-                    unsigned least, unsigned most)
+/* How many nodes of one size lie on the way by that slot back to the header; 0 if more than `most`,
+ * or if it leads elsewhere. */
+static uint32_t count_way_back(const struct graph *graph, const struct header *header,
+                               unsigned slot, uint32_t most)
 {
     const struct edge *edge = &graph->edges.items[header->edge];
     /* A tree's header is never the first word of anything. */
     bool may_be_first = header->kind == HEADER_LIST && !edge->slot;
+    uint32_t first = edge->target;
 
-    for (unsigned nodes = 1; nodes <= most && is_to_start(edge); nodes++) {
-        if (!(edge = edge_in_slot(graph, edge->target, slot)))
-            return false;
+    for (uint32_t nodes = 1; nodes <= most && is_to_start(edge); nodes++) {
+        if (!types_are_alike(graph->types, graph->nodes.items[first].type,
+                             graph->nodes.items[edge->target].type) ||
+            !(edge = edge_in_slot(graph, edge->target, slot)))
+            return 0;
         if (edge->target == header->source)
-            return nodes >= least && (edge->kind == EDGE_INSIDE || may_be_first);
+            return edge->kind == EDGE_INSIDE || may_be_first ? nodes : 0;
     }
-    return false;
+    return 0;
 }
 
-static bool is_checked(const struct graph *graph, const struct header *header)
+static bool edges_lead_back(const struct graph *graph, const struct header *header)
 {
-    if (!header->count)
+    if (header->kind == HEADER_GNU_TREE)
+        return count_way_back(graph, header, 1, 1);
+    if (header->kind == HEADER_LLVM_TREE)
+        return count_way_back(graph, header, 2, MAX_TREE_HEIGHT);
+    return (header->count == 1 || count_way_back(graph, header, 1, 1)) &&
+           count_way_back(graph, header, 0, header->count) == header->count;
+}
+
+/* No edge leads to a root, and a container that is in use may have had other ends when they were
+ * read. */
+static bool is_checked(struct typing *typing, const struct header *header)
+{
+    const struct graph *graph = typing->graph;
+    const struct target *target = graph->types->images->host.target;
+
+    if (header->source == ROOT)
+        return effort_spend(typing->effort, WORK_PER_TICK / 64) &&
+               header_is_there(target, header->kind, graph->roots.items[header->edge].address);
+    if (edges_lead_back(graph, header))
         return true;
-    if (header->kind == HEADER_LIST)
-        return returns(graph, header, 0, header->count, header->count);
-    return header->kind == HEADER_GNU_TREE ? returns(graph, header, 1, 1, 1)
-                                           : returns(graph, header, 2, 1, header->count);
+    if (!graph->late || header->count < LEAST_REREAD_NODES || typing->rereads == MAX_REREADS ||
+        graph_is_late(graph, header->source) || graph_is_array(graph, header->source))
+        return false;
+    typing->rereads++;
+    return header_is_there(target, header->kind,
+                           block_index_get(graph->early, header->source).address +
+                               graph->edges.items[header->edge].slot * WORD_BYTES);
 }
 
 static bool take_array(struct graph *graph, struct edge *edge, enum shape shape)
@@ -122,12 +153,70 @@ static bool take_array(struct graph *graph, struct edge *edge, enum shape shape)
     return true;
 }
 
-static void keep_slots(struct graph *graph, uint32_t array, unsigned from, unsigned to)
+static void mark_stale(struct edge *edge)
 {
-    for_each_edge (edge, graph, array) {
-        if (edge_holds(edge) && (edge->slot < from || edge->slot >= to))
-            edge->kind = EDGE_STALE;
+    if (edge_holds(edge))
+        edge->kind = EDGE_STALE;
+}
+
+/* A large array's slot has many words, so one in which its use ends is read again. `edge` is the
+ * first of that slot's. */
+static void sift_slot(const struct graph *graph, const struct header *header,
+                      const struct used_block *array, struct edge *edge, const struct edge *end)
+{
+    uint64_t first = edge->slot * array->usable / SLOTS / WORD_BYTES;
+    uint64_t count =
+        MIN(array->usable / SLOTS / WORD_BYTES + 2, array->usable / WORD_BYTES - first);
+    AUTO_FREE uint64_t *words = mem_resize(NULL, count, WORD_BYTES);
+    unsigned slot = edge->slot;
+
+    if (!target_read(graph->types->images->host.target, array->address + first * WORD_BYTES, words,
+                     count * WORD_BYTES))
+        return;
+    for (uint64_t i = 0; i < count; i++) {
+        while (edge < end && edge->kind == EDGE_NONE)
+            edge++;
+        if (edge == end || edge->slot != slot)
+            return;
+        if (slot_at((first + i) * WORD_BYTES, array->usable) != slot ||
+            block_index_find(graph->early, words[i]).number != edge->target)
+            continue;
+        if (first + i < header->from || first + i >= header->to)
+            mark_stale(edge);
+        edge++;
     }
+}
+
+/* What an array has outside the part that is in use is stale. */
+static void keep_used_part(struct graph *graph, const struct header *header)
+{
+    uint32_t node = graph->edges.items[header->edge].target;
+
+    if (!graph_edge_count(graph, node) || graph_is_late(graph, node))
+        return;
+
+    struct used_block array = graph_bytes(graph, node) > SLOTS * WORD_BYTES
+                                  ? block_index_get(graph->early, node)
+                                  : (struct used_block){0};
+    unsigned from = slot_at((uint64_t)header->from * WORD_BYTES, array.usable);
+    unsigned to = slot_at((uint64_t)header->to * WORD_BYTES, array.usable), last = SLOTS;
+    bool is_large = array.usable > SLOTS * WORD_BYTES;
+
+    for_each_edge (edge, graph, node) {
+        if (edge->slot < from || edge->slot >= to + is_large)
+            mark_stale(edge);
+        else if (is_large && edge->slot != last &&
+                 ((from && edge->slot == from) || edge->slot == to))
+            sift_slot(graph, header, &array, edge,
+                      &graph->edges.items[graph->first_edges.items[node + 1]]);
+        last = edge->slot;
+    }
+}
+
+static void keep_no_part(struct graph *graph, uint32_t string)
+{
+    for_each_edge (edge, graph, string)
+        mark_stale(edge);
 }
 
 /* The edge from the header's word for the first node, if it has one. */
@@ -157,7 +246,7 @@ static void type_hash(struct typing *typing, const struct header *header)
     if (!take_array(graph, buckets, SHAPE_BUCKETS))
         return;
     buckets->kind = EDGE_LINK;
-    keep_slots(graph, buckets->target, header->from, header->to);
+    keep_used_part(graph, header);
     if (first)
         flood_from(typing, &flood, first);
     for_each_edge (edge, graph, buckets->target) {
@@ -173,7 +262,7 @@ static void type_deque(struct graph *graph, const struct header *header)
     if (!take_array(graph, map, SHAPE_DEQUE_MAP))
         return;
     map->kind = EDGE_LINK;
-    keep_slots(graph, map->target, header->from, header->to);
+    keep_used_part(graph, header);
     for_each_edge (edge, graph, map->target) {
         if (take_array(graph, edge, SHAPE_DEQUE_CHUNK))
             edge->kind = EDGE_LINK;
@@ -188,7 +277,7 @@ static void type_header(struct typing *typing, const struct header *header)
         type_hash(typing, header);
     } else if (header->kind == HEADER_DEQUE) {
         type_deque(graph, header);
-    } else if (header->kind != HEADER_VECTOR && is_checked(graph, header)) {
+    } else if (header->kind != HEADER_VECTOR && is_checked(typing, header)) {
         struct flood flood = flood_of(header);
 
         flood_from(typing, &flood, &graph->edges.items[header->edge]);
@@ -212,7 +301,7 @@ static void mark_stale_parts(struct graph *graph, struct effort *effort)
         if (edge->kind == EDGE_STRING && effort_spend(effort, BLOCK_WORK) &&
             nodes[edge->target].hint == HINT_TEXT &&
             graph_shape(graph, edge->target) == SHAPE_UNTYPED)
-            keep_slots(graph, edge->target, 0, 0);
+            keep_no_part(graph, edge->target);
     }
     vec_for_each (header, &graph->headers) {
         const struct edge *edge = &graph->edges.items[header->edge];
@@ -220,7 +309,7 @@ static void mark_stale_parts(struct graph *graph, struct effort *effort)
         if (header->kind == HEADER_VECTOR && edge->kind == EDGE_VECTOR &&
             !nodes[edge->target].is_marked && effort_spend(effort, BLOCK_WORK)) {
             nodes[edge->target].is_marked = true;
-            keep_slots(graph, edge->target, header->from, header->to);
+            keep_used_part(graph, header);
         }
     }
 }
@@ -236,7 +325,7 @@ static void type_buffers(struct graph *graph, struct effort *effort, enum edge_k
             !take_array(graph, edge, shape))
             edge->kind = EDGE_START;
         else if (shape == SHAPE_STRING)
-            keep_slots(graph, edge->target, 0, 0);
+            keep_no_part(graph, edge->target);
     }
 }
 

@@ -95,9 +95,13 @@ enum header_kind {
 
 struct header {
     uint32_t source, edge;
-    uint16_t from, to; /* the slots of an array that are in use */
+    union {
+        struct {
+            uint32_t from, to; /* the words of an array that are in use */
+        };
+        uint32_t count; /* of its nodes */
+    };
     uint8_t kind;
-    uint8_t count; /* of its nodes, if those have yet to be checked; otherwise 0 */
 };
 
 struct graph {

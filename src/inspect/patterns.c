@@ -15,8 +15,7 @@
 #define GNU_SHORT_STRING 15
 #define LLVM_SHORT_STRING 22
 #define GNU_LEAST_DEQUE_MAP 8
-/* Smaller containers are many, and are checked later by their edges, with no read. */
-#define FEW_NODES 64
+
 #define CHECK_ATTEMPTS 3
 /* glibc adds less than this to a request, unless it maps it. */
 #define MAX_CHUNK_SLACK 40
@@ -44,13 +43,10 @@ static void guess(struct pattern *pattern, struct header header)
 }
 
 /* The bytes [from, to) of the sighted array are in use. */
-static struct header array_header(const struct sighting *at, enum header_kind kind, uint64_t from,
-                                  uint64_t to)
+static struct header array_header(enum header_kind kind, uint64_t from, uint64_t to)
 {
-    uint64_t usable = at->target.usable;
-
-    return (struct header){.from = from < usable ? slot_at(from, usable) : SLOTS,
-                           .to = to ? slot_at(to - 1, usable) + 1 : 0,
+    return (struct header){.from = MIN(from / WORD_BYTES, UINT32_MAX),
+                           .to = MIN(align_up(to, WORD_BYTES) / WORD_BYTES, UINT32_MAX),
                            .kind = kind};
 }
 
@@ -76,7 +72,7 @@ static bool match_hash(const struct sighting *at, size_t block_count, struct pat
     memcpy(&load, &word[4], sizeof(load));
     if (!(load >= 0.01F && load <= 1000))
         return false;
-    guess(pattern, array_header(at, HEADER_HASH, 0, word[1] * WORD_BYTES));
+    guess(pattern, array_header(HEADER_HASH, 0, word[1] * WORD_BYTES));
     return true;
 }
 
@@ -93,13 +89,13 @@ static bool match_deque(const struct sighting *at, unsigned dialects, struct pat
         word[1] <= at->target.usable && fits(&at->target, word[1] * WORD_BYTES) &&
         is_deque_end(word + 2) && is_deque_end(word + 6) && word[5] >= map && word[9] >= word[5] &&
         word[9] - map < word[1] * WORD_BYTES) {
-        guess(pattern, array_header(at, HEADER_DEQUE, word[5] - map, word[9] - map + WORD_BYTES));
+        guess(pattern, array_header(HEADER_DEQUE, word[5] - map, word[9] - map + WORD_BYTES));
         pattern->own_words = 9;
     } else if ((dialects & DIALECT_LLVM) && at->after >= 5 && word[1] >= map && word[2] > word[1] &&
                word[3] >= word[2] && is_pointer(word[1] | word[2] | word[3]) &&
                fits(&at->target, word[3] - map) && word[4] < LEAST_POINTER &&
                word[5] / HEAP_PAGE_BYTES <= (word[2] - word[1]) / WORD_BYTES) {
-        guess(pattern, array_header(at, HEADER_DEQUE, word[1] - map, word[2] - map));
+        guess(pattern, array_header(HEADER_DEQUE, word[1] - map, word[2] - map));
         pattern->own_words = 3;
     }
     return pattern->own_words;
@@ -115,81 +111,81 @@ static void match_vector(const struct sighting *at, struct pattern *pattern)
     pattern->kind = EDGE_VECTOR;
     pattern->own_words = 2;
     if (word[1] - word[0] + WORD_BYTES <= at->target.usable && pattern->guess_count < MAX_GUESSES)
-        guess(pattern, array_header(at, HEADER_VECTOR, 0, word[1] - word[0]));
+        guess(pattern, array_header(HEADER_VECTOR, 0, word[1] - word[0]));
 }
 
-/* How a container's node points back to the header. Each is in words. */
-struct way_back {
-    enum header_kind kind;
+/* How a container's node points back to the header, in words. */
+static const struct {
     int from;   /* the header's word that leads to the node, counted from the sighted one */
     int slot;   /* the node's word that leads back */
     int header; /* where that leads to, likewise from the sighted one */
+} ways_back[] = {
+    [HEADER_GNU_TREE] = {0, 1, -1},
+    [HEADER_LLVM_TREE] = {1, 2, 1},
+    [HEADER_LIST] = {0, 1, 0},
 };
 
-/* The header is read again, since a busy container has other ends by now. */
-static bool leads_back(const struct target *target, uint64_t address, struct way_back way)
+bool header_is_there(const struct target *target, enum header_kind kind, uint64_t address)
 {
-    uint64_t node = 0, earlier = 1, back;
+    uint64_t node, earlier = 0, back;
 
-    for (int i = 0; i < CHECK_ATTEMPTS && node != earlier; i++) {
-        earlier = node;
-        if (!target_read(target, address + way.from * WORD_BYTES, &node, sizeof(node)) ||
-            !target_read(target, node + way.slot * WORD_BYTES, &back, sizeof(back)))
+    for (int i = 0; i < CHECK_ATTEMPTS; i++, earlier = node) {
+        if (!target_read(target, address + ways_back[kind].from * WORD_BYTES, &node,
+                         sizeof(node)) ||
+            node == earlier ||
+            !target_read(target, node + ways_back[kind].slot * WORD_BYTES, &back, sizeof(back)))
             return false;
-        if (back == address + way.header * WORD_BYTES)
+        if (back == address + ways_back[kind].header * WORD_BYTES)
             return true;
     }
     return false;
 }
 
-static void guess_nodes(const struct sighting *at, const struct target *target, uint64_t count,
-                        struct way_back way, struct pattern *pattern)
+static void guess_nodes(struct pattern *pattern, enum header_kind kind, uint64_t count)
 {
-    bool is_put_off = at->source_usable && count < FEW_NODES;
-
-    if (pattern->guess_count < MAX_GUESSES && (is_put_off || leads_back(target, at->address, way)))
-        guess(pattern, (struct header){.kind = way.kind, .count = is_put_off ? count : 0});
+    if (pattern->guess_count < MAX_GUESSES)
+        guess(pattern, (struct header){.count = count, .kind = kind});
 }
 
-static void match_nodes(const struct sighting *at, const struct images *images, size_t block_count,
+/* The links of a node with a small number in it look like a header, and nodes are many. */
+static bool may_be_in_node(const struct sighting *at)
+{
+    if (!at->source_usable ||
+        (at->target.usable && at->source_usable + SIZE_SLACK - at->target.usable > 2 * SIZE_SLACK))
+        return false;
+    return !at->offset || (at->offset == WORD_BYTES && is_pointer(at->word[2])) ||
+           (at->offset == 2 * WORD_BYTES && (uint32_t)at->word[-2] <= 1 &&
+            is_pointer(at->word[-1]));
+}
+
+static void match_nodes(const struct sighting *at, unsigned dialects, size_t block_count,
                         struct pattern *pattern)
 {
-    const struct target *target = images->host.target;
     const uint64_t *word = at->word;
-    uint64_t most = MIN(2 * block_count, word[0] - 1);
+    uint64_t most = MIN(2 * block_count, UINT32_MAX);
 
-    if (at->after < 2 || !is_pointer(word[1]))
+    if (at->after < 2 || !is_pointer(word[1]) || may_be_in_node(at))
         return;
-    if ((images->dialects & DIALECT_GNU) && at->before && at->after >= 3 && !(uint32_t)word[-1] &&
+    if ((dialects & DIALECT_GNU) && at->before && at->after >= 3 && !(uint32_t)word[-1] &&
         is_pointer(word[2]) && word[3] - 1 < most && (word[3] == 1) == (word[1] == word[2]))
-        guess_nodes(at, target, word[3], (struct way_back){HEADER_GNU_TREE, 0, 1, -1}, pattern);
-    if (word[2] - 1 >= most)
-        return;
-    if (images->dialects & DIALECT_LLVM)
-        guess_nodes(at, target, word[2], (struct way_back){HEADER_LLVM_TREE, 1, 2, 1}, pattern);
-
-    /* Every node of a list of numbers looks like its header. */
-    bool may_be_node = at->starts_source &&
-                       (!at->target.usable ||
-                        at->source_usable + 2 * WORD_BYTES - at->target.usable <= 4 * WORD_BYTES);
-
-    if (!may_be_node && (word[2] == 1) == (word[0] == word[1]))
-        guess_nodes(at, target, word[2], (struct way_back){HEADER_LIST, 0, 1, 0}, pattern);
+        guess_nodes(pattern, HEADER_GNU_TREE, word[3]);
+    if ((dialects & DIALECT_LLVM) && word[2] - 1 < most)
+        guess_nodes(pattern, HEADER_LLVM_TREE, word[2]);
+    if (word[2] - 1 < most && (word[2] == 1) == (word[0] == word[1]))
+        guess_nodes(pattern, HEADER_LIST, word[2]);
 }
 
-struct pattern match_pattern(const struct sighting *sighting, const struct images *images,
-                             size_t block_count)
+struct pattern match_pattern(const struct sighting *sighting, unsigned dialects, size_t block_count)
 {
     struct pattern pattern = {.kind = EDGE_START};
 
-    if (match_hash(sighting, block_count, &pattern) ||
-        match_deque(sighting, images->dialects, &pattern))
+    if (match_hash(sighting, block_count, &pattern) || match_deque(sighting, dialects, &pattern))
         return pattern;
-    if (is_string(sighting, images->dialects)) {
+    if (is_string(sighting, dialects)) {
         pattern.kind = EDGE_STRING;
         return pattern;
     }
-    match_nodes(sighting, images, block_count, &pattern);
+    match_nodes(sighting, dialects, block_count, &pattern);
     match_vector(sighting, &pattern);
     return pattern;
 }

@@ -7,6 +7,8 @@
 #define LEAST_LOOSE_ENDS (1 << 18)
 #define BLOCKS_PER_LOOSE_END 16
 #define LEAST_POINTER_ARRAY_WORDS 8
+/* Room for late blocks. */
+#define SPARE_PART 8
 #define MAX_EDGES (UINT32_MAX - 1)
 
 struct __attribute__((packed)) loose_end {
@@ -82,10 +84,10 @@ static enum edge_kind match(struct scan *scan, struct source *source, const stru
     struct graph *graph = scan->graph;
     uint64_t address = piece->address + i * WORD_BYTES;
     struct sighting sighting = {
-        &piece->words[i], piece->before + i, piece->count + piece->after - i - 1,
-        address,          source->usable,    address == source->address,
-        *target};
-    struct pattern pattern = match_pattern(&sighting, scan->images, graph->early->blocks.count);
+        &piece->words[i], piece->before + i,         piece->count + piece->after - i - 1,
+        source->usable,   address - source->address, *target};
+    struct pattern pattern =
+        match_pattern(&sighting, scan->images->dialects, graph->early->blocks.count);
 
     for (size_t each = 0; each < pattern.guess_count; each++) {
         pattern.guesses[each].source = source->node;
@@ -154,11 +156,12 @@ static void follow(struct scan *scan, struct source *source, const struct piece 
 static uint64_t scan_piece(struct scan *scan, struct source *source, const struct piece *piece)
 {
     const struct block_index *index = scan->graph->early;
+    const uint64_t *words = piece->words, lowest = index->lowest;
     uint64_t bits = 0;
 
-    for (size_t i = 0; i < piece->count; i++) {
-        bits |= piece->words[i];
-        if (block_index_is_near(index, piece->words[i]))
+    for (size_t i = 0, count = piece->count; i < count; i++) {
+        bits |= words[i];
+        if (words[i] >= lowest && block_index_is_near(index, words[i]))
             follow(scan, source, piece, i);
     }
     return bits;
@@ -239,8 +242,12 @@ static void scan_blocks(struct scan *scan, const struct block_index *index)
 void scan_early(struct scan *scan)
 {
     struct graph *graph = scan->graph;
+    size_t count = graph->early->blocks.count;
 
     effort_step(scan->sweep.effort, "Reading the blocks", graph->early->bytes);
+    vec_reserve_large(&graph->nodes, count + count / SPARE_PART);
+    vec_reserve_large(&graph->first_edges, count + count / SPARE_PART);
+    vec_reserve_large(&graph->edges, 2 * count);
     vec_for_each (area, &scan->areas->all)
         scan_area(scan, area);
     vec_push(&graph->first_edges, graph->edges.count);
