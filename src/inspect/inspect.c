@@ -158,7 +158,6 @@ static void claim_for_kernel(struct run *run, struct claimer *claimer)
         run->doubt = "requests wait in an io_uring, whose pointers nmtbpf cannot read";
 }
 
-/* Its blocks are found by offsets, and by other processes. */
 static void claim_for_segments(struct run *run, struct claimer *claimer)
 {
     struct used_block block;
@@ -166,7 +165,7 @@ static void claim_for_segments(struct run *run, struct claimer *claimer)
     for_each_block (block, run->graph.early) {
         const struct heap_summary *heap = block.span->heap;
 
-        if (heap->kind->has_many && run->graph.nodes.items[block.number].fate != FATE_HELD) {
+        if (heap->kind->has_offsets && run->graph.nodes.items[block.number].fate != FATE_HELD) {
             AUTO_FREE char *path = mem_printf("segment %s", heap->name);
 
             claim_for(claimer,

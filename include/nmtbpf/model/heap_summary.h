@@ -26,6 +26,7 @@ struct heap_kind {
     const char *name;      /* in JSON and metrics */
     const char *allocator; /* the malloc that it serves, as report_target names it */
     bool has_many;         /* a process may have several, so findings say which they mean */
+    bool has_offsets;      /* its blocks are found by offsets, and by other processes too */
     struct size_rounding rounding;
     uint32_t payload_offset; /* from the start of a block to the address that the program holds */
 

@@ -318,6 +318,7 @@ static void walk_boost(struct walk *walk)
 const struct heap_walker boost_walker = {
     .kind.name = "boost-rbtree",
     .kind.has_many = true,
+    .kind.has_offsets = true,
     .kind.rounding = {.header = BLOCK_SIZE_FIELD, .step = GRAIN, .least = BLOCK_MIN},
     .kind.payload_offset = BLOCK_HEADER,
     .kind.title = "Boost segment in ",
