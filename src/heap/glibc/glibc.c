@@ -5,6 +5,8 @@
 
 #include "nmtbpf/base/text.h"
 
+#include <sys/mman.h>
+
 struct span_walk {
     struct glibc_heap *heap;
     const struct glibc_span *span;
@@ -155,7 +157,8 @@ static int64_t count_spare_bytes(const struct glibc_heap *heap)
     vec_for_each (span, &heap->spans) {
         const struct vma *vma = vma_list_find(heap->walk->source->maps, span->end - 1);
 
-        if (span->arena && vma)
+        /* The heap may have grown into its reserve since the mappings were read. */
+        if (span->arena && vma && (vma->prot & PROT_WRITE))
             sum += MIN(vma->end, span->start + THREAD_HEAP_BYTES) - span->end;
     }
     return (int64_t)sum;
