@@ -218,12 +218,14 @@ static void follow_older_blocks(struct account *account, const struct scan *scan
                      scan->heaps->live.bytes, &census);
 }
 
-static struct site_trends *take_trends(const struct account *account)
+static struct site_trends *take_trends(const struct account *account,
+                                       const struct holder_trends *holders)
 {
     const struct turnover_rates *walked = &account->by_walks.rates;
+    struct turnover_rates rates = walked->measured_ms ? *walked : account->by_scans.rates;
 
-    return leak_detector_trends(account->leaks,
-                                walked->measured_ms ? walked : &account->by_scans.rates);
+    rates.holders = holders;
+    return leak_detector_trends(account->leaks, &rates);
 }
 
 static void advance_trends(struct account *account, const struct scan *scan,
@@ -264,6 +266,6 @@ const struct account_snapshot *account_update(struct account *account,
     outside_growth_report(&account->outside, report);
     report->history = history_copy(account->history, &report->arena);
     growth_watch_evidence(account->growth, &growth);
-    return snapshot_create(report, take_trends(account), &observation->allocations->suspects,
-                           &growth, observation->scan->heaps, observation->image, account->stacks);
+    return snapshot_create(report, take_trends(account, observation->holders), &growth, observation,
+                           account->stacks);
 }

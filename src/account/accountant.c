@@ -1,3 +1,4 @@
+#include "inspector.h"
 #include "scanner.h"
 #include "spikes.h"
 #include "stack_names.h"
@@ -18,6 +19,7 @@ struct accountant {
 
     struct account *account;
     struct scanner *scanner;
+    struct inspector *inspector;
     struct stack_source *stacks;
     const struct image *image;
     struct process_fate fate;
@@ -58,6 +60,7 @@ struct accountant *accountant_create(const struct accountant_options *options)
     *accountant = (struct accountant){
         .options = *options,
         .scanner = scanner_create(options),
+        .inspector = inspector_create(options),
         .stacks = stack_names_create(options->subject),
         .spikes = spike_watch_create(options->subject->target, options->is_child),
         .scans_on_beat = {.one_part_in = SCAN_PACE},
@@ -165,6 +168,8 @@ static void scan(struct accountant *accountant, const struct update_request *req
             pacer_charge(
                 pacer, now_ns(),
                 MIN(now_ns() - began_ns, MOST_SCAN_STRETCH * (thread_cpu_ns() - began_cpu_ns)));
+        if (request->on_beat && !(request->fresh && accountant->options.subject->from_start))
+            inspector_step(accountant->inspector, latest, accountant->image, request->processes);
         if (request->on_beat)
             pass_on_measures(accountant, latest);
         else if (request->fresh && latest->heaps && latest->heaps->began_ns >= began_ns)
@@ -179,6 +184,7 @@ static void add_parts(void *context, struct report *report)
     const struct accountant *accountant = context;
 
     scanner_report(accountant->scanner, report);
+    inspector_report(accountant->inspector, report);
     if (report->target.from_start && report->target.exited && !accountant->exit_scan_ns)
         report_warn(report, "the process was not held as it ended, so its resident figures are "
                             "those of the last scan before that");
@@ -198,6 +204,7 @@ static const struct account_snapshot *update(struct accountant *accountant, bool
                                                 .image = accountant->image,
                                                 .allocations = allocations,
                                                 .scan = scanner_latest(accountant->scanner),
+                                                .holders = inspector_latest(accountant->inspector),
                                                 .fate = accountant->fate,
                                                 .spike = spike,
                                                 .add_parts = add_parts,
@@ -263,6 +270,7 @@ static void on_finish(void *owner, void *message)
     bool is_reported = question->ending != ACCOUNT_DISCARDED;
     bool is_scanned = accountant->fate.exited && accountant->exit_scan_ns;
 
+    inspector_stop(accountant->inspector);
     if (question->ending == ACCOUNT_REPORTED && !is_scanned)
         scan(accountant, &(struct update_request){true, true, 1});
     /* Naming reads files, which can give warnings. A child is named last all the same, so that the
@@ -272,6 +280,7 @@ static void on_finish(void *owner, void *message)
     if (is_reported)
         question->answer.snapshot = update(accountant, true);
     event_queues_close(accountant->options.queues, subject->bpf.epoch);
+    inspector_destroy(accountant->inspector);
     scanner_destroy(accountant->scanner);
     accountant->scanner = NULL;
     collection_destroy(accountant->options.collection);

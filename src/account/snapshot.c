@@ -3,6 +3,7 @@
 
 #include "nmtbpf/analysis/headroom_callers.h"
 #include "nmtbpf/analysis/heap_verdicts.h"
+#include "nmtbpf/analysis/object_verdicts.h"
 #include "nmtbpf/model/folding.h"
 
 struct account_snapshot {
@@ -12,6 +13,7 @@ struct account_snapshot {
     leak_suspect_list suspects; /* that the way of counting has found */
     struct growth_evidence growth;
     struct heap_set *heaps;
+    const struct holder_trends *holders;
     const struct image *image;
     struct stack_source *stacks;
 };
@@ -24,27 +26,29 @@ static void destroy(void *self)
     site_trends_destroy(snapshot->trends);
     vec_free(&snapshot->suspects);
     heap_set_release(snapshot->heaps);
+    shared_release(snapshot->holders);
     shared_release(snapshot->image);
     shared_release(snapshot->stacks);
     free(snapshot);
 }
 
 const struct account_snapshot *snapshot_create(struct report *figures, struct site_trends *trends,
-                                               const leak_suspect_list *suspects,
                                                const struct growth_evidence *growth,
-                                               struct heap_set *heaps, const struct image *image,
+                                               const struct observation *observation,
                                                struct stack_source *stacks)
 {
     struct account_snapshot *snapshot = mem_alloc(1, sizeof(*snapshot));
+    struct heap_set *heaps = observation->scan->heaps;
 
     *snapshot = (struct account_snapshot){
         .shared = SHARED(destroy),
         .figures = figures,
         .trends = trends,
-        .suspects = *suspects,
+        .suspects = observation->allocations->suspects,
         .growth = *growth,
         .heaps = heaps ? heap_set_retain(heaps) : NULL,
-        .image = shared_retain(image),
+        .holders = shared_retain(observation->holders),
+        .image = shared_retain(observation->image),
         .stacks = shared_retain(stacks),
     };
     vec_unshare(&snapshot->suspects);
@@ -91,6 +95,11 @@ static void add_findings(const struct account_snapshot *snapshot, struct report 
     if (snapshot->heaps)
         report_add_heaps(report, snapshot->heaps);
     report_add_growth(report, &snapshot->growth, &accused, &candidates);
+    if (snapshot->holders) {
+        report_add_objects(report, &snapshot->holders->inspection->objects,
+                           snapshot->holders->at_ms, name_site, (void *)snapshot);
+        report_name_holders(report, snapshot->holders);
+    }
     vec_free(&accused);
     vec_free(&candidates);
 }

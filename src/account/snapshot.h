@@ -2,11 +2,11 @@
 
 #include "nmtbpf/account/account.h"
 #include "nmtbpf/analysis/growth.h"
+#include "nmtbpf/analysis/holders.h"
 
 /* Takes `figures`, a report that lacks names, heaps and findings, and `trends`. It copies the
- * suspects, and holds the rest. */
+ * suspects, and holds `stacks` and what it needs of the observation. */
 const struct account_snapshot *snapshot_create(struct report *figures, struct site_trends *trends,
-                                               const leak_suspect_list *suspects,
                                                const struct growth_evidence *growth,
-                                               struct heap_set *heaps, const struct image *image,
+                                               const struct observation *observation,
                                                struct stack_source *stacks);

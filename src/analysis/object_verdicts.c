@@ -94,8 +94,11 @@ void report_add_objects(struct report *report, const struct object_summary *obje
     struct object_holder *holders =
         arena_copy(&report->arena, objects->holders, objects->holder_count * sizeof(*holders));
 
+    /* A sample that was freed unseen passes for whatever has its address now. So an estimated site
+     * counts only if it is known to hold something. */
     vec_for_each (site, &report->sites) {
-        if (site->kind == SITE_MALLOC)
+        if (site->kind == SITE_MALLOC &&
+            (!report->estimated || site->live_bytes > site->live_margin_bytes))
             table_put(&resolver.sites, site->id, site);
     }
     for (size_t i = 0; i < copy->holder_count; i++)

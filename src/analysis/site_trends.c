@@ -242,7 +242,7 @@ static bool is_runtimes_upkeep(const struct report *report, const struct group *
     return is_heap || (is_own && resident < notable);
 }
 
-static struct rising_cause describe_rise(struct group *group)
+static struct rising_cause describe_rise(const struct holder_trends *holders, struct group *group)
 {
     struct rising_cause cause = {.bytes_per_second =
                                      group->whole.bytes_per_second ?: group->rate_alone,
@@ -255,6 +255,12 @@ static struct rising_cause describe_rise(struct group *group)
         if (site->live_count <= 0 || !(group->whole.bytes_per_second || member->leaks_alone))
             continue;
         cause.bytes += site->live_bytes;
+        if (holders) {
+            struct site_holding holding = holder_trends_of_site(holders, site->id);
+
+            cause.holding.bytes += holding.bytes;
+            cause.holding.grown_bytes += holding.grown_bytes;
+        }
         cause.smallest_bytes = MIN(cause.smallest_bytes, site->live_bytes / site->live_count);
         cause.largest_bytes = MAX(cause.largest_bytes, site->live_bytes / site->live_count);
     }
@@ -272,7 +278,7 @@ static void clear_turnover(const struct site_trends *trends, const group_list *g
         if (group->whole.kind != SITE_MALLOC)
             continue;
         if (group->whole.bytes_per_second || group->rate_alone)
-            vec_push(&rising, describe_rise(group));
+            vec_push(&rising, describe_rise(trends->turnover.holders, group));
         else
             falling += (double)judge_sum(trends, group->live, -1, false).bytes_per_second;
     }

@@ -7,6 +7,9 @@
 #define MAX_MATCHED 10
 /* Rates over spans that differ, of blocks with and without their headers, agree to about this. */
 #define MATCH_TOLERANCE 0.2
+/* Of two causes that share a holder and a type, one of which leaks, each has half. */
+#define PILED_SHARE 0.7
+#define MIN_HELD_BLOCKS 8
 /* The most that a heap adds to a small request. */
 #define OVERHEAD_BYTES 32
 
@@ -152,6 +155,26 @@ static enum answer ask_sizes(const struct turnover_rates *rates, const rising_ca
                                                                                       : NOT_KNOWN;
 }
 
+/* Its blocks pile up under some holder while the whole heap grows, or lie under one that is flat. A
+ * single buffer's does not grow either while it is being filled. */
+static enum answer ask_holders(const struct holder_trends *holders,
+                               const struct rising_cause *cause)
+{
+    if (!holders || !holders->span_ms || !cause->holding.bytes)
+        return NOT_KNOWN;
+
+    int64_t own = MIN(cause->bytes_per_second * holders->span_ms / 1000, cause->holding.bytes);
+
+    if (cause->holding.bytes < cause->bytes / 4 ||
+        cause->holding.bytes < MIN_HELD_BLOCKS * cause->largest_bytes)
+        return NOT_KNOWN;
+    if ((double)MIN(cause->holding.grown_bytes, holders->grown_bytes) >= PILED_SHARE * (double)own)
+        return GROWS;
+    return cause->holding.grown_bytes < own / 4 && cause->holding.bytes > cause->bytes / 2
+               ? DOES_NOT_GROW
+               : NOT_KNOWN;
+}
+
 void turnover_judge(const struct turnover_rates *rates, double falling, rising_cause_list *causes)
 {
     const struct turnover_span *spans = rates->spans;
@@ -170,6 +193,7 @@ void turnover_judge(const struct turnover_rates *rates, double falling, rising_c
         const struct rising_cause *cause = &causes->items[i];
         unsigned bit = i < MAX_MATCHED ? 1U << i : 0;
         enum answer by_sizes = ask_sizes(rates, causes, cause);
+        enum answer by_holders = ask_holders(rates->holders, cause);
         bool by_rates = replace_older ? replace_older & bit || !bit
                                       : may_replace(&spans[1], cause) &&
                                             unexplained[1] < (1 - MATCH_TOLERANCE) * doubtful;
@@ -181,6 +205,8 @@ void turnover_judge(const struct turnover_rates *rates, double falling, rising_c
         if (by_sizes == GROWS)
             by_rates &= cause->bytes_per_second > shrinking(&spans[1].older) / 2 &&
                         spans[1].used.rate < (double)cause->bytes_per_second / 2;
-        *cause->is_turnover = replace_others & bit || by_sizes == DOES_NOT_GROW || by_rates;
+        *cause->is_turnover = by_holders == NOT_KNOWN
+                                  ? replace_others & bit || by_sizes == DOES_NOT_GROW || by_rates
+                                  : by_holders == DOES_NOT_GROW;
     }
 }

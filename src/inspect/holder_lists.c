@@ -169,6 +169,52 @@ static void elect_makers(const struct listing *listing, struct holder_sum *sums,
     table_release(&votes);
 }
 
+/* `name` is interned, and its copies are in `copies`. */
+static const char *copy_once(struct arena *arena, struct table *copies, const char *name)
+{
+    if (name && !table_get(copies, (uintptr_t)name))
+        table_put(copies, (uintptr_t)name, arena_strdup(arena, name));
+    return table_get(copies, (uintptr_t)name);
+}
+
+static void list_shares(const struct listing *listing, struct object_summary *objects)
+{
+    const struct claims *claims = listing->holdings->claims;
+    const struct graph *graph = listing->maker->graph;
+    struct arena *arena = listing->maker->arena;
+    struct table places = {0}, copies = {0};
+    VEC(struct site_share) shares = {0};
+
+    vec_for_each (made, listing->holdings->made) {
+        const struct node *node = &graph->nodes.items[made->node];
+        uint64_t bytes = graph_bytes(graph, made->node);
+        const char *type = graph->types->all.items[node->type].name;
+        const char *holder =
+            node->fate == FATE_HELD
+                ? claims->holders.items[listing->holder_of[claims->group_of[made->node]]].path
+                : NULL;
+        uint64_t words[] = {made->site_id, size_class(bytes), (uintptr_t)holder, (uintptr_t)type};
+        uint64_t key = hash_bytes(0, words, sizeof(words));
+
+        if (!table_get(&places, key)) {
+            vec_push(&shares, (struct site_share){made->site_id, size_class(bytes),
+                                                  copy_once(arena, &copies, holder),
+                                                  .type = copy_once(arena, &copies, type)});
+            table_put(&places, key, (void *)shares.count);
+        }
+
+        struct site_share *share = &shares.items[(uintptr_t)table_get(&places, key) - 1];
+
+        share->count++;
+        share->bytes += (int64_t)bytes;
+    }
+    objects->shares = arena_copy(arena, shares.items, shares.count * sizeof(*shares.items));
+    objects->share_count = shares.count;
+    vec_free(&shares);
+    table_release(&places);
+    table_release(&copies);
+}
+
 static struct group_names names_of(const struct listing *listing, uint32_t group)
 {
     const struct tally *tally = &listing->holdings->tallies[group];
@@ -268,6 +314,7 @@ void list_holders(const struct list_maker *maker, const struct holdings *holding
     for (size_t i = 0; i < claims->holders.count; i++)
         sums[i].name = &claims->holders.items[i];
     elect_makers(&listing, sums, places);
+    list_shares(&listing, objects);
     list_largest(&listing, sums, claims->holders.count, objects);
     for (size_t i = 0; i < claims->holders.count; i++)
         vec_free(&sums[i].entries);

@@ -162,8 +162,8 @@ static unsigned accused_with_holders(double leak_holder_rate, double table_holde
     struct rig *rig = RUN(1, 20, LEAK(72, 2), {72, 2, .life_ms = 600000});
     struct placements placements = {.growth = MAX(leak_holder_rate, table_holder_rate)};
 
-    vec_push(&placements.samples, (struct placement){1, size_class(72), 50, leak_holder_rate});
-    vec_push(&placements.samples, (struct placement){2, size_class(72), 50, table_holder_rate});
+    vec_push(&placements.samples, (struct placement){1, size_class(80), 50, leak_holder_rate});
+    vec_push(&placements.samples, (struct placement){2, size_class(80), 50, table_holder_rate});
     rig->collector.ops->place(&rig->collector, rig->now_ms * NS_PER_MS, placements);
 
     unsigned accused = rig_accused(rig);

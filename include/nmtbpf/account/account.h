@@ -33,6 +33,8 @@ struct stack_source {
     void (*name)(struct stack_source *self, const struct image *image, struct site *site);
 };
 
+struct holder_trends;
+
 struct observation {
     int64_t now_ms;
     /* Whether it counts towards trends and the history. Only those on the run's own beat do, so
@@ -41,6 +43,7 @@ struct observation {
     const struct image *image;
     const struct alloc_snapshot *allocations;
     const struct scan *scan;
+    const struct holder_trends *holders; /* of the last inspection; NULL before the first */
     struct process_fate fate;
     struct spike spike; /* since the last beat, at a now_ms; or zeros */
     /* Optional: adds the parts of a report that others keep. */

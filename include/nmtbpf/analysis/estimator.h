@@ -36,7 +36,7 @@ struct harvest {
     int64_t probed_ns[SAMPLE_SOURCES]; /* for how long the sources that are no bursts were on */
 };
 
-/* The samples of one site and one class of requests that an inspection has found under one holder,
+/* The samples of one site and one class of blocks that an inspection has found under one holder,
  * as one type. */
 struct placement {
     uint64_t site_id;

@@ -3,8 +3,7 @@
  * that from a leak. */
 #pragma once
 
-#include "nmtbpf/analysis/heap_growth.h"
-#include "nmtbpf/analysis/leaks.h"
+#include "nmtbpf/analysis/holders.h"
 
 /* Zeroed where there are no older blocks. */
 struct turnover_rates {
@@ -16,6 +15,7 @@ struct turnover_rates {
     int64_t measured_ms, older_lost_bytes;
     bool has_sizes;
     int64_t grown_bytes[SIZE_CLASSES];
+    const struct holder_trends *holders; /* may be NULL; whoever copies these keeps it */
 };
 
 /* Starts zeroed. */
@@ -35,6 +35,7 @@ void turnover_observe_resident(struct turnover *turnover, const struct report *r
 /* The malloc sites of one cause that keeps growing. */
 struct rising_cause {
     int64_t bytes, bytes_per_second;
+    struct site_holding holding;           /* the sum over its sites */
     int64_t smallest_bytes, largest_bytes; /* of its sites' mean blocks */
     bool *is_turnover;                     /* for the answer */
 };

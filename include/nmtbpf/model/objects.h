@@ -56,6 +56,16 @@ struct unreachable_objects {
     const char *note; /* why; or NULL */
 };
 
+/* The blocks of one size class that the probes saw one site make, and that have one holder and
+ * type.
+ */
+struct site_share {
+    uint64_t site_id;
+    uint32_t size_class;       /* of the whole blocks */
+    const char *holder, *type; /* the former is NULL if no pointer to them was found */
+    int64_t count, bytes;
+};
+
 struct object_summary {
     int64_t inspected_at_ms; /* on the clock of the report's duration_ms */
     int64_t inspect_ms;
@@ -66,6 +76,8 @@ struct object_summary {
     const struct object_holder *holders;
     size_t holder_count;
     struct unreachable_objects unreachable;
+    const struct site_share *shares; /* in no order; not saved */
+    size_t share_count;
 };
 
 /* The application's frame in the type's maker; NULL if none is known. */

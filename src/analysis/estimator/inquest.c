@@ -9,7 +9,7 @@
  *
  * Long-lived churn would outweigh any leak of its size. So sites whose survivors are seen to go, or
  * are far too many, are set aside, as long as the rest fit the growth by themselves. */
-#include "record.h"
+#include "hearing.h"
 
 #include <math.h>
 
@@ -18,14 +18,8 @@
 /* The log of how much likelier one reading of exact counts must be than the next: 20 times. */
 #define DECISIVE 3
 #define COUNT_ERROR 0.05 /* of their rounding, and of the times of the walks */
-#define MAX_UNEVENNESS 8
-/* Probes can slow a gust by this much unseen: the target makes up for it in its next pause. */
-#define GUST_PACE_DOUBT 20
-/* Holders that together grow by less than this part of a group are flat. */
-#define FLAT_SHARE 0.25
 /* The chance that all bursts have missed the gusts, at which that is no longer feared. */
 #define NEGLIGIBLE_CHANCE 0.1
-#define DEVIATIONS 2.0
 /* A site that no sample has caught may have this many samples' worth, 11 times in 12. */
 #define UNSEEN_SAMPLES 2.5
 /* Later bursts see a few in a hundred of the frees of earlier samples. */
@@ -33,210 +27,8 @@
 #define MIN_SAMPLES 3
 /* That so many fit the growth is unlikely to be chance. */
 #define MIN_SAMPLES_AMID_CHURN 8
-/* A source that is on for this much of the time misses no gust. */
-#define CONTINUOUS 0.7
 #define MIN_BURSTS 3
 #define AMPLE_SAMPLES 100
-
-/* One site's samples in the group. */
-struct party {
-    struct sampled_site *site;
-    struct blocks kept;                         /* by the source in use */
-    double least_rate, most_rate;               /* of the heap's bytes */
-    double sampled[2], freed[2], late_frees[2]; /* of the two kinds of burst */
-    double bursts;                              /* that its most frequent size has outlived */
-    double room, lone_sizes; /* as heap_growth_room has it; the classes with a single sample */
-    double placed, placed_in_growth; /* samples that an inspection has found */
-    bool has_frees, is_set_aside;
-    double part, weight; /* of the growth: that it was seen to make, and the most that it can */
-};
-
-struct hearing {
-    VEC(struct party) parties;
-    enum sample_source source;
-    bool heeds_holders;
-    bool suspects_churn; /* nothing else fits */
-    double seconds, bursts, unevenness, pace_doubt;
-    bool is_continuous;
-    /* Of the parties that are not set aside. */
-    double samples, least_rate, most_rate;
-};
-
-/* What is on all along has been so since before a rise that began late. */
-static double part_in_rise(const struct estimator *estimator, int64_t at_ms,
-                           const struct growth_group *group)
-{
-    double period_ms = (double)MAX(at_ms - estimator->period_began_ms, 1);
-
-    return MIN(((double)group->rise.span_ms + 2000) / period_ms, 1);
-}
-
-static struct exposure exposure_in(const struct estimator *estimator,
-                                   const struct growth_group *group, struct windows windows)
-{
-    struct exposure exposure = record_exposure(estimator, windows);
-    double idleness = record_idleness(estimator);
-
-    /* Bursts wait out a pause and soon end in a gust, so they overstate how idle the target is. */
-    exposure.least *= MIN(idleness, group->rise.unevenness);
-    exposure.most *= MIN(idleness, MAX_UNEVENNESS);
-    return exposure;
-}
-
-/* How long one class of requests has been looked at. */
-struct exposures {
-    struct exposure source, surveys; /* the latter beside focused bursts alone */
-};
-
-static struct exposures exposures_of(const struct estimator *estimator, int64_t at_ms,
-                                     const struct growth_group *group, enum sample_source source,
-                                     uint32_t request)
-{
-    double part = part_in_rise(estimator, at_ms, group);
-    double seconds = estimator->probed_seconds[source] * part;
-
-    if (source != SAMPLE_FOCUS)
-        return (struct exposures){.source = {seconds, seconds, INFINITY}};
-    return (struct exposures){
-        exposure_in(estimator, group, estimator->classes[request].focus),
-        exposure_in(estimator, group, windows_times(estimator->surveys, part))};
-}
-
-static bool is_never_freed(const struct cohort *cohort)
-{
-    return !(cohort->freed[0] + cohort->freed[1] + cohort->late_frees[0] + cohort->late_frees[1]);
-}
-
-static void add_cohort(struct party *party, const struct cohort *cohort, enum sample_source source,
-                       struct exposures exposures, const struct size_rounding *rounding)
-{
-    struct blocks kept = cohort->sampled[source];
-    struct exposure exposure = exposures.source;
-
-    party->bursts = MAX(party->bursts, cohort->bursts);
-    party->has_frees |= !is_never_freed(cohort);
-    for (size_t i = 0; i <= SAMPLE_FOCUS; i++) {
-        party->sampled[i] += cohort->sampled[i].count;
-        party->freed[i] += cohort->freed[i];
-        party->late_frees[i] += cohort->late_frees[i];
-    }
-    if (exposure.most <= 0)
-        return;
-    if (source == SAMPLE_FOCUS && kept.count > 0)
-        kept = blocks_times(kept, MAX(1 - cohort->freed[source] / kept.count, 0));
-    /* Their watch does not matter for blocks that stay, and they may have met a gust. */
-    if (source == SAMPLE_FOCUS && is_never_freed(cohort)) {
-        blocks_add(&kept, cohort->sampled[SAMPLE_SURVEY], 1);
-        exposure.least += exposures.surveys.least;
-        exposure.most += exposures.surveys.most;
-    }
-
-    double heap_bytes =
-        source == SAMPLE_MAPPING ? kept.bytes : heap_footprint(rounding, kept.bytes, kept.count);
-
-    blocks_add(&party->kept, kept, 1);
-    party->lone_sizes += kept.count > 0 && kept.count <= 1;
-    party->least_rate += heap_bytes / exposure.most;
-    party->most_rate += heap_bytes / exposure.least;
-}
-
-/* The other sources see no frees, so the bursts say how many of a site's blocks stay. One that
- * outlives the short watch of a survey says the least. */
-static void allow_for_frees(struct party *party)
-{
-    double freed = party->freed[0] + party->freed[1] + party->late_frees[0] + party->late_frees[1];
-    double kept = party->sampled[1] - party->freed[1] - party->late_frees[1];
-
-    if (!party->sampled[SAMPLE_FOCUS])
-        kept = party->sampled[0] - freed;
-
-    double staying = freed > 0 ? MAX(kept, 0) / (MAX(kept, 0) + freed) : 1;
-
-    party->kept = blocks_times(party->kept, staying);
-    party->least_rate *= staying;
-    party->most_rate *= staying;
-}
-
-/* One more than were found may lie under what grows. */
-static void allow_for_holders(struct party *party)
-{
-    double least = party->placed ? party->placed_in_growth / party->placed : 1;
-
-    party->kept = blocks_times(party->kept, least);
-    party->least_rate *= least;
-    party->most_rate *= (party->placed_in_growth + 1) / (party->placed + 1);
-}
-
-/* `places` gives a site's place among the parties, from 1. */
-static struct party *party_of(struct hearing *hearing, struct table *places,
-                              struct sampled_site *site)
-{
-    uintptr_t place = (uintptr_t)table_get(places, site->id);
-
-    if (!place) {
-        vec_push(&hearing->parties, (struct party){.site = site});
-        place = hearing->parties.count;
-        table_put(places, site->id, (void *)place);
-    }
-    return &hearing->parties.items[place - 1];
-}
-
-static void place_samples(const struct estimator *estimator, const struct growth_group *group,
-                          const struct table *places, struct hearing *hearing)
-{
-    vec_for_each (placement, &estimator->placements.samples) {
-        uintptr_t place = (uintptr_t)table_get(places, placement->site_id);
-
-        if (!place || !class_set_has(&group->requests, placement->size_class))
-            continue;
-
-        struct party *party = &hearing->parties.items[place - 1];
-
-        party->placed += (double)placement->count;
-        if (placement->growth >= FLAT_SHARE * group->rise.rate)
-            party->placed_in_growth += (double)placement->count;
-    }
-}
-
-static void hear(const struct estimator *estimator, int64_t at_ms, const struct growth_group *group,
-                 const struct size_rounding *rounding, struct hearing *hearing)
-{
-    struct table places = {0};
-    double room[SIZE_CLASSES];
-
-    heap_growth_room(estimator->growth, group, room);
-    for (uint32_t request = 0; request < SIZE_CLASSES; request++) {
-        if (!class_set_has(&group->requests, request))
-            continue;
-
-        struct exposures exposures =
-            exposures_of(estimator, at_ms, group, hearing->source, request);
-
-        hearing->seconds = MAX(hearing->seconds, exposures.source.least);
-        hearing->bursts = MAX(hearing->bursts, exposures.source.bursts);
-        vec_for_each (cohort, &estimator->classes[request].cohorts) {
-            struct party *party = party_of(hearing, &places, (*cohort)->site);
-
-            party->room += room[request];
-            add_cohort(party, *cohort, hearing->source, exposures, rounding);
-        }
-    }
-    if (hearing->heeds_holders)
-        place_samples(estimator, group, &places, hearing);
-    table_release(&places);
-    vec_for_each (party, &hearing->parties) {
-        if (hearing->source != SAMPLE_FOCUS)
-            allow_for_frees(party);
-        allow_for_holders(party);
-    }
-    hearing->is_continuous = hearing->source != SAMPLE_FOCUS &&
-                             hearing->seconds * 1000 >= CONTINUOUS * (double)group->rise.span_ms;
-    hearing->unevenness = MIN(group->rise.unevenness, MAX_UNEVENNESS);
-    hearing->pace_doubt =
-        hearing->source == SAMPLE_FOCUS && record_idleness(estimator) > 1 ? GUST_PACE_DOUBT : 1;
-    if (hearing->is_continuous || hearing->pace_doubt > 1)
-        hearing->unevenness = 1;
-}
 
 /* By how much a rate that rests on so many samples may be off. */
 static double chance(double samples)
@@ -276,9 +68,9 @@ static struct party *find_surplus(const struct hearing *hearing, const struct gr
 {
     const struct series_rise *rise = &group->rise;
     double grown = rise->rate * (double)rise->span_ms / 1000;
-    double error =
-        rise->rate *
-        hypot(COUNT_ERROR, ((double)rise->fall + 0.7 * (double)group->typical_bytes) / grown);
+    /* Either end of the rise may be off by half a block. */
+    double off_bytes = (double)rise->fall + M_SQRT1_2 * (double)group->typical_bytes;
+    double error = rise->rate * hypot(COUNT_ERROR, off_bytes / grown);
     double excess = hearing->least_rate - rise->rate, best = INFINITY, next = fabs(excess);
     struct party *surplus = NULL;
 

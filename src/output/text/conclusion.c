@@ -67,6 +67,8 @@ static void print_finding(FILE *out, const struct report *report, const struct f
         print_growth(out, report->growth);
     if (owner && owner->file && owner->line)
         fprintf(out, "  %-*s%s:%u\n", LABEL_WIDTH - 2, "Line:", owner->file, owner->line);
+    if (finding->holder)
+        print_row(out, "Holder:", finding->holder);
     if (!is_leak)
         print_row(out, "Why:", finding->text);
     if (finding->advice)

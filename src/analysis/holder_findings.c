@@ -1,0 +1,200 @@
+/* A finding's holder is the one under which its sites' blocks were found. Where it has no site, or
+ * no block of one was seen, it is the holder that grows as fast as the finding does. */
+#include "nmtbpf/analysis/holders.h"
+
+#include "nmtbpf/base/table.h"
+#include "nmtbpf/base/text.h"
+#include "nmtbpf/model/row_parts.h"
+
+/* One pass over a busy heap misses a few pointers, so fewer blocks say nothing of all. */
+#define MIN_UNHELD_BLOCKS 3
+#define UNHELD_PERCENT 90
+/* By how much two rates of one cause may differ: they are measured over different times. */
+#define RATE_TOLERANCE 2
+/* Of a finding of growth, for a holder to be worth naming. */
+#define NAMED_PERCENT 20
+#define NAMED_HOLDERS 3
+
+/* Some blocks that have one holder, or one type under it. */
+struct held {
+    const char *holder, *type;
+    int64_t count, bytes;
+};
+
+/* By their ids. */
+static struct table index_sites(const struct report *report, const struct finding *finding)
+{
+    struct table sites = {0};
+
+    for (size_t i = 0; i < finding->site_count; i++)
+        table_put(&sites, report->sites.items[finding->sites[i]].id, (void *)finding);
+    return sites;
+}
+
+/* Of the blocks of `sites`: the holder with the most or, under `within`'s, the type. */
+static struct held find_largest(const struct inspection *inspection, const struct table *sites,
+                                const struct held *within, int64_t *all_bytes)
+{
+    struct table sums = {0};
+    struct arena arena = {0};
+    struct held largest = {0};
+
+    for (size_t i = 0; i < inspection->objects.share_count; i++) {
+        const struct site_share *share = &inspection->objects.shares[i];
+
+        if (!table_get(sites, share->site_id) || (within && share->holder != within->holder))
+            continue;
+
+        uint64_t key = hash_text(0, within ? share->type : share->holder);
+        struct held *sum = table_get(&sums, key) ?: arena_alloc(&arena, 1, sizeof(*sum));
+
+        *sum = (struct held){share->holder, share->type, sum->count + share->count,
+                             sum->bytes + share->bytes};
+        table_put(&sums, key, sum);
+        *all_bytes += share->bytes;
+        largest = sum->bytes > largest.bytes ? *sum : largest;
+    }
+    table_release(&sums);
+    arena_release(&arena);
+    return largest;
+}
+
+/* " as Session", or " in blocks of 48 B". */
+static const char *describe_type(struct arena *arena, const char *type)
+{
+    if (!type)
+        return "";
+    return arena_printf(arena, *type >= '0' && *type <= '9' ? " in blocks of %s" : " as %s", type);
+}
+
+static void say_holder(struct report *report, struct finding *finding, const char *holder,
+                       const char *type)
+{
+    struct arena *arena = &report->arena;
+
+    finding->holder = holder;
+    finding->text =
+        holder ? arena_printf(arena, "%s; held by %s%s", finding->text, holder,
+                              describe_type(arena, type))
+               : arena_printf(arena, "%s; no pointer to these blocks was found", finding->text);
+}
+
+/* False if the inspection has met none of its blocks. */
+static bool name_by_blocks(struct report *report, const struct inspection *inspection,
+                           struct finding *finding)
+{
+    struct table sites = index_sites(report, finding);
+    int64_t all = 0, under_holder = 0;
+    struct held holder = find_largest(inspection, &sites, NULL, &all);
+    struct held type = find_largest(inspection, &sites, &holder, &under_holder);
+
+    table_release(&sites);
+    if (holder.holder
+            ? holder.bytes > all / 2
+            : holder.count >= MIN_UNHELD_BLOCKS && holder.bytes >= all / 100 * UNHELD_PERCENT)
+        say_holder(report, finding, holder.holder,
+                   type.bytes > under_holder / 2 ? type.type : NULL);
+    return all > 0;
+}
+
+static int64_t rate_of(const struct holder_trends *trends, const struct rising_holder *holder)
+{
+    return holder->grown_bytes * 1000 / trends->span_ms;
+}
+
+static const char *main_type(const struct rising_holder *holder)
+{
+    return holder->type && holder->type_grown_bytes > holder->grown_bytes / 2 ? holder->type->name
+                                                                              : NULL;
+}
+
+static bool is_alike(int64_t rate, int64_t other)
+{
+    return rate <= RATE_TOLERANCE * other && other <= RATE_TOLERANCE * rate;
+}
+
+/* Only if no other holder, and no other finding, has such a rate. */
+static void name_by_rate(struct report *report, const struct holder_trends *trends,
+                         struct finding *leak)
+{
+    const struct rising_holder *match = NULL;
+    size_t matches = 0;
+
+    for (size_t i = 0; i < trends->rising_count; i++) {
+        if (is_alike(rate_of(trends, &trends->rising[i]), leak->bytes_per_second)) {
+            match = &trends->rising[i];
+            matches++;
+        }
+    }
+    vec_for_each (other, &report->findings)
+        matches += match && other != leak && other->bytes_per_second > 0 &&
+                   is_alike(other->bytes_per_second, rate_of(trends, match));
+    if (matches == 1 && match && match->path)
+        say_holder(report, leak, match->path, main_type(match));
+}
+
+/* Whether the growth is in a heap that inspections cover. */
+static bool is_inspected(const struct report *report, const struct finding *growth)
+{
+    for (size_t i = 0; growth->category && i < report->own_heap_count; i++) {
+        if (strcmp(report->own_heaps[i].category, growth->category) == 0)
+            return true;
+    }
+    return !growth->category && growth->advice; /* what is outside Rss has none */
+}
+
+/* Whether its growth is that of a leak which has been named already. */
+static bool is_taken(const struct report *report, const struct holder_trends *trends,
+                     const struct rising_holder *holder)
+{
+    int64_t rate = 0;
+
+    vec_for_each (finding, &report->findings) {
+        if (finding->kind == FINDING_LEAK && finding->holder && holder->path &&
+            strcmp(finding->holder, holder->path) == 0)
+            rate += MAX(finding->bytes_per_second, 0);
+    }
+    return RATE_TOLERANCE * rate >= rate_of(trends, holder);
+}
+
+static void name_in_growth(struct report *report, const struct holder_trends *trends,
+                           struct finding *growth)
+{
+    struct arena *arena = &report->arena;
+    size_t named = 0;
+
+    for (size_t i = 0; i < trends->rising_count && named < NAMED_HOLDERS; i++) {
+        const struct rising_holder *holder = &trends->rising[i];
+        /* Blocks that only move from one holder to another are no growth. */
+        int64_t rate = MIN(rate_of(trends, holder), trends->grown_bytes * 1000 / trends->span_ms);
+
+        if (rate <= 0 || rate < growth->bytes_per_second / 100 * NAMED_PERCENT ||
+            is_taken(report, trends, holder))
+            continue;
+        growth->text = arena_printf(arena, "%s%s %s %s %s/s%s", growth->text, named ? "," : ";",
+                                    holder->path ?: "blocks to which no pointer was found",
+                                    holder->path ? "gains" : "gain", size_text(rate).text,
+                                    describe_type(arena, main_type(holder)));
+        if (!named++ && holder->path && RATE_TOLERANCE * rate >= growth->bytes_per_second) {
+            growth->holder = holder->path;
+            growth->advice = arena_printf(arena,
+                                          "Bound %s, or take out of it what is done with. "
+                                          "--detail shows what it holds.",
+                                          holder->path);
+        }
+    }
+}
+
+void report_name_holders(struct report *report, const struct holder_trends *trends)
+{
+    vec_for_each (finding, &report->findings) {
+        if (finding->kind == FINDING_LEAK && finding->site_count && !finding->holder &&
+            !name_by_blocks(report, trends->inspection, finding) && finding->bytes_per_second > 0 &&
+            report->sites.items[finding->site].kind == SITE_MALLOC)
+            name_by_rate(report, trends, finding);
+    }
+    vec_for_each (finding, &report->findings) {
+        if (finding->kind == FINDING_GROWTH && is_inspected(report, finding))
+            name_in_growth(report, trends, finding);
+    }
+}
