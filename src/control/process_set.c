@@ -132,12 +132,11 @@ static int open_subject(const struct process_set *set, const struct process_star
     };
     const struct process *root = process_set_root(set);
     struct target *target;
-    int rc = target_open(start->pid, &target, err);
+    int rc = root ? target_open_beside(root->subject->target, start->pid, &target, err)
+                  : target_open(start->pid, &target, err);
 
     if (rc)
         return rc;
-    if (root)
-        target_share_opener(target, root->subject->target);
     rc = subject_create(&set->options.run, target, start->held, jit, out, err);
     if (!rc)
         (*out)->bpf.state->hold = options->command != NULL;

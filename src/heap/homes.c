@@ -1,5 +1,7 @@
 #include "homes.h"
 
+#include "nmtbpf/model/folding.h"
+
 #include <sys/mman.h>
 
 #include <elf.h>
@@ -171,6 +173,16 @@ static bool is_loaded_code(const struct vma *vma)
     return vma->loaded && (vma->prot & PROT_EXEC) && vma->path[0] == '/';
 }
 
+/* The C library has a walker of its own, and reading its symbols would be most of what a
+ * short-lived process costs here. */
+static bool is_runtime_library(const struct vma *vma)
+{
+    const char *name = strrchr(vma->path, '/') + 1, *end = strstr(name, ".so");
+    AUTO_FREE char *module = end ? mem_printf("%.*s", (int)(end - name), name) : NULL;
+
+    return module_is_runtime(module);
+}
+
 void homes_find(struct walk *walk)
 {
     const struct heap_set *previous = walk->options->previous;
@@ -181,7 +193,7 @@ void homes_find(struct walk *walk)
     if (!any_sought || !walk->source->runs_file)
         return;
     vec_for_each (vma, &walk->source->maps->vmas) {
-        if (!is_loaded_code(vma) || walk->reader.failure ||
+        if (!is_loaded_code(vma) || walk->reader.failure || is_runtime_library(vma) ||
             table_get(&walk->set->homes, key_of(vma)))
             continue;
 

@@ -10,6 +10,8 @@
  */
 #include "decode.h"
 
+#include "code_window.h"
+
 #include "nmtbpf/base/util.h"
 
 #define INSTRUCTION_BYTES 4
@@ -22,6 +24,7 @@
 
 struct decoder {
     const struct elf_file *file;
+    struct code_window window;
 };
 
 struct decoder *decoder_create(const struct elf_file *file)
@@ -277,7 +280,8 @@ bool decode(struct decoder *decoder, uint64_t vaddr, struct instruction *out)
 
     /* A jump that is not understood (bc.cond) would hide the code that it leads to. */
     if (vaddr % INSTRUCTION_BYTES ||
-        elf_file_read(decoder->file, vaddr, &word, sizeof(word)) != sizeof(word) ||
+        code_window_read(&decoder->window, decoder->file, vaddr, &word, sizeof(word)) !=
+            sizeof(word) ||
         matches(word, 0xff000010, 0x54000010))
         return false;
 

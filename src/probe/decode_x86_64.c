@@ -2,6 +2,8 @@
  * wrong number later. So only a short list of instructions is understood; the rest are opaque. */
 #include "decode.h"
 
+#include "code_window.h"
+
 #include "nmtbpf/base/util.h"
 
 #include <capstone.h>
@@ -63,6 +65,7 @@ struct decoder {
     const struct elf_file *file;
     csh handle;
     cs_insn *scratch;
+    struct code_window window;
 };
 
 struct decoder *decoder_create(const struct elf_file *file)
@@ -75,7 +78,7 @@ struct decoder *decoder_create(const struct elf_file *file)
 
     struct decoder *decoder = mem_alloc(1, sizeof(*decoder));
 
-    *decoder = (struct decoder){file, handle, cs_malloc(handle)};
+    *decoder = (struct decoder){.file = file, .handle = handle, .scratch = cs_malloc(handle)};
     return decoder;
 }
 
@@ -299,7 +302,7 @@ bool decode(struct decoder *decoder, uint64_t vaddr, struct instruction *out)
 {
     uint8_t bytes[LONGEST_INSTRUCTION];
     const uint8_t *code = bytes;
-    size_t size = elf_file_read(decoder->file, vaddr, bytes, sizeof(bytes));
+    size_t size = code_window_read(&decoder->window, decoder->file, vaddr, bytes, sizeof(bytes));
     uint64_t next = vaddr;
     const cs_insn *insn = decoder->scratch;
 

@@ -408,14 +408,6 @@ bool target_file_is_on_disk(struct target_file *file)
     return found;
 }
 
-void target_share_opener(struct target *target, const struct target *with)
-{
-    struct mounts *own = target->mounts;
-
-    target->mounts = mounts_share(with->mounts);
-    mounts_release(own);
-}
-
 const char *target_file_warning(const struct target *target, size_t index)
 {
     return mounts_warning(target->mounts, index);

@@ -198,6 +198,25 @@ static bool proc_is_of_our_namespace(void)
            *after != '\t';
 }
 
+/* Takes `mounts`. */
+static int create(pid_t pid, struct mounts *mounts, struct target **out, struct error *err)
+{
+    struct target *target = mem_alloc(1, sizeof(*target));
+
+    *target =
+        (struct target){.pid = pid, .pidfd = -1, .proc_fd = -1, .root_fd = -1, .mounts = mounts};
+
+    int rc = open_handles(target, err);
+
+    if (rc) {
+        target_close(target);
+        return rc;
+    }
+    target->views = view_keeper_create();
+    *out = target;
+    return 0;
+}
+
 int target_open(pid_t pid, struct target **out, struct error *err)
 {
     errno = 0;
@@ -211,21 +230,25 @@ int target_open(pid_t pid, struct target **out, struct error *err)
                     "/proc is missing, or belongs to another pid namespace than nmtbpf's; mount "
                     "this one's (with unshare, give --mount-proc)");
 
-    struct target *target = mem_alloc(1, sizeof(*target));
+    int rc = create(pid, mounts_create(), out, err);
 
-    *target = (struct target){
-        .pid = pid, .pidfd = -1, .proc_fd = -1, .root_fd = -1, .mounts = mounts_create()};
+    if (!rc)
+        target_find_zero_frames(*out);
+    return rc;
+}
 
-    int rc = open_handles(target, err);
+int target_open_beside(const struct target *first, pid_t pid, struct target **out,
+                       struct error *err)
+{
+    errno = 0;
 
-    if (rc) {
-        target_close(target);
-        return rc;
+    int rc = create(pid, mounts_share(first->mounts), out, err);
+
+    if (!rc) {
+        (*out)->zero_frame = first->zero_frame;
+        (*out)->huge_zero_frame = first->huge_zero_frame;
     }
-    target_find_zero_frames(target);
-    target->views = view_keeper_create();
-    *out = target;
-    return 0;
+    return rc;
 }
 
 void target_close(struct target *target)
@@ -267,8 +290,11 @@ static int64_t status_last_number(const char *status, const char *name, int64_t 
 
 int target_read_status(const struct target *target, struct target_status *status)
 {
-    AUTO_FREE char *text = target_read_proc(target, "status", NULL);
     AUTO_FREE char *leader = read_at(target->proc_fd, "status", NULL);
+    /* A main thread that has exited has no memory, while the others may run on. */
+    bool has_figures = leader && *status_field(leader, "VmRSS");
+    AUTO_FREE char *other = has_figures ? NULL : target_read_proc(target, "status", NULL);
+    const char *text = has_figures ? leader : other;
 
     if (!text || !leader)
         return -ESRCH;

@@ -65,9 +65,6 @@ void target_file_take_up(struct target_file *file, struct target_file *again);
 /* Whether its path leads to it in nmtbpf's own root, and so will after the target has gone. */
 bool target_file_is_on_disk(struct target_file *file);
 
-/* From now on both know which file systems have stalled, so that a set of processes waits for each
- * only once, and both have the same warnings. Call it before `target` is shared among threads. */
-void target_share_opener(struct target *target, const struct target *with);
 /* The warnings about files that were left unread because of a lease or a stall, from index 0 until
  * it gives NULL. Each is cleaned, and lasts as long as the target. */
 const char *target_file_warning(const struct target *target, size_t index);

@@ -14,6 +14,11 @@ struct target;
 /* Refuses, naming the cure: no such process, a thread id, a kernel thread, a 32-bit process, and
  * one that this user may not inspect. The handle stays with that process if its pid is reused. */
 int target_open(pid_t pid, struct target **out, struct error *err);
+/* For a further process of a set. The two share what is known of the host, such as which file
+ * systems have stalled, so that the set waits for each only once; and so their warnings on files.
+ */
+int target_open_beside(const struct target *first, pid_t pid, struct target **out,
+                       struct error *err);
 void target_close(struct target *target);
 
 pid_t target_pid(const struct target *target);
