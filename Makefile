@@ -4,13 +4,15 @@ VERSION := 0.1.0
 BUILD := build
 
 CLANG ?= clang
-BPFTOOL ?= $(shell PATH="$$PATH:/usr/sbin:/sbin" command -v bpftool || echo bpftool)
+BPFTOOL ?= $(shell packaging/find-bpftool)
 PKG_CONFIG ?= pkg-config
 PYTHON := /usr/bin/python3
 ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null)))
 
 LIBRARIES := libbpf libdw libelf zlib liblzma capstone ncursesw libpng libevent_extra libevent_core
-WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2
+# Empty, it lets a compiler that is newer than Debian's warn without ending the build.
+WERROR ?= -Werror
+WARNINGS := -Wall -Wextra $(WERROR) -Wshadow -Wformat=2
 CFLAGS ?= -O2 -g
 LIBRARY_INCLUDES := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags-only-I $(LIBRARIES) 2>/dev/null))
 SOURCE_FLAGS := -std=gnu11 -D_GNU_SOURCE -DNMTBPF_VERSION='"$(VERSION)"' -Iinclude \
@@ -20,7 +22,7 @@ link_flags = $(shell $(PKG_CONFIG) --libs $(1) $(LIBRARIES) 2>/dev/null) -libert
 # The linker warns of every lookup of a user or a host. packaging/static.c makes those safe.
 STATIC_LDLIBS = $(call link_flags,--static) -static-pie
 LDLIBS := $(if $(STATIC),$(STATIC_LDLIBS),$(call link_flags))
-BPF_FLAGS := -target bpf -mcpu=v3 -O2 -g -Wall -Wextra -Werror -Wno-unused-parameter \
+BPF_FLAGS := -target bpf -mcpu=v3 -O2 -g -Wall -Wextra $(WERROR) -Wno-unused-parameter \
 	-Iinclude -Ivmlinux -Ivmlinux/$(ARCH) -Ibpf/$(ARCH)
 
 # A file named *_x86_64.c or *_aarch64.c is built for that architecture alone.
@@ -85,8 +87,11 @@ $(BUILD)/bpf/%.skel.h: $(BUILD)/bpf/alone/%.bpf.o
 	$(BPFTOOL) gen skeleton $(@:.skel.h=.o) name $*_bpf > $@
 
 $(BUILD)/tools-found:
-	@command -v $(CLANG) $(BPFTOOL) >/dev/null && $(PKG_CONFIG) --exists $(LIBRARIES) || { \
+	@command -v $(CLANG) >/dev/null && $(PKG_CONFIG) --exists $(LIBRARIES) || { \
 		echo "Build tools or libraries are missing. On Debian: sudo packaging/install-packages build"; \
+		exit 1; } >&2
+	@command -v "$(BPFTOOL)" >/dev/null || { \
+		echo "No working bpftool. Install it (on Ubuntu: linux-tools-generic), or set BPFTOOL=PATH."; \
 		exit 1; } >&2
 	@mkdir -p $(@D) && touch $@
 

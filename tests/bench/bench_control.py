@@ -62,6 +62,7 @@ def measure_libraries(results, folder):
 
 
 def measure_launch(results):
+    took = []
     works = {"launching /bin/true": ["--", "/bin/true"],
              "following a shell that runs it 100 times":
              ["--follow", "--", "sh", "-c", "for i in $(seq 100); do /bin/true; done"]}
@@ -71,6 +72,10 @@ def measure_launch(results):
                                         for _ in range(3))))
         results.show(name, ours, "s")
         results.at_most("  beside the last release", ours / released, 1.1, "x")
+        took.append((ours, released))
+    ours, released = ((many - one) / 100 for one, many in zip(*took))
+    results.show("each of those children", ours * 1000, "ms")
+    results.at_most("  beside the last release", ours / released, 0.5, "x")
 
 
 def measure_children(results, folder):
