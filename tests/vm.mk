@@ -18,10 +18,13 @@ test-vm-6.1 test-vm-6.12: test-vm-%:
 	$(MAKE) -j$$(nproc) static
 	$(call guest_tests,--packages $(JIT_PACKAGES) $*,core x86)
 
-test-vm-arm64:
+$(BUILD)/runtimes/box64-newest:
+	tests/runtimes/unpack-debian sid box64 $@ arm64
+
+test-vm-arm64: $(BUILD)/runtimes/box64-newest
 	packaging/install-packages build cross vm vm-arm64
 	$(MAKE) -j$$(nproc) static-arm64
-	$(call guest_tests,arm64,core arm64)
+	$(call guest_tests,--add $</usr/bin/box64 arm64,core arm64)
 
 # For CI. A guest keeps one core busy, so the cross-build runs beside it.
 test-vm-short:

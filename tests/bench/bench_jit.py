@@ -1,6 +1,6 @@
 """What following a JIT costs it, and how fast a perf map is rewritten."""
 
-import contextlib
+import ctypes
 import statistics
 import subprocess
 import tempfile
@@ -12,32 +12,46 @@ from jit_support import SOURCES, SYSTEM_JDK, SYSTEM_NODE, java, node, running, w
 from results import Results
 
 
-def timed_work(folder, command, work, tracked):
-    """Seconds for a new process's first work, and the pieces of code that nmtbpf saw it make."""
-    with running(*command) as target, contextlib.ExitStack() as stack:
+def processor_time(pid):
+    """Of all its threads, ended ones included, to the nanosecond."""
+    clock = ctypes.c_int()
+    assert ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0
+    return time.clock_gettime(clock.value)
+
+
+def time_in_probes(report):
+    return report["overhead_percent"] / 100 * report["duration_ms"] / 1000
+
+
+def costs(folder, command, work, phase):
+    """What a new process's first work costs nmtbpf's threads, and the probes, as percentages of
+    its own processor time. It starts `phase` seconds into a refresh interval."""
+    with running(*command) as target:
         target.ask("spin 0")
-        tracker = tracked and stack.enter_context(watch(folder, target))
-        before = tracker and tracker.snapshot()["jit"]["entries"]
-        began = time.monotonic()
-        target.ask(work)
-        return time.monotonic() - began, tracker and tracker.stop()["jit"]["entries"] - before
+        with watch(folder, target) as tracker:
+            first = tracker.snapshot()
+            time.sleep(phase)
+            before = processor_time(target.pid), processor_time(tracker.pid)
+            target.ask(work)
+            theirs = processor_time(target.pid) - before[0]
+            ours = processor_time(tracker.pid) - before[1]
+            probes = time_in_probes(tracker.stop()) - time_in_probes(first)
+    return 100 * ours / (theirs - probes), 100 * probes / (theirs - probes)
 
 
-def slowdown(results, folder, name, command, work, seconds, limit=None):
-    """Runs vary by more than the target, so each ratio is of two neighbours, in either order."""
-    ratios, end = [], time.monotonic() + seconds
-    while time.monotonic() < end or len(ratios) < 2:
-        order = (True, False) if len(ratios) % 2 else (False, True)
-        runs = {tracked: timed_work(folder, command, work, tracked) for tracked in order}
-        ratios.append(100 * (runs[True][0] / runs[False][0] - 1))
-    results.show(f"{name}: pieces of code compiled", runs[True][1] / runs[False][0], "a s")
-    what = f"{name}: slowdown, median of {len(ratios)} pairs"
+def slowdown(results, folder, name, command, work, runs=10, limit=None):
+    """Wall times vary by more than the target. The processor time that is added does not, and is
+    the slowdown of a target that has no core to spare."""
+    threads, probes = zip(*(costs(folder, command, work, (run + 0.5) / runs) for run in range(runs)))
+    totals = list(map(sum, zip(threads, probes)))
+    results.show(f"{name}: nmtbpf's threads", statistics.mean(threads), "%")
+    results.show(f"{name}: probes", statistics.mean(probes), "%")
+    what = f"{name}: processor time added, mean of {runs}"
     if limit:
-        results.at_most(what, statistics.median(ratios), limit, "%")
+        results.at_most(what, statistics.mean(totals), limit, "%")
     else:
-        results.show(what, statistics.median(ratios), "%")
-    results.show(f"{name}: standard error of that",
-                 1.25 * statistics.stdev(ratios) / len(ratios) ** 0.5, "%")
+        results.show(what, statistics.mean(totals), "%")
+    results.show(f"{name}: standard error of that", statistics.stdev(totals) / runs ** 0.5, "%")
 
 
 def least_seconds(*command):
@@ -54,12 +68,11 @@ def main():
         folder = Path(name)
         javac = java(SYSTEM_JDK, f"-Djavac.input={SOURCES / 'JitTarget.java'}",
                      f"-Djavac.output={folder}")
-        slowdown(results, folder, "javac starting", javac, "javac 1", seconds=32, limit=2)
+        slowdown(results, folder, "javac starting", javac, "javac 1", limit=2)
         script = node(SYSTEM_NODE, "--expose-internals", "--no-deprecation")
-        slowdown(results, folder, "node starting a parser", script, "parse 80", seconds=28,
-                 limit=2)
+        slowdown(results, folder, "node starting a parser", script, "parse 80", limit=2)
         slowdown(results, folder, "node made to compile without pause", script, "compile 500",
-                 seconds=14)
+                 runs=4)
         launched = least_seconds(NMTBPF, "-q", "--mode", "maps", "--no-perf-map", "--", *javac)
         results.show("launching a JVM instead of attaching adds, once",
                      launched - least_seconds(*javac), "s")

@@ -8,13 +8,14 @@ from contextlib import contextmanager
 
 import pytest
 
-from harness import Tracker, attach, build, category, functions, wait_for
+from harness import BUILD, Tracker, attach, build, category, functions, wait_for
 from jit_support import (default_map, kinds, names_in, parse_map, perf_record, perf_report,
                          read_map, running, watch)
 
 pytestmark = pytest.mark.arm64
 
 BOX64 = os.environ.get("BOX64", "box64")
+NEWEST_BOX64 = BUILD / "runtimes/box64-newest/usr/bin/box64"
 SETTINGS = {"BOX64_NOBANNER": "1", "BOX64_LOG": "0", "BOX64_DYNACACHE": "0"}
 HOT = {"multiply_matrices", "attract_bodies", "sieve_primes", "follow_collatz"}
 CHECKSUM = "346673"
@@ -65,6 +66,35 @@ def test_perf_names_the_hot_functions(tmp_path):
     assert report["target"]["runtime"] == "box64" and report["warnings"] == []
     assert 0 < kinds(report)["block"]["code_bytes"] <= mapped
     assert category(report, "Code")["resident_bytes"] >= kinds(report)["block"]["code_bytes"]
+
+
+@pytest.mark.parametrize("settings", [{}, {"BOX64_DYNACACHE_COMPRESS": "0"}],
+                         ids=["default", "uncompressed"])
+def test_blocks_from_the_cache_on_disk(tmp_path, settings):
+    """The guest is smaller than what box64 would otherwise trouble to save."""
+    settings = settings | {"BOX64_NOBANNER": "1", "BOX64_LOG": "0", "BOX64_DYNACACHE_MIN": "1",
+                           "XDG_CACHE_HOME": tmp_path}
+    with running(NEWEST_BOX64, benchmark(), env=settings) as first:
+        assert (first.read_line(), first.ask("compute 1")) == ("0", CHECKSUM)
+        first.popen.stdin.close()
+        assert first.wait() == 0
+    with running(NEWEST_BOX64, benchmark(), env=settings) as target:
+        assert target.read_line() == "0"
+        with watch(tmp_path, target) as tracker:
+            tracker.snapshot()
+            assert HOT <= functions_in(default_map(target.pid)), "none of them has run yet"
+            data = perf_record(tmp_path, target.pid, lambda: target.ask("compute 250"))
+            report = tracker.stop()
+        samples = perf_report(data)
+    print(samples, report["warnings"])
+    assert category(report, "Code")["resident_bytes"] >= kinds(report)["block"]["code_bytes"]
+    if "BOX64_DYNACACHE_COMPRESS" in settings:
+        assert ["BOX64_DYNACACHE=0" in text for text in report["warnings"]] == [True]
+        assert not HOT & set(samples)
+    else:
+        assert samples.total() > 300 and samples[None] <= samples.total() // 100
+        assert {name for name, _ in samples.most_common(len(HOT))} == HOT
+        assert report["warnings"] == []
 
 
 @pytest.mark.parametrize("options", [[], ["--perf-map-instructions"]], ids=["blocks", "each"])
