@@ -143,3 +143,14 @@ struct data_names *image_names(const struct images *images, struct image *image)
     }
     return image->names;
 }
+
+enum guided_word images_judge_word(const struct images *images, uint64_t address)
+{
+    enum guided_word verdict = WORD_UNJUDGED;
+
+    vec_for_each (guide, &images->guides) {
+        if (!verdict && guide->ops->judge)
+            verdict = guide->ops->judge(guide->self, address);
+    }
+    return verdict;
+}

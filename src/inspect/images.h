@@ -42,3 +42,6 @@ void images_close(struct images *images);
 struct image *images_at(const struct images *images, uint64_t address);
 struct image *images_program(const struct images *images);
 struct data_names *image_names(const struct images *images, struct image *image);
+
+/* What the guides make of a word outside the walked heaps. */
+enum guided_word images_judge_word(const struct images *images, uint64_t address);

@@ -194,7 +194,8 @@ static void rank_edges_of(struct graph *graph, struct type_fields *types, uint32
 static void rank_root(struct graph *graph, struct type_fields *types, struct edge *edge,
                       const struct area *area)
 {
-    enum rank rank = rank_by_kind(graph, edge);
+    /* The scan has ranked those that a guide knows. */
+    enum rank rank = MIN(rank_by_kind(graph, edge), (enum rank)edge->rank);
 
     if (rank == RANK_NONE && edge->kind == EDGE_INSIDE)
         rank = area->kind == AREA_GLOBALS ? RANK_STRAY : RANK_INSIDE;

@@ -1,44 +1,11 @@
 /* Names a Java frame. A compiled one may stand for several methods: each call site in an nmethod
  * has a PcDesc, which leads to a chain of scopes, one for each inlined call. */
-#include "hotspot.h"
+#include "stream.h"
 
 #define MAX_INLINE_DEPTH 64
 #define MAX_LINE_ENTRIES 65536
 #define HAS_LINE_TABLE 1 /* in ConstMethod's flags */
 #define WIDE_LINE_ENTRY 0xff
-#define FIRST_VERSION_WITHOUT_ZERO_BYTES 20
-
-struct stream {
-    const struct hotspot *vm;
-    uint64_t at;
-};
-
-static uint8_t next_byte(struct stream *stream)
-{
-    return remote_number(stream->vm->host->remote, stream->at++, 1);
-}
-
-/* HotSpot's UNSIGNED5: up to five bytes, of which all but the last are 192 or more. */
-static uint32_t next_unsigned(struct stream *stream)
-{
-    uint32_t excluded = stream->vm->layout.version >= FIRST_VERSION_WITHOUT_ZERO_BYTES, sum = 0;
-
-    for (int i = 0; i < 5; i++) {
-        uint32_t byte = next_byte(stream);
-
-        sum += (byte - excluded) << 6 * i;
-        if (byte < 192)
-            break;
-    }
-    return sum;
-}
-
-static uint32_t next_signed(struct stream *stream)
-{
-    uint32_t value = next_unsigned(stream);
-
-    return value >> 1 ^ -(value & 1);
-}
 
 static uint64_t bytecodes_of(const struct hotspot *vm, uint64_t method)
 {
@@ -56,9 +23,9 @@ static uint32_t line_of(const struct hotspot *vm, uint64_t method, uint64_t inde
 
     if (index >= size || !(hotspot_get(vm, constant, vm->layout.const_flags) & HAS_LINE_TABLE))
         return 0;
-    for (int i = 0; i < MAX_LINE_ENTRIES && (byte = next_byte(&stream)); i++) {
-        at += byte == WIDE_LINE_ENTRY ? next_signed(&stream) : byte >> 3;
-        line += byte == WIDE_LINE_ENTRY ? next_signed(&stream) : byte & 7;
+    for (int i = 0; i < MAX_LINE_ENTRIES && (byte = stream_byte(&stream)); i++) {
+        at += byte == WIDE_LINE_ENTRY ? stream_signed(&stream) : byte >> 3;
+        line += byte == WIDE_LINE_ENTRY ? stream_signed(&stream) : byte & 7;
         if (at <= index && at >= best_at) {
             best_at = at;
             best_line = line;
@@ -135,11 +102,11 @@ static bool add_scopes(const struct hotspot *vm, uint64_t blob, uint64_t pc,
     for (int depth = 0; scope && depth < MAX_INLINE_DEPTH; depth++) {
         struct stream stream = {vm, info.scopes + scope};
 
-        scope = next_unsigned(&stream);
+        scope = stream_unsigned(&stream);
 
         /* The index of the method and that of the bytecode both count from 1. */
-        uint64_t slot = next_unsigned(&stream) - 1;
-        uint32_t bytecode = next_unsigned(&stream);
+        uint64_t slot = stream_unsigned(&stream) - 1;
+        uint32_t bytecode = stream_unsigned(&stream);
 
         method = remote_u64(vm->host->remote, info.metadata + slot * sizeof(uint64_t));
         add_method(vm, method, bytecode ? bytecode - 1 : 0, out);

@@ -278,6 +278,7 @@ static void hotspot_reserved(void *self, uint64_t *start, uint64_t *end)
 const struct runtime_ops hotspot_ops = {
     .name = "hotspot",
     .owner = &hotspot_owner,
+    .guide = &hotspot_guide,
     .traits.names[WRAPPER_FUNCTION] =
         NAMES("AllocateHeap", "ReallocateHeap", "os::malloc", "os::realloc", "os::strdup"),
     .traits.own_heap = {CATEGORY_JAVA_HEAP,

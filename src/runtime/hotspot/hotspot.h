@@ -56,11 +56,17 @@ int hotspot_read_layout(struct hotspot *vm, struct error *err);
 int hotspot_start(void *self, struct error *err);
 
 extern const struct memory_owner hotspot_owner;
+extern const struct heap_guide hotspot_guide;
 
 uint64_t hotspot_code_begin(const struct hotspot *vm, uint64_t blob);
 bool hotspot_blob_name(const struct hotspot *vm, uint64_t blob, char name[MAX_BLOB_NAME]);
 bool hotspot_is_nmethod(const struct hotspot *vm, uint64_t blob);
 
+/* Replaces `name` with a text of a constant pool. */
+bool hotspot_pool_symbol(const struct hotspot *vm, uint64_t pool, uint64_t index,
+                         struct name *name);
+/* Adds "java.lang.String". */
+bool hotspot_class_name(const struct hotspot *vm, uint64_t klass, struct name *name);
 /* "java.lang.String.charAt". Each returns false if the Method cannot be read. */
 bool hotspot_method_name(const struct hotspot *vm, uint64_t method, struct name *name);
 /* "char java.lang.String.charAt(int)", as jcmd writes it. */

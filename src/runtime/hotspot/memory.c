@@ -2,8 +2,7 @@
 
 #include <sys/mman.h>
 
-#define MAX_FLAGS 8192
-#define MAX_FLAG_NAME 64
+#define NO_FLAG UINT64_MAX
 #define MAX_THREADS (1 << 18)
 #define MAX_STACK_BYTES (1ULL << 30)
 #define ARCHIVE_ALIGNMENT (16 << 20)
@@ -36,36 +35,21 @@ static void skip_z_allocator(const struct vm_structs *structs, bool new_names,
 static void read_flags(struct remote *remote, const struct vm_structs *structs,
                        struct memory_layout *l)
 {
-    const char *type = vm_structs_size(structs, "JVMFlag") ? "JVMFlag" : "Flag";
-    uint64_t flags = vm_get(remote, 0, vm_structs_field(structs, type, "flags"));
-    uint64_t count = vm_get(remote, 0, vm_structs_field(structs, type, "numFlags"));
-    uint64_t stride = vm_structs_size(structs, type);
-    struct vm_field name = vm_structs_field(structs, type, "_name");
-    struct vm_field place = vm_structs_field(structs, type, "_addr");
-    bool new_names = true, has_young_collections = false;
-
-    for (uint64_t i = 0; i < MIN(count, MAX_FLAGS); i++) {
-        uint64_t value = remote_u64(remote, flags + i * stride + place.offset);
-        char text[MAX_FLAG_NAME];
-
-        if (!remote_string(remote, vm_get(remote, flags + i * stride, name), text, sizeof(text)))
-            continue;
-        if (strcmp(text, "ZMarkStackSpaceLimit") == 0)
-            l->z_mark_stack_limit = remote_u64(remote, value);
-        if (strcmp(text, "ZGenerational") == 0)
-            new_names = remote_number(remote, value, 1);
-        has_young_collections |= strcmp(text, "ZYoungGCThreads") == 0;
-        for (size_t c = 0; c < ARRAY_SIZE(collectors); c++) {
-            if (strcmp(text, collectors[c].flag) == 0 && remote_number(remote, value, 1)) {
-                l->collector = collectors[c].collector;
-                l->collector_size = vm_structs_size(structs, collectors[c].type);
-            }
+    for (size_t i = 0; i < ARRAY_SIZE(collectors) && l->collector == COLLECTOR_OTHER; i++) {
+        if (vm_flag(remote, structs, collectors[i].flag, 1, false)) {
+            l->collector = collectors[i].collector;
+            l->collector_size = vm_structs_size(structs, collectors[i].type);
         }
     }
-    if (l->collector == COLLECTOR_Z) {
-        skip_z_allocator(structs, new_names, l);
-        l->heap_has_views = !new_names || !has_young_collections;
-    }
+    if (l->collector != COLLECTOR_Z)
+        return;
+
+    bool new_names = vm_flag(remote, structs, "ZGenerational", 1, true);
+    bool has_young_collections = vm_flag(remote, structs, "ZYoungGCThreads", 1, NO_FLAG) != NO_FLAG;
+
+    l->z_mark_stack_limit = vm_flag(remote, structs, "ZMarkStackSpaceLimit", sizeof(uint64_t), 0);
+    l->heap_has_views = !new_names || !has_young_collections;
+    skip_z_allocator(structs, new_names, l);
 }
 
 static struct vm_field old_generation(const struct vm_structs *structs, enum collector collector)

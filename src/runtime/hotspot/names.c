@@ -10,8 +10,7 @@ static bool read_symbol(const struct hotspot *vm, uint64_t symbol, struct name *
                                        name->text, name->length);
 }
 
-static bool read_pool_symbol(const struct hotspot *vm, uint64_t pool, uint64_t index,
-                             struct name *name)
+bool hotspot_pool_symbol(const struct hotspot *vm, uint64_t pool, uint64_t index, struct name *name)
 {
     uint64_t slot = pool + vm->layout.pool_size + index * sizeof(uint64_t);
 
@@ -52,6 +51,16 @@ static const char *add_type(struct name *name, const char *descriptor)
     return end + 1;
 }
 
+bool hotspot_class_name(const struct hotspot *vm, uint64_t klass, struct name *name)
+{
+    struct name raw;
+
+    if (!read_symbol(vm, hotspot_get(vm, klass, vm->layout.class_name), &raw))
+        return false;
+    add_class(name, raw.text, raw.length);
+    return true;
+}
+
 bool hotspot_method_name(const struct hotspot *vm, uint64_t method, struct name *name)
 {
     const struct hotspot_layout *l = &vm->layout;
@@ -60,10 +69,8 @@ bool hotspot_method_name(const struct hotspot *vm, uint64_t method, struct name 
     uint64_t holder = hotspot_get(vm, pool, l->pool_holder);
     struct name part;
 
-    if (!read_symbol(vm, hotspot_get(vm, holder, l->class_name), &part))
-        return false;
-    add_class(name, part.text, part.length);
-    if (!read_pool_symbol(vm, pool, hotspot_get(vm, constant, l->const_name), &part))
+    if (!hotspot_class_name(vm, holder, name) ||
+        !hotspot_pool_symbol(vm, pool, hotspot_get(vm, constant, l->const_name), &part))
         return false;
     name_printf(name, ".%s", part.text);
     return true;
@@ -76,7 +83,7 @@ bool hotspot_method_signature(const struct hotspot *vm, uint64_t method, struct 
     uint64_t index = hotspot_get(vm, constant, vm->layout.const_signature);
     struct name descriptor;
 
-    if (!read_pool_symbol(vm, pool, index, &descriptor) || descriptor.text[0] != '(')
+    if (!hotspot_pool_symbol(vm, pool, index, &descriptor) || descriptor.text[0] != '(')
         return false;
 
     /* A descriptor that was cut has no result. */
@@ -104,5 +111,5 @@ bool hotspot_method_file(const struct hotspot *vm, uint64_t method, struct name 
     uint64_t index = hotspot_get(vm, pool, vm->layout.pool_source_file)
                          ?: hotspot_get(vm, holder, vm->layout.class_source_file);
 
-    return read_pool_symbol(vm, pool, index, name);
+    return hotspot_pool_symbol(vm, pool, index, name);
 }

@@ -153,3 +153,23 @@ uint64_t vm_structs_size(const struct vm_structs *structs, const char *type)
 
     return size ? *size : 0;
 }
+
+uint64_t vm_flag(struct remote *remote, const struct vm_structs *structs, const char *name,
+                 size_t size, uint64_t absent)
+{
+    const char *type = vm_structs_size(structs, "JVMFlag") ? "JVMFlag" : "Flag";
+    uint64_t flag = vm_get(remote, 0, vm_structs_field(structs, type, "flags"));
+    uint64_t count = vm_get(remote, 0, vm_structs_field(structs, type, "numFlags"));
+    uint64_t stride = vm_structs_size(structs, type);
+    struct vm_field flag_name = vm_structs_field(structs, type, "_name");
+    struct vm_field place = vm_structs_field(structs, type, "_addr");
+    char text[MAX_NAME];
+
+    for (uint64_t i = 0; i < MIN(count, MAX_ENTRIES); i++, flag += stride) {
+        if (remote_string(remote, vm_get(remote, flag, flag_name), text,
+                          MIN(strlen(name) + 1, MAX_NAME)) &&
+            strcmp(text, name) == 0)
+            return remote_number(remote, remote_u64(remote, flag + place.offset), size);
+    }
+    return absent;
+}

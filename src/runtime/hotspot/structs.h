@@ -43,3 +43,8 @@ static inline uint64_t vm_get(struct remote *remote, uint64_t object, struct vm_
 {
     return remote_number(remote, (field.is_static ? 0 : object) + field.offset, field.size);
 }
+
+/* The value of a -XX option that is `size` bytes wide, or `absent` if the JVM has no such option.
+ */
+uint64_t vm_flag(struct remote *remote, const struct vm_structs *structs, const char *name,
+                 size_t size, uint64_t absent);
