@@ -37,7 +37,8 @@ static __always_inline void copy_object(struct jit_event *event, __u64 address, 
         bpf_probe_read_user(event->copy, in_page, (void *)address);
 }
 
-static __always_inline void send(const struct notice *notice, __u32 words)
+/* NULL, and a loss, if the ring is full. */
+static __always_inline struct jit_event *begin_event(const struct notice *notice, __u32 words)
 {
     struct jit_event *event =
         begin_jit_event(notice->epoch, notice->source, notice->type, notice->object, words);
@@ -47,11 +48,58 @@ static __always_inline void send(const struct notice *notice, __u32 words)
 
         if (lost)
             __sync_fetch_and_add(lost, 1);
-        return;
     }
+    return event;
+}
+
+static __always_inline void send(const struct notice *notice, __u32 words)
+{
+    struct jit_event *event = begin_event(notice, words);
+
+    if (!event)
+        return;
     event->detail = notice->detail;
     if (words)
         copy_object(event, notice->copy_from, 8 * words);
+    submit_jit_event(event, notice->urgent);
+}
+
+/* `index` is the address of a place in the constant pool. */
+static __always_inline void *pool_symbol(const struct jit_layout *layout, __u64 pool, __u64 index)
+{
+    return (void *)user_word(pool + layout->hotspot.pool_size + 8ULL * (__u16)user_word(index));
+}
+
+/* A stub has no method. What is read in its place is never looked at. */
+static __always_inline void send_java_code(const struct notice *notice)
+{
+    const struct jit_layout *layout = bpf_map_lookup_elem(&jit_layouts, &notice->epoch);
+
+    /* What comes before the layout is found by the first scan. */
+    if (!layout || !layout->hotspot.interpreter)
+        return;
+
+    struct jit_event *event = begin_event(notice, sizeof(struct java_code_copy) / 8);
+
+    if (!event)
+        return;
+
+    struct java_code_copy *java = &event->java;
+
+#pragma unroll
+    for (int i = 0; i < BLOB_FIELDS; i++)
+        java->fields[i] = user_word(notice->object + layout->hotspot.blob_fields[i]);
+
+    __u64 method = user_word(java->fields[BLOB_METHOD] + layout->hotspot.method_const);
+    __u64 pool = user_word(method + layout->hotspot.const_pool);
+    __u64 holder = user_word(pool + layout->hotspot.pool_holder);
+
+    bpf_probe_read_user(java->class_name, sizeof(java->class_name),
+                        (void *)user_word(holder + layout->hotspot.class_name));
+    bpf_probe_read_user(java->name, sizeof(java->name),
+                        pool_symbol(layout, pool, method + layout->hotspot.const_name));
+    bpf_probe_read_user(java->descriptor, sizeof(java->descriptor),
+                        pool_symbol(layout, pool, method + layout->hotspot.const_signature));
     submit_jit_event(event, notice->urgent);
 }
 
@@ -138,9 +186,10 @@ int jit_entry(struct pt_regs *regs)
     notice.object = notice.copy_from = operand(&in, 0);
     notice.detail = operand(&in, 1);
     switch (operation(&in)) {
-    case JIT_OP_PUBLISH:
+    case JIT_OP_JAVA_COMMIT:
         notice.type = JIT_PUBLISH;
-        break;
+        send_java_code(&notice);
+        return 0;
     case JIT_OP_FREE:
         notice.type = JIT_FREE;
         break;

@@ -11,6 +11,8 @@
 #define FRESH_WALK_BUDGET_MS 1000
 /* A walk holds the target's mmap lock and spoils its caches, so a busy target gets fewer. */
 #define ESTIMATED_WALK_SPACING 4
+/* Whoever wants no probes on malloc wants the least cost: after the first, 0.25% of a core. */
+#define UNCOUNTED_WALK_SPACING 16
 /* While growth may yet show, or is being explained. */
 #define EAGER_WALK_SPACING 2
 #define EAGER_MS 15000
@@ -307,6 +309,8 @@ static bool take_in(struct scanner *scanner, const struct vma_list *vmas)
 
 static size_t walk_spacing(const struct scanner *scanner, const struct alloc_snapshot *allocations)
 {
+    if (!allocations->counts_calls && scanner->scan.heaps)
+        return UNCOUNTED_WALK_SPACING;
     if (!allocations->estimated)
         return 1;
     return allocations->wants_walks || now_ms() - scanner->subject->started_ms < EAGER_MS

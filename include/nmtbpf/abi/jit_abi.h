@@ -33,19 +33,41 @@ enum jit_frame_word {
 #define JIT_OBJECT_WORDS 10 /* copied of new code's record */
 #define JIT_COPY_WORDS 32
 
+enum java_blob_field {
+    BLOB_SIZE,
+    BLOB_CODE_BEGIN,
+    BLOB_CODE_END,
+    BLOB_NAME,
+    BLOB_METHOD, /* this and the next are an nmethod's */
+    BLOB_LEVEL,
+    BLOB_COMPILE_ID,
+    BLOB_FIELDS,
+};
+
+/* All that names new Java code. The probe reads it for a tenth of what nmtbpf's threads would pay.
+ * The last three are HotSpot's Symbols, cut short; zeros if they are not in RAM. */
+struct java_code_copy {
+    __u64 fields[BLOB_FIELDS]; /* each with whatever follows it in its word */
+    __u8 class_name[128], name[64], descriptor[200];
+};
+
 /* The ring holds only as much of `copy` as was filled. */
 struct jit_event {
     __u32 epoch, thread;
     __u32 type;   /* enum jit_event_type */
     __u32 source; /* which of the process's adapters asked for the probe */
     __u64 time_ns, object, detail;
-    __u64 copy[JIT_COPY_WORDS]; /* the object's first bytes, which may change before it is read */
+    union {
+        __u64
+            copy[JIT_COPY_WORDS]; /* the object's first bytes, which may change before it is read */
+        struct java_code_copy java;
+    };
 };
 
 /* What a probe's function does. */
 enum jit_op {
-    JIT_OP_PUBLISH,      /* the operand is the object */
-    JIT_OP_PUBLISH_COPY, /* the same, with its first words */
+    JIT_OP_JAVA_COMMIT,  /* the operand is the CodeBlob */
+    JIT_OP_PUBLISH_COPY, /* the operand is the object, whose first words are sent */
     JIT_OP_FREE,
     JIT_OP_FREE_ALL,
     JIT_OP_GDB,         /* the descriptor says what happened */
@@ -81,6 +103,9 @@ struct jit_layout {
         __u32 frame_size_offset, compile_id_offset; /* in a CodeBlob and in an nmethod */
         __u32 source;
         __u32 without_mirror; /* interpreted frames lack the slot for their class */
+        __u16 blob_fields[BLOB_FIELDS], pool_size;
+        __u16 method_const, const_pool, const_name, const_signature, pool_holder, class_name;
+        __u32 unused;
     } hotspot;
     struct {
         __u32 shared_offset; /* of the SharedFunctionInfo in a JSFunction */
@@ -95,5 +120,5 @@ struct jit_layout {
         tag_categories[RUNTIME_MAX_TAGS]; /* by the number that a runtime gives its malloc calls */
 };
 
-_Static_assert(sizeof(struct jit_event) == 296, "BPF ABI");
-_Static_assert(sizeof(struct jit_layout) == 784, "BPF ABI");
+_Static_assert(sizeof(struct jit_event) == 488, "BPF ABI");
+_Static_assert(sizeof(struct jit_layout) == 816, "BPF ABI");

@@ -27,12 +27,27 @@ static int hotspot_open(const struct runtime_host *host, struct runtime_module *
     (void)err;
     if (!vm_structs_locate(module, &vm.symbols))
         return -ENOENT;
-    adapter_probe(module, "_ZN9CodeCache6commitEP8CodeBlob", JIT_OP_PUBLISH, 1, 0);
+    adapter_probe(module, "_ZN9CodeCache6commitEP8CodeBlob", JIT_OP_JAVA_COMMIT, 1, 0);
     adapter_probe(module, "_ZN9CodeCache4freeEP8CodeBlob", JIT_OP_FREE, 1, 0);
     if (module->find_category)
         find_tag_categories(module, vm.tag_categories);
     *self = memcpy(mem_alloc(1, sizeof(vm)), &vm, sizeof(vm));
     return 0;
+}
+
+static struct vm_field blob_field(const struct hotspot_layout *l, enum java_blob_field field)
+{
+    const struct vm_field fields[BLOB_FIELDS] = {
+        [BLOB_SIZE] = l->blob_size,
+        [BLOB_CODE_BEGIN] = l->code_begin.size ? l->code_begin : l->code_offset,
+        [BLOB_CODE_END] = l->code_end.size ? l->code_end : l->data_offset,
+        [BLOB_NAME] = l->blob_name,
+        [BLOB_METHOD] = l->nmethod_method,
+        [BLOB_LEVEL] = l->nmethod_level,
+        [BLOB_COMPILE_ID] = l->nmethod_compile_id,
+    };
+
+    return fields[field];
 }
 
 static void hotspot_describe(const void *self, bool started, struct jit_layout *frames)
@@ -51,6 +66,15 @@ static void hotspot_describe(const void *self, bool started, struct jit_layout *
     frames->hotspot.compile_id_offset = l->nmethod_compile_id.offset;
     frames->hotspot.source = vm->host->source;
     frames->hotspot.without_mirror = l->version <= LAST_VERSION_WITHOUT_MIRROR;
+    for (int i = 0; i < BLOB_FIELDS; i++)
+        frames->hotspot.blob_fields[i] = blob_field(l, i).offset;
+    frames->hotspot.pool_size = l->pool_size;
+    frames->hotspot.method_const = l->method_const.offset;
+    frames->hotspot.const_pool = l->const_pool.offset;
+    frames->hotspot.const_name = l->const_name.offset;
+    frames->hotspot.const_signature = l->const_signature.offset;
+    frames->hotspot.pool_holder = l->pool_holder.offset;
+    frames->hotspot.class_name = l->class_name.offset;
 }
 
 uint64_t hotspot_code_begin(const struct hotspot *vm, uint64_t blob)
@@ -60,50 +84,63 @@ uint64_t hotspot_code_begin(const struct hotspot *vm, uint64_t blob)
     return blob + hotspot_get(vm, blob, vm->layout.code_offset);
 }
 
-static uint64_t code_end(const struct hotspot *vm, uint64_t blob)
-{
-    if (vm->layout.code_end.size)
-        return hotspot_get(vm, blob, vm->layout.code_end);
-    return blob + hotspot_get(vm, blob, vm->layout.data_offset);
-}
-
 bool hotspot_blob_name(const struct hotspot *vm, uint64_t blob, char name[MAX_BLOB_NAME])
 {
     return remote_string(vm->host->remote, hotspot_get(vm, blob, vm->layout.blob_name), name,
                          MAX_BLOB_NAME);
 }
 
-bool hotspot_is_nmethod(const struct hotspot *vm, uint64_t blob)
+static bool is_nmethod_name(const struct hotspot *vm, uint64_t address)
 {
     char name[MAX_BLOB_NAME];
 
-    return hotspot_blob_name(vm, blob, name) &&
-           (strcmp(name, "nmethod") == 0 || strcmp(name, "native nmethod") == 0);
+    return address && (address == vm->nmethod_name ||
+                       (remote_string(vm->host->remote, address, name, sizeof(name)) &&
+                        (strcmp(name, "nmethod") == 0 || strcmp(name, "native nmethod") == 0)));
 }
 
-/* All but the name. Returns false for a blob that is freed, or not yet constructed. */
+bool hotspot_is_nmethod(const struct hotspot *vm, uint64_t blob)
+{
+    return is_nmethod_name(vm, hotspot_get(vm, blob, vm->layout.blob_name));
+}
+
+/* All but the name. Returns false for a blob that is not yet constructed. */
+static bool describe_fields(const struct hotspot *vm, uint64_t blob,
+                            const uint64_t fields[BLOB_FIELDS], struct code *code)
+{
+    uint64_t begin = fields[BLOB_CODE_BEGIN] + (vm->layout.code_begin.size ? 0 : blob);
+    uint64_t end = fields[BLOB_CODE_END] + (vm->layout.code_end.size ? 0 : blob);
+    uint64_t level = fields[BLOB_LEVEL];
+
+    if (begin <= blob || end < begin || end > blob + fields[BLOB_SIZE])
+        return false;
+    *code = (struct code){.start = begin, .size = end - begin, .object = blob};
+    if (is_nmethod_name(vm, fields[BLOB_NAME])) {
+        code->kind = !level ? CODE_NATIVE_WRAPPER : level <= HIGHEST_C1_LEVEL ? CODE_C1 : CODE_C2;
+        code->identity = fields[BLOB_METHOD] ^ fields[BLOB_COMPILE_ID] << 40;
+    } else {
+        code->kind = vm->interpreter - begin < code->size ? CODE_INTERPRETER : CODE_STUB;
+        code->identity = fields[BLOB_NAME];
+    }
+    return true;
+}
+
+/* Likewise from memory, where the blob may also have been freed. */
 static bool describe(const struct hotspot *vm, uint64_t blob, struct code *code)
 {
     const struct hotspot_layout *l = &vm->layout;
-    uint64_t block = blob - l->block_header_size, size = hotspot_get(vm, blob, l->blob_size);
-    uint64_t begin = hotspot_code_begin(vm, blob), end = code_end(vm, blob);
+    uint64_t block = blob - l->block_header_size, fields[BLOB_FIELDS];
 
-    if (!hotspot_get(vm, block, l->block_used) ||
-        size > hotspot_get(vm, block, l->block_length) << vm->segment_shift || begin <= blob ||
-        end < begin || end > blob + size)
-        return false;
-    *code = (struct code){.start = begin, .size = end - begin, .object = blob};
-    if (hotspot_is_nmethod(vm, blob)) {
-        uint64_t level = hotspot_get(vm, blob, l->nmethod_level);
+    for (int i = 0; i < BLOB_FIELDS; i++)
+        fields[i] = hotspot_get(vm, blob, blob_field(l, i));
+    return hotspot_get(vm, block, l->block_used) &&
+           fields[BLOB_SIZE] <= hotspot_get(vm, block, l->block_length) << vm->segment_shift &&
+           describe_fields(vm, blob, fields, code);
+}
 
-        code->kind = !level ? CODE_NATIVE_WRAPPER : level <= HIGHEST_C1_LEVEL ? CODE_C1 : CODE_C2;
-        code->identity = hotspot_get(vm, blob, l->nmethod_method) ^
-                         hotspot_get(vm, blob, l->nmethod_compile_id) << 40;
-    } else {
-        code->kind = vm->interpreter - begin < code->size ? CODE_INTERPRETER : CODE_STUB;
-        code->identity = hotspot_get(vm, blob, l->blob_name);
-    }
-    return true;
+static bool is_method(const struct code *code)
+{
+    return code->kind != CODE_STUB && code->kind != CODE_INTERPRETER;
 }
 
 static void find_heaps(struct hotspot *vm)
@@ -187,22 +224,41 @@ int hotspot_start(void *self, struct error *err)
 
 static bool add_named(const struct hotspot *vm, struct code code, int64_t time_ns)
 {
+    uint64_t method = hotspot_get(vm, code.object, vm->layout.nmethod_method);
     struct name name = {0};
-    uint64_t blob = code.object;
 
-    if (code.kind == CODE_STUB || code.kind == CODE_INTERPRETER
-            ? !hotspot_blob_name(vm, blob, name.text)
-            : !hotspot_method_signature(vm, hotspot_get(vm, blob, vm->layout.nmethod_method),
-                                        &name))
+    if (is_method(&code) ? !hotspot_method_signature(vm, method, &name)
+                         : !hotspot_blob_name(vm, code.object, name.text))
         return false;
     code.name = name.text;
     adapter_add(vm->host, code, time_ns);
     return true;
 }
 
+/* False unless the probe's copy has the whole name. */
+static bool add_copied(struct hotspot *vm, const struct jit_event *event)
+{
+    uint64_t fields[BLOB_FIELDS] = {0};
+    struct name name = {0};
+    struct code code;
+
+    for (int i = 0; i < BLOB_FIELDS; i++)
+        memcpy(&fields[i], &event->java.fields[i], blob_field(&vm->layout, i).size);
+    if (!describe_fields(vm, event->object, fields, &code) ||
+        !(is_method(&code)
+              ? hotspot_copied_signature(vm, &event->java, &name)
+              : remote_string(vm->host->remote, fields[BLOB_NAME], name.text, MAX_BLOB_NAME)))
+        return false;
+    if (is_method(&code))
+        vm->nmethod_name = fields[BLOB_NAME];
+    code.name = name.text;
+    adapter_add(vm->host, code, (int64_t)event->time_ns);
+    return true;
+}
+
 static bool hotspot_event(void *self, const struct jit_event *event)
 {
-    const struct hotspot *vm = self;
+    struct hotspot *vm = self;
     struct code_map *map = vm->host->code;
     struct code code;
 
@@ -210,7 +266,8 @@ static bool hotspot_event(void *self, const struct jit_event *event)
         code_map_free(map, code_map_find_object(map, event->object), (int64_t)event->time_ns);
         return true;
     }
-    return describe(vm, event->object, &code) && add_named(vm, code, (int64_t)event->time_ns);
+    return add_copied(vm, event) ||
+           (describe(vm, event->object, &code) && add_named(vm, code, (int64_t)event->time_ns));
 }
 
 /* The JVM goes on allocating meanwhile. Returns false if that led the walk astray. */

@@ -41,6 +41,7 @@ struct hotspot {
     uint64_t heap_objects[JIT_MAX_CODE_HEAPS];
     size_t heap_count;
     uint64_t interpreter;
+    uint64_t nmethod_name; /* the address of one, which spares reading it again */
     unsigned segment_shift;
     bool layout_read;
 };
@@ -71,6 +72,9 @@ bool hotspot_class_name(const struct hotspot *vm, uint64_t klass, struct name *n
 bool hotspot_method_name(const struct hotspot *vm, uint64_t method, struct name *name);
 /* "char java.lang.String.charAt(int)", as jcmd writes it. */
 bool hotspot_method_signature(const struct hotspot *vm, uint64_t method, struct name *name);
+/* The same from a probe's copy; false if a part of that is cut short. */
+bool hotspot_copied_signature(const struct hotspot *vm, const struct java_code_copy *copy,
+                              struct name *name);
 bool hotspot_method_file(const struct hotspot *vm, uint64_t method, struct name *name);
 
 void hotspot_name_frame(void *self, const struct jit_event *event, struct runtime_frames *out);

@@ -61,46 +61,94 @@ bool hotspot_class_name(const struct hotspot *vm, uint64_t klass, struct name *n
     return true;
 }
 
-bool hotspot_method_name(const struct hotspot *vm, uint64_t method, struct name *name)
+/* As the class file has them. */
+struct method_texts {
+    struct name class_name, name, descriptor;
+};
+
+static bool read_texts(const struct hotspot *vm, uint64_t method, struct method_texts *texts)
 {
     const struct hotspot_layout *l = &vm->layout;
     uint64_t constant = hotspot_get(vm, method, l->method_const);
     uint64_t pool = hotspot_get(vm, constant, l->const_pool);
     uint64_t holder = hotspot_get(vm, pool, l->pool_holder);
-    struct name part;
 
-    if (!hotspot_class_name(vm, holder, name) ||
-        !hotspot_pool_symbol(vm, pool, hotspot_get(vm, constant, l->const_name), &part))
+    return read_symbol(vm, hotspot_get(vm, holder, l->class_name), &texts->class_name) &&
+           hotspot_pool_symbol(vm, pool, hotspot_get(vm, constant, l->const_name), &texts->name) &&
+           hotspot_pool_symbol(vm, pool, hotspot_get(vm, constant, l->const_signature),
+                               &texts->descriptor);
+}
+
+static void add_method(struct name *name, const struct method_texts *texts)
+{
+    add_class(name, texts->class_name.text, texts->class_name.length);
+    name_add(name, ".", 1);
+    name_add(name, texts->name.text, texts->name.length);
+}
+
+static bool add_signature(struct name *name, const struct method_texts *texts)
+{
+    const char *first = texts->descriptor.text + 1;
+    /* A descriptor that was cut has no result. */
+    const char *result = strrchr(first, ')');
+
+    if (texts->descriptor.text[0] != '(')
         return false;
-    name_printf(name, ".%s", part.text);
+    if (result && add_type(name, result + 1))
+        name_add(name, " ", 1);
+    add_method(name, texts);
+    name_add(name, "(", 1);
+    for (const char *at = first; at && *at && at != result;) {
+        if (at != first)
+            name_add(name, ", ", 2);
+        at = add_type(name, at);
+    }
+    name_add(name, ")", 1);
+    return true;
+}
+
+bool hotspot_method_name(const struct hotspot *vm, uint64_t method, struct name *name)
+{
+    struct method_texts texts;
+
+    if (!read_texts(vm, method, &texts))
+        return false;
+    add_method(name, &texts);
     return true;
 }
 
 bool hotspot_method_signature(const struct hotspot *vm, uint64_t method, struct name *name)
 {
-    uint64_t constant = hotspot_get(vm, method, vm->layout.method_const);
-    uint64_t pool = hotspot_get(vm, constant, vm->layout.const_pool);
-    uint64_t index = hotspot_get(vm, constant, vm->layout.const_signature);
-    struct name descriptor;
+    struct method_texts texts;
 
-    if (!hotspot_pool_symbol(vm, pool, index, &descriptor) || descriptor.text[0] != '(')
+    return read_texts(vm, method, &texts) && add_signature(name, &texts);
+}
+
+static bool take_symbol(const struct hotspot *vm, const uint8_t *copy, size_t size,
+                        struct name *name)
+{
+    uint64_t length_at = vm->layout.symbol_length.offset, body = vm->layout.symbol_body.offset;
+    uint16_t length;
+
+    if (body > size || length_at > size - sizeof(length))
         return false;
-
-    /* A descriptor that was cut has no result. */
-    const char *result = strrchr(descriptor.text, ')');
-
-    if (result && add_type(name, result + 1))
-        name_printf(name, " ");
-    if (!hotspot_method_name(vm, method, name))
+    memcpy(&length, copy + length_at, sizeof(length));
+    if (!length || length > size - body)
         return false;
-    name_printf(name, "(");
-    for (const char *at = descriptor.text + 1; at && *at && at != result;) {
-        if (at != descriptor.text + 1)
-            name_printf(name, ", ");
-        at = add_type(name, at);
-    }
-    name_printf(name, ")");
+    name->length = 0;
+    name_add(name, (const char *)copy + body, length);
     return true;
+}
+
+bool hotspot_copied_signature(const struct hotspot *vm, const struct java_code_copy *copy,
+                              struct name *name)
+{
+    struct method_texts texts;
+
+    return take_symbol(vm, copy->class_name, sizeof(copy->class_name), &texts.class_name) &&
+           take_symbol(vm, copy->name, sizeof(copy->name), &texts.name) &&
+           take_symbol(vm, copy->descriptor, sizeof(copy->descriptor), &texts.descriptor) &&
+           add_signature(name, &texts);
 }
 
 bool hotspot_method_file(const struct hotspot *vm, uint64_t method, struct name *name)
