@@ -9,6 +9,8 @@
 #define LEAST_POINTER_ARRAY_WORDS 8
 /* Room for late blocks. */
 #define SPARE_PART 8
+/* What a runtime that tracks its own blocks may put before each. */
+#define MAX_RUNTIME_HEADER_BYTES 32
 #define MAX_EDGES (UINT32_MAX - 1)
 
 struct __attribute__((packed)) loose_end {
@@ -120,6 +122,14 @@ static void add_edge(struct scan *scan, const struct source *source, uint64_t ad
         scan->sweep.effort->failure = -ENOMEM;
 }
 
+static enum guided_word judge_by_guides(const struct scan *scan, const struct source *source,
+                                        uint64_t address)
+{
+    return source->area && source->area->kind == AREA_MAPPING
+               ? images_judge_word(scan->images, address)
+               : WORD_UNJUDGED;
+}
+
 static void follow(struct scan *scan, struct source *source, const struct piece *piece, size_t i)
 {
     uint64_t word = piece->words[i], address = piece->address + i * WORD_BYTES;
@@ -141,8 +151,13 @@ static void follow(struct scan *scan, struct source *source, const struct piece 
         repeated->kind = repeated->kind == EDGE_INSIDE ? kind : repeated->kind;
         return;
     }
+
+    enum guided_word guided = is_loose ? WORD_UNJUDGED : judge_by_guides(scan, source, address);
+
     /* A stream's pointers into its buffer look like a vector, but for the first. */
-    if (is_own_word)
+    if (guided)
+        kind = guided == WORD_LEFT_OVER ? EDGE_STALE : kind;
+    else if (is_own_word)
         kind = EDGE_DOUBTFUL;
     else if (kind == EDGE_START && scan->images->dialects && piece->address &&
              !(repeated && address - vec_last(&scan->graph->roots)->address == WORD_BYTES))
@@ -150,6 +165,9 @@ static void follow(struct scan *scan, struct source *source, const struct piece 
     if (is_loose)
         vec_push(&scan->loose_ends, (struct loose_end){word, scan->graph->edges.count});
     add_edge(scan, source, address, target.number, is_loose ? EDGE_NONE : kind);
+    /* The object may be dead, so its field beats all but a proven owner. */
+    if (guided == WORD_FIELD && word - target.address <= MAX_RUNTIME_HEADER_BYTES)
+        vec_last(&scan->graph->edges)->rank = RANK_MUTUAL;
 }
 
 /* Returns the bits that any word has. */

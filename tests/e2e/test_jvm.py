@@ -1,12 +1,13 @@
 """HotSpot's memory by its own categories, against jcmd, smaps and planted amounts."""
 
 import os
+import re
 import shutil
 import subprocess
 
 import pytest
 
-from harness import KIB, MIB, Tracker, attach, category, figure, functions, resident
+from harness import BUILD, KIB, MIB, Tracker, attach, category, figure, functions, resident
 from jit_support import JDKS, SYSTEM_JDK, java_version, running, watch
 from jvm_support import (NMT_ON, Row, buffer_category, explained_snapshot, memory_target,
                          nmt_summary, plant)
@@ -189,8 +190,31 @@ def test_a_rule_comes_before_the_jvm_s_tag(tmp_path):
     assert (live(report, "Buffers"), live(report, "Other")) == (3 * MIB, 0)
 
 
-def stripped_copy(jdk, folder):
-    """The launcher finds its libraries by its own real path, so it is copied too."""
+@pytest.mark.runtimes
+@pytest.mark.parametrize("mode", ["auto", "burst"])
+def test_the_margins_hold_what_jfr_keeps_of_ended_threads(mode, tmp_path):
+    """This release keeps some 300 bytes of each. A twin with NMT on gives the truth."""
+    jdk, jobs = BUILD / "runtimes/openjdk-21.0.2", 7000
+    recording = ["-XX:StartFlightRecording:settings=none", "-Xlog:jfr+startup=off",
+                 f"-XX:FlightRecorderOptions:repository={tmp_path}"]
+    with running(*memory_target(jdk, *recording, NMT_ON)) as twin:
+        plant(twin, jobs=100)
+        before = nmt_summary(jdk, twin.pid)["Tracing"].malloc
+        plant(twin, jobs=jobs)
+        truth = nmt_summary(jdk, twin.pid)["Tracing"].malloc - before
+    with running(*memory_target(jdk, *recording)) as target:
+        plant(target, jobs=100)
+        with Tracker(tmp_path, "--mode", mode, "-p", target.pid) as tracker:
+            plant(target, jobs=jobs)
+            report = tracker.stop()
+    margin = figure(report, "Tracing", "malloc", "live_margin_bytes")
+    print(f"{report['mode']}: {live(report, 'Tracing')} +/- {margin}; jcmd: {truth}")
+    assert truth > MIB
+    assert abs(live(report, "Tracing") - truth) <= margin + truth * 0.05
+
+
+def changed_copy(jdk, folder):
+    """Returns its libjvm. The launcher finds its libraries by its own real path, so it is copied too."""
     home = (jdk / "bin/java").resolve().parents[1]
     shutil.copytree(home, folder, copy_function=lambda old, new: os.symlink(old, new),
                     ignore_dangling_symlinks=True, ignore=shutil.ignore_patterns("legal", "man"))
@@ -199,13 +223,31 @@ def stripped_copy(jdk, folder):
         original = link.resolve()
         link.unlink()
         shutil.copy(original, link)
-    subprocess.run(["strip", libjvm], check=True)
-    return folder
+    return libjvm
+
+
+@pytest.mark.parametrize("old, new, warning", [
+    (b"_log2_segment_size", b"_log2_segment_SIZE", "does not describe CodeHeap::_log2_segment"),
+    (b"_segmap", b"_memory", "is not as its tables describe it")])
+def test_a_jvm_that_fails_the_check_of_its_code_keeps_its_regions(old, new, warning, tmp_path):
+    jdk = tmp_path / SYSTEM_JDK.name
+    libjvm = changed_copy(SYSTEM_JDK, jdk)
+    swapped = {old: new, new: old}
+    libjvm.write_bytes(re.sub(b"(%b|%b)(?=\\0)" % (old, new), lambda name: swapped[name[0]],
+                              libjvm.read_bytes()))
+    with running(*memory_target(jdk, "-Xshare:off")) as target:
+        plant(target, heap=10)
+        with watch(tmp_path, target) as tracker:
+            report = explained_snapshot(tracker, target.pid, warning)
+    assert any(warning in text and "HotSpot 17" in text for text in report["warnings"])
+    assert (report["jit"]["runtime"], report["jit"]["perf_map"]) == ("generic", None)
+    assert resident(report, "Java Heap") >= 10 * MIB and resident(report, "Metaspace") > MIB
 
 
 @every_jdk
 def test_a_stripped_libjvm_gets_its_regions_and_a_warning(jdk, tmp_path):
-    with running(*memory_target(stripped_copy(jdk, tmp_path / jdk.name), NMT_ON)) as target:
+    subprocess.run(["strip", changed_copy(jdk, tmp_path / jdk.name)], check=True)
+    with running(*memory_target(tmp_path / jdk.name, NMT_ON)) as target:
         plant(target, heap=10, direct=1)
         with attach(tmp_path, target) as tracker:
             plant(target, direct=3)

@@ -6,6 +6,7 @@
 
 /* An object's `long` fields come first, and a class's static ones after its references. */
 #define MAX_BYTES_BACK 4096
+#define LEAST_BYTES_BACK 256
 /* markWord::klass_shift. Were it wrong, no class would be found. */
 #define COMPACT_CLASS_SHIFT 42
 
@@ -27,6 +28,7 @@ struct guide {
     uint64_t mirrored_class; /* in a java.lang.Class, the offset of the class that it stands for */
 
     struct elf_range array; /* the items of the last long[], whose header may be far behind */
+    uint64_t unnamed_at;    /* the last word that was in no field */
     struct name name;
 };
 
@@ -206,12 +208,10 @@ static bool is_within(struct elf_range range, uint64_t address)
     return address - range.vaddr < range.size;
 }
 
-/* Sets guide->name, or returns false. */
-static bool name_word(struct guide *guide, const struct claim *heap, uint64_t address)
+/* Sets guide->name for a field, or guide->array for an item of a long[]. */
+static bool look_back(struct guide *guide, uint64_t address, uint64_t most)
 {
-    guide->name.length = 0;
-    for (uint64_t back = sizeof(uint64_t); back <= MIN(address - heap->start, MAX_BYTES_BACK);
-         back += sizeof(uint64_t)) {
+    for (uint64_t back = sizeof(uint64_t); back <= most; back += sizeof(uint64_t)) {
         const struct java_class *class = class_of(guide, address - back);
 
         if (!class)
@@ -221,11 +221,27 @@ static bool name_word(struct guide *guide, const struct claim *heap, uint64_t ad
         if (strcmp(class->name, "[J") == 0 &&
             is_within(items_of(guide, address - back, class), address)) {
             guide->array = items_of(guide, address - back, class);
-            break;
+            return true;
         }
     }
-    name_printf(&guide->name, "long[]");
-    return is_within(guide->array, address);
+    return false;
+}
+
+/* Sets guide->name, or returns false. A byte[] may be full of addresses, so what was searched in
+ * vain for one word is mostly spared for the next. */
+static bool name_word(struct guide *guide, const struct claim *heap, uint64_t address)
+{
+    uint64_t most = MIN(MAX(address - guide->unnamed_at, LEAST_BYTES_BACK), MAX_BYTES_BACK);
+
+    guide->name.length = 0;
+    if (!is_within(guide->array, address) &&
+        !look_back(guide, address, MIN(most, address - heap->start))) {
+        guide->unnamed_at = address;
+        return false;
+    }
+    if (!guide->name.length)
+        name_printf(&guide->name, "long[]");
+    return true;
 }
 
 static enum guided_word guide_judge(void *self, uint64_t address)

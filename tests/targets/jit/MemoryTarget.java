@@ -3,10 +3,14 @@ import java.io.DataInputStream;
 import java.io.InputStream;
 import java.io.InputStreamReader;
 import java.nio.ByteBuffer;
+import java.nio.channels.FileChannel;
+import java.nio.file.Paths;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
 import java.util.concurrent.locks.LockSupport;
 import java.util.zip.Deflater;
 import java.util.zip.Inflater;
@@ -19,6 +23,57 @@ public class MemoryTarget {
 
     /** Maps and touches anonymous memory, in the library that `map` loads. */
     static native void mapPlain(int mebibytes);
+
+    static native long allocatePlain(int bytes);
+
+    static long sharedHandle;
+
+    static class Resource {
+        long id = kept.size();
+        long handle = allocatePlain(10_000);
+    }
+
+    static class Session extends Resource {
+        Object user = "";
+        long buffer = allocatePlain(20_000);
+    }
+
+    /** Keeps addresses in each way that a JNI library's classes do. */
+    static void openSessions(int count) {
+        long[] table = new long[count];
+        for (int i = 0; i < count; i++) {
+            kept.add(new Session());
+            table[i] = allocatePlain(30_000);
+        }
+        kept.add(table);
+        sharedHandle = allocatePlain(MIB);
+    }
+
+    /** NIO reads into the heap through a direct buffer as large, which the thread then keeps. */
+    static void readInPool(int threads) throws Exception {
+        ExecutorService pool = Executors.newFixedThreadPool(threads, MemoryTarget::daemon);
+        for (int i = 0; i < threads; i++) {
+            pool.submit(() -> {
+                try (FileChannel file = FileChannel.open(Paths.get("/dev/null"))) {
+                    return file.read(ByteBuffer.allocate(4 * MIB));
+                }
+            }).get();
+        }
+        kept.add(pool);
+    }
+
+    static Thread daemon(Runnable work) {
+        Thread thread = new Thread(work);
+        thread.setDaemon(true);
+        return thread;
+    }
+
+    static void runBriefThread(int number) throws Exception {
+        Thread thread = new Thread(() -> {}, "job-" + number);
+        thread.start();
+        thread.join();
+        Thread.sleep(2);
+    }
 
     public static class Plugin {}
 
@@ -103,10 +158,18 @@ public class MemoryTarget {
     }
 
     static void run(String command, int count) throws Exception {
-        if (command.equals("map")) {
-            System.load(System.getProperty("plain.library"));
-            mapPlain(count);
-            return;
+        switch (command) {
+            case "map":
+                System.load(System.getProperty("plain.library"));
+                mapPlain(count);
+                return;
+            case "sessions":
+                System.load(System.getProperty("plain.library"));
+                openSessions(count);
+                return;
+            case "readers":
+                readInPool(count);
+                return;
         }
         byte[] packed = command.equals("inflaters") ? compress(new byte[100_000]) : null;
         for (int i = 0; i < count; i++) {
@@ -127,6 +190,9 @@ public class MemoryTarget {
                     break;
                 case "inflaters":
                     kept.add(readHeader(packed));
+                    break;
+                case "jobs":
+                    runBriefThread(i);
                     break;
                 case "work":
                     churn(i);

@@ -1,5 +1,6 @@
 /* MemoryTarget.mapPlain: anonymous memory that none of the JVM's tables mentions. */
 #include <stdlib.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -13,4 +14,10 @@ void Java_MemoryTarget_mapPlain(void *env, void *class, int mebibytes)
     if (memory == MAP_FAILED)
         abort();
     memset(memory, 1, size);
+}
+
+long Java_MemoryTarget_allocatePlain(void *environment, void *class, int bytes)
+{
+    (void)environment, (void)class;
+    return (long)calloc(1, bytes);
 }
