@@ -55,6 +55,7 @@ static void fill_target(const struct subject *subject, const struct observation 
     target->pid = subject->bpf.pid;
     target->command = subject->command;
     target->program = subject->program;
+    target->directory = subject->directory;
     target->allocator = observation->image->allocator;
     target->allocator_traced = observation->allocations->counts_calls;
     target->from_start = subject->from_start;

@@ -57,6 +57,7 @@ def test_more_calls_fail_in_another_folder_and_name_the_function(tmp_path, check
     assert (cause["owner"]["function"], cause["new_call"]) == ("decode_header", True)
     assert re.search(r"^FAIL +decode_header \(ci_codec.c:\d+\) allocated 50 blocks more, in 5 t",
                      said, re.M)
+    assert json.loads((folder / "launched.json").read_text())["target"]["directory"] == str(folder)
 
 
 def test_a_removed_free_is_one_cause_with_its_tests(tmp_path, check):
