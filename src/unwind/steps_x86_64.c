@@ -3,6 +3,8 @@
 #include <capstone/capstone.h>
 
 #define WORD 8
+/* Where linkers put a program that is not position-independent. Smaller constants are numbers. */
+#define FIRST_FIXED_ADDRESS 0x400000
 
 static bool is_register(const cs_x86_op *operand, x86_reg name)
 {
@@ -53,6 +55,9 @@ static struct step classify_data(const cs_insn *instruction)
     if (instruction->id == X86_INS_LEA && is_offset_from(source, X86_REG_RIP))
         return step_of(STEP_TAKE_ADDRESS,
                        instruction->address + instruction->size + source->mem.disp);
+    if (instruction->id == X86_INS_MOV && source->type == X86_OP_IMM &&
+        source->imm >= FIRST_FIXED_ADDRESS)
+        return step_of(STEP_TAKE_ADDRESS, source->imm);
     return step_of(STEP_OTHER, 0);
 }
 
