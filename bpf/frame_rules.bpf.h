@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "common.bpf.h"
+#include "jit_events.bpf.h"
 
 #include <bpf/bpf_endian.h>
 
@@ -103,6 +103,26 @@ static long classify_vma(struct task_struct *task, struct vm_area_struct *vma,
     return 0;
 }
 
+/* A runtime's own word on whose the memory is stands in for the module's name, and so yields to
+ * every rule. */
+static __always_inline void apply_row_category(const __u32 *epoch, __u64 category,
+                                               struct frame_rule *rule)
+{
+    if (category == ROW_PASSES_ON) {
+        rule->flags |= CODE_RUNTIME;
+    } else if (category >= ROW_FIRST_TAG) {
+        const struct jit_layout *layout = bpf_map_lookup_elem(&jit_layouts, epoch);
+        __u16 tagged = layout ? layout->tag_categories[category % RUNTIME_MAX_TAGS] : 0;
+
+        rule->category = tagged ? tagged : rule->category;
+    } else if (category) {
+        rule->rule = category;
+    }
+}
+
+_Static_assert(ROW_FIRST_TAG == 256 - RUNTIME_MAX_TAGS && ROW_FIRST_TAG % RUNTIME_MAX_TAGS == 0,
+               "the tags are a byte's last values");
+
 GLOBAL int find_frame_rule(__u32 epoch, __u64 salt, __u64 ip, struct frame_rule *rule)
 {
     /* The call is the instruction before the return address, which may be in another function. */
@@ -142,9 +162,10 @@ GLOBAL int find_frame_rule(__u32 epoch, __u64 salt, __u64 ip, struct frame_rule 
     rule->cfa_offset = search.found.cfa_offset;
     rule->fp_offset = search.found.fp_offset;
     rule->kind = search.found.kind;
-    rule->rule = search.found.category ? search.found.category : code->rule;
+    rule->rule = code->rule;
     rule->category = code->category;
     rule->flags = code->flags;
+    apply_row_category(&key.epoch, search.found.category, rule);
     return 0;
 }
 

@@ -327,8 +327,14 @@ int on_syscall(__u64 *arguments)
     if (call->open.op == MAPPING_MMAP || call->open.op == MAPPING_MREMAP) {
         who.thread->walk.at = cursor_at_syscall(regs);
         walk_stack(&who);
-        call->category = choose_category(&who, builtin_category(call));
-        call->site = find_site(&who, call->category, true);
+
+        __u32 builtin = builtin_category(call);
+        /* A stripped program's malloc may have been found, though its mmap has not. */
+        bool for_malloc = !builtin && (who.thread->walk.inside ||
+                                       is_inside(stack_pointer(regs), &who.thread->call.open));
+
+        call->category = for_malloc ? CATEGORY_ID_ALLOCATOR : choose_category(&who, builtin);
+        call->site = for_malloc ? 0 : find_site(&who, call->category, true);
     }
     finish(&who, call, result);
     return 0;

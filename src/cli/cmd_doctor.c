@@ -4,7 +4,7 @@
 #include "nmtbpf/base/text.h"
 #include "nmtbpf/heap/allocators.h"
 #include "nmtbpf/probe/probes.h"
-#include "nmtbpf/symbolize/symbolize.h"
+#include "nmtbpf/subject/file_tables.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -114,8 +114,14 @@ static void check_file(struct checkup *checkup, const struct target *target, con
 
     struct symbolizer *symbolizer = symbolizer_create(file, vma->path, target);
     const char *module = symbolizer_module(symbolizer);
+    bool is_program = target_runs_file(target, source);
+    struct file_troubles troubles = file_tables_read(file, is_program, symbolizer, &unwind);
 
-    allocators_find(file, module, target_runs_file(target, source), true, &found);
+    if (troubles.code)
+        say(checkup, NOTE, "stacks", "%s %s", vma->path, troubles.code);
+    if (troubles.allocator)
+        say(checkup, NOTE, "allocator", "%s %s", vma->path, troubles.allocator);
+    allocators_find(file, module, is_program, true, &found);
     if (found.name)
         say(checkup, OK, "allocator", "%s, in %s", found.name, vma->path);
     if (found.untraced)
@@ -125,8 +131,6 @@ static void check_file(struct checkup *checkup, const struct target *target, con
         say(checkup, NOTE, "allocator", "%s has %s, which nmtbpf does not know", vma->path,
             found.unlisted[i]);
     checkup->allocator_found |= found.name != NULL;
-    if (found.requests.count)
-        unwind_table_build(file, &unwind);
     probe_plan_build(file, &unwind, found.requests.items, found.requests.count, &plan);
     describe_plan(checkup, module, &plan);
     probe_plan_release(&plan);
@@ -150,8 +154,11 @@ static void check_target(struct checkup *checkup, pid_t pid)
     }
 
     AUTO_FREE char *command = target_command(target);
+    const char *trouble = program_trouble(target);
 
     say(checkup, OK, "target", "%d: %s", pid, command);
+    if (trouble)
+        say(checkup, NOTE, "stacks", "the program %s", trouble);
     vec_for_each (vma, &vmas.vmas) {
         if ((vma->prot & PROT_EXEC) && vma->inode && vma->inode != last_inode) {
             last_inode = vma->inode;

@@ -150,6 +150,7 @@ struct target_file *elf_file_close_keeping_source(struct elf_file *file)
     pthread_mutex_destroy(&file->lock);
     free(file->dynamic.buckets);
     free(file->full.buckets);
+    vec_free(&file->added);
     vec_free(&file->slots);
     free(file);
     return source;

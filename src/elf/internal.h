@@ -46,6 +46,7 @@ struct elf_file {
     char build_id[2 * MAX_BUILD_ID_BYTES + 1];
     struct dynamic_info dynamic_info;
     struct symbol_table dynamic, full;
+    VEC(struct elf_symbol) added;
 
     pthread_mutex_t lock; /* held to load the slots, which then never change */
     bool slots_loaded;

@@ -128,7 +128,18 @@ static bool find_in(const struct elf_file *file, const struct symbol_table *tabl
 
 bool elf_file_find_symbol(struct elf_file *file, const char *name, struct elf_symbol *symbol)
 {
+    vec_for_each (added, &file->added) {
+        if (strcmp(added->name, name) == 0) {
+            *symbol = *added;
+            return true;
+        }
+    }
     return find_in(file, &file->dynamic, name, symbol) || find_in(file, &file->full, name, symbol);
+}
+
+void elf_file_add_symbol(struct elf_file *file, const struct elf_symbol *symbol)
+{
+    vec_push(&file->added, *symbol);
 }
 
 bool elf_file_find_thread_variable(const struct elf_file *file, int64_t offset,
@@ -168,6 +179,10 @@ void elf_file_for_each_symbol(struct elf_file *file, elf_symbol_visitor visit, v
 {
     const struct symbol_table *tables[] = {&file->dynamic, &file->full};
 
+    vec_for_each (added, &file->added) {
+        if (!visit(added, context))
+            return;
+    }
     for (size_t t = 0; t < ARRAY_SIZE(tables); t++) {
         for (size_t i = 1; i < tables[t]->count; i++) {
             if (!is_usable(tables[t], &tables[t]->symbols[i]))

@@ -272,6 +272,23 @@ static const char *find_untraced(struct elf_file *file, bool is_program,
     return hidden && !is_exempt(file, hidden->name) ? hidden->stripped : NULL;
 }
 
+bool allocators_name_stripped(struct elf_file *file, uint64_t malloc_vaddr, uint64_t free_vaddr)
+{
+    for (const struct allocator *const *allocator = allocators; *allocator; allocator++) {
+        struct stripped_functions found = {0};
+
+        if (!(*allocator)->find_stripped ||
+            !(*allocator)->find_stripped(file, malloc_vaddr, free_vaddr, &found))
+            continue;
+        for (size_t i = 0; i < FOUND_FUNCTIONS; i++) {
+            if (found.items[i].name)
+                elf_file_add_symbol(file, &found.items[i]);
+        }
+        return true;
+    }
+    return false;
+}
+
 void allocators_find(struct elf_file *file, const char *module, bool is_program, bool with_malloc,
                      struct file_allocators *found)
 {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "nmtbpf/abi/abi.h"
+#include "nmtbpf/elf/elf_file.h"
 #include "nmtbpf/model/traits.h"
 
 #include <stdbool.h>
@@ -35,6 +36,20 @@ struct allocator_naming {
     const char *witness; /* a second symbol, where another's name may end like the marker */
 };
 
+enum found_function {
+    FOUND_MARKER,
+    FOUND_MALLOC,
+    FOUND_FREE,
+    FOUND_REALLOC,
+    FOUND_ALIGNED,
+    FOUND_FUNCTIONS,
+};
+
+/* Those without a name are not in the file. */
+struct stripped_functions {
+    struct elf_symbol items[FOUND_FUNCTIONS];
+};
+
 /* Each list ends in an empty entry. */
 struct allocator {
     const char *name;
@@ -47,6 +62,9 @@ struct allocator {
     const char *library;              /* how the name of a library that holds nothing else begins */
     const char *signature;            /* text that gives it away in a stripped program */
     const char *stripped;             /* what to call it then */
+    /* Optional: whether those two functions are its own, and all others that matter are found. */
+    bool (*find_stripped)(const struct elf_file *file, uint64_t malloc_vaddr, uint64_t free_vaddr,
+                          struct stripped_functions *found);
     bool is_c_library;   /* so it has no C++ operators, and any other allocator replaces it */
     bool maps_only_heap; /* of a C library: all its private anonymous mappings are the heap's */
     bool break_is_fixed; /* its brk and sbrk only ever fail */

@@ -28,9 +28,27 @@ static size_t most_telling_frame(const struct site *site)
     return 0;
 }
 
+/* A stripped file may still know the names and sources of a runtime's code. Nameless code that the
+ * runtime calls in there is its libraries'. Returns the index of that caller, or else `first`. */
+static size_t past_nameless_libraries(const struct site *site, size_t first)
+{
+    const char *module = site->frames[first]->module;
+
+    for (size_t i = first; module && i < site->frame_count; i++) {
+        const struct frame *frame = site->frames[i];
+
+        if (!frame->module || strcmp(frame->module, module) != 0)
+            break;
+        if (frame->function)
+            return i > first && frame->file && frame_is_platform(frame) ? i : first;
+    }
+    return first;
+}
+
 size_t site_asking_frame(const struct site *site)
 {
     for (size_t i = 0; i < site->frame_count; i++) {
+        i = past_nameless_libraries(site, i);
         if (!frame_is_library(site->frames[i]) && !frame_is_wrapper(site->frames[i]))
             return i;
     }

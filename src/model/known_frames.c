@@ -145,6 +145,7 @@ bool frame_calls_main(const struct frame *frame)
 
 bool frame_is_machine_structure(const struct frame *frame)
 {
-    return name_has_role(frame->module, MACHINE_MODULE) &&
+    return (name_has_role(frame->module, MACHINE_MODULE) ||
+            name_has_role(frame->function, MACHINE_FUNCTION)) &&
            !name_has_role(frame->function, MACHINE_SERVICE);
 }

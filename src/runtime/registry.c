@@ -1,3 +1,4 @@
+#include "nmtbpf/runtime/compiled_code.h"
 #include "nmtbpf/runtime/runtime.h"
 
 /* V8 and QEMU also carry the GDB hook, so that comes last. */
@@ -41,4 +42,15 @@ bool runtime_makes_own_calls(struct elf_file *file)
             return true;
     }
     return false;
+}
+
+struct compiled_code runtime_read_code(const struct elf_file *file, bool is_program)
+{
+    struct compiled_code code = {0};
+
+    for (const struct runtime_ops *const *ops = runtime_registry; *ops; ops++) {
+        if ((*ops)->read_code && (*ops)->read_code(file, is_program, &code))
+            break;
+    }
+    return code;
 }

@@ -22,6 +22,10 @@ static void destroy(void *self)
 
 static void warn_of_gaps(struct notes *notes, const struct module *module)
 {
+    if (module->troubles.code)
+        notes_warn(notes, "%s %s", module->name, module->troubles.code);
+    if (module->troubles.allocator)
+        notes_warn(notes, "%s %s", module->name, module->troubles.allocator);
     if (module->allocators.untraced) {
         notes_mark_probes_missing(notes);
         notes_warn(notes, "%s has %s, which is not traced: the malloc figures leave its blocks out",
@@ -210,6 +214,16 @@ struct allocator_list image_allocators(const struct image *image)
     return list;
 }
 
+/* Only a program without sections can be packed, which spares all others a look at their file. */
+static void warn_if_packed(const struct image *image, const struct subject *subject)
+{
+    bool is_plain = image->program && elf_file_has_section(image->program->file, ".text");
+    const char *trouble = is_plain ? NULL : program_trouble(subject->target);
+
+    if (trouble)
+        notes_warn(subject->notes, "%s %s", subject->program, trouble);
+}
+
 static void guard_probed_code(const struct image *image, const struct subject *subject)
 {
     struct guarded_code guarded = {0};
@@ -243,6 +257,8 @@ const struct image *image_update(const struct image *old, const struct subject *
         if (old->code.items[i].start >= known_until)
             vec_push(&image->code, old->code.items[i]);
     }
+    if (!old)
+        warn_if_packed(image, subject);
     image->allocator = find_allocator(image);
     guard_probed_code(image, subject);
     return image;

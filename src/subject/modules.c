@@ -42,7 +42,10 @@ static void read_module(struct module_registry *registry, struct module *module)
     struct unwind_table table = {0};
     struct probe_request jit[RUNTIME_MAX_PROBES];
 
-    unwind_table_build(module->file, &table);
+    module->troubles =
+        file_tables_read(module->file, module->is_program, module->symbolizer, &table);
+    if (!options->with_malloc)
+        module->troubles.allocator = NULL;
     allocators_find(module->file, module->name, module->is_program, options->with_malloc,
                     &module->allocators);
     for (size_t i = 0, count = runtime_find_probes(module->file, jit); i < count; i++)

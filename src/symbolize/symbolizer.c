@@ -25,6 +25,7 @@ struct symbolizer {
     char *module;
     bool is_split;             /* it has a separate debug file */
     struct download *download; /* or NULL */
+    struct code_names *own;    /* likewise */
     /* With the downloaded file. The frames that were given before that came must last. */
     struct symbolizer *_Atomic successor;
     _Atomic bool gave_no_name;
@@ -88,6 +89,11 @@ struct symbolizer *symbolizer_create(struct elf_file *file, const char *path,
     return create(file, symbolizer_module_name(path), debug_files_find(file, path, target));
 }
 
+void symbolizer_set_names(struct symbolizer *symbolizer, struct code_names *names)
+{
+    symbolizer->own = names;
+}
+
 static void destroy(struct symbolizer *symbolizer)
 {
     if (!symbolizer)
@@ -109,6 +115,8 @@ static void destroy(struct symbolizer *symbolizer)
 
 void symbolizer_destroy(struct symbolizer *symbolizer)
 {
+    if (symbolizer && symbolizer->own)
+        symbolizer->own->destroy(symbolizer->own);
     destroy(symbolizer ? symbolizer->successor : NULL);
     destroy(symbolizer);
 }
@@ -207,6 +215,7 @@ void symbolizer_receive(struct symbolizer *symbolizer, struct debug_files files,
 {
     struct symbolizer *successor = create(symbolizer->file, mem_strdup(symbolizer->module), files);
 
+    successor->own = symbolizer->own;
     if (read_now)
         load(successor);
     /* They can be found again in the cache. */
@@ -257,8 +266,36 @@ static const char *clean_path(struct symbolizer *symbolizer, const char *path)
     return pool_intern(&symbolizer->strings, text_clean(copy));
 }
 
+static struct resolved *new_resolved(struct symbolizer *symbolizer, size_t count)
+{
+    struct resolved *resolved =
+        arena_alloc(&symbolizer->arena, 1, sizeof(*resolved) + count * sizeof(struct frame));
+
+    resolved->count = count;
+    return resolved;
+}
+
+/* NULL if the file's own tables do not cover it. */
+static struct resolved *resolve_by_own(struct symbolizer *symbolizer, uint64_t return_vaddr)
+{
+    const struct code_names *own = symbolizer->own;
+    struct frame frames[MAX_CODE_NAME_FRAMES];
+    size_t count = own ? own->find(own, return_vaddr, &symbolizer->strings, frames) : 0;
+    struct resolved *resolved = count ? new_resolved(symbolizer, count) : NULL;
+
+    for (size_t i = 0; i < count; i++) {
+        resolved->frames[i] = frames[i];
+        resolved->frames[i].module = symbolizer->module;
+        resolved->frames[i].offset = return_vaddr;
+        resolved->frames[i].inlined = i + 1 < count;
+    }
+    return resolved;
+}
+
 static struct resolved *resolve(struct symbolizer *symbolizer, uint64_t return_vaddr)
 {
+    load(symbolizer);
+
     /* A call may be the last instruction of its function, or of its line. */
     uint64_t vaddr = return_vaddr - 1;
     struct source_place places[MAX_INLINE_DEPTH] = {0};
@@ -266,10 +303,8 @@ static struct resolved *resolve(struct symbolizer *symbolizer, uint64_t return_v
 
     count = MAX(count, 1);
 
-    struct resolved *resolved =
-        arena_alloc(&symbolizer->arena, 1, sizeof(*resolved) + count * sizeof(struct frame));
+    struct resolved *resolved = new_resolved(symbolizer, count);
 
-    resolved->count = count;
     for (size_t i = 0; i < count; i++) {
         bool inlined = i + 1 < count;
         const char *name = inlined ? NULL : symbol_name_at(symbolizer, vaddr);
@@ -302,8 +337,7 @@ size_t symbolizer_resolve(struct symbolizer *symbolizer, uint64_t return_vaddr,
     struct resolved *resolved = table_get(&symbolizer->resolved, return_vaddr);
 
     if (!resolved) {
-        load(symbolizer);
-        resolved = resolve(symbolizer, return_vaddr);
+        resolved = resolve_by_own(symbolizer, return_vaddr) ?: resolve(symbolizer, return_vaddr);
         table_put(&symbolizer->resolved, return_vaddr, resolved);
     }
     pthread_mutex_unlock(&symbolizer->lock);
@@ -344,6 +378,8 @@ void symbolizer_for_each_function(struct symbolizer *symbolizer,
         visit(&(struct function_range){name, function->start, function->start + function->size, 0},
               context);
     }
+    if (symbolizer->own)
+        symbolizer->own->for_each(symbolizer->own, visit, context);
     if (symbolizer->info)
         debug_info_for_each_scope(symbolizer->info, list_scope,
                                   &(struct listing){symbolizer, visit, context});

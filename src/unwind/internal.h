@@ -4,7 +4,7 @@
  * A table needs every address, so the instructions are run here, once each. */
 #pragma once
 
-#include "cursor.h"
+#include "nmtbpf/base/cursor.h"
 #include "nmtbpf/model/traits.h"
 #include "nmtbpf/unwind/unwind.h"
 
@@ -13,8 +13,6 @@
 
 /* Tables */
 
-/* From `vaddr` on, `rule` applies. It is ignored if `vaddr` is before the last row's. */
-void unwind_table_append(struct unwind_table *table, uint64_t vaddr, struct unwind_row rule);
 /* Gives `table` the rules of `fallback` wherever it has none, and empties `fallback`. */
 void unwind_table_fill(struct unwind_table *table, struct unwind_table *fallback);
 

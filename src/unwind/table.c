@@ -5,7 +5,8 @@
 
 static bool same_rule(const struct unwind_row *a, const struct unwind_row *b)
 {
-    return a->kind == b->kind && a->cfa_offset == b->cfa_offset && a->fp_offset == b->fp_offset;
+    return a->kind == b->kind && a->cfa_offset == b->cfa_offset && a->fp_offset == b->fp_offset &&
+           a->category == b->category;
 }
 
 void unwind_table_append(struct unwind_table *table, uint64_t vaddr, struct unwind_row rule)
@@ -34,6 +35,11 @@ void unwind_table_fill(struct unwind_table *table, struct unwind_table *fallback
     struct unwind_table merged = {0};
     struct unwind_row first = {0}, second = {0};
 
+    if (!table->rows.count) {
+        vec_free(&table->rows);
+        *table = *fallback;
+        *fallback = merged;
+    }
     if (!fallback->rows.count) {
         vec_free(&fallback->rows);
         return;
@@ -149,12 +155,13 @@ static bool debug_frame_misleads(const struct elf_file *file)
 
 void unwind_table_build(struct elf_file *file, struct unwind_table *table)
 {
-    struct unwind_table debug = {0};
+    struct unwind_table loaded = {0}, debug = {0};
     uint64_t start, end;
 
     elf_file_extent(file, &start, &end);
     end = MIN(end, UINT32_MAX);
-    read_eh_frame(file, end, table);
+    read_eh_frame(file, end, &loaded);
+    unwind_table_fill(table, &loaded);
     if (!debug_frame_misleads(file))
         read_debug_frame(file, end, &debug);
     unwind_table_fill(table, &debug);

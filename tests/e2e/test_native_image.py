@@ -1,56 +1,28 @@
 """GraalVM native images, against their ELF headers, their collector's log and planted amounts."""
 
-import fcntl
 import re
-import shutil
-import struct
 import subprocess
-import termios
-from pathlib import Path
 
 import pytest
 
 from harness import (BUILD, GIB, KIB, MIB, Process, Tracker, attach, category, figure, launch,
                      resident, wait_for)
 from jvm_support import explained_snapshot
+from native_images import (FLAGS, OLDEST, SOURCE, WITH_TABLES, bytes_in,
+                           compile_until_output_blocks, is_at_rest, stripped_copy)
 from services import settled_snapshot
 
 pytestmark = pytest.mark.runtimes
-# GraalVM 25, with one reservation and static musl; then 21, 22.3 and 19, whose chunks all differ.
-VERSIONS = ["20261109.0.0", "20250415.0.0", "20240317.0.0", "20200101.0.0"]
-SOURCE = "".join(f"window.f{n}=function(a){{return a*{n}+'text number {n}'}};\n"
-                 for n in range(4000))
-FLAGS = ["-Xmn16m", "-O", "WHITESPACE_ONLY"]
 
 
-@pytest.fixture(scope="module", params=VERSIONS)
+@pytest.fixture(scope="module", params=[*WITH_TABLES, OLDEST])
 def image(request, tmp_path_factory):
-    path = tmp_path_factory.mktemp("image") / "compiler"
-    shutil.copy(BUILD / "runtimes" / f"closure-{request.param}" / "compiler", path)
-    subprocess.run(["strip", path], check=True)
-    yield path
-    path.unlink()
+    yield from stripped_copy(request.param, tmp_path_factory)
 
 
 def image_heap_bytes(image):
     sections = subprocess.check_output(["readelf", "-SW", image], text=True)
     return int(re.search(r"\.svm_heap +\w+ +\w+ +\w+ +(\w+)", sections)[1], 16)
-
-
-def bytes_in(pipe):
-    return struct.unpack("i", fcntl.ioctl(pipe, termios.FIONREAD, b"    "))[0]
-
-
-def is_at_rest(pid):
-    return all(stat.read_text().rsplit(")")[-1].split()[0] == "S"
-               for stat in Path(f"/proc/{pid}/task").glob("*/stat"))
-
-
-def compile_until_output_blocks(process):
-    process.popen.stdin.write(SOURCE.encode())
-    process.popen.stdin.close()
-    wait_for(lambda: bytes_in(process.popen.stdout) > 48 * KIB, "the output to fill its pipe")
-    wait_for(lambda: is_at_rest(process.pid), "the compiler to block")
 
 
 def test_a_late_attach_explains_the_resident_bytes(image, tmp_path):

@@ -99,6 +99,28 @@ static void wrappers_and_libraries_are_folded(void **state)
     arena_release(&arena);
 }
 
+/* A stripped program may export a library's templates, which call its own nameless code. */
+static void nameless_code_is_passed_over_only_beneath_a_runtimes_sources(void **state)
+{
+    const char *const *texts =
+        NAMES("libc!fopen", "", "", "com.oracle.svm.core.Limits.read", "A.b");
+    struct arena arena = {0};
+    struct site site = site_of(&arena, texts);
+    struct frame caller = *site.frames[3];
+
+    (void)state;
+    site.frames = (const struct frame *[]){site.frames[0], site.frames[1], site.frames[2], &caller};
+    site.frame_count = 4;
+    assert_int_equal(site_responsible_frame(&site), 1);
+    caller.file = "Limits.java";
+    assert_int_equal(site_responsible_frame(&site), 3);
+    assert_true(site_is_machine_structure(&site));
+    caller.function = "shop.Cart.callC";
+    assert_int_equal(site_responsible_frame(&site), 1);
+    assert_false(site_is_machine_structure(&site));
+    arena_release(&arena);
+}
+
 static void only_the_runtimes_own_blocks_are_excused(void **state)
 {
     (void)state;
@@ -153,6 +175,7 @@ int main(void)
         cmocka_unit_test(lists_can_be_searched),
         cmocka_unit_test(runtimes_and_allocators_give_their_names),
         cmocka_unit_test(wrappers_and_libraries_are_folded),
+        cmocka_unit_test(nameless_code_is_passed_over_only_beneath_a_runtimes_sources),
         cmocka_unit_test(only_the_runtimes_own_blocks_are_excused),
         cmocka_unit_test(a_frame_always_has_text),
     };

@@ -19,13 +19,17 @@ enum unwind_kind {
     UNWIND_END,       /* the outermost frame of a thread */
 };
 
+/* In a row's category, above those of rules: what a runtime's tables say of the code. */
+#define ROW_PASSES_ON 191 /* it asks for memory on behalf of its caller */
+#define ROW_FIRST_TAG 192 /* plus an index into the process's tag_categories */
+
 /* Applies from `vaddr` up to the next row's. */
 struct unwind_row {
     __u32 vaddr;
     __s32 cfa_offset;
     __s16 fp_offset; /* the caller's fp is the word at CFA + fp_offset; 0: fp is unchanged */
     __u8 kind;       /* enum unwind_kind */
-    __u8 category;   /* the category that a function rule gives this code, or 0 */
+    __u8 category;   /* the category that a function rule gives this code, ROW_*, or 0 */
 };
 
 _Static_assert(sizeof(struct unwind_row) == 12, "BPF ABI");

@@ -90,6 +90,9 @@ bool elf_file_find_symbol(struct elf_file *file, const char *name, struct elf_sy
  * `vaddr` is its place in the file's block of them, and `*within` the byte's in the variable. */
 bool elf_file_find_thread_variable(const struct elf_file *file, int64_t offset,
                                    struct elf_symbol *symbol, uint64_t *within);
+/* One that stripping has removed, and that is known in another way. Its name outlasts the file.
+ * Unlike the rest, this is only for a file that no other thread has. */
+void elf_file_add_symbol(struct elf_file *file, const struct elf_symbol *symbol);
 /* An exported address in code that has no type, as hand-written assembly leaves it; or 0. */
 uint64_t elf_file_find_label(struct elf_file *file, const char *name);
 /* Every defined function and object, until `visit` returns false. */

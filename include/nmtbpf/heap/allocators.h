@@ -26,6 +26,10 @@ struct file_allocators {
     VEC(struct probe_request) requests;
 };
 
+/* For a static file without symbols, whose malloc and free are known to be there. Gives it the
+ * symbols of its allocator, if that can be told for certain by its code. */
+bool allocators_name_stripped(struct elf_file *file, uint64_t malloc_vaddr, uint64_t free_vaddr);
+
 /* Fills an empty `found`, whose requests are for the caller to free. `module` is the file's name
  * cut at ".so". Without `with_malloc`, only mapping calls are requested. */
 void allocators_find(struct elf_file *file, const char *module, bool is_program, bool with_malloc,

@@ -16,6 +16,7 @@ enum name_role {
     /* A virtual machine frees none of its own structures as it exits. What its services allocate,
      * such as direct buffers, is the application's. */
     MACHINE_MODULE,
+    MACHINE_FUNCTION, /* of one that is compiled into the program */
     MACHINE_SERVICE,
     RUNTIME_CATEGORY,   /* regions that a runtime maps, even if from the program's own file */
     INTERPRETER_MODULE, /* runs the application, and so is never it */

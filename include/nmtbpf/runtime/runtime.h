@@ -52,6 +52,8 @@ struct runtime_frames {
     struct string_pool *strings;
 };
 
+struct compiled_code;
+
 /* Calls come one at a time. Those marked optional may be NULL. */
 struct runtime_ops {
     const char *name;
@@ -60,6 +62,9 @@ struct runtime_ops {
     struct traits traits;
 
     bool makes_own_calls; /* to the kernel, in a file that the owner lives in */
+
+    /* Optional: fills the zeroed `code` from a file alone. False if it is not this runtime's. */
+    bool (*read_code)(const struct elf_file *file, bool is_program, struct compiled_code *code);
 
     /* A runtime that only claims memory has none of the rest, and reports do not name it. */
 

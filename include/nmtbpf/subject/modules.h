@@ -4,6 +4,7 @@
 
 #include "nmtbpf/heap/allocators.h"
 #include "nmtbpf/probe/probes.h"
+#include "nmtbpf/subject/file_tables.h"
 #include "nmtbpf/subject/rules.h"
 #include "nmtbpf/symbolize/downloads.h"
 
@@ -16,6 +17,7 @@ struct module {
     struct elf_file *file;
     struct symbolizer *symbolizer;
     struct file_allocators allocators;
+    struct file_troubles troubles;
     struct probe_plan plan, gates, splits;
     unsigned gate_ops; /* a bit for each enum gate_op among those */
     bool is_program;

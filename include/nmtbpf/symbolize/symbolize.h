@@ -3,6 +3,7 @@
 
 #include "nmtbpf/elf/elf_file.h"
 #include "nmtbpf/model/report.h"
+#include "nmtbpf/symbolize/code_names.h"
 #include "nmtbpf/target/target.h"
 
 /* The names of one file. Symbols and debug information are read on first use. */
@@ -12,6 +13,8 @@ struct symbolizer;
  * now, in the target's root and then in nmtbpf's own, so `target` is not kept; it may be NULL. */
 struct symbolizer *symbolizer_create(struct elf_file *file, const char *path,
                                      const struct target *target);
+/* Takes `names`, which may be NULL. Before any other call. */
+void symbolizer_set_names(struct symbolizer *symbolizer, struct code_names *names);
 void symbolizer_destroy(struct symbolizer *symbolizer);
 
 /* What the budget below starts at, for all files together. */

@@ -1,7 +1,7 @@
-#include "../calls.h"
+#include "stripped.h"
 
 static const struct allocator_naming namings[] = {
-    {"__dls3", "", NULL}, {"__init_libc", "", NULL}, {0}};
+    {"__dls3", "", NULL}, {"__init_libc", "", NULL}, {MUSL_INNER_MALLOC, "", NULL}, {0}};
 
 extern const struct memory_owner musl_owner;
 
@@ -11,6 +11,7 @@ const struct allocator musl_allocator = {
     .name = "musl",
     .owner = &musl_owner,
     .namings = namings,
+    .find_stripped = musl_find_stripped,
     .is_c_library = true,
     .break_is_fixed = true,
     /* In programs and the loader: xor %rbp, %rbp; mov %rsp, %rdi; lea _DYNAMIC(%rip), %rsi */

@@ -5,6 +5,9 @@
  * also holds the collected heap. Older ones map each chunk of the heap wherever the kernel likes,
  * and those are known by their headers. */
 #include "../adapter.h"
+#include "categories.h"
+#include "code.h"
+#include "objects.h"
 
 #include <sys/mman.h>
 
@@ -13,8 +16,6 @@
 #define CHUNK_ALIGNMENT (512 * 1024)
 #define MIN_LARGE_ARRAY_BYTES (64 * 1024)
 #define MAX_CHUNK_READS 65536
-#define HEAP_SECTION ".svm_heap"
-#define CATEGORY_IMAGE_HEAP "Image Heap"
 
 struct native_image {
     const struct target *target;
@@ -28,8 +29,19 @@ static int image_open(const struct runtime_host *host, struct runtime_module *mo
     (void)err;
     if (!elf_file_has_section(module->file, HEAP_SECTION))
         return -ENOENT;
-    *self = mem_alloc(1, 1); /* only so that reports name the runtime */
+
+    uint16_t *ids = mem_alloc(IMAGE_CATEGORIES, sizeof(*ids));
+
+    for (unsigned i = 0; module->find_category && i < IMAGE_CATEGORIES; i++)
+        ids[i] = module->find_category(module->context, image_category_name(i));
+    *self = ids;
     return 0;
+}
+
+static void image_describe(const void *self, bool started, struct jit_layout *layout)
+{
+    (void)started;
+    memcpy(layout->tag_categories + FIRST_IMAGE_TAG, self, IMAGE_CATEGORIES * sizeof(uint16_t));
 }
 
 /* The end of the reservation whose image heap ends at `start`, or 0 if there is none: the mappings
@@ -178,6 +190,11 @@ const struct runtime_ops native_image_ops = {
     .name = "native-image",
     .owner = &owner,
     .traits.names[RUNTIME_CATEGORY] = NAMES(CATEGORY_IMAGE_HEAP, CATEGORY_JAVA_HEAP),
+    .traits.names[WRAPPER_FUNCTION] = image_wrappers,
+    .traits.names[PLATFORM_FUNCTION] = NAMES("com.oracle.svm.*", "org.graalvm.*"),
+    .traits.names[MACHINE_FUNCTION] = NAMES("com.oracle.svm.core.*"),
+    .read_code = image_read_code,
     .open = image_open,
     .close = free,
+    .describe = image_describe,
 };

@@ -1,0 +1,14 @@
+/* Uses malloc and free, and whatever the macro USE calls: a static program links in no more. */
+#include <malloc.h>
+#include <stdlib.h>
+
+void *__libc_malloc_impl(size_t size);
+void *volatile block;
+
+int main(void)
+{
+    block = malloc(1);
+    block = USE;
+    free(block);
+    return 0;
+}
