@@ -59,12 +59,23 @@ static struct held find_largest(const struct inspection *inspection, const struc
     return largest;
 }
 
+static bool is_size(const char *type)
+{
+    return *type >= '0' && *type <= '9';
+}
+
+/* The size of a single buffer is soon out of date. */
+static const char *telling_type(const char *type, int64_t count)
+{
+    return count == 1 && is_size(type) ? NULL : type;
+}
+
 /* " as Session", or " in blocks of 48 B". */
 static const char *describe_type(struct arena *arena, const char *type)
 {
     if (!type)
         return "";
-    return arena_printf(arena, *type >= '0' && *type <= '9' ? " in blocks of %s" : " as %s", type);
+    return arena_printf(arena, is_size(type) ? " in blocks of %s" : " as %s", type);
 }
 
 static void say_holder(struct report *report, struct finding *finding, const char *holder,
@@ -93,7 +104,7 @@ static bool name_by_blocks(struct report *report, const struct inspection *inspe
             ? holder.bytes > all / 2
             : holder.count >= MIN_UNHELD_BLOCKS && holder.bytes >= all / 100 * UNHELD_PERCENT)
         say_holder(report, finding, holder.holder,
-                   type.bytes > under_holder / 2 ? type.type : NULL);
+                   type.bytes > under_holder / 2 ? telling_type(type.type, type.count) : NULL);
     return all > 0;
 }
 
@@ -104,8 +115,9 @@ static int64_t rate_of(const struct holder_trends *trends, const struct rising_h
 
 static const char *main_type(const struct rising_holder *holder)
 {
-    return holder->type && holder->type_grown_bytes > holder->grown_bytes / 2 ? holder->type->name
-                                                                              : NULL;
+    return holder->type && holder->type_grown_bytes > holder->grown_bytes / 2
+               ? telling_type(holder->type->name, holder->type->count)
+               : NULL;
 }
 
 static bool is_alike(int64_t rate, int64_t other)

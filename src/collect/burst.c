@@ -22,6 +22,7 @@ static const struct allowance focus_watch = {130 * MS, 1500 * MS};
  * watch once little more is left than those. */
 #define WANTED_SAMPLES 40
 #define MIN_FOCUS_NS (20 * MS)
+#define MAX_IDLE_WINDOW_NS (5000 * MS)
 #define SETTLED_SURVIVORS 1.2
 
 /* Parts of the limit. With the standing probes they leave a part for costs that the meter cannot
@@ -170,8 +171,10 @@ static bool focus_is_due(struct bursts *bursts, int64_t now_ns)
         bursts->doubtful_bursts = 0;
 
     bool is_urgent = wishes->is_in_doubt && bursts->doubtful_bursts < PATIENCE_BURSTS;
-    /* Detours see a large block for a twentieth of what a burst pays, so half is kept for them. */
-    int64_t kept_ns = wishes->wants_detours ? bursts->inquiry_budget.max_savings_ns / 2 : 0;
+    /* Detours see a large block for a twentieth of what a burst pays, so some is kept for them. */
+    int64_t kept_ns = wishes->wants_detours && bursts->doubtful_bursts >= 2
+                          ? bursts->inquiry_budget.max_savings_ns / 4
+                          : 0;
 
     return wishes->blocks_per_second > 0 &&
            now_ns / MS >= bursts->focused_ms + (is_urgent ? FOCUS_REST_MS : bursts->recheck_ms) &&
@@ -226,8 +229,15 @@ static bool window_is_over(const struct bursts *bursts, struct reading now)
     /* In seconds. A target that has not run meanwhile has shown nothing. */
     double wanted = MAX(WANTED_SAMPLES / bursts->wishes.blocks_per_second, MIN_FOCUS_NS / 1e9);
 
-    return has_used(bursts, now, focus_window) ||
-           ((double)took_ns / 1e9 >= wanted &&
+    /* Waiting for its next gust costs nothing. */
+    if (now.cost.hits == bursts->phase_began.cost.hits &&
+        bursts->port->state->total.live_count == bursts->count_before_window)
+        return took_ns >= MAX_IDLE_WINDOW_NS;
+    return has_used(bursts, now,
+                    (struct allowance){focus_window.cost_ns,
+                                       focus_window.time_ns +
+                                           MIN(bursts->pause_ns, MAX_IDLE_WINDOW_NS)}) ||
+           ((double)(took_ns - bursts->pause_ns) / 1e9 >= wanted &&
             (double)(now.cost.frees - bursts->phase_began.cost.frees) >=
                 wanted * bursts->wishes.frees_per_second / 2);
 }

@@ -78,8 +78,13 @@ static bool is_buffer(const struct estimator *estimator, const struct growth_fig
 
     if (!ascent->steps || ascent->is_broken || may_be_chance(ascent))
         return false;
-    if (filling_rate(ascent) > 0 && ascent->steps > 2 &&
-        (!is_mapping || ascent->steps >= SURE_STEPS) && is_in_heap(estimator, growth, ascent))
+
+    bool is_close = heap_growth_held_in_sizes(estimator->growth, size - size / 8, size) >=
+                    (int64_t)(size - size / 8);
+
+    if (filling_rate(ascent) > 0 &&
+        (is_mapping ? ascent->steps >= SURE_STEPS && is_close : ascent->steps > 2) &&
+        is_in_heap(estimator, growth, ascent))
         return true;
     return heap_growth_of_sizes(estimator->growth, size - size / 8, size + size / 3) >=
                (int64_t)(size - size / 8) &&
@@ -97,7 +102,8 @@ bool inquire_into_buffer(const struct estimator *estimator, int64_t at_ms,
         for (int is_mapping = 0; is_mapping < 2 - is_bystander(*site); is_mapping++) {
             const struct ascent *each = is_mapping ? &(*site)->mappings : &(*site)->requests;
 
-            if ((!ascent || (double)each->last.amount > (double)ascent->last.amount * GEOMETRIC) &&
+            if (largest != *site &&
+                (!ascent || (double)each->last.amount > (double)ascent->last.amount * GEOMETRIC) &&
                 is_buffer(estimator, growth, each, is_mapping) &&
                 !is_one_of_many(estimator, growth, each->last.amount)) {
                 largest = *site;
@@ -117,7 +123,10 @@ bool inquire_into_buffer(const struct estimator *estimator, int64_t at_ms,
 
     if (!is_current && (own_rate > 0 || size < rate * (double)span_ms / 1000 / 2 || rate <= 0))
         return false;
-    rate = own_rate > 0 ? own_rate : rate;
+    /* Two steps give a rough rate, which the resident size may bound: old copies only add to that.
+     */
+    if (own_rate > 0 && (ascent->steps > 2 || rate > own_rate || rate < own_rate / 3))
+        rate = own_rate;
     inquest->is_decided = true;
     inquest->group = (struct growth_group){
         .smallest_bytes = ascent->last.amount,

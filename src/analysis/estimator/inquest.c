@@ -197,7 +197,7 @@ static double room_for(const struct hearing *hearing, const struct party *party,
 static void weigh(struct hearing *hearing, const struct series_rise *rise)
 {
     double scale = (hearing->is_continuous ? 1.1 : chance(hearing->samples)) /
-                   MIN(rise->rate, hearing->most_rate);
+                   MAX(MIN(rise->rate, hearing->most_rate), 1);
     /* Bursts may have met fewer of its gusts than their share. */
     double gusts = MIN(hearing->unevenness, chance(hearing->bursts / hearing->unevenness));
 
