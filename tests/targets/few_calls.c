@@ -2,6 +2,10 @@
 #include <malloc.h>
 #include <stdlib.h>
 
+#ifndef USE
+#define USE block
+#endif
+
 void *__libc_malloc_impl(size_t size);
 void *volatile block;
 
