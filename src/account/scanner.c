@@ -10,7 +10,7 @@
 /* Of processor time, for a walk that a report or an exiting process waits for. */
 #define FRESH_WALK_BUDGET_MS 1000
 /* A walk holds the target's mmap lock and spoils its caches, so a busy target gets fewer. */
-#define ESTIMATED_WALK_SPACING 4
+#define ESTIMATED_WALK_SPACING 6
 /* Whoever wants no probes on malloc wants the least cost: after the first, 0.25% of a core. */
 #define UNCOUNTED_WALK_SPACING 16
 /* While growth may yet show, or is being explained. */
