@@ -1,15 +1,16 @@
 /* The one list of the kinds of heaps. */
 #include "walk.h"
 
-/* Allocators go first, so that no later search spends time on their arenas. The first of them is
- * taken for a malloc that has not been identified. */
+/* No later search looks in the arenas that a walker has found, where it would spend time and might
+ * take data for a header. The first allocator is taken for a malloc that has not been identified.
+ */
 // clang-format off
 #define WALKERS(each) \
+    each(pymalloc_walker) \
     each(glibc_walker) \
     each(jemalloc_walker) \
     each(mimalloc_walker) \
     each(tcmalloc_walker) \
-    each(pymalloc_walker) \
     each(boost_walker)
 // clang-format on
 
