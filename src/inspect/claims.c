@@ -88,6 +88,11 @@ static uint32_t find_repeated(const struct claims *claims, const struct group *g
     return NO_GROUP;
 }
 
+static struct group group_without_way(uint32_t holder, uint16_t type)
+{
+    return (struct group){holder, NO_GROUP, type, SLOT_ANY, .depth = MAX_CHAIN + 1};
+}
+
 static uint32_t group_for(struct claimer *claimer, struct group group)
 {
     struct claims *claims = claimer->claims;
@@ -101,8 +106,7 @@ static uint32_t group_for(struct claimer *claimer, struct group group)
     if (found == NO_GROUP && group.parent != NO_GROUP) {
         found = find_repeated(claims, &group);
         if (claimer->ways.count >= MAX_WAYS || (found == NO_GROUP && group.depth > MAX_CHAIN))
-            return group_for(claimer, (struct group){group.holder, NO_GROUP, group.type, SLOT_ANY,
-                                                     .depth = MAX_CHAIN + 1});
+            return group_for(claimer, group_without_way(group.holder, group.type));
     }
     if (found == NO_GROUP) {
         found = claims->groups.count;
@@ -125,12 +129,17 @@ static uint32_t group_under_holder(struct claimer *claimer, struct holder_name n
     }
     return group_for(claimer,
                      (struct group){known - 1, NO_GROUP, claimer->graph->nodes.items[node].type,
-                                    SLOT_ANY, is_inside, 1, name.declared});
+                                    SLOT_ANY, is_inside, 1, .declared = name.declared});
 }
 
 static uint16_t slot_of(const struct graph *graph, uint32_t source, const struct edge *edge)
 {
     const struct node *nodes = graph->nodes.items;
+    const struct guided_type *guided = graph->types->all.items[nodes[source].type].guided;
+
+    if (guided)
+        return guided->has_fields && !graph_is_array(graph, source) ? edge->slot : SLOT_ANY;
+
     bool follows_its_like = graph_edge_count(graph, source) >= LEAST_ARRAY_EDGES &&
                             edge > graph->edges.items + graph->first_edges.items[source] &&
                             edge[-1].kind != EDGE_NONE &&
@@ -146,8 +155,10 @@ static uint32_t group_under_block(struct claimer *claimer, uint32_t source, cons
     const struct group *above = &claimer->claims->groups.items[parent];
     uint16_t type = graph->nodes.items[edge->target].type;
 
-    if (edge->kind == EDGE_LINK && type == above->type &&
-        edge->slot * WORD_BYTES < graph->types->all.items[type].value_offset)
+    if (edge->kind == EDGE_LINK &&
+        (type == graph->types->all.items[above->type].annex ||
+         (type == above->type &&
+          edge->slot * WORD_BYTES < graph->types->all.items[type].value_offset)))
         return parent;
     return group_for(claimer,
                      (struct group){above->holder, parent, type, slot_of(graph, source, edge),
@@ -281,6 +292,25 @@ void claim_from_roots(struct claimer *claimer, struct root_namer namer)
         }
     }
     take_all(claimer);
+}
+
+void claim_alone(struct claimer *claimer, struct holder_name holder, uint32_t node)
+{
+    claimer->graph->nodes.items[node].fate = FATE_HELD;
+    claimer->claims->group_of[node] = group_under_holder(claimer, holder, node, false);
+}
+
+void claim_along(struct claimer *claimer, uint32_t source, uint32_t edge, bool keeps_way)
+{
+    struct claims *claims = claimer->claims;
+    const struct edge *way = &claimer->graph->edges.items[edge];
+    struct node *node = &claimer->graph->nodes.items[way->target];
+    uint32_t holder = claims->groups.items[claims->group_of[source]].holder;
+
+    node->fate = FATE_HELD;
+    claims->group_of[way->target] = keeps_way
+                                        ? group_under_block(claimer, source, way)
+                                        : group_for(claimer, group_without_way(holder, node->type));
 }
 
 void claim_for(struct claimer *claimer, struct holder_name holder, uint32_t node)

@@ -32,6 +32,7 @@ struct group {
     bool is_inside;
     uint8_t depth;            /* 1 without a parent; above MAX_CHAIN where links are left out */
     struct declared declared; /* of the holder's pointer, without a parent */
+    const char *label;        /* what a runtime calls the member that leads to them, or NULL */
 };
 
 struct claims {
@@ -53,5 +54,8 @@ void claimer_destroy(struct claimer *claimer);
 void claim_from_roots(struct claimer *claimer, struct root_namer namer);
 /* Gives the holder this node and what it leads to, as far as nobody has them yet. */
 void claim_for(struct claimer *claimer, struct holder_name holder, uint32_t node);
+/* These take one node, and go no further. Its group says how it is reached, or only by whom. */
+void claim_alone(struct claimer *claimer, struct holder_name holder, uint32_t node);
+void claim_along(struct claimer *claimer, uint32_t source, uint32_t edge, bool keeps_way);
 
 void claims_release(struct claims *claims);

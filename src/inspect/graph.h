@@ -3,6 +3,7 @@
  *
  *   scan.c         blocks, edges, classes, and what looks like a container
  *   containers.c   the parts of those that are containers
+ *   objects.h      a runtime's objects, and what its variables hold
  *   ranks.c        how likely each edge is to be the one that owns its block
  *   claims.c       who holds each block
  *   lost.c         what is left */
@@ -21,7 +22,7 @@ enum edge_kind {
     EDGE_INSIDE,   /* or with a tag */
     EDGE_STRING,   /* from what looks like a string, to its buffer */
     EDGE_VECTOR,   /* likewise */
-    EDGE_LINK,     /* by which a container reaches a node, or an array of its own */
+    EDGE_LINK,     /* by which a container reaches a node, or an array; or a sure reference */
     EDGE_STALE,    /* in a part of a buffer that has no pointers, or is not in use */
     EDGE_DOUBTFUL, /* most likely no pointer to this block: it holds nothing, and clears nothing */
     EDGE_NONE,     /* to no block, so far */
@@ -114,6 +115,7 @@ struct graph {
     VEC(struct root) roots;
     VEC(struct header) headers;
     struct types *types;
+    struct objects *objects; /* NULL unless a runtime has some among the blocks */
 };
 
 #define for_each_edge(item, graph, source)                                                         \

@@ -125,7 +125,7 @@ static uint32_t *sum_groups(const struct listing *listing, struct holder_sum *su
         const struct tally *tally = &holdings->tallies[group];
         uint64_t key = entry_key(listing, group);
 
-        if (!tally->count)
+        if (!tally->bytes)
             continue;
         if (!table_get(&known, key)) {
             vec_push(&sum->entries,
@@ -284,14 +284,14 @@ static void list_largest(const struct listing *listing, struct holder_sum *sums,
     struct tally rest = {0};
 
     qsort(sums, count, sizeof(*sums), largest_first);
-    for (size_t i = 0; i < count && sums[i].tally.count; i++) {
+    for (size_t i = 0; i < count && sums[i].tally.bytes; i++) {
         objects->held_bytes += sums[i].tally.bytes;
         if (i < MAX_HOLDERS)
             holders[objects->holder_count++] = describe(listing, &sums[i]);
         else
             tally_add(&rest, &sums[i].tally);
     }
-    if (rest.count) {
+    if (rest.bytes) {
         holders[objects->holder_count] = holder_of_tally(listing->maker, "other holders", &rest);
         holders[objects->holder_count++].is_rest = true;
     }

@@ -3,6 +3,7 @@
 
 #include "kernel_roots.h"
 #include "nmtbpf/base/text.h"
+#include "objects.h"
 #include "root_names.h"
 #include "scan.h"
 #include "summary.h"
@@ -60,6 +61,7 @@ static void release_run(struct run *run)
     vec_free(&graph->edges);
     vec_free(&graph->roots);
     vec_free(&graph->headers);
+    objects_destroy(graph->objects);
     types_destroy(graph->types);
     vec_free(&run->made);
     pool_release(&run->paths);
@@ -184,17 +186,24 @@ static void find_holders(struct run *run, const struct list_maker *maker)
     effort_step(&run->effort, "Finding the holders",
                 graph->nodes.count * VISITS_PER_BLOCK * BLOCK_WORK);
     graph_type_containers(graph, &run->effort);
+    if (graph->objects)
+        objects_link(graph->objects);
     graph_rank_edges(graph, &run->effort);
     if (run->effort.failure)
         return;
 
     struct claimer *claimer = claimer_create(graph, &claims, &run->effort);
+    struct naming naming = {claimer, &claims, &run->paths, run->options->preview};
 
+    if (graph->objects)
+        objects_claim_for_variables(graph->objects, naming);
     claim_from_roots(claimer, root_namer_of(&names));
     if (any_is_unheld(graph))
         claim_for_segments(run, claimer);
     if (run->options->finds_lost && any_is_unheld(graph))
         claim_for_kernel(run, claimer);
+    if (graph->objects && any_is_unheld(graph))
+        objects_claim_garbage(graph->objects, naming);
     claimer_destroy(claimer);
     summarise_held(maker, (struct holdings){&claims, &run->images, NULL, &run->made, &run->paths},
                    &run->result->objects);
@@ -228,6 +237,15 @@ static void warn_of_unheld(struct inspection *result)
                               size_text(moved).text));
 }
 
+static void warn_of_objects(struct run *run)
+{
+    const struct objects *objects = run->graph.objects;
+    const char *warning = objects ? objects->guide->warning(objects->self) : NULL;
+
+    if (warning)
+        vec_push(&run->result->warnings, arena_strdup(&run->result->arena, warning));
+}
+
 static int inspect(struct run *run, struct error *err)
 {
     const struct inspect_options *options = run->options;
@@ -250,6 +268,7 @@ static int inspect(struct run *run, struct error *err)
         run->result->saw_tracked = tracked && tracked->list(tracked->context, note_made, run) == 0;
         maker.knows_ages = run->result->saw_tracked && options->tracked_since_attach;
         run->graph.types = types_create(&run->images);
+        run->graph.objects = objects_create(&run->graph, &run->images);
         areas_find(&run->areas, &run->images, run->lister, run->result->heaps);
         scan(run, &threads);
     }
@@ -260,6 +279,7 @@ static int inspect(struct run *run, struct error *err)
         find_lost(run, &maker, now_ms() - began_ms);
         warn_of_unheld(run->result);
     }
+    warn_of_objects(run);
     run->result->objects.inspect_ms = now_ms() - began_ms;
     return rc;
 }

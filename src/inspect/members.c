@@ -79,7 +79,10 @@ static const struct place *place_of(struct members *members, uint32_t number)
     if (group->parent != NO_GROUP) {
         place_of(members, group->parent);
         declared = find_declared(members, group, &place->member);
+        place->member = group->label ?: place->member;
     }
+    if (type->guided)
+        return place;
     place->names = declared.names;
     if (type->shape == SHAPE_CLASS) {
         place->names = image_names(members->images, type->image);

@@ -4,6 +4,7 @@
 
 #include "hidden.h"
 #include "lost.h"
+#include "objects.h"
 #include "pointers.h"
 
 /* A bit for each stretch of memory that may have a suspect saves most searches of the index. */
@@ -15,6 +16,7 @@ struct recheck {
     struct sweep sweep;
     uint32_t *contents;           /* a hash for each suspect, after the first pass */
     struct hidden_search *hidden; /* during the first */
+    struct guided_block guided;
     bool is_at_rest, found_hidden;
     uint8_t filter[FILTER_BITS / 8];
 };
@@ -75,7 +77,7 @@ static inline void look_at_word(struct recheck *recheck, uint64_t word, const st
 
     enum edge_kind kind = judge_pointer(word, &block, area, address);
 
-    if (kind != EDGE_NONE)
+    if (kind != EDGE_NONE && !objects_is_in_header(graph, block.number, word - block.address))
         graph_spread(graph, block.number, kind == EDGE_DOUBTFUL ? FATE_UNCERTAIN : FATE_CLEARED);
 }
 
@@ -100,6 +102,29 @@ static void look_at_range(struct recheck *recheck, struct sweep_range range,
 
     for_each_piece (piece, &recheck->sweep, range)
         look_at_piece(recheck, &piece, area);
+}
+
+/* A runtime's own links between its objects speak for none, and change while those do not. */
+static bool next_of_block(struct recheck *recheck, const struct used_block *block,
+                          struct sweep_range *range, struct piece *piece)
+{
+    struct guided_block *guided = &recheck->guided;
+
+    if (!sweep_next(&recheck->sweep, range, piece))
+        return false;
+    if (objects_mask(recheck->graph->objects, block, piece, range, guided) && guided->type &&
+        guided->type->is_husk)
+        piece->count = 0;
+    return true;
+}
+
+static void look_at_block(struct recheck *recheck, const struct used_block *block)
+{
+    struct piece piece;
+
+    for (struct sweep_range range = range_of_block(block);
+         next_of_block(recheck, block, &range, &piece);)
+        look_at_piece(recheck, &piece, NULL);
 }
 
 /* A thread that is stopped within its allocator has a block by its header. */
@@ -140,7 +165,7 @@ void recheck_at_rest(struct recheck *recheck, const struct areas *areas)
     look_at_areas(recheck, areas);
     for_each_block (block, graph->early) {
         if (graph->nodes.items[block.number].fate != FATE_SUSPECT)
-            look_at_range(recheck, range_of_block(&block), NULL);
+            look_at_block(recheck, &block);
     }
     end_hidden_search(recheck);
 }
@@ -151,7 +176,8 @@ static uint32_t hash_block(struct recheck *recheck, const struct used_block *blo
     uint64_t sum = 0;
     struct piece piece;
 
-    for_each_piece (piece, &recheck->sweep, range_of_block(block)) {
+    for (struct sweep_range range = range_of_block(block);
+         next_of_block(recheck, block, &range, &piece);) {
         for (size_t i = 0; i < piece.count; i++) {
             uint64_t mixed = piece.words[i] * ((piece.address / WORD_BYTES + i) * 2 + 1);
 
@@ -198,7 +224,7 @@ void recheck_running(struct recheck *recheck, const struct areas *areas,
     look_at_areas(recheck, areas);
     for_each_block (block, now) {
         if (!look_at_suspect(recheck, &block, is_first))
-            look_at_range(recheck, range_of_block(&block), NULL);
+            look_at_block(recheck, &block);
     }
     end_hidden_search(recheck);
     for (uint32_t node = 0; node < graph->nodes.count; node++) {

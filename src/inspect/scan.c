@@ -1,5 +1,6 @@
 #include "scan.h"
 
+#include "objects.h"
 #include "patterns.h"
 #include "pointers.h"
 
@@ -34,6 +35,7 @@ struct source {
     const struct area *area;
     size_t first_edge;
     uint64_t doubtful_to; /* a container's further words, up to here, lead nowhere new */
+    bool is_guided;       /* and so no container of C++'s */
 };
 
 struct scan *scan_create(struct graph *graph, const struct images *images,
@@ -149,6 +151,8 @@ static void follow(struct scan *scan, struct source *source, const struct piece 
     /* Two variables may be two holders, while two words of a block are one referrer. */
     if (repeated && (!source->area || is_own_word)) {
         repeated->kind = repeated->kind == EDGE_INSIDE ? kind : repeated->kind;
+        objects_note_landing(scan->graph->objects, repeated,
+                             (word & ADDRESS_MASK) - target.address);
         return;
     }
 
@@ -159,12 +163,15 @@ static void follow(struct scan *scan, struct source *source, const struct piece 
         kind = guided == WORD_LEFT_OVER ? EDGE_STALE : kind;
     else if (is_own_word)
         kind = EDGE_DOUBTFUL;
-    else if (kind == EDGE_START && scan->images->dialects && piece->address &&
+    else if (kind == EDGE_START && scan->images->dialects && piece->address && !source->is_guided &&
              !(repeated && address - vec_last(&scan->graph->roots)->address == WORD_BYTES))
         kind = match(scan, source, piece, i, &target);
     if (is_loose)
         vec_push(&scan->loose_ends, (struct loose_end){word, scan->graph->edges.count});
     add_edge(scan, source, address, target.number, is_loose ? EDGE_NONE : kind);
+    objects_note_edge(scan->graph->objects, address);
+    objects_note_landing(scan->graph->objects, vec_last(&scan->graph->edges),
+                         (word & ADDRESS_MASK) - target.address);
     /* The object may be dead, so its field beats all but a proven owner. */
     if (guided == WORD_FIELD && word - target.address <= MAX_RUNTIME_HEADER_BYTES)
         vec_last(&scan->graph->edges)->rank = RANK_MUTUAL;
@@ -222,11 +229,16 @@ static void scan_block(struct scan *scan, const struct block_index *index,
     struct source source = {graph->nodes.count, block->address, block->usable,
                             .first_edge = graph->edges.count};
     struct node node = {.best_rank = RANK_NONE, .is_seen = true};
+    struct sweep_range range = range_of_block(block);
+    struct guided_block guided;
     struct piece piece;
     uint64_t bits = 0;
 
-    for_each_piece (piece, &scan->sweep, range_of_block(block)) {
-        if (piece.address == block->address) {
+    guided.address = 0;
+    while (sweep_next(&scan->sweep, &range, &piece)) {
+        if (objects_mask(graph->objects, block, &piece, &range, &guided)) {
+            source.is_guided = true;
+        } else if (piece.address == block->address) {
             node.type = types_of_class(graph->types, piece.words[0]);
             node.hint = starts_with_text(&piece) ? HINT_TEXT : HINT_NONE;
         }
@@ -240,6 +252,8 @@ static void scan_block(struct scan *scan, const struct block_index *index,
     else if (words >= LEAST_POINTER_ARRAY_WORDS &&
              graph->edges.count - source.first_edge > words / 2)
         node.hint = HINT_POINTERS;
+    if (source.is_guided)
+        node.type = objects_add(graph->objects, block, &guided, source.first_edge);
     if (node.type == TYPE_OTHER)
         node.type = types_of_size(graph->types, block_bytes(index, block->number));
     vec_push(&graph->nodes, node);
@@ -306,6 +320,7 @@ void scan_late(struct scan *scan, struct heap_set *later)
         if (block.number != NO_BLOCK) {
             edge->target = block.number;
             edge->kind = block.address == end->address ? EDGE_START : EDGE_INSIDE;
+            objects_note_landing(graph->objects, edge, end->address - block.address);
         }
     }
     effort_step(scan->sweep.effort, "Reading the new blocks", late->bytes);

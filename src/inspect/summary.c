@@ -1,6 +1,7 @@
 #include "summary.h"
 
 #include "lost.h"
+#include "objects.h"
 
 static void add_new(struct tally *by_type, struct tally *by_group, const struct graph *graph,
                     const struct claims *claims, uint32_t node)
@@ -60,11 +61,11 @@ static void add_lost(void *context, uint32_t node, uint32_t leader)
     int64_t bytes = (int64_t)graph_bytes(graph, node);
 
     tally_add_node(&sums->by_type[graph->nodes.items[node].type], graph, node);
-    sums->all.count++;
+    sums->all.count += graph_shape(graph, node) != SHAPE_ANNEX;
     sums->all.bytes += bytes;
     if (node == leader) {
         tally_add_node(structures, graph, node);
-        sums->all.root_count++;
+        sums->all.root_count += graph_shape(graph, node) != SHAPE_ANNEX;
         sums->all.root_bytes += bytes;
     } else {
         structures->bytes += bytes;
@@ -98,6 +99,7 @@ struct unreachable_objects summarise_lost(const struct list_maker *maker, struct
     graph_visit_lost(graph, add_lost, &sums);
     find_lost_makers(&sums, made);
     sums.all.types = list_types(&ageless, by_type);
+    ageless.object_hint = graph->objects ? graph->objects->guide->lost_hint : NULL;
     sums.all.roots = list_types(&ageless, by_leader);
     for (uint32_t node = 0; node < graph->nodes.count; node++) {
         if (graph->nodes.items[node].fate == FATE_UNCERTAIN) {

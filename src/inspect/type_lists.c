@@ -96,7 +96,8 @@ struct object_types list_entries(const struct list_maker *maker, struct entry *e
     for (size_t i = 0; i < shown; i++) {
         items[i] = type_of_tally(maker, arena_strdup(maker->arena, entries[i].type->name),
                                  &entries[i].tally);
-        items[i].hint = hint_of(&entries[i]);
+        items[i].hint =
+            entries[i].type->shape == SHAPE_OBJECT ? maker->object_hint : hint_of(&entries[i]);
         items[i].maker_id = entries[i].maker_id ?: entries[i].tally.maker_id;
         if (maker->previewed && i < PREVIEWED_TYPES)
             add_previews(maker, &entries[i].tally, &items[i]);
@@ -119,7 +120,7 @@ struct object_types list_types(const struct list_maker *maker, const struct tall
         const struct tally *tally = &tallies[type - types->all.items];
         struct entry *entry = table_get(&by_name, (uintptr_t)type->name);
 
-        if (!tally->count)
+        if (!tally->bytes)
             continue;
         if (!entry) {
             vec_push(&entries, (struct entry){.type = type});

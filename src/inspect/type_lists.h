@@ -19,7 +19,7 @@ static inline void tally_add_node(struct tally *tally, const struct graph *graph
 {
     int64_t bytes = (int64_t)graph_bytes(graph, node);
 
-    tally->count++;
+    tally->count += graph_shape(graph, node) != SHAPE_ANNEX;
     tally->bytes += bytes;
     tally->hint_bytes[graph->nodes.items[node].hint] += bytes;
     if (tally->sample_count < MAX_SAMPLES)
@@ -44,6 +44,7 @@ struct list_maker {
     const struct graph *graph;
     const struct target *previewed; /* NULL for no previews */
     bool knows_ages;
+    const char *object_hint; /* for each of a runtime's types, or NULL */
     struct arena *arena;
 };
 

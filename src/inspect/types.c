@@ -87,6 +87,30 @@ uint16_t types_of_part(struct types *types, enum shape shape, uint64_t bytes)
     return add_type(types, (uint64_t)type.bytes * SHAPES + shape, type);
 }
 
+/* A program may make any number of classes with one name. */
+uint16_t types_of_guided(struct types *types, const struct guided_type *guided)
+{
+    const uint32_t traits[] = {guided->object_offset, guided->sure_bytes, guided->has_fields,
+                               guided->is_collected, guided->is_husk};
+    AUTO_FREE char *name = text_clean(mem_strdup(guided->name));
+
+    return add_type(types, hash_text(hash_bytes(0, traits, sizeof(traits)), name),
+                    (struct block_type){name, guided->is_husk ? SHAPE_UNTYPED : SHAPE_OBJECT,
+                                        .guided = guided});
+}
+
+uint16_t types_of_annex(struct types *types, uint16_t owner)
+{
+    struct block_type type = types->all.items[owner];
+
+    if (!type.annex) {
+        type.shape = SHAPE_ANNEX;
+        type.annex = add_type(types, (uint64_t)owner * SHAPES + SHAPE_ANNEX, type);
+        types->all.items[owner].annex = type.annex;
+    }
+    return type.annex;
+}
+
 uint16_t types_of_class(struct types *types, uint64_t first_word)
 {
     struct image *image =

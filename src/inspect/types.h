@@ -2,11 +2,14 @@
 #pragma once
 
 #include "images.h"
+#include "nmtbpf/owner/object_guide.h"
 #include "nmtbpf/symbolize/demangle.h"
 
 enum shape {
     SHAPE_UNTYPED,
     SHAPE_CLASS,
+    SHAPE_OBJECT, /* of a runtime */
+    SHAPE_ANNEX,  /* owned by such an object: it has that one's name, and adds only to its bytes */
     SHAPE_TREE_NODE,
     SHAPE_LIST_NODE,
     SHAPE_HASH_NODE,
@@ -33,9 +36,11 @@ static inline bool shape_is_array(enum shape shape)
 struct block_type {
     const char *name; /* interned */
     enum shape shape;
-    uint32_t value_offset; /* where the program's own object starts in a block */
-    struct image *image;   /* that has a class's vtable */
-    uint32_t bytes;        /* of each block, where that is what tells the type; else 0 */
+    uint32_t value_offset;            /* where the program's own object starts in a block */
+    struct image *image;              /* that has a class's vtable */
+    uint32_t bytes;                   /* of each block, where that is what tells the type; else 0 */
+    const struct guided_type *guided; /* of such an object, or of an annex's owner; or NULL */
+    uint16_t annex;                   /* the type of such an object's annexes, once it has one */
 };
 
 /* glibc may give an object a chunk that is this much larger than its fellows'. */
@@ -70,5 +75,7 @@ void types_destroy(struct types *types);
 
 uint16_t types_of_size(struct types *types, uint64_t bytes);
 uint16_t types_of_part(struct types *types, enum shape shape, uint64_t bytes);
+uint16_t types_of_guided(struct types *types, const struct guided_type *guided);
+uint16_t types_of_annex(struct types *types, uint16_t owner);
 /* Of an object that starts with this word; TYPE_OTHER unless that points into a vtable. */
 uint16_t types_of_class(struct types *types, uint64_t first_word);

@@ -8,14 +8,10 @@ import pytest
 
 from harness import TARGETS, attach, build, category, functions, launch, nmtbpf
 from puppets import live, started
-from python_heaps import DEBIANS_PYTHON, conda_python
+from python_heaps import DEBIANS_PYTHON, each_version
 from stacks import malloc_sites
 
 PROGRAM = TARGETS / "python_frames.py"
-VERSIONS = [pytest.param(DEBIANS_PYTHON, id="debian"),
-            *(pytest.param(conda_python(version), id=version, marks=pytest.mark.runtimes)
-              for version in ["3.9", "3.10", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"])]
-each_version = pytest.mark.parametrize("python", VERSIONS)
 
 
 @contextmanager

@@ -25,4 +25,5 @@ struct heap_guide {
     /* The holder that the word at `address` is part of, which lies outside every heap that is
      * walked; or NULL. The name is not cleaned, and lasts until the next call. */
     const char *(*holder_at)(void *self, uint64_t address);
+    const struct object_guide *objects; /* of one that keeps them in the walked heaps */
 };

@@ -3,6 +3,7 @@
 #include "../script_functions.h"
 #include "build.h"
 #include "lines.h"
+#include "objects.h"
 
 #include "nmtbpf/model/site_owner.h"
 
@@ -138,6 +139,7 @@ const struct runtime_ops cpython_ops = {
     /* From 3.13 it carries a mimalloc for its objects, mostly unused. Like its other arenas, that
      * memory counts as its module's mappings. */
     .traits.exempt = {"PyObject_Malloc", "mimalloc"},
+    .guide = &cpython_guide,
     .often_unused = true,
     .open = cpython_open,
     .close = cpython_close,
