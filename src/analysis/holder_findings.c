@@ -1,5 +1,7 @@
 /* A finding's holder is the one under which its sites' blocks were found. Where it has no site, or
  * no block of one was seen, it is the holder that grows as fast as the finding does. */
+#include "leak.h"
+
 #include "nmtbpf/analysis/holders.h"
 
 #include "nmtbpf/base/table.h"
@@ -145,14 +147,39 @@ static void name_by_rate(struct report *report, const struct holder_trends *tren
         say_holder(report, leak, match->path, main_type(match));
 }
 
-/* Whether the growth is in a heap that inspections cover. */
+/* The heap that is no malloc's and has the finding's category, or NULL. */
+static const struct own_heap *own_heap_of(const struct report *report,
+                                          const struct finding *finding)
+{
+    for (size_t i = 0; finding->category && i < report->own_heap_count; i++) {
+        if (strcmp(report->own_heaps[i].category, finding->category) == 0)
+            return &report->own_heaps[i];
+    }
+    return NULL;
+}
+
+/* Whether the growth is in a heap that inspections cover. What is outside Rss has no advice. */
 static bool is_inspected(const struct report *report, const struct finding *growth)
 {
-    for (size_t i = 0; growth->category && i < report->own_heap_count; i++) {
-        if (strcmp(report->own_heaps[i].category, growth->category) == 0)
-            return true;
+    return growth->category ? own_heap_of(report, growth) != NULL : growth->advice != NULL;
+}
+
+/* "; remember at app.py:6 made some of its blocks", or "". Even where no probe sees the objects
+ * being made, the container that takes them is enlarged now and then. */
+static const char *describe_maker(struct report *report, const char *path)
+{
+    for (size_t i = 0; report->objects && i < report->objects->holder_count; i++) {
+        const struct object_holder *holder = &report->objects->holders[i];
+
+        for (size_t j = 0; strcmp(holder->path, path) == 0 && j < holder->types.count; j++) {
+            const struct frame *maker = object_type_maker(report, &holder->types.items[j]);
+
+            if (maker)
+                return arena_printf(&report->arena, "; %s made some of the blocks of %s",
+                                    describe_place(&report->arena, maker), path);
+        }
     }
-    return !growth->category && growth->advice; /* what is outside Rss has none */
+    return "";
 }
 
 /* Whether its growth is that of a leak which has been named already. */
@@ -195,6 +222,32 @@ static void name_in_growth(struct report *report, const struct holder_trends *tr
                                           holder->path);
         }
     }
+    if (growth->holder)
+        growth->text =
+            arena_printf(arena, "%s%s", growth->text, describe_maker(report, growth->holder));
+}
+
+/* The mappings of such a heap are its arenas. What fills them says more than who mapped them. */
+static void explain_arenas(struct report *report, const struct holder_trends *trends,
+                           struct finding *pool)
+{
+    struct finding growth = {
+        .kind = FINDING_GROWTH,
+        .bytes = pool->bytes,
+        .resident_bytes = pool->resident_bytes,
+        .site = FIGURE_UNKNOWN,
+        .category = pool->category,
+        .bytes_per_second = pool->bytes_per_second,
+        .age_ms = FIGURE_UNKNOWN,
+        .text = arena_printf(
+            &report->arena, "The %s heap of %s has grown by %s, and has only risen so far (%s/s)",
+            own_heap_of(report, pool)->kind, pool->category, size_text(finding_weight(pool)).text,
+            size_text(pool->bytes_per_second).text),
+    };
+
+    name_in_growth(report, trends, &growth);
+    if (growth.holder)
+        *pool = growth;
 }
 
 void report_name_holders(struct report *report, const struct holder_trends *trends)
@@ -208,5 +261,8 @@ void report_name_holders(struct report *report, const struct holder_trends *tren
     vec_for_each (finding, &report->findings) {
         if (finding->kind == FINDING_GROWTH && is_inspected(report, finding))
             name_in_growth(report, trends, finding);
+        else if (finding->pool && finding->bytes_per_second > 0 && own_heap_of(report, finding) &&
+                 report->sites.items[finding->site].kind == SITE_MMAP)
+            explain_arenas(report, trends, finding);
     }
 }

@@ -16,6 +16,8 @@ struct leak {
     struct leak_suspect growth; /* zeroed if it does not grow */
 };
 
+/* "parse_line at parse.c:12" */
+const char *describe_place(struct arena *arena, const struct frame *frame);
 /* Both are in the report's arena. */
 const char *leak_text(struct report *report, const struct leak *leak, bool at_exit);
 const char *leak_advice(struct report *report, const struct leak *leak, bool at_exit);

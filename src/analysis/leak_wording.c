@@ -6,8 +6,7 @@
 
 #include <inttypes.h>
 
-/* "parse_line at parse.c:12" */
-static const char *place(struct arena *arena, const struct frame *frame)
+const char *describe_place(struct arena *arena, const struct frame *frame)
 {
     if (!frame->file || !frame->line)
         return arena_strdup(arena, frame_text(frame).text);
@@ -21,7 +20,7 @@ static const char *callee(struct arena *arena, const struct frame *owner, const 
     if (!frame_is_interpreted(owner))
         return arena_strdup(arena, frame_text(frame).text);
     if (frame->line || !frame->module || !frame->function)
-        return place(arena, frame);
+        return describe_place(arena, frame);
     return arena_printf(arena, "%s in %.*s", frame_text(frame).text,
                         (int)strcspn(frame->module, "."), frame->module);
 }
@@ -34,9 +33,9 @@ static const char *describe_owner(struct arena *arena, const struct leak *leak)
     if (!owner.frame)
         return "Code without a stack";
     if (leak->cause.kind == CAUSE_POOL)
-        return arena_printf(arena, "The pool of %s", place(arena, owner.frame));
+        return arena_printf(arena, "The pool of %s", describe_place(arena, owner.frame));
 
-    const char *text = place(arena, owner.frame);
+    const char *text = describe_place(arena, owner.frame);
     const struct frame *client = !leak->has_one_caller         ? NULL
                                  : owner.client                ? owner.client
                                  : leak->cause.has_tidy_caller ? owner.caller
@@ -51,7 +50,7 @@ static const char *describe_owner(struct arena *arena, const struct leak *leak)
         text =
             arena_printf(arena, "%s and on to %s", text, callee(arena, owner.frame, owner.within));
     if (client)
-        text = arena_printf(arena, "%s, for %s", text, place(arena, client));
+        text = arena_printf(arena, "%s, for %s", text, describe_place(arena, client));
     return owner.through || client ? arena_printf(arena, "%s,", text) : text;
 }
 
