@@ -196,6 +196,13 @@ static bool is_taken(const struct report *report, const struct holder_trends *tr
     return RATE_TOLERANCE * rate >= rate_of(trends, holder);
 }
 
+static const char *describe_gain(struct arena *arena, const struct rising_holder *holder)
+{
+    if (main_type(holder) || !holder->type || is_size(holder->type->name))
+        return describe_type(arena, main_type(holder));
+    return arena_printf(arena, " as %s and other types", holder->type->name);
+}
+
 static void name_in_growth(struct report *report, const struct holder_trends *trends,
                            struct finding *growth)
 {
@@ -213,7 +220,7 @@ static void name_in_growth(struct report *report, const struct holder_trends *tr
         growth->text = arena_printf(arena, "%s%s %s %s %s/s%s", growth->text, named ? "," : ";",
                                     holder->path ?: "blocks to which no pointer was found",
                                     holder->path ? "gains" : "gain", size_text(rate).text,
-                                    describe_type(arena, main_type(holder)));
+                                    describe_gain(arena, holder));
         if (!named++ && holder->path && RATE_TOLERANCE * rate >= growth->bytes_per_second) {
             growth->holder = holder->path;
             growth->advice = arena_printf(arena,

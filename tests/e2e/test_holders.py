@@ -10,6 +10,17 @@ from puppets import started
 from stacks import leaks
 
 SESSIONS, SESSION_BYTES = 20000, 416
+FORGETFUL = """
+import json, time
+cache = {}
+def remember(key):
+    cache[key] = [(str(part), part / 2) for part in range(40)]
+print(0, flush=True)
+for key in range(100000):
+    json.loads(json.dumps(list(range(50))))
+    remember(key)
+    time.sleep(0.005)
+"""
 
 
 @contextmanager
@@ -45,8 +56,8 @@ def test_old_memory_has_its_holder_and_its_likely_maker(tmp_path):
 @pytest.mark.parametrize("mode", ["auto", "burst"])
 def test_holders_tell_a_leak_from_a_table_of_its_size_and_rate(tmp_path, mode):
     def names_holder(report):
-        """Until the heap has been measured for some seconds, the table seems to leak too."""
-        return report["duration_ms"] > 5000 and any(leak["holder"] for leak in leaks(report))
+        """Until the heap has been measured a few times, the table seems to leak too."""
+        return [leak["holder"] for leak in leaks(report)] == ["orders"]
 
     with shop() as target:
         target.ask("sessions 60000")
@@ -56,6 +67,18 @@ def test_holders_tell_a_leak_from_a_table_of_its_size_and_rate(tmp_path, mode):
     leak, = leaks(report)
     assert leak["owner"]["function"].startswith("place_order")
     assert leak["text"].endswith("held by orders as Order")
+
+
+def test_a_leak_of_small_python_objects_names_the_variable_and_accuses_no_code(tmp_path):
+    def names_maker(report):
+        return any(finding["kind"] == "growth" and "remember at" in finding["text"]
+                   for finding in report["findings"][:1])
+
+    script = tmp_path / "forgetful.py"
+    script.write_text(FORGETFUL)
+    with started("/usr/bin/python3", script) as target, watch(tmp_path, target) as tracker:
+        first = report_when(tracker, names_maker, "the holder and its maker")["findings"][0]
+    assert (first["holder"], first["site"], first["owner"]) == ("__main__.cache", None, None)
 
 
 def test_a_heap_too_large_for_the_budget_points_to_the_command(tmp_path):
