@@ -160,20 +160,27 @@ static void claim_for_kernel(struct run *run, struct claimer *claimer)
         run->doubt = "requests wait in an io_uring, whose pointers nmtbpf cannot read";
 }
 
-static void claim_for_segments(struct run *run, struct claimer *claimer)
+/* What no pointer reaches is not lost in a heap of offsets, nor if it is the allocator's own. */
+static void claim_for_heaps(struct run *run, struct claimer *claimer)
 {
+    const struct graph *graph = &run->graph;
     struct used_block block;
 
-    for_each_block (block, run->graph.early) {
+    for_each_block (block, graph->early) {
         const struct heap_summary *heap = block.span->heap;
+        const struct node *node = &graph->nodes.items[block.number];
+        const char *own = heap->kind->own_class;
 
-        if (heap->kind->has_offsets && run->graph.nodes.items[block.number].fate != FATE_HELD) {
-            AUTO_FREE char *path = mem_printf("segment %s", heap->name);
+        if (node->fate == FATE_HELD ||
+            !(heap->kind->has_offsets ||
+              (own && strcmp(graph->types->all.items[node->type].name, own) == 0)))
+            continue;
 
-            claim_for(claimer,
-                      (struct holder_name){pool_intern(&run->paths, path), .kind = HOLDER_MAPPING},
-                      block.number);
-        }
+        AUTO_FREE char *path = mem_printf("%s %s", own ? "allocator in" : "segment", heap->name);
+
+        claim_for(claimer,
+                  (struct holder_name){pool_intern(&run->paths, path), .kind = HOLDER_MAPPING},
+                  block.number);
     }
 }
 
@@ -199,7 +206,7 @@ static void find_holders(struct run *run, const struct list_maker *maker)
         objects_claim_for_variables(graph->objects, naming);
     claim_from_roots(claimer, root_namer_of(&names));
     if (any_is_unheld(graph))
-        claim_for_segments(run, claimer);
+        claim_for_heaps(run, claimer);
     if (run->options->finds_lost && any_is_unheld(graph))
         claim_for_kernel(run, claimer);
     if (graph->objects && any_is_unheld(graph))

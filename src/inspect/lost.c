@@ -108,28 +108,26 @@ static void drop_marks(struct graph *graph)
 
 void graph_find_leaders(struct graph *graph)
 {
-    node_stack stack = {0};
-
-    drop_marks(graph);
-    for (uint32_t i = 0; i < graph->nodes.count; i++) {
-        struct node *node = &graph->nodes.items[i];
-
-        node->is_leader = node->fate == FATE_SUSPECT && !node->is_marked;
-        if (node->is_leader)
-            gather(graph, i, &stack, NULL, NULL);
-    }
-    vec_free(&stack);
+    graph_visit_lost(graph, NULL, NULL);
 }
 
+/* No suspect that the first round starts from is reached by an earlier one. So the second round,
+ * which goes backwards, meets each that is no leader before it comes to it. */
 void graph_visit_lost(struct graph *graph,
                       void (*visit)(void *context, uint32_t node, uint32_t leader), void *context)
 {
+    struct node *nodes = graph->nodes.items;
     node_stack stack = {0};
 
-    graph_find_leaders(graph);
     drop_marks(graph);
     for (uint32_t node = 0; node < graph->nodes.count; node++) {
-        if (graph->nodes.items[node].is_leader)
+        nodes[node].is_leader = nodes[node].fate == FATE_SUSPECT && !nodes[node].is_marked;
+        if (nodes[node].is_leader)
+            gather(graph, node, &stack, NULL, NULL);
+    }
+    drop_marks(graph);
+    for (uint32_t node = graph->nodes.count; node-- > 0;) {
+        if (nodes[node].is_leader)
             gather(graph, node, &stack, visit, context);
     }
     vec_free(&stack);

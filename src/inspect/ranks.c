@@ -4,6 +4,8 @@
  * one type. A stale word is neither. */
 #include "graph.h"
 
+#include "nmtbpf/model/folding.h"
+
 /* Fewer edges say nothing of a field. */
 #define LEAST_JUDGED_EDGES 4
 /* The links of a doubly linked node are among its first edges. */
@@ -197,8 +199,9 @@ static void rank_root(struct graph *graph, struct type_fields *types, struct edg
     /* The scan has ranked those that a guide knows. */
     enum rank rank = MIN(rank_by_kind(graph, edge), (enum rank)edge->rank);
 
+    /* The C library has addresses that are no blocks', such as the end of its heap. */
     if (rank == RANK_NONE && edge->kind == EDGE_INSIDE)
-        rank = area->kind == AREA_GLOBALS ? RANK_STRAY : RANK_INSIDE;
+        rank = area->image && module_is_runtime(area->image->code.name) ? RANK_STALE : RANK_INSIDE;
     else if (rank == RANK_NONE)
         rank = area->kind == AREA_GLOBALS ? RANK_GLOBAL : RANK_STACK;
     set_rank(graph, types, edge, rank);

@@ -8,6 +8,8 @@
 #define LEAST_LOOSE_ENDS (1 << 18)
 #define BLOCKS_PER_LOOSE_END 16
 #define LEAST_POINTER_ARRAY_WORDS 8
+/* No object has another of its own class within it, though it may have a stale word of one. */
+#define LEAST_POOLED 3
 /* Room for late blocks. */
 #define SPARE_PART 8
 /* What a runtime that tracks its own blocks may put before each. */
@@ -222,6 +224,15 @@ static bool starts_with_text(const struct piece *piece)
            (piece->count >= 4 && is_text(words[2]) && is_text(words[3]));
 }
 
+static size_t count_word(const struct piece *piece, uint64_t word)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < piece->count; i++)
+        count += piece->words[i] == word;
+    return count;
+}
+
 static void scan_block(struct scan *scan, const struct block_index *index,
                        const struct used_block *block)
 {
@@ -240,6 +251,8 @@ static void scan_block(struct scan *scan, const struct block_index *index,
             source.is_guided = true;
         } else if (piece.address == block->address) {
             node.type = types_of_class(graph->types, piece.words[0]);
+            if (node.type != TYPE_OTHER && count_word(&piece, piece.words[0]) >= LEAST_POOLED)
+                node.type = TYPE_OTHER;
             node.hint = starts_with_text(&piece) ? HINT_TEXT : HINT_NONE;
         }
         bits |= scan_piece(scan, &source, &piece);

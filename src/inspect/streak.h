@@ -15,4 +15,5 @@ struct streak {
 
 /* A pass that could not have seen everything is not `is_sound`, and can only end a streak. */
 void streak_add_pass(struct streak *streak, uint32_t leaders, bool is_sound);
-bool streak_is_settled(const struct streak *streak);
+/* Where threads come and go, each walk may take the same blocks in their caches for used. */
+bool streak_is_settled(const struct streak *streak, bool threads_change);

@@ -19,7 +19,8 @@
 static const char near_miss[] =
     "only a word that is most likely stale points to them: past the end of an array or a stack";
 static const char hidden[] = "they are pointed to in an unaligned, inverted or compressed form";
-static const char unsettled[] = "pointers to such blocks kept moving while they were looked for";
+static const char unsettled[] =
+    "such blocks, or the threads that cache them, kept changing while they were looked for";
 
 static const struct thread_record *find_thread(const thread_records *threads, size_t likely,
                                                uint32_t tid)
@@ -70,6 +71,15 @@ static bool any_is_starved(const thread_records *then, const thread_records *now
     return false;
 }
 
+static uint64_t sum_ids(const thread_records *threads)
+{
+    uint64_t sum = 0;
+
+    vec_for_each (thread, threads)
+        sum += thread->tid;
+    return sum;
+}
+
 const char *doubt_of_walk(const struct heap_set *heaps)
 {
     vec_for_each (heap, &heaps->heaps) {
@@ -83,9 +93,10 @@ const char *doubt_of_walk(const struct heap_set *heaps)
 struct passes {
     const struct trial *trial;
     struct recheck *recheck;
-    struct streak *streaks; /* by type */
-    thread_records threads; /* as of the last pass */
-    const char *doubt;      /* of the last pass that was not sound */
+    struct streak *streaks;  /* by type */
+    thread_records threads;  /* as of the last pass */
+    const char *doubt;       /* of the last pass that was not sound */
+    unsigned thread_changes; /* the passes at which some had started or ended */
 };
 
 static uint32_t *count_leaders(const struct graph *graph)
@@ -121,6 +132,7 @@ static bool make_pass(struct passes *passes)
         block_index_release(now);
         if (areas.threads.count && !any_is_starved(&passes->threads, &areas.threads))
             doubt = doubt_of_walk(heaps);
+        passes->thread_changes += sum_ids(&passes->threads) != sum_ids(&areas.threads);
         free(passes->threads.items);
         passes->threads = areas.threads;
         vec_unshare(&passes->threads);
@@ -132,6 +144,11 @@ static bool make_pass(struct passes *passes)
     return !doubt;
 }
 
+static bool is_settled(const struct passes *passes, size_t type)
+{
+    return streak_is_settled(&passes->streaks[type], passes->thread_changes > 1);
+}
+
 /* Returns whether more passes are needed. */
 static bool add_pass(struct passes *passes, bool is_sound, bool is_long_enough)
 {
@@ -141,8 +158,7 @@ static bool add_pass(struct passes *passes, bool is_sound, bool is_long_enough)
 
     for (size_t type = 0; type < graph->types->all.count; type++) {
         streak_add_pass(&passes->streaks[type], leaders[type], is_sound);
-        is_needed |=
-            leaders[type] && !(is_long_enough && streak_is_settled(&passes->streaks[type]));
+        is_needed |= leaders[type] && !(is_long_enough && is_settled(passes, type));
     }
     return is_needed;
 }
@@ -181,7 +197,7 @@ static const char *try_while_running(const struct trial *trial, struct recheck *
     struct graph *graph = trial->graph;
     AUTO_FREE struct streak *streaks = mem_alloc(graph->types->all.count, sizeof(*streaks));
     AUTO_FREE uint32_t *leaders = count_leaders(graph);
-    struct passes passes = {trial, recheck, streaks, trial->areas->threads, unsettled};
+    struct passes passes = {trial, recheck, streaks, trial->areas->threads, .doubt = unsettled};
     const char *doubt = NULL;
 
     vec_unshare(&passes.threads);
@@ -192,8 +208,7 @@ static const char *try_while_running(const struct trial *trial, struct recheck *
     for (uint32_t i = 0; i < graph->nodes.count; i++) {
         const struct node *node = &graph->nodes.items[i];
 
-        if (node->is_leader && node->fate == FATE_SUSPECT &&
-            !streak_is_settled(&streaks[node->type])) {
+        if (node->is_leader && node->fate == FATE_SUSPECT && !is_settled(&passes, node->type)) {
             graph_spread(graph, i, FATE_UNCERTAIN);
             doubt = passes.doubt;
         }

@@ -1,4 +1,5 @@
 /* Everything that is read from a target's file: headers, symbols, CFI, code and DWARF. */
+#include "nmtbpf/symbolize/data_names.h"
 #include "nmtbpf/symbolize/symbolize.h"
 #include "nmtbpf/unwind/unwind.h"
 
@@ -44,6 +45,28 @@ static void read_names(struct elf_file *file)
     symbolizer_destroy(symbolizer);
 }
 
+static bool follow_variable(const struct elf_symbol *symbol, void *names)
+{
+    const struct data_type *type = data_variable_at(names, symbol->vaddr).type;
+
+    data_thread_variable_at(names, -(int64_t)symbol->size);
+    for (uint64_t offset = 0; type && offset < 32; offset += 8) {
+        struct data_member member = data_member_at(names, type, offset);
+
+        data_class_named(names, data_type_name(names, member.pointee) ?: symbol->name);
+        data_type_size(names, member.element);
+    }
+    return true;
+}
+
+static void read_data_names(struct elf_file *file)
+{
+    struct data_names *names = data_names_open(file, "/nonexistent/libfuzzed.so", NULL, SIZE_MAX);
+
+    elf_file_for_each_symbol(file, follow_variable, names);
+    data_names_close(names);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct unwind_table table = {0};
@@ -54,6 +77,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     elf_file_for_each_symbol(file, look_up, file);
     unwind_table_build(file, &table);
     read_names(file);
+    read_data_names(file);
     vec_free(&table.rows);
     elf_file_close(file);
     return 0;

@@ -1,5 +1,6 @@
 // restless: for each line of input it starts one way of keeping pointers that a look from outside
-// could take for a leak, or really loses blocks. It answers each line with "ok".
+// could take for a leak, or really loses blocks. It answers each line with how
+// often its cache has been used.
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -47,11 +48,12 @@ struct Journal {
     Link *volatile newest = nullptr;
 };
 
-std::vector<Card *> deck;
+std::vector<Card *> deck, pools;
 std::vector<Card *> *volatile copied;
 std::atomic<Token *> near_hand;
 std::atomic<Token *> *far_hand;
 Journal *journal;
+std::atomic<long> uses;
 std::list<std::pair<long, std::string>> recent;
 std::unordered_map<long, decltype(recent)::iterator> by_key;
 alignas(8) unsigned char disguised[1 << 16];
@@ -122,12 +124,17 @@ static void use_key(long key, size_t capacity)
     }
 }
 
-static void cache(long count)
+static void cache_at_rest(long count)
 {
     for (long key = 0; key < count; key++)
         use_key(key, count);
+}
+
+template <int Uses> static void cache(long count)
+{
+    cache_at_rest(count);
     keep_doing([count](auto &dice) {
-        for (int i = 0; i < 20; i++)
+        for (int i = 0; i < Uses; i++, uses++)
             use_key((long)(dice() % (count * 5 / 4)), count);
     });
 }
@@ -186,6 +193,14 @@ template <typename Form> static void disguise(long count, size_t offset, Form fo
     });
 }
 
+static void pool(long count)
+{
+    while (count--) {
+        pools.push_back(static_cast<Card *>(malloc(64 * sizeof(Card))));
+        std::uninitialized_default_construct_n(pools.back(), 40);
+    }
+}
+
 static void lose(long count)
 {
     apart([count] {
@@ -205,7 +220,10 @@ int main()
         {"copy", copy},
         {"relay", relay},
         {"prepend", prepend},
-        {"cache", cache},
+        {"cache", cache<20>},
+        {"cache_at_rest", cache_at_rest},
+        {"cache_flat_out", cache<1000000>},
+        {"count", [](long) {}},
         {"spawn", spawn},
         {"register", in_register},
         {"epoll", in_epoll},
@@ -216,12 +234,14 @@ int main()
         {"shifted", [](long n) { disguise(n, 0, [](uintptr_t p) { return p << 16 | 77; }); }},
         {"compressed",
          [](long n) { disguise(n, 4, [](uintptr_t p) { return (uint32_t)(p >> 3); }); }},
+        {"pool", pool},
         {"lose", lose},
     };
     char line[64], name[32];
 
     puts("ready");
-    for (long count; !fflush(stdout) && fgets(line, sizeof(line), stdin); puts("ok")) {
+    for (long count; !fflush(stdout) && fgets(line, sizeof(line), stdin);
+         printf("%ld\n", uses.load())) {
         if (sscanf(line, "%31s %ld", name, &count) != 2) // NOLINT: tests give the lines
             return 1;
         commands.at(name)(count);

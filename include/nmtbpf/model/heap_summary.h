@@ -30,6 +30,7 @@ struct heap_kind {
     struct size_rounding rounding;
     uint32_t payload_offset; /* from the start of a block to the address that the program holds */
 
+    const char *own_class;      /* of which the allocator itself abandons an object */
     const char *title;          /* goes before the name of a heap */
     const char *partial_reason; /* if it is always the same */
     struct heap_remedy reclaimable, stranded;

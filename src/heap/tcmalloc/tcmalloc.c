@@ -103,6 +103,7 @@ const struct heap_walker tcmalloc_walker = {
     .kind.name = "tcmalloc",
     .kind.allocator = "tcmalloc",
     .kind.has_many = true,
+    .kind.own_class = "MallocExtension",
     .kind.title = "tcmalloc in ",
     /* Classes are merged where a span would hold as many of either. */
     .kind.rounding = {.step = 16, .least = 8, .classes_per_doubling = 8, .error = 0.1},
