@@ -5,7 +5,7 @@
 // clang-format off
 #define RUNTIMES(each) \
     each(hotspot_ops) each(v8_ops) each(qemu_ops) each(box64_ops) each(native_image_ops) \
-    each(go_ops) each(cpython_ops) each(gdb_jit_ops)
+    each(go_ops) each(cpython_ops) each(dotnet_ops) each(gdb_jit_ops)
 // clang-format on
 
 #define DECLARE(ops) extern const struct runtime_ops ops;

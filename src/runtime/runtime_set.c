@@ -153,7 +153,7 @@ bool runtime_set_add_module(struct runtime_set *set, const struct runtime_module
         return false;
     }
     /* A runtime that is already running has its frames walked from the first probe on. */
-    if (adapter->state == ADAPTER_STARTING && !adapter->ops->start_is_slow)
+    if (adapter->state == ADAPTER_STARTING)
         start_adapter(adapter);
     set->adapters[set->count] = adapter;
     set->count++;

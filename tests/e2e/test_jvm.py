@@ -193,7 +193,7 @@ def test_a_rule_comes_before_the_jvm_s_tag(tmp_path):
 @pytest.mark.runtimes
 @pytest.mark.parametrize("mode", ["auto", "burst"])
 def test_the_margins_hold_what_jfr_keeps_of_ended_threads(mode, tmp_path):
-    """This release keeps some 300 bytes of each. A twin with NMT on gives the truth."""
+    """This release keeps some 600 bytes of each. A twin with NMT on gives the truth."""
     jdk, jobs = BUILD / "runtimes/openjdk-21.0.2", 7000
     recording = ["-XX:StartFlightRecording:settings=none", "-Xlog:jfr+startup=off",
                  f"-XX:FlightRecorderOptions:repository={tmp_path}"]

@@ -79,8 +79,6 @@ struct runtime_ops {
     /* Optional. Called until it stops returning -EAGAIN, and before all that follow. Another error
      * means a version that is not understood. */
     int (*start)(void *self, struct error *err);
-    /* `start` searches or adds code, so it is not tried while the loader waits. */
-    bool start_is_slow;
     /* Optional: fills its own part of `layout`. It may run beside any other call, so it reads only
      * what `open` set, and if `started` what `start` did. */
     void (*describe)(const void *self, bool started, struct jit_layout *layout);

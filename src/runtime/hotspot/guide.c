@@ -30,6 +30,10 @@ struct guide {
     struct elf_range array; /* the items of the last long[], whose header may be far behind */
     uint64_t unnamed_at;    /* the last word that was in no field */
     struct name name;
+    /* By the word's address. They are kept, since the collector may move on before they are asked
+     * for. */
+    struct table holders;
+    struct string_pool strings;
 };
 
 /* The JDK keeps one address in several objects, such as a buffer, its views and its cleaner. They
@@ -112,6 +116,8 @@ static void guide_close(void *self)
 
     java_classes_release(&guide->classes);
     vec_free(&guide->regions.claims);
+    table_release(&guide->holders);
+    pool_release(&guide->strings);
     remote_destroy(guide->host.remote);
     free(guide);
 }
@@ -251,7 +257,10 @@ static enum guided_word guide_judge(void *self, uint64_t address)
 
     if (!guide->knows_classes || !is_java_heap(region))
         return WORD_UNJUDGED;
-    return name_word(guide, region, address) ? WORD_FIELD : WORD_LEFT_OVER;
+    if (!name_word(guide, region, address))
+        return WORD_LEFT_OVER;
+    table_put(&guide->holders, address, (void *)pool_intern(&guide->strings, guide->name.text));
+    return WORD_FIELD;
 }
 
 /* The JVM's other regions go by the names of their rows. */
@@ -259,10 +268,9 @@ static const char *guide_holder_at(void *self, uint64_t address)
 {
     struct guide *guide = self;
     const struct claim *region = region_at(guide, address);
+    const char *holder = table_get(&guide->holders, address);
 
-    if (guide_judge(guide, address) == WORD_FIELD)
-        return guide->name.text;
-    return region ? region->category : NULL;
+    return holder ?: region ? region->category : NULL;
 }
 
 const struct heap_guide hotspot_guide = {
