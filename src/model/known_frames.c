@@ -122,7 +122,9 @@ bool frame_is_platform(const struct frame *frame)
 
 bool frame_is_application_script(const struct frame *frame)
 {
-    return !frame->module && frame->function && frame->file && !frame_is_platform(frame);
+    return !frame->module && frame->function &&
+           (frame->file || name_has_mark(frame->function, SCRIPT_MARK)) &&
+           !frame_is_platform(frame);
 }
 
 bool frame_is_main(const struct frame *frame)

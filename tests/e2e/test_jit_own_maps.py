@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, MIB, attach, category, figure, functions, run
+from harness import BUILD, MIB, attach, category, figure, functions, run, wait_for
 from jit_support import (SOURCES, assert_hot_function_leads, default_map, perf_record, perf_report,
                          running, watch)
 
@@ -60,25 +60,29 @@ def leaky_dotnet(folder):
 def test_a_leak_in_dotnet(tmp_path):
     command = leaky_dotnet(tmp_path)
 
+    def finding(report):
+        return next((each for each in report["findings"]
+                     if each["kind"] == "leak" and each["site"] is not None), None)
+
     def leak(settings):
         with running(*command, env=WITHOUT_ICU | settings) as target:
             target.ask("1")
             for also_written in (f"jit-{target.pid}.dump", f"perfinfo-{target.pid}.map"):
                 Path("/tmp", also_written).unlink(missing_ok=True)
             with attach(tmp_path, target) as tracker:
-                target.ask("20")
-                return tracker.stop()
+                return wait_for(lambda: target.ask("5") and finding(report := tracker.snapshot())
+                                and report, "a finding")
 
     def names(report):
-        site, = [site for site in report["sites"] if site["live_bytes"] == 20 * 54321]
-        return " ".join(functions(site))
+        return " ".join(functions(report["sites"][finding(report)["site"]]))
 
     plain = leak({})
     assert "JIT code of" in names(plain) and not figure(plain, "Shared Memory", "resident_bytes")
+    assert finding(plain)["owner"]["module"] not in ("dotnet", "libhostfxr", "libhostpolicy")
     settings = settings_in(plain)
     for followed in (settings, {"DOTNET_PerfMapEnabled": settings["DOTNET_PerfMapEnabled"]}):
         report = leak(followed)
-        print(names(report))
+        assert "Leaky::LoseBuffer" in finding(report)["owner"]["function"]
         assert re.search(r"Leaky::LoseBuffer.*Leaky::Main", names(report)) and not hints(report)
 
 

@@ -25,6 +25,7 @@ enum name_role {
     PLATFORM_FUNCTION,
     PLATFORM_FILE,
     PLATFORM_MARK,
+    SCRIPT_MARK,  /* of a function with source code, in a perf map that gives no file */
     PACKAGE_MARK, /* in the path of a script that has been installed */
     /* What a library of a script allocates while it is being loaded stays the interpreter's. */
     MODULE_BODY,

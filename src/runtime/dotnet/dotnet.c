@@ -3,8 +3,10 @@
 
 const struct runtime_ops dotnet_ops = {
     .name = "dotnet",
-    .traits.names[MACHINE_MODULE] = NAMES("libclrjit", "libcoreclr"),
-    .traits.names[RUNTIME_MODULE] = NAMES("libSystem.Native"),
-    /* "void [Assembly] Class::Method()". The type of a parameter has no space there. */
+    .traits.names[MACHINE_MODULE] =
+        NAMES("dotnet", "libclrjit", "libcoreclr", "libhostfxr", "libhostpolicy"),
+    /* "void [Assembly] Class::Method()[Tier]". The type of a parameter has no space after its
+     * assembly. */
+    .traits.names[SCRIPT_MARK] = NAMES(")["),
     .traits.names[PLATFORM_MARK] = NAMES("] Interop", "] Microsoft.", "] System."),
 };
