@@ -45,10 +45,11 @@ def large_report(folder, count, *changes):
 def measure_check(results, folder):
     (folder / "limits.ini").write_text(CONFIG)
     for name, changes, status in ("passes", [], 0), ("fails in each", ["LEAK", "MORE_CALLS"], 3):
-        few, many = (seconds(NMTBPF, "check", large_report(folder / f"{status}{count}", count, *changes),
-                             "--baseline", large_report(folder / f"old{status}{count}", count),
-                             "--config", folder / "limits.ini", status=status)
-                     for count in (PROCESSES // 4, PROCESSES))
+        few, many = (
+            seconds(NMTBPF, "check", large_report(folder / f"{status}{count}", count, *changes),
+                    "--baseline", large_report(folder / f"old{status}{count}", count),
+                    "--config", folder / "limits.ini", status=status)
+            for count in (PROCESSES // 4, PROCESSES))
         results.at_most(f"checking {PROCESSES:,} processes, which {name}", many, 2, "s")
         results.at_most("  for each, beside a quarter as many", many / few / 4, 1.25, "x")
 

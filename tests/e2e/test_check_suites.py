@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from browser import Browser
 from harness import KIB, MIB, nmtbpf
 from made_reports import frame, save, site
 from report_schema import validate
@@ -235,11 +236,24 @@ def test_users_text_stays_text(tmp_path, check, text):
     assert f"> {shown}" in next(root.iter("failure")).text
 
 
+def test_the_page_tells_a_suite_by_cause(tmp_path, check):
+    check(suite(process("./t <a>", 1024), process("./t b", 2048)),
+          LEAKS + "[suppress]\nfunction = gone\n", 3)
+    nmtbpf("report", tmp_path / "verdict.json", "--html", tmp_path / "page.html")
+    with Browser(tmp_path) as page:
+        page.open(tmp_path / "page.html")
+        assert page.texts("#findings summary") == ["work < main: 3.0 KB of malloc_live, in 2 tests"]
+        assert page.texts("#findings li") == ["./t b", "./t <a>"]
+        assert "gone (line 5) is unused" in page.texts("#findings")[0] and not page.errors()
+
+
 def test_a_large_verdict_fits_a_comment_and_is_the_same_when_saved(tmp_path, check):
-    run = suite(*(process(f"./t {number} {'<' * 900}",
-                          site("app", 1, *(f"f{number % 60}_{depth}{'&' * 300}" for depth in range(20))),
-                          complete=number < 300, losses={f"cause_{number}": 1} if number >= 300 else {})
-                  for number in range(340)))
+    def case(number):
+        stack = (f"f{number % 60}_{depth}{'&' * 300}" for depth in range(20))
+        return process(f"./t {number} {'<' * 900}", site("app", 1, *stack),
+                       losses={f"cause_{number}": 1} if number >= 300 else {})
+
+    run = suite(*map(case, range(340)))
     said, _ = check(run, LEAKS + "malloc_peak = 9\n", 3)
     assert "and 50 more causes" in said and len(said.splitlines()) < 250
     assert len((tmp_path / "verdict.markdown").read_text()) < 65536

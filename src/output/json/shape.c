@@ -59,10 +59,13 @@ static void read_field(struct loader *loader, const struct field *field, void *o
 void shape_read_member(struct loader *loader, const struct shape *shape, const char *key,
                        void *object, uint64_t *seen)
 {
-    size_t i = 0;
+    /* Keys usually come in the order in which they are written. */
+    size_t i = __builtin_popcountll(*seen);
 
-    while (i < shape->field_count && strcmp(shape->fields[i].key, key) != 0)
-        i++;
+    if (i >= shape->field_count || strcmp(shape->fields[i].key, key) != 0) {
+        for (i = 0; i < shape->field_count && strcmp(shape->fields[i].key, key) != 0;)
+            i++;
+    }
     if (i == shape->field_count) {
         json_skip(loader->json);
     } else if (*seen >> i & 1) {
