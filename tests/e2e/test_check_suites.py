@@ -243,6 +243,7 @@ def test_the_page_tells_a_suite_by_cause(tmp_path, check):
     with Browser(tmp_path) as page:
         page.open(tmp_path / "page.html")
         assert page.texts("#findings summary") == ["work < main: 3.0 KB of malloc_live, in 2 tests"]
+        page.value("document.querySelector('#findings details').open = true")
         assert page.texts("#findings li") == ["./t b", "./t <a>"]
         assert "gone (line 5) is unused" in page.texts("#findings")[0] and not page.errors()
 
