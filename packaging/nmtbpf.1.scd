@@ -228,8 +228,10 @@ ignore = true              ; left out of the total's malloc_live
 ```
 
 The limits are *malloc_peak*, *malloc_live*, *malloc_live_count*,
-*malloc_allocated*, *malloc_allocated_count*, *committed_peak* and
-*resident_peak*. An unknown key, or a rule that matches nothing, is an error.
+*malloc_lost*, *malloc_lost_count*, *malloc_allocated*,
+*malloc_allocated_count*, *committed_peak* and *resident_peak*. Lost blocks are
+those that no pointer leads to at a launched process's exit. An unknown key, or a
+rule that matches nothing, is an error.
 
 # EXIT STATUS
 

@@ -1,3 +1,4 @@
+#include "exit_search.h"
 #include "inspector.h"
 #include "scanner.h"
 #include "spikes.h"
@@ -24,6 +25,7 @@ struct accountant {
     const struct image *image;
     struct process_fate fate;
     struct spike_watch spikes;
+    struct exit_search exit_search;
     /* Apart, so that saving does not move the scans that trends rest on. */
     struct pacer scans_on_beat, other_scans;
     int64_t walk_off_beat_ns; /* when the last walk began that was asked for */
@@ -76,6 +78,7 @@ void accountant_destroy(struct accountant *accountant)
 {
     mailbox_destroy(accountant->mailbox);
     account_destroy(accountant->account);
+    exit_search_release(&accountant->exit_search);
     shared_release(accountant->stacks);
     shared_release(accountant->image);
     free(accountant);
@@ -184,6 +187,7 @@ static void add_parts(void *context, struct report *report)
     const struct accountant *accountant = context;
 
     scanner_report(accountant->scanner, report);
+    exit_search_report(&accountant->exit_search, report);
     inspector_report(accountant->inspector, report);
     if (report->target.from_start && report->target.exited && !accountant->exit_scan_ns)
         report_warn(report, "the process was not held as it ended, so its resident figures are "
@@ -251,6 +255,8 @@ static void on_exit_scan(void *owner, void *message)
     if (question->asked_ns > accountant->exit_scan_ns) {
         scan(accountant, &(struct update_request){true, true, 1});
         spike_watch_catch_up(&accountant->spikes);
+        exit_search_run(&accountant->exit_search, &accountant->options, accountant->image,
+                        question->answer.tid);
         accountant->exit_scan_ns = now_ns();
     }
     reply(question);

@@ -2,6 +2,7 @@
 
 #include "nmtbpf/analysis/config.h"
 #include "nmtbpf/base/table.h"
+#include "nmtbpf/model/objects.h"
 
 #include <inttypes.h>
 
@@ -34,12 +35,17 @@ void ended_children_destroy(struct ended_children *ended)
 /* Equal for runs of one program that ended alike, and left the same at the same sites. */
 static uint64_t likeness(const struct report *child)
 {
-    const int64_t facts[] = {child->complete, child->estimated, child->target.allocator_traced,
-                             child->target.exit_code, child->target.signal};
+    const int64_t facts[] = {child->complete,
+                             child->estimated,
+                             child->target.allocator_traced,
+                             child->target.exit_code,
+                             child->target.signal,
+                             child->total.malloc.lost_count,
+                             child->objects ? child->objects->unreachable.uncertain_bytes : 0};
     uint64_t sum = hash_bytes(hash_text(0, child->target.program), facts, sizeof(facts));
 
     vec_for_each (site, &child->sites) {
-        const int64_t left[] = {site->live_bytes, site->live_count, site->stack};
+        const int64_t left[] = {site->live_bytes, site->live_count, site->lost_bytes, site->stack};
         uint64_t hash = hash_bytes(hash_text(0, site->category), left, sizeof(left));
 
         for (size_t i = 0; i < site->frame_count; i++) {

@@ -35,7 +35,7 @@ struct attempt {
     const char *allocator;
     struct allocator_list allocators;
     struct heap_set *previous;
-    bool only_samples, has_all_blocks;
+    bool only_samples, has_all_blocks, preview;
     int64_t began_ms, allowed_ns, expected_ns, max_bytes;
 
     pthread_t thread;
@@ -115,6 +115,7 @@ static void *run(void *context)
                                                .previous = attempt->previous,
                                                .context = attempt,
                                                .keep_going = keep_going},
+                                      .preview = attempt->preview,
                                       .tracked = &tracked,
                                       .tracked_since_attach = attempt->has_all_blocks,
                                       .max_bytes = attempt->max_bytes,
@@ -265,6 +266,7 @@ void inspector_step(struct inspector *inspector, const struct scan *scan, const 
                              .allocators = scan->allocators,
                              .previous = scan->heaps,
                              .only_samples = now->estimated,
+                             .preview = inspector->options.preview,
                              .has_all_blocks = now->coverage == CALLS_ALL_SINCE_ATTACH,
                              .began_ms = at_ms,
                              .allowed_ns = saved_ns + (int64_t)cost_ns,

@@ -77,6 +77,8 @@ void sites_fill(const struct observation *observation, const struct categories *
             .allocated_bytes = counted->allocated_bytes,
             .allocated_count = counted->allocated_count,
             .at_peak_bytes = counted->at_peak_bytes,
+            .lost_bytes = FIGURE_UNKNOWN,
+            .lost_count = FIGURE_UNKNOWN,
             .mean_age_ms =
                 share ? (int64_t)(share->age_ms_sum / (double)share->count) : counted->mean_age_ms,
         };

@@ -95,11 +95,15 @@ static void add_findings(const struct account_snapshot *snapshot, struct report 
     if (snapshot->heaps)
         report_add_heaps(report, snapshot->heaps);
     report_add_growth(report, &snapshot->growth, &accused, &candidates);
-    if (snapshot->holders) {
+    /* Those that the figures have are from the exit, and so the latest. */
+    if (report->objects)
+        report_add_objects(report, report->objects, report->objects->inspected_at_ms, name_site,
+                           (void *)snapshot);
+    else if (snapshot->holders)
         report_add_objects(report, &snapshot->holders->inspection->objects,
                            snapshot->holders->at_ms, name_site, (void *)snapshot);
+    if (snapshot->holders)
         report_name_holders(report, snapshot->holders);
-    }
     vec_free(&accused);
     vec_free(&candidates);
 }

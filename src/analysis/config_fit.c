@@ -50,13 +50,28 @@ static bool names_process(const struct process_pattern *pattern, const struct re
     return fnmatch(pattern->pattern, process->target.program, 0) == 0;
 }
 
-bool config_selects(const struct config *config, const struct report *process)
+static bool selects_program(const struct config *config, const char *program)
 {
     vec_for_each (pattern, &config->processes) {
-        if (names_process(pattern, process))
+        if (fnmatch(pattern->pattern, program, 0) == 0)
             return true;
     }
     return config->processes.count == 0;
+}
+
+bool config_selects(const struct config *config, const struct report *process)
+{
+    return selects_program(config, process->target.program);
+}
+
+bool config_limits_lost(const struct config *config, const char *program)
+{
+    vec_for_each (limit, &config->limits) {
+        if (limit->key->is_lost && (limit->program ? fnmatch(limit->program, program, 0) == 0
+                                                   : selects_program(config, program)))
+            return true;
+    }
+    return false;
 }
 
 /* A list of names for an error, each once, as many as fit. */

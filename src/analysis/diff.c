@@ -117,7 +117,9 @@ struct site_figures site_figures_of(const struct site *site)
                                  .allocated_bytes = site->allocated_bytes,
                                  .allocated_count = site->allocated_count,
                                  .resident_bytes = site->resident_bytes,
-                                 .at_peak_bytes = site->at_peak_bytes};
+                                 .at_peak_bytes = site->at_peak_bytes,
+                                 .lost_bytes = site->lost_bytes,
+                                 .lost_count = site->lost_count};
 }
 
 static void add_sites(struct matcher *matcher, const struct report *report, bool is_after)
@@ -144,6 +146,8 @@ static void add_sites(struct matcher *matcher, const struct report *report, bool
         sum->allocated_count = figure_add(sum->allocated_count, site->allocated_count);
         sum->resident_bytes = figure_add(sum->resident_bytes, site->resident_bytes);
         sum->at_peak_bytes = figure_add(sum->at_peak_bytes, site->at_peak_bytes);
+        sum->lost_bytes = figure_add(sum->lost_bytes, site->lost_bytes);
+        sum->lost_count = figure_add(sum->lost_count, site->lost_count);
     }
 }
 

@@ -1,7 +1,9 @@
 /* The figures that can be limited, and when one of them cannot be trusted. */
 #include "gate/reading.h"
 #include "nmtbpf/analysis/diff.h"
+#include "nmtbpf/base/text.h"
 #include "nmtbpf/model/figure.h"
+#include "nmtbpf/model/objects.h"
 #include "nmtbpf/model/outside_malloc.h"
 
 #include <fnmatch.h>
@@ -16,6 +18,10 @@
 
 const struct limit_key limit_keys[] = {
     KEY("malloc_peak", malloc.peak_bytes, allocated_bytes, .is_malloc = true),
+    KEY("malloc_lost", malloc.lost_bytes, lost_bytes, .is_malloc = true, .is_live = true,
+        .is_lost = true),
+    KEY("malloc_lost_count", malloc.lost_count, lost_count, .is_malloc = true, .is_live = true,
+        .is_lost = true, .is_count = true),
     KEY("malloc_live", malloc.live_bytes, live_bytes, .is_malloc = true, .is_live = true),
     KEY("malloc_live_count", malloc.live_count, live_count, .is_malloc = true, .is_live = true,
         .is_count = true),
@@ -51,7 +57,9 @@ static const char *doubt_of_stacks(const struct judge *judge, const struct limit
     if (!limit->category || !has_stack_rule(judge->config, limit->category))
         return NULL;
     vec_for_each (site, &process->sites) {
-        int64_t count = limit->key->is_live ? site->live_count : site->allocated_count;
+        int64_t count = limit->key->is_lost   ? site->lost_count
+                        : limit->key->is_live ? site->live_count
+                                              : site->allocated_count;
         int64_t *sum = site->stack == STACK_TRUNCATED ? &truncated : &missing;
 
         if (site->stack != STACK_COMPLETE && count != 0 &&
@@ -115,6 +123,19 @@ static const char *doubt_of_allocators(const struct judge *judge, const struct r
     return NULL;
 }
 
+static const char *doubt_of_exit(const struct report *process)
+{
+    if (!process->target.from_start)
+        return "lost blocks are looked for at the exit of a launched command; for a running "
+               "process, use `nmtbpf inspect`";
+    if (process->target.signal != FIGURE_UNKNOWN)
+        return "a signal ended the process, so its lost blocks are not known";
+    if (process->total.malloc.lost_count == FIGURE_UNKNOWN)
+        return "its lost blocks were not looked for: give --config with this limit while tracking, "
+               "and see the report's warnings";
+    return NULL;
+}
+
 static const char *doubt_of_run(const struct judge *judge, const struct limit *limit,
                                 const struct report *process)
 {
@@ -135,7 +156,7 @@ static const char *doubt_of_run(const struct judge *judge, const struct limit *l
         return doubt;
     if (target->from_start && !target->exited)
         return "the process was still running, so the rest of its run was not seen";
-    return NULL;
+    return limit->key->is_lost ? doubt_of_exit(process) : NULL;
 }
 
 struct reading read_figure(struct exclusions *exclusions, const struct limit *limit,
@@ -160,4 +181,19 @@ struct reading read_figure(struct exclusions *exclusions, const struct limit *li
     if (!reading.doubt)
         reading.doubt = doubt_of_stacks(judge, limit, process);
     return reading;
+}
+
+const char *doubt_of_pointers(const struct limit *limit, const struct report *process, int64_t room,
+                              struct arena *arena)
+{
+    const struct unreachable_objects *lost =
+        process->objects ? &process->objects->unreachable : NULL;
+
+    if (!limit->key->is_lost || !lost ||
+        (limit->key->is_count ? lost->uncertain_count : lost->uncertain_bytes) <= room)
+        return NULL;
+    return arena_printf(arena, "%s more, in %" PRId64 " block%s, may be lost: %s",
+                        size_text(lost->uncertain_bytes).text, lost->uncertain_count,
+                        lost->uncertain_count == 1 ? "" : "s",
+                        lost->note ?: "their pointers may be hidden");
 }

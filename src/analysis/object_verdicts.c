@@ -58,6 +58,18 @@ static const char *blame(struct report *report, const struct object_type *type, 
                         maker ? " (inferred)" : "");
 }
 
+/* What an exited process has lost is a part of what it has left. */
+static bool is_told_as_left(const struct report *report, int64_t site)
+{
+    vec_for_each (finding, &report->findings) {
+        for (size_t i = 0; finding->kind == FINDING_LEAK && i < finding->site_count; i++) {
+            if (finding->sites[i] == site)
+                return report->target.exited;
+        }
+    }
+    return false;
+}
+
 static void judge_lost(struct report *report, const struct unreachable_objects *lost)
 {
     bool has_roots = lost->roots.count && lost->root_count != lost->count;
@@ -65,6 +77,8 @@ static void judge_lost(struct report *report, const struct unreachable_objects *
     const struct object_type *worst = types->count && !types->items->is_rest ? types->items : NULL;
     const struct frame *owner = worst ? object_type_maker(report, worst) : NULL;
 
+    if (worst && is_told_as_left(report, worst->maker))
+        return;
     vec_push(&report->findings,
              (struct finding){
                  .kind = FINDING_UNREACHABLE,

@@ -156,6 +156,11 @@ static int open_server(struct run *run, struct error *err)
     return rc;
 }
 
+static bool needs_lost(const void *config, const char *program)
+{
+    return config_limits_lost(config, program);
+}
+
 static int start(struct run *run, struct tracker_options settings, struct error *err)
 {
     const struct options *options = run->options;
@@ -173,6 +178,9 @@ static int start(struct run *run, struct tracker_options settings, struct error 
                                       !options->quiet && !settings.command);
     settings.whole_refreshes = options->listen.any.sa_family != AF_UNSPEC;
     settings.caller_takes_ctrl_z = live;
+    settings.needs_lost = needs_lost;
+    settings.needs_lost_context = &run->gate.config;
+    settings.wants_lost = options->summary.detail || settings.preview;
     settings.rules = run->gate.config.rules.items;
     settings.rule_count = run->gate.config.rules.count;
     settings.listener = (struct tracker_listener){

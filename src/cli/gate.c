@@ -12,7 +12,7 @@ struct report *load_tracked_report(const char *path)
         return NULL;
     }
     if (report->heaps_alone) {
-        log_message("%s comes from `nmtbpf heap`, and has no categories or sites; "
+        log_message("%s comes from `nmtbpf heap` or `inspect`, and has no categories or sites; "
                     "save a report while tracking, with --json",
                     path);
         report_release(report);

@@ -143,6 +143,14 @@ static int open_subject(const struct process_set *set, const struct process_star
     return rc;
 }
 
+static enum lost_search choose_lost_search(const struct tracker_options *options,
+                                           const struct subject *subject, bool is_root)
+{
+    if (options->needs_lost && options->needs_lost(options->needs_lost_context, subject->program))
+        return LOST_NEEDED;
+    return options->wants_lost && is_root ? LOST_WANTED : LOST_UNSOUGHT;
+}
+
 int process_set_start(struct process_set *set, struct process_start start, struct error *err)
 {
     struct subject *subject;
@@ -153,9 +161,10 @@ int process_set_start(struct process_set *set, struct process_start start, struc
 
     struct process *process = mem_alloc(1, sizeof(*process));
     struct collection *collection = collection_create(&set->options.collect, subject);
-    struct accountant *accountant = accountant_create(
-        &(struct accountant_options){subject, collection, set->options.queues,
-                                     set->options.tracker->interval_ms, !start.is_root});
+    struct accountant *accountant = accountant_create(&(struct accountant_options){
+        subject, collection, set->options.queues, set->options.tracker->interval_ms, !start.is_root,
+        set->options.tracker->preview,
+        choose_lost_search(set->options.tracker, subject, start.is_root)});
     struct collection *previous = start.keeps_links ? start.replaces->collection : NULL;
 
     *process = (struct process){set, subject, collection, .accountant = accountant};

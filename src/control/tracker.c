@@ -112,7 +112,7 @@ static int load_probes(struct tracker *tracker, struct error *err)
 static unsigned wanted_gates(const struct tracker_options *options)
 {
     return 1U << GATE_LIBRARIES | 1U << GATE_MAP | 1U << GATE_REMAP | 1U << GATE_PROTECT |
-           (options->command ? 1U << GATE_EXEC | 1U << GATE_EXIT : 0) |
+           (options->command ? 1U << GATE_EXEC | 1U << GATE_EXIT | 1U << GATE_EXIT_BEGINS : 0) |
            (options->follow ? 1U << GATE_FORK | 1U << GATE_SPAWN : 0);
 }
 

@@ -158,13 +158,8 @@ static void elect_makers(const struct listing *listing, struct holder_sum *sums,
 
         uint32_t group = holdings->claims->group_of[made->node];
         struct entry *entry = &sums[listing->holder_of[group]].entries.items[places[group]];
-        uint64_t site = made->site_id, key = hash_bytes((uintptr_t)entry, &site, sizeof(site));
-        uintptr_t count = (uintptr_t)table_get(&votes, key) + 1;
 
-        table_put(&votes, key, (void *)count);
-        if (count > (uintptr_t)table_get(&votes, hash_bytes((uintptr_t)entry, &entry->maker_id,
-                                                            sizeof(entry->maker_id))))
-            entry->maker_id = site;
+        vote_for_maker(&votes, &entry->tally, made->site_id);
     }
     table_release(&votes);
 }

@@ -98,7 +98,7 @@ struct object_types list_entries(const struct list_maker *maker, struct entry *e
                                  &entries[i].tally);
         items[i].hint =
             entries[i].type->shape == SHAPE_OBJECT ? maker->object_hint : hint_of(&entries[i]);
-        items[i].maker_id = entries[i].maker_id ?: entries[i].tally.maker_id;
+        items[i].maker_id = entries[i].tally.maker_id;
         if (maker->previewed && i < PREVIEWED_TYPES)
             add_previews(maker, &entries[i].tally, &items[i]);
     }

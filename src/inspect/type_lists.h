@@ -35,7 +35,6 @@ struct entry {
     const struct block_type *type;
     struct tally tally;
     uint32_t group; /* under a holder: the largest */
-    uint64_t maker_id;
 };
 
 typedef VEC(struct entry) entry_list;

@@ -26,6 +26,8 @@ static struct malloc_usage malloc_usage(const struct malloc_counters *counters)
         .peak_at_ms = FIGURE_UNKNOWN,
         .allocated_bytes = (int64_t)counters->allocated_bytes,
         .allocated_count = (int64_t)counters->allocated_count,
+        .lost_bytes = FIGURE_UNKNOWN,
+        .lost_count = FIGURE_UNKNOWN,
     };
 }
 
@@ -240,6 +242,7 @@ static void finish_total(const struct usage_input *input, struct sampled_peaks *
     total->resident_margin_bytes = input->residency ? 0 : FIGURE_UNKNOWN;
     total->malloc.peak_bytes = total->malloc.count_at_peak = total->malloc.peak_at_ms =
         FIGURE_UNKNOWN;
+    total->malloc.lost_bytes = total->malloc.lost_count = FIGURE_UNKNOWN;
     if (input->total) {
         total->malloc.peak_bytes = MAX((int64_t)input->total->peak_bytes, total->malloc.live_bytes);
         total->malloc.count_at_peak = (int64_t)input->total->count_at_peak;

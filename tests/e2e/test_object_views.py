@@ -93,7 +93,7 @@ def test_a_small_loss_never_shows_as_none_and_no_search_as_no_loss(tmp_path):
     assert "lost=48B #1" in show(
         tmp_path, made.inspection(made.objects(held, lost=[typed("48 B", 1, 48)])))
     text = show(tmp_path, made.inspection(made.objects(held, count=None, bytes=None)))
-    assert "lost blocks were not looked for" in text and "Lost:" not in text
+    assert "lost blocks are left to `nmtbpf inspect`" in text and "Lost:" not in text
     assert "Lost:   nothing\n" in show(tmp_path, made.inspection(made.objects(held)))
 
 

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -20,6 +21,7 @@ struct node {
 
 static struct node *volatile kept_list;
 static char *volatile kept_middle;
+static volatile uintptr_t kept_inverted;
 static __thread void *volatile kept_by_thread;
 static sem_t is_holding;
 
@@ -111,6 +113,8 @@ static APART void act(const char *name)
         lose_list(MANY_NODES / 100);
     else if (!strcmp(name, "wait"))
         USE(write(STDOUT_FILENO, "\n", 1) + read(STDIN_FILENO, &(char){0}, 1));
+    else if (!strcmp(name, "hide"))
+        kept_inverted = ~(uintptr_t)malloc(200);
     else if (!strcmp(name, "lose-from-frame"))
         lose_from_frame();
     else if (!strcmp(name, "lose-in-thread") &&

@@ -7,12 +7,20 @@
 #include "nmtbpf/collect/collection.h"
 #include "nmtbpf/probe/event_queues.h"
 
+/* At the exit of a launched process. */
+enum lost_search {
+    LOST_UNSOUGHT,
+    LOST_WANTED, /* within a budget */
+    LOST_NEEDED,
+};
+
 struct accountant_options {
     const struct subject *subject;
     struct collection *collection;
     struct event_queues *queues;
     int64_t interval_ms;
-    bool is_child;
+    bool is_child, preview;
+    enum lost_search lost;
 };
 
 /* /proc/PID/maps, and when it was read. */

@@ -13,6 +13,7 @@ struct limit_key {
     bool is_count;
     bool is_malloc;
     bool is_live; /* ignored blocks are left out */
+    bool is_lost; /* it needs an inspection at the exit */
 };
 
 /* Ends with a NULL name. */
@@ -77,6 +78,8 @@ int config_check_names(const struct config *config, const struct report *report,
 
 /* Whether the limits of [total] and of categories apply to this process. */
 bool config_selects(const struct config *config, const struct report *process);
+/* Whether any limit on lost blocks applies to the program. Any thread may ask. */
+bool config_limits_lost(const struct config *config, const char *program);
 
 /* Holds every process against the limits that apply to it. The result is in the report's arena.
  * `baseline` may be NULL. */

@@ -11,7 +11,7 @@ struct category_change {
 
 struct site_figures {
     int64_t live_bytes, live_count, allocated_bytes, allocated_count, resident_bytes;
-    int64_t at_peak_bytes;
+    int64_t at_peak_bytes, lost_bytes, lost_count;
 };
 
 struct site_figures site_figures_of(const struct site *site);

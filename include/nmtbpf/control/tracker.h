@@ -53,8 +53,13 @@ struct tracker_options {
     const char *perf_map_path; /* NULL: /tmp/perf-PID.map */
     bool no_perf_map;
     bool perf_map_instructions; /* an entry for each guest instruction, where that is known */
-    bool preview;               /* inspections keep the first bytes of a few blocks */
-    bool caller_takes_ctrl_z;   /* and calls tracker_suspend */
+    /* With launch: whether a limit needs a program's lost blocks at its exit. Any thread may ask.
+     */
+    bool (*needs_lost)(const void *context, const char *program);
+    const void *needs_lost_context;
+    bool wants_lost;          /* of the command itself, if they can be found quickly */
+    bool preview;             /* inspections keep the first bytes of a few blocks */
+    bool caller_takes_ctrl_z; /* and calls tracker_suspend */
     struct tracker_listener listener;
 };
 

@@ -31,12 +31,15 @@ struct malloc_usage {
     int64_t live_bytes, live_count, peak_bytes, count_at_peak, allocated_bytes, allocated_count;
     int64_t live_margin_bytes;
     int64_t peak_at_ms; /* since the start; known for the total alone */
+    /* The part of the live blocks that no pointer led to at the exit. Known only if that was
+     * sought. */
+    int64_t lost_bytes, lost_count;
 };
 
 #define MALLOC_USAGE_UNKNOWN                                                                       \
     {                                                                                              \
         FIGURE_UNKNOWN, FIGURE_UNKNOWN, FIGURE_UNKNOWN, FIGURE_UNKNOWN, FIGURE_UNKNOWN,            \
-            FIGURE_UNKNOWN, FIGURE_UNKNOWN, FIGURE_UNKNOWN                                         \
+            FIGURE_UNKNOWN, FIGURE_UNKNOWN, FIGURE_UNKNOWN, FIGURE_UNKNOWN, FIGURE_UNKNOWN         \
     }
 
 struct mmap_usage {
@@ -80,6 +83,7 @@ struct site {
     int64_t live_bytes, live_count, allocated_bytes, allocated_count, resident_bytes;
     int64_t live_margin_bytes, resident_margin_bytes;
     int64_t at_peak_bytes;             /* what it held when the total's malloc bytes peaked */
+    int64_t lost_bytes, lost_count;    /* as in a malloc_usage */
     int64_t mean_age_ms;               /* of the live blocks */
     const struct frame *const *frames; /* innermost first, starting at the allocator's caller */
     size_t frame_count;

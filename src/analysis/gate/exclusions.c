@@ -69,6 +69,13 @@ bool excludes_site(struct exclusions *exclusions, const struct limit *limit,
             site_is_runtime_owned(site) || find_suppression(exclusions, site));
 }
 
+static int64_t left_at(const struct site *site, bool only_lost, bool as_count)
+{
+    if (only_lost)
+        return as_count ? site->lost_count : site->lost_bytes;
+    return as_count ? site->live_count : site->live_bytes;
+}
+
 int64_t excluded_amount(struct exclusions *exclusions, const struct limit *limit,
                         const struct report *process)
 {
@@ -83,7 +90,7 @@ int64_t excluded_amount(struct exclusions *exclusions, const struct limit *limit
             sum = figure_add(sum, figure);
     }
     vec_for_each (site, &process->sites) {
-        int64_t figure = limit->key->is_count ? site->live_count : site->live_bytes;
+        int64_t figure = left_at(site, limit->key->is_lost, limit->key->is_count);
 
         if (figure > 0 && site->kind == SITE_MALLOC &&
             (!limit->category || strcmp(site->category, limit->category) == 0) &&
@@ -94,7 +101,7 @@ int64_t excluded_amount(struct exclusions *exclusions, const struct limit *limit
     return sum;
 }
 
-void exclusions_count(struct exclusions *exclusions, const struct report *process)
+void exclusions_count(struct exclusions *exclusions, const struct report *process, bool only_lost)
 {
     const struct config *config = exclusions->config;
 
@@ -106,7 +113,7 @@ void exclusions_count(struct exclusions *exclusions, const struct report *proces
     if (!exclusions->hidden)
         exclusions->hidden = mem_alloc(config->suppressions.count, sizeof(*exclusions->hidden));
     vec_for_each (site, &process->sites) {
-        bool counts = site->kind == SITE_MALLOC && site->live_count > 0;
+        bool counts = site->kind == SITE_MALLOC && left_at(site, only_lost, true) > 0;
         const struct suppression *match = counts ? find_suppression(exclusions, site) : NULL;
 
         if (!match || site_is_runtime_owned(site))
@@ -115,8 +122,8 @@ void exclusions_count(struct exclusions *exclusions, const struct report *proces
         size_t index = match - config->suppressions.items;
         struct check_suppression *hidden = &exclusions->hidden[index];
 
-        hidden->bytes = figure_add(hidden->bytes, site->live_bytes);
-        hidden->count = figure_add(hidden->count, site->live_count);
+        hidden->bytes = figure_add(hidden->bytes, left_at(site, only_lost, false));
+        hidden->count = figure_add(hidden->count, left_at(site, only_lost, true));
         hidden->process_count += !is_used[index];
         is_used[index] = true;
     }

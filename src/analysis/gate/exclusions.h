@@ -21,7 +21,7 @@ int64_t excluded_amount(struct exclusions *exclusions, const struct limit *limit
                         const struct report *process);
 
 /* Counts what the suppressions hide in one more process. */
-void exclusions_count(struct exclusions *exclusions, const struct report *process);
+void exclusions_count(struct exclusions *exclusions, const struct report *process, bool only_lost);
 /* The counts, one for each of the config's suppressions. */
 const struct check_suppression *exclusions_counted(const struct exclusions *exclusions,
                                                    struct arena *arena);

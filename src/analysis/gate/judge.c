@@ -145,6 +145,8 @@ static void judge_limit(struct judge *judge, const struct limit *limit,
         set_allowance_for_growth(judge, limit, &yardstick, &item);
     }
     item.reason = now.doubt ?: item.reason;
+    if (!item.reason && item.actual <= item.allowed)
+        item.reason = doubt_of_pointers(limit, process, item.allowed - item.actual, judge->arena);
     item.status = item.reason ? CHECK_INCONCLUSIVE : CHECK_PASS;
     /* What was seen of a run is enough to fail it; an estimate is not. */
     if (item.allowed != FIGURE_UNKNOWN && item.actual > item.allowed && !process->estimated) {
@@ -157,14 +159,15 @@ static void judge_limit(struct judge *judge, const struct limit *limit,
 static void judge_process(struct judge *judge, const struct report *process)
 {
     const struct limit_list *limits = limit_index_find(&judge->limits, process);
-    bool limits_live = false;
+    const struct limit_key *widest = NULL; /* of those that leave blocks out */
 
     vec_for_each (limit, limits) {
         judge_limit(judge, *limit, process);
-        limits_live |= (*limit)->key->is_live;
+        if ((*limit)->key->is_live && (!widest || widest->is_lost))
+            widest = (*limit)->key;
     }
-    if (limits_live)
-        exclusions_count(&judge->exclusions, process);
+    if (widest)
+        exclusions_count(&judge->exclusions, process, widest->is_lost);
     judge->processes += limits->count > 0;
 }
 

@@ -14,3 +14,7 @@ struct reading read_figure(struct exclusions *exclusions, const struct limit *li
                            const struct report *process, struct arena *arena);
 /* Of a process that is not complete. */
 const char *doubt_of_losses(const struct report *process, struct arena *arena);
+/* NULL unless blocks that may be lost as well would take up more than the `room` below the limit.
+ */
+const char *doubt_of_pointers(const struct limit *limit, const struct report *process, int64_t room,
+                              struct arena *arena);

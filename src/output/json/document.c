@@ -21,6 +21,8 @@ static const struct field malloc_fields[] = {
     FIELD(struct malloc_usage, peak_at_ms, figure),
     FIELD(struct malloc_usage, allocated_bytes, figure),
     FIELD(struct malloc_usage, allocated_count, figure),
+    FIELD(struct malloc_usage, lost_bytes, figure),
+    FIELD(struct malloc_usage, lost_count, figure),
 };
 static const struct shape malloc_shape = SHAPE(struct malloc_usage, malloc_fields);
 
@@ -71,6 +73,8 @@ static const struct field site_fields[] = {
     FIELD(struct site, resident_bytes, figure),
     FIELD(struct site, resident_margin_bytes, figure),
     FIELD(struct site, at_peak_bytes, figure),
+    FIELD(struct site, lost_bytes, figure),
+    FIELD(struct site, lost_count, figure),
     FIELD(struct site, mean_age_ms, figure),
     FIELD(struct site, stack, choice, .kinds = stack_states, .fallback = STACK_BROKEN),
     LIST(struct site, frames, frame_count, frame_pointer_shape),

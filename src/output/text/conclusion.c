@@ -42,6 +42,22 @@ static void print_growth(FILE *out, const struct report_growth *growth)
                 "Growth:", size_text(growth->bytes).text, size_text(growth->explained_bytes).text);
 }
 
+static void print_lost_share(FILE *out, const struct report *report, const struct finding *finding)
+{
+    int64_t bytes = finding->site_count ? 0 : FIGURE_UNKNOWN;
+
+    for (size_t i = 0; i < finding->site_count; i++) {
+        const struct site *site = &report->sites.items[finding->sites[i]];
+
+        bytes = figure_add(bytes, site->kind == SITE_MALLOC ? site->lost_bytes : FIGURE_UNKNOWN);
+    }
+    if (bytes > 0)
+        fprintf(out, "  %-*s%s of it: no pointer leads there\n", LABEL_WIDTH - 2,
+                "Lost:", size_text(bytes).text);
+    else if (!bytes && report->objects && !report->objects->unreachable.uncertain_count)
+        print_row(out, "Lost:", "none of it: pointers still lead there");
+}
+
 static void print_finding(FILE *out, const struct report *report, const struct finding *finding,
                           bool is_child)
 {
@@ -63,6 +79,8 @@ static void print_finding(FILE *out, const struct report *report, const struct f
         fprintf(out, " (process %" PRId64 ", %s)", report->target.pid, report->target.program);
     fputc('\n', out);
     print_size(out, finding);
+    if (finding->kind == FINDING_LEAK)
+        print_lost_share(out, report, finding);
     if (!is_left)
         print_growth(out, report->growth);
     if (owner && owner->file && owner->line)

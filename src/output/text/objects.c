@@ -186,6 +186,14 @@ static void print_amount(FILE *out, const char *label, struct object_amount amou
             count_text(amount.count).text);
 }
 
+void print_lost_part(FILE *out, int64_t bytes, int64_t count, enum scale scale)
+{
+    if (count <= 0)
+        return;
+    print_amount(out, " (lost=", (struct object_amount){count, bytes}, scale);
+    fputc(')', out);
+}
+
 static void print_totals(FILE *out, const struct report *report, enum scale scale)
 {
     const struct object_summary *objects = report->objects;
@@ -196,7 +204,7 @@ static void print_totals(FILE *out, const struct report *report, enum scale scal
             share_text(objects->typed_bytes, objects->bytes).text,
             share_text(objects->held_bytes, objects->bytes).text);
     if (lost->count == FIGURE_UNKNOWN)
-        fputs("         lost blocks were not looked for", out);
+        fputs("         lost blocks are left to `nmtbpf inspect`", out);
     else
         print_amount(out, "         lost=", (struct object_amount){lost->count, lost->bytes},
                      scale);

@@ -9,6 +9,8 @@ void print_objects(FILE *out, const struct report *report, const struct summary_
  * holds them, and what they are. */
 void print_old_blocks(FILE *out, const struct report *report, const char *category,
                       const struct summary_options *options);
+/* " (lost=4KB #100)" after a figure of live blocks; nothing if none is known to be. */
+void print_lost_part(FILE *out, int64_t bytes, int64_t count, enum scale scale);
 void print_object_changes(FILE *out, const struct object_diff *diff,
                           const struct summary_options *options);
 

@@ -1,6 +1,7 @@
 /* Call sites, for --detail. */
 #include "nmtbpf/model/figure.h"
 #include "nmtbpf/model/folding.h"
+#include "objects.h"
 #include "parts.h"
 
 #define UNDER_SITE "        "
@@ -84,6 +85,7 @@ static void print_site(FILE *out, const struct report *report, const struct site
     fputs(") (allocated=", out);
     print_blocks(out, site->allocated_bytes, 0, site->allocated_count, notation);
     fputc(')', out);
+    print_lost_part(out, site->lost_bytes, site->lost_count, options->scale);
     if (site->live_count > 0 && site->mean_age_ms >= 0)
         fprintf(out, " (mean age %s)", duration_text(site->mean_age_ms).text);
     if (site->kind == SITE_MALLOC && site->live_count > 0 && site_is_runtime_owned(site))

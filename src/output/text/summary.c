@@ -33,6 +33,7 @@ static void print_malloc(FILE *out, const char *opening, const char *closing,
         print_blocks(out, usage->allocated_bytes, 0, usage->allocated_count, notation);
         fputc(')', out);
     }
+    print_lost_part(out, usage->lost_bytes, usage->lost_count, notation.scale);
     fputc('\n', out);
 }
 

@@ -28,7 +28,7 @@ static void print_culprits(FILE *out, const char *unit, const struct check_culpr
 static void print_sites(FILE *out, const struct check_item *item)
 {
     const char *which = item->baseline == FIGURE_UNKNOWN ? "largest" : "most grown";
-    bool by_live = item->site_figure && starts_with(item->site_figure, "live");
+    const char *figure = item->site_figure ?: "";
 
     if (item->category_count)
         fprintf(out, UNDER_ITEM "%s categories:\n", which);
@@ -38,7 +38,9 @@ static void print_sites(FILE *out, const struct check_item *item)
                 duration_text(item->peak_at_ms).text);
     else if (item->site_count)
         fprintf(out, UNDER_ITEM "%s sites, by %s:\n", which,
-                by_live ? "what they still hold" : "all that they allocated");
+                starts_with(figure, "lost")   ? "what is lost of their blocks"
+                : starts_with(figure, "live") ? "what they still hold"
+                                              : "all that they allocated");
     print_culprits(out, item->unit, item->sites, item->site_count);
 }
 

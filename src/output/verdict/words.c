@@ -118,6 +118,8 @@ struct phrase cause_phrase(const struct check_cause *cause)
         return phrase("allocated %s%s, in %s", text.text, more, tests.text);
     if (starts_with(figure, "at_peak"))
         return phrase("held %s%s at the peak, in %s", text.text, more, tests.text);
+    if (starts_with(figure, "lost"))
+        return phrase("made %s%s that got lost, in %s", text.text, more, tests.text);
     return phrase("left %s%s at exit, in %s", text.text, more, tests.text);
 }
 
