@@ -42,7 +42,8 @@ def costs(folder, command, work, phase):
 def slowdown(results, folder, name, command, work, runs=10, limit=None):
     """Wall times vary by more than the target. The processor time that is added does not, and is
     the slowdown of a target that has no core to spare."""
-    threads, probes = zip(*(costs(folder, command, work, (run + 0.5) / runs) for run in range(runs)))
+    threads, probes = zip(*(costs(folder, command, work, (run + 0.5) / runs)
+                            for run in range(runs)))
     totals = list(map(sum, zip(threads, probes)))
     results.show(f"{name}: nmtbpf's threads", statistics.mean(threads), "%")
     results.show(f"{name}: probes", statistics.mean(probes), "%")

@@ -50,7 +50,8 @@ def leaky_dotnet(folder):
     libraries, = DOTNET.glob("shared/Microsoft.NETCore.App/*")
     compiler, = DOTNET.glob("sdk/*/Roslyn/bincore/csc.dll")
     run(DOTNET / "dotnet", compiler, "-nologo", f"-out:{folder}/Leaky.dll", SOURCES / "Leaky.cs",
-        *(f"-r:{libraries}/System.{name}.dll" for name in ("Private.CoreLib", "Runtime", "Console")),
+        *(f"-r:{libraries}/System.{name}.dll"
+          for name in ("Private.CoreLib", "Runtime", "Console")),
         env=WITHOUT_ICU)
     (folder / "Leaky.runtimeconfig.json").write_text(json.dumps(
         {"runtimeOptions": {"framework": {"name": "Microsoft.NETCore.App", "version": "8.0.0"}}}))

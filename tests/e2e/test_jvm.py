@@ -101,7 +101,8 @@ def test_with_nmt_off_the_same_categories_appear(jdk, tmp_path):
 
 def collectors_of(jdk):
     version = java_version(jdk)
-    return ["G1", "Parallel", "Serial", *["Z"] * (version >= 11), *["ConcMarkSweep"] * (version < 14)]
+    return ["G1", "Parallel", "Serial", *["Z"] * (version >= 11),
+            *["ConcMarkSweep"] * (version < 14)]
 
 
 @pytest.mark.parametrize("jdk, collector", [
@@ -157,7 +158,8 @@ def test_nmt_s_counters_give_what_came_before_the_attach(jdk, tmp_path):
             report = explained_snapshot(tracker, target.pid, jdk.name)
     the_jvm_s_own = {8: MIB, 26: 4 * KIB}.get(java_version(jdk), 0)
     assert 0 <= live(report, buffer_category(jdk)) - 25 * MIB <= the_jvm_s_own
-    assert resident(report, buffer_category(jdk)) >= 15 * MIB > resident(report, "Malloc Before Attach")
+    assert resident(report, buffer_category(jdk)) >= 15 * MIB
+    assert resident(report, "Malloc Before Attach") < 15 * MIB
 
 
 @every_jdk
@@ -214,7 +216,7 @@ def test_the_margins_hold_what_jfr_keeps_of_ended_threads(mode, tmp_path):
 
 
 def changed_copy(jdk, folder):
-    """Returns its libjvm. The launcher finds its libraries by its own real path, so it is copied too."""
+    """Returns its libjvm. The launcher is copied too: it finds libraries by its own real path."""
     home = (jdk / "bin/java").resolve().parents[1]
     shutil.copytree(home, folder, copy_function=lambda old, new: os.symlink(old, new),
                     ignore_dangling_symlinks=True, ignore=shutil.ignore_patterns("legal", "man"))

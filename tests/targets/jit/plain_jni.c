@@ -1,6 +1,5 @@
 /* MemoryTarget.mapPlain: anonymous memory that none of the JVM's tables mentions. */
 #include <stdlib.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
