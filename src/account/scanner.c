@@ -1,6 +1,7 @@
 #include "scanner.h"
 
 #include "blind_watch.h"
+#include "tracked_blocks.h"
 
 #include "nmtbpf/heap/heap_watch.h"
 #include "nmtbpf/ledger/headroom_watch.h"
@@ -33,28 +34,11 @@ struct scanner {
     struct scan scan;
 };
 
-struct block_listing {
-    heap_block_visitor visit;
-    void *context;
-};
-
-static bool pass_block(void *context, uint64_t address, const struct block *block)
-{
-    const struct block_listing *listing = context;
-
-    return listing->visit(listing->context,
-                          &(struct tracked_block){address, block->size, block->site,
-                                                  block->category % CATEGORY_ID_LIMIT});
-}
-
 static int list_blocks(void *context, heap_block_visitor visit, void *visit_context)
 {
-    const struct subject *subject = ((const struct accountant_options *)context)->subject;
+    const struct accountant_options *options = context;
 
-    if (!subject->bpf.state->total.live_count)
-        return 0;
-    return probes_for_each_block(subject->run.probes, ALL_BLOCKS, subject->bpf.epoch, pass_block,
-                                 &(struct block_listing){visit, visit_context});
+    return subject_list_blocks((void *)options->subject, visit, visit_context);
 }
 
 static struct live_blocks count_blocks(void *context)

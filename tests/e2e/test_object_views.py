@@ -69,8 +69,8 @@ def test_an_inspection_leads_from_holders_to_types_and_lost_blocks(tmp_path):
             "                                 > Session.user\n"
             '                               "GET /Session"\n') in text
     assert "    8192KB   8%      2048    4096 B (zeros)\n" in text
-    assert text.index("2048KB   2%      1000  Order") < text.index("1024KB   1%      1000  Order\n",
-                                                                  text.index("Lost: the first"))
+    lost = text[text.index("Lost: the first"):]
+    assert lost.index("2048KB   2%      1000  Order") < lost.index("1024KB   1%      1000  Order")
     assert "Verdict: sessions holds the most\n  Size:   90.0 MB in 550000 blocks, 90%" in text
 
 
@@ -142,7 +142,8 @@ def test_a_diff_tells_which_holders_and_types_grew(tmp_path):
     assert "config" not in text and "Table" not in text and "Total" not in text
     assert "No type or holder changed" in diff(tmp_path, *[made.inspection(old)] * 2)
 
-    saved = json.loads(diff(tmp_path, made.report(objects=old), made.inspection(new), "--json", "-"))
+    pair = made.report(objects=old), made.inspection(new)
+    saved = json.loads(diff(tmp_path, *pair, "--json", "-"))
     grown = saved["objects"]["holders"][0]
     assert (grown["path"], grown["count"]) == ("sessions", {"old": 101, "new": 401, "change": 300})
     assert grown["types"][0]["bytes"]["change"] == saved["objects"]["types"][0]["bytes"]["change"]

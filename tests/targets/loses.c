@@ -31,7 +31,7 @@ static APART struct node *add_nodes(struct node *first, int count, const char *n
         struct node *node = calloc(1, sizeof(*node));
 
         node->next = first;
-        strcpy(node->name, name);
+        memcpy(node->name, name, strlen(name) + 1);
         first = node;
     }
     return first;
@@ -40,7 +40,7 @@ static APART struct node *add_nodes(struct node *first, int count, const char *n
 static APART void keep_globals(void)
 {
     kept_list = add_nodes(kept_list, LIST_NODES, "hunter2 <b>\033[2J");
-    kept_middle = kept_middle ?: (char *)malloc(1 << 20) + 500;
+    kept_middle = kept_middle ?: &((char *)malloc(1 << 20))[500];
     kept_by_thread = kept_by_thread ?: malloc(300);
 }
 

@@ -3,8 +3,11 @@
 #include "shape.h"
 
 #define TYPES(type, member)                                                                        \
-    FIELD_AS(#member, type, member.items, list, .count_offset = offsetof(type, member.count),      \
-             .shape = &type_shape)
+    {                                                                                              \
+        .key = #member, .codec = &list_codec, .shape = &type_shape,                                \
+        .offset = offsetof(type, member) + offsetof(struct object_types, items),                   \
+        .count_offset = offsetof(type, member) + offsetof(struct object_types, count)              \
+    }
 
 static const struct field type_fields[] = {
     FIELD(struct object_type, name, text, .required = true),

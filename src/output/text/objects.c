@@ -253,11 +253,10 @@ static void print_old_entries(const struct table_printer *to, const char *label,
                               old_entries *entries, size_t brief)
 {
     const struct summary_options *options = to->options;
-    size_t shown =
-        shown_count(options, options->detail ? entries->count : MIN(entries->count, brief));
+    size_t shown = shown_count(options, options->detail ? SIZE_MAX : brief);
 
     vec_sort(entries, largest_first);
-    for (size_t i = 0; i < shown; i++) {
+    for (size_t i = 0; i < MIN(shown, entries->count); i++) {
         const struct old_entry *entry = &entries->items[i];
 
         if (entry->bytes <= 0 || !in_units(entry->bytes, options->scale))
