@@ -9,6 +9,7 @@
 #include "blocks.bpf.h"
 #include "failures.bpf.h"
 #include "meter.bpf.h"
+#include "objects.bpf.h"
 #include "sites.bpf.h"
 #include "tags.bpf.h"
 
@@ -237,8 +238,12 @@ int alloc_entry(struct pt_regs *regs)
 
     if (!identify(&who))
         return 0;
-    METER(&who, regs);
     read_operands(regs, &in);
+    if (operation(&in) == ALLOC_OBJECT) {
+        take_object(&who, regs, &in);
+        return 0;
+    }
+    METER(&who, regs);
     if (operation(&in) == ALLOC_DETOUR) {
         take_detour(&who, regs, asked_size(&in));
     } else if (only_frees(&who, &in)) {

@@ -16,29 +16,29 @@
 #define PYTHON_STRING_IS_COMPACT 8
 #define PYTHON_STRING_IS_ASCII 16
 
+#define PYTHON_POOL_SIZE_CLASS 36
+#define PYTHON_POOL_BYTES 16384 /* at most */
+
 /* Eight characters, as a word. */
 #define WORD_NAME 0x5f5f656d616e5f5fULL      /* __name__ */
 #define WORD_MAIN 0x5f5f6e69616d5f5fULL      /* __main__ */
 #define WORD_FROZEN 0x206e657a6f72663cULL    /* "<frozen " */
 #define WORD_IMPORTLIB 0x696c74726f706d69ULL /* importli */
 
-/* What starts at a byte of the words, as far as the end of its word. */
-#define FIELD_AT(words, offset) field_at(words, sizeof(words) / 8, offset)
-
-static __always_inline __u64 field_at(const __u64 *words, __u64 count, __u64 offset)
-{
-    return words[offset / 8 & (count - 1)] >> offset % 8 * 8;
-}
+/* The word that holds a byte of an array; and what starts at that byte, to the end of its word. */
+#define WORD_AT(words, offset)                                                                     \
+    (*(const __u64 *)((const __u8 *)(words) + ((offset) & (sizeof(words) - 8))))
+#define FIELD_AT(words, offset) (WORD_AT(words, offset) >> ((offset)&7) * 8)
 
 /* The innermost frame of a thread state, if that is the calling thread's; or 0. */
 GLOBAL __u64 current_python_frame(struct script_stack *stack, const struct cpython_layout *layout)
 {
     if (!stack || !layout ||
         bpf_probe_read_user(stack->object, PYTHON_THREAD_WORDS * 8, (void *)stack->thread_state) ||
-        !is_current_thread(FIELD_AT(stack->object, layout->thread_id)))
+        !is_current_thread(WORD_AT(stack->object, layout->thread_id)))
         return 0;
-    stack->call = FIELD_AT(stack->object, layout->thread_call);
-    return layout->thread_frame ? FIELD_AT(stack->object, layout->thread_frame)
+    stack->call = WORD_AT(stack->object, layout->thread_call);
+    return layout->thread_frame ? WORD_AT(stack->object, layout->thread_frame)
                                 : user_word(stack->call + layout->call_frame);
 }
 
@@ -101,12 +101,12 @@ GLOBAL __u64 identify_python_code(struct script_stack *stack, const struct cpyth
         return 0;
 
     __u64 hash = mix_hash(stack->epoch, FIELD_AT(stack->object, layout->code_first_line) << 32);
-    __u64 file = FIELD_AT(stack->object, layout->code_parts[SCRIPT_FILE]);
-    __u64 lines = FIELD_AT(stack->object, layout->code_parts[SCRIPT_LINES]);
+    __u64 file = WORD_AT(stack->object, layout->code_parts[SCRIPT_FILE]);
+    __u64 lines = WORD_AT(stack->object, layout->code_parts[SCRIPT_LINES]);
 
     if (!runs_once)
         return mix_hash(mix_hash(mix_hash(mix_hash(hash, code), file), lines),
-                        FIELD_AT(stack->object, layout->code_parts[SCRIPT_NAME]));
+                        WORD_AT(stack->object, layout->code_parts[SCRIPT_NAME]));
 
     __u64 *name = (__u64 *)stack->function.texts;
 
@@ -117,7 +117,7 @@ GLOBAL __u64 identify_python_code(struct script_stack *stack, const struct cpyth
 #pragma clang loop unroll(disable)
     for (__u64 i = 0; i < sizeof(stack->function.texts) / 8 && name[i]; i++)
         hash = mix_hash(hash, name[i]);
-    return mix_hash(hash, user_word(lines + layout->object_bytes));
+    return hash;
 }
 
 /* Empty unless it is a plain string. */
@@ -182,17 +182,17 @@ GLOBAL int read_python_function(struct script_stack *stack, const struct cpython
         return false;
 
     struct script_text *parts = stack->function.parts;
-    __u64 type = FIELD_AT(stack->object, layout->object_bytes - 8);
-    __u64 lines = FIELD_AT(stack->object, layout->code_parts[SCRIPT_LINES]) + layout->object_bytes;
+    __u64 type = WORD_AT(stack->object, layout->object_bytes - 8);
+    __u64 lines = WORD_AT(stack->object, layout->code_parts[SCRIPT_LINES]) + layout->object_bytes;
     __u64 bytes = user_word(lines);
 
     stack->function.first_line = (__u32)FIELD_AT(stack->object, layout->code_first_line);
     parts[SCRIPT_LINES] =
         (struct script_text){lines + PYTHON_BYTES_DATA,
                              bytes < MAX_SCRIPT_PART_BYTES ? bytes : MAX_SCRIPT_PART_BYTES, 1};
-    find_python_text(layout, FIELD_AT(stack->object, layout->code_parts[SCRIPT_NAME]),
+    find_python_text(layout, WORD_AT(stack->object, layout->code_parts[SCRIPT_NAME]),
                      &parts[SCRIPT_NAME]);
-    find_python_text(layout, FIELD_AT(stack->object, layout->code_parts[SCRIPT_FILE]),
+    find_python_text(layout, WORD_AT(stack->object, layout->code_parts[SCRIPT_FILE]),
                      &parts[SCRIPT_FILE]);
     return user_word(type + layout->object_bytes + PYTHON_TYPE_BASIC_SIZE) == layout->code_bytes;
 }
@@ -229,7 +229,7 @@ GLOBAL __u64 meet_python_function(struct script_stack *stack, const struct cpyth
 static __always_inline __u64 python_code_at(const struct script_stack *stack,
                                             const struct cpython_layout *layout, __u64 at)
 {
-    return FIELD_AT(stack->window, at + layout->frame_code) & ~7ULL;
+    return WORD_AT(stack->window, at + layout->frame_code) & ~7ULL;
 }
 
 /* Of the instruction that the frame at that byte of the window is at, from the first. Negative if
@@ -240,13 +240,13 @@ GLOBAL __s64 python_position(struct script_stack *stack, const struct cpython_la
     if (!stack || !layout)
         return -1;
 
-    __u64 position = FIELD_AT(stack->window, at + layout->frame_position);
+    __u64 position = WORD_AT(stack->window, at + layout->frame_position);
     __u64 start = python_code_at(stack, layout, at) + layout->code_start;
 
     if (!layout->code_start)
         return (__s32)position < 0 ? 0 : (__s32)position;
     if (layout->code_copies)
-        start = user_word(FIELD_AT(stack->object, layout->code_copies) + 8 +
+        start = user_word(WORD_AT(stack->object, layout->code_copies) + 8 +
                           8 * (FIELD_AT(stack->window, at + layout->frame_copy) & 0xffffffff));
     position = (__s64)(position - start) >> 1;
     return (__s64)position < (__s32)FIELD_AT(stack->object, layout->code_first_traced) ? -1
@@ -293,17 +293,17 @@ GLOBAL int hash_python_frame(struct script_stack *stack, const struct cpython_la
 
     __u64 at = stack->frame - stack->window_start;
 
-    stack->frame = FIELD_AT(stack->window, at + layout->frame_previous);
+    stack->frame = WORD_AT(stack->window, at + layout->frame_previous);
     if (layout->entries_are_marks && is_python_entry(stack, layout, at))
         return at;
 
     __u64 code = python_code_at(stack, layout, at);
-    __u64 scope = FIELD_AT(stack->window, at + layout->frame_locals)
+    __u64 scope = WORD_AT(stack->window, at + layout->frame_locals)
                       ? identify_python_code(stack, layout, code, true)
-                      : FIELD_AT(stack->window, at + layout->frame_globals);
+                      : WORD_AT(stack->window, at + layout->frame_globals);
 
     stack->hash = mix_hash(mix_hash(stack->hash, code),
-                           scope ^ FIELD_AT(stack->window, at + layout->frame_position) << 32);
+                           scope ^ WORD_AT(stack->window, at + layout->frame_position) << 32);
     return at;
 }
 
@@ -314,9 +314,15 @@ GLOBAL int name_python_frame(struct script_stack *stack, const struct cpython_la
         return 0;
 
     __u64 id = identify_python_code(stack, layout, python_code_at(stack, layout, at),
-                                    FIELD_AT(stack->window, at + layout->frame_locals));
-    __u64 function = meet_python_function(stack, layout, id,
-                                          FIELD_AT(stack->window, at + layout->frame_globals));
+                                    WORD_AT(stack->window, at + layout->frame_locals));
+
+    /* Many pieces of such code are "<string>" from their first line on. */
+    if (id && WORD_AT(stack->window, at + layout->frame_locals))
+        id = mix_hash(id, user_word(WORD_AT(stack->object, layout->code_parts[SCRIPT_LINES]) +
+                                    layout->object_bytes));
+
+    __u64 function =
+        meet_python_function(stack, layout, id, WORD_AT(stack->window, at + layout->frame_globals));
     __s64 position = python_position(stack, layout, at);
 
     if (function && position >= 0)
@@ -365,4 +371,12 @@ static __always_inline void read_python_stack(struct script_stack *stack,
     stack->frame = current_python_frame(stack, layout);
     bpf_loop(MAX_FRAMES, names ? name_python_frames : hash_python_frames,
              &(struct script_loop){stack, layout}, 0);
+}
+
+/* Of a block of pymalloc's; 0 if it does not lie in that pool. */
+static __always_inline __u64 python_block_bytes(__u64 pool, __u64 block)
+{
+    if (pool % SMALLEST_PAGE_BYTES || block - pool >= PYTHON_POOL_BYTES)
+        return 0;
+    return ((user_word(pool + PYTHON_POOL_SIZE_CLASS) & 31) + 1) * OBJECT_GRAIN;
 }

@@ -55,6 +55,8 @@ static __noinline void add_to_shape(struct walk *walk, __u64 address, __u64 word
     __u64 count = walk->shape.count;
     __u64 offset = address ? (address - walk->start_sp) / 8 : SHAPE_START_FP;
 
+    if (span_has(walk->unshaped, walk->at.ip))
+        return;
     barrier_var(count);
     if (count >= SHAPE_WORDS || (address && offset >= SHAPE_START_FP)) {
         spoil_shape(walk);

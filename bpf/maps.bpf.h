@@ -63,7 +63,9 @@ struct thread {
     struct address_key key;
     __u64 name[THREAD_NAME_BYTES / 8];
     __u32 name_category;
-    bool has_failed; /* some call has, since the last operator was entered */
+    bool has_failed;   /* some call has, since the last operator was entered */
+    __u32 preemptions; /* until the last hit on an interpreter's pools */
+    struct sampled_object object;
     struct walk walk;
 };
 

@@ -46,7 +46,7 @@ GLOBAL int begin_script_walk(struct walk *walk, __u32 epoch, __u32 maps_heap)
 
     if (!walk)
         return MAX_WALK_STEPS;
-    walk->interpreter.size = walk->script_hash = 0;
+    walk->interpreter.size = walk->unshaped.size = walk->script_hash = 0;
     if (!layout || !layout->script_host.code.size)
         return MAX_WALK_STEPS;
     if (maps_heap && layout->script_host.stands_alone &&
@@ -162,6 +162,10 @@ GLOBAL int fold_interpreter_frame(struct walk *walk, __u64 ip)
     barrier_var(next);
     if (next < stack->count && next < SCRIPT_ENTRIES &&
         (stack->entries[next] ? stack->entries[next] < walk->at.sp : evaluates)) {
+        /* From here on the interpreter's frames follow from the script's, whose hash stands for
+         * them. Up to Python 3.10 they would overflow a shape. A rule might match one, though. */
+        if (stack->host.stands_alone && !settings.has_frame_rules)
+            walk->unshaped = walk->interpreter;
         stack->next++;
         bpf_loop(SCRIPT_ENTRIES, take_entries, &(struct run_taking){walk, stack, false}, 0);
         return true;

@@ -45,6 +45,7 @@ struct walk {
     __u64 last_address, fp_address; /* of the last word that was read, and of the one in at.fp */
     __u64 start_sp, start_hash, words_hash, script_hash;
     struct code_span interpreter; /* empty if the process has none */
+    struct code_span unshaped;    /* code whose frames stay out of the shape */
     __u64 stack_top;              /* where the last stack that had a shape ended, or 0 */
     struct stack_shape shape;
     union {

@@ -103,6 +103,10 @@ command is an error.
 *--follow*
 	Track a launched command's child processes too.
 
+*--small-objects*
+	Set PYTHONMALLOC=malloc for a launched command, so that the malloc figures and their
+	limits cover all of Python's objects.
+
 *--user* _NAME_
 	Launch the command as this user, given by name or number.
 

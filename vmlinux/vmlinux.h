@@ -210,6 +210,7 @@ struct task_struct {
     struct thread_struct thread;
     int pid, tgid;
     int exit_code;
+    unsigned long nivcsw;
     struct mm_struct *mm;
     struct task_struct *group_leader;
     struct pid *thread_pid;

@@ -5,7 +5,7 @@ _nmtbpf_options() {
     local track='--interval --duration --mode --max-overhead --depth --max-blocks --follow --user
         --batch --quiet --detail --at --top --scale --json --html --pprof --folded --metrics --listen
         --save-every --config --baseline --perf-map --no-perf-map --perf-map-instructions
-        --ready-file --preview --pid --markdown --junit'
+        --small-objects --ready-file --preview --pid --markdown --junit'
 
     case $1 in
     report) echo --batch --quiet --detail --at --top --scale --json --html --pprof --folded --png --metrics --markdown --junit ;;

@@ -136,6 +136,8 @@ static void pass_on_measures(const struct accountant *accountant, const struct s
         class_census_take(scan->heaps, &walked.census);
         collection_observe(collection, &walked);
     }
+    if (scan->heaps && scan->heaps->began_ns != accountant->walk_off_beat_ns)
+        collection_observe_pools(collection, accountant->image, scan->heaps);
     if (scan->residency)
         collection_observe(
             collection,

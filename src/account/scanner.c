@@ -7,6 +7,8 @@
 #include "nmtbpf/ledger/headroom_watch.h"
 #include "nmtbpf/ledger/inventory.h"
 #include "nmtbpf/ledger/survey.h"
+#include "nmtbpf/model/site_owner.h"
+#include "nmtbpf/runtime/object_pools.h"
 
 /* Of processor time, for a walk that a report or an exiting process waits for. */
 #define FRESH_WALK_BUDGET_MS 1000
@@ -17,6 +19,8 @@
 /* While growth may yet show, or is being explained. */
 #define EAGER_WALK_SPACING 2
 #define EAGER_MS 15000
+/* An interpreter's pools take this as it starts. Without them it maps only its stacks of frames. */
+#define LEAST_POOL_BYTES (768 << 10)
 
 struct scanner {
     struct accountant_options options; /* the heap walks' thread reads these too */
@@ -349,11 +353,33 @@ const struct scan *scanner_latest(struct scanner *scanner)
     return &scanner->scan;
 }
 
+/* By what it has mapped, since its pools are gone by the time that it exits. */
+static void note_unseen_objects(const struct scanner *scanner, struct report *report)
+{
+    struct categories *categories = scanner->subject->categories;
+
+    if (!scanner->subject->from_start || !object_pools_are_off(report->target.runtime))
+        return;
+    for (size_t id = CATEGORY_ID_FIRST_RULE; id < categories_count(categories); id++) {
+        const char *name = categories_name(categories, id);
+
+        if (!frame_is_interpreter(&(struct frame){.module = name}) ||
+            scanner->scan.summary->categories[id].peak_committed < LEAST_POOL_BYTES)
+            continue;
+        report_add_loss(report, "small_objects_unseen", 1);
+        report_warn(report,
+                    "%s keeps its small objects to itself in spite of --small-objects, so the "
+                    "malloc figures leave them out; do not make it ignore its environment",
+                    name);
+    }
+}
+
 void scanner_report(const struct scanner *scanner, struct report *report)
 {
     jit_watch_report(scanner->subject->jit, report);
     for (size_t i = 0; target_file_warning(scanner->subject->target, i); i++)
         report_warn(report, "%s", target_file_warning(scanner->subject->target, i));
+    note_unseen_objects(scanner, report);
     inventory_report(scanner->inventory, report);
     survey_warn(scanner->survey, report);
     cgroup_watch_report(scanner->cgroup, report);

@@ -12,6 +12,7 @@ struct account_snapshot {
     struct site_trends *trends;
     leak_suspect_list suspects; /* that the way of counting has found */
     struct growth_evidence growth;
+    struct object_evidence objects;
     struct heap_set *heaps;
     const struct holder_trends *holders;
     const struct image *image;
@@ -25,6 +26,7 @@ static void destroy(void *self)
     report_release(snapshot->figures);
     site_trends_destroy(snapshot->trends);
     vec_free(&snapshot->suspects);
+    shared_release(snapshot->objects.samples);
     heap_set_release(snapshot->heaps);
     shared_release(snapshot->holders);
     shared_release(snapshot->image);
@@ -46,12 +48,14 @@ const struct account_snapshot *snapshot_create(struct report *figures, struct si
         .trends = trends,
         .suspects = observation->allocations->suspects,
         .growth = *growth,
+        .objects = observation->allocations->objects,
         .heaps = heaps ? heap_set_retain(heaps) : NULL,
         .holders = shared_retain(observation->holders),
         .image = shared_retain(observation->image),
         .stacks = shared_retain(stacks),
     };
     vec_unshare(&snapshot->suspects);
+    shared_retain(snapshot->objects.samples);
     return snapshot;
 }
 
@@ -104,6 +108,7 @@ static void add_findings(const struct account_snapshot *snapshot, struct report 
                            snapshot->holders->at_ms, name_site, (void *)snapshot);
     if (snapshot->holders)
         report_name_holders(report, snapshot->holders);
+    report_add_small_objects(report, &snapshot->objects, name_site, (void *)snapshot);
     vec_free(&accused);
     vec_free(&candidates);
 }

@@ -18,6 +18,9 @@ struct leak {
 
 /* "parse_line at parse.c:12" */
 const char *describe_place(struct arena *arena, const struct frame *frame);
+/* A function that the owner has come to. */
+const char *describe_callee(struct arena *arena, const struct frame *owner,
+                            const struct frame *frame);
 /* Both are in the report's arena. */
 const char *leak_text(struct report *report, const struct leak *leak, bool at_exit);
 const char *leak_advice(struct report *report, const struct leak *leak, bool at_exit);

@@ -15,7 +15,8 @@ const char *describe_place(struct arena *arena, const struct frame *frame)
 }
 
 /* A script's libraries and extensions are many, and their functions' names alone say little. */
-static const char *callee(struct arena *arena, const struct frame *owner, const struct frame *frame)
+const char *describe_callee(struct arena *arena, const struct frame *owner,
+                            const struct frame *frame)
 {
     if (!frame_is_interpreted(owner))
         return arena_strdup(arena, frame_text(frame).text);
@@ -44,11 +45,11 @@ static const char *describe_owner(struct arena *arena, const struct leak *leak)
     if (leak->has_other_lines)
         text = arena_printf(arena, "%s and other lines", text);
     if (owner.through)
-        text =
-            arena_printf(arena, "%s, through %s", text, callee(arena, owner.frame, owner.through));
+        text = arena_printf(arena, "%s, through %s", text,
+                            describe_callee(arena, owner.frame, owner.through));
     if (owner.within)
-        text =
-            arena_printf(arena, "%s and on to %s", text, callee(arena, owner.frame, owner.within));
+        text = arena_printf(arena, "%s and on to %s", text,
+                            describe_callee(arena, owner.frame, owner.within));
     if (client)
         text = arena_printf(arena, "%s, for %s", text, describe_place(arena, client));
     return owner.through || client ? arena_printf(arena, "%s,", text) : text;

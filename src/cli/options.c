@@ -1,6 +1,7 @@
 #include "options.h"
 
 #include "nmtbpf/base/text.h"
+#include "nmtbpf/runtime/object_pools.h"
 
 #include <getopt.h>
 #include <inttypes.h>
@@ -182,6 +183,14 @@ static int set_address(const struct option_spec *spec, const char *value, void *
     return 0;
 }
 
+static int set_small_objects(const struct option_spec *spec, const char *value, void *member,
+                             struct error *err)
+{
+    (void)spec, (void)value, (void)member, (void)err;
+    object_pools_turn_off();
+    return 0;
+}
+
 static int set_command(const struct option_spec *spec, const char *value, void *member,
                        struct error *err)
 {
@@ -210,6 +219,8 @@ static const struct option_spec specs[] = {
      "live blocks that can be tracked (default 4194304)"},
     {"follow", NULL, 0, LAUNCH, set_flag, AT(tracker.follow), 0,
      "track the command's child processes too"},
+    {"small-objects", NULL, 0, LAUNCH, set_small_objects, 0, 0,
+     "make Python take all objects from malloc, to count them"},
     {"user", "NAME", 0, LAUNCH, set_text, AT(user), 0,
      "run the command as this user (default: who ran sudo)"},
     {"batch", NULL, 'b', TRACK | REPORT | DIFF | CHECK | HEAP | INSPECT, set_flag, AT(batch), 0,

@@ -14,6 +14,7 @@ void alloc_snapshot_destroy(struct alloc_snapshot *snapshot)
 {
     vec_free(&snapshot->sites);
     vec_free(&snapshot->suspects);
+    shared_release(snapshot->objects.samples);
     report_release(snapshot->remarks);
     free(snapshot);
 }

@@ -1,6 +1,7 @@
 /* The thread that runs a collector, with the kernel behind its port. */
 #include "attachment.h"
 #include "counters.h"
+#include "object_watch.h"
 
 #include "nmtbpf/base/mailbox.h"
 #include "nmtbpf/base/series.h"
@@ -19,6 +20,7 @@ struct collection {
 
     struct attachment *attachment; /* NULL once it has stopped, or passed its links on */
     struct collector collector;    /* without ops until the first image */
+    struct object_watch *objects;  /* NULL until an interpreter's own heap is found */
     bool has_allocator, paused;
     bool wants_splits, mappings_paused;
     int64_t step_due_ns, clean_due_ns, cleaned_ns;
@@ -129,6 +131,7 @@ static void on_stop(void *owner, void *message)
     struct collection *collection = owner;
 
     (void)message;
+    object_watch_pause(collection->objects, true);
     probes_enable(&collection->subject->bpf, false);
     attachment_destroy(collection->attachment);
     collection->attachment = NULL;
@@ -147,6 +150,7 @@ void collection_destroy(struct collection *collection)
     mailbox_destroy(collection->mailbox);
     if (collector->ops && collector->ops->release)
         collector->ops->release(collector);
+    object_watch_destroy(collection->objects);
     heap_growth_destroy(collector->growth);
     free(collection);
 }
@@ -156,6 +160,7 @@ static void on_swap_attachment(void *owner, void *message)
     struct collection *collection = owner;
     struct attachment **other = message, *own = collection->attachment;
 
+    object_watch_pause(collection->objects, true);
     collection->attachment = *other;
     *other = own;
     if (collection->attachment && own)
@@ -241,6 +246,7 @@ static void on_pause(void *owner, void *message)
     collection->paused = *(bool *)message;
     if (!collection->attachment)
         return;
+    object_watch_pause(collection->objects, collection->paused);
     if (collector->ops && collector->ops->interrupt)
         collector->ops->interrupt(collector, now_ns());
     attachment_pause(collection->attachment, collection->paused);
@@ -259,7 +265,9 @@ static void on_snapshot(void *owner, void *message)
     struct alloc_snapshot *out = message;
     struct probe_cost cost = read_cost(collection);
     struct series_point minute = series_advance(
-        &collection->minute_costs, (struct series_point){now_ms(), cost.ns}, MINUTE_MS);
+        &collection->minute_costs,
+        (struct series_point){now_ms(), cost.ns + object_watch_cost_ns(collection->objects)},
+        MINUTE_MS);
 
     /* Nanoseconds in a millisecond are parts in a million. */
     out->overhead_ppm = minute.amount / MAX(minute.at_ms, 1);
@@ -278,6 +286,8 @@ static void on_snapshot(void *owner, void *message)
         heap_growth_figures(collection->collector.growth, now_ms(), &collection->growth);
     collection->growth_is_stale = false;
     out->growth = collection->growth;
+    if (collection->objects)
+        out->objects = object_watch_evidence(collection->objects);
     (ops ? ops : &none_collector)->snapshot(&collection->collector, out);
     if (out->estimated_since_ms > 0)
         out->estimated_since_ms +=
@@ -322,6 +332,43 @@ static void on_placements(void *owner, void *message)
 void collection_place(struct collection *collection, struct placements placements)
 {
     mailbox_post(collection->mailbox, on_placements, placements);
+}
+
+struct pool_measure {
+    const struct image *image;
+    struct heap_measure measure;
+};
+
+static void on_pools(void *owner, void *message)
+{
+    struct collection *collection = owner;
+    const struct pool_measure *pools = message;
+
+    if (!collection->objects && collection->attachment && !collection->paused)
+        collection->objects = object_watch_create(&collection->settings, collection->subject);
+    if (collection->objects)
+        object_watch_observe(collection->objects, pools->image, &pools->measure);
+    shared_release(pools->image);
+}
+
+void collection_observe_pools(struct collection *collection, const struct image *image,
+                              const struct heap_set *heaps)
+{
+    const struct subject *subject = collection->subject;
+
+    vec_for_each (heap, &heaps->heaps) {
+        if (heap->kind->allocator || !heap->slab_class_count || heap->partial ||
+            !collection->settings.collector->counts_calls)
+            continue;
+
+        struct pool_measure pools = {
+            shared_retain(image),
+            {GAUGE_USED, subject->started_ms + heap->walked_at_ms, .bytes = heap->used_bytes}};
+
+        memcpy(pools.measure.census.bytes, heap->class_bytes, sizeof(pools.measure.census.bytes));
+        mailbox_post(collection->mailbox, on_pools, pools);
+        return;
+    }
 }
 
 static void on_splits(void *owner, void *message)

@@ -56,6 +56,16 @@ size_t site_interpreted_lead(const struct site *site)
     return lead;
 }
 
+size_t site_next_line(const struct site *site, size_t line)
+{
+    enum origin origin = origin_of(site->frames[line]);
+
+    do
+        line++;
+    while (line < site->frame_count && origin_of(site->frames[line]) > origin);
+    return line;
+}
+
 bool site_loads_library(const struct site *site)
 {
     for (size_t i = 0; i < site->frame_count && origin_of(site->frames[i]) != APPLICATION; i++) {

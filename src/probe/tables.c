@@ -1,6 +1,8 @@
 /* Reading and clearing the kernel's tables of blocks. */
 #include "internal.h"
 
+#include "nmtbpf/probe/pool_takes.h"
+
 #define BATCH_ENTRIES 2048
 /* Walking the block table is slow, so dead blocks stay until they are this part of it. */
 #define DEAD_BLOCK_SHARE 16
@@ -83,6 +85,36 @@ void probes_take_cohorts(struct probes *probes, const struct tracked_process *pr
 
     for_each_entry(map, take_cohort,
                    &(struct taking){bpf_map__fd(map), process->epoch, visit, context});
+}
+
+struct object_listing {
+    uint32_t epoch;
+    object_visitor visit;
+    void *context;
+};
+
+static bool list_object(void *context, const void *key, const void *value)
+{
+    const struct object_listing *listing = context;
+    const struct address_key *block = key;
+
+    if (block->epoch == listing->epoch)
+        listing->visit(listing->context, block->address, value);
+    return true;
+}
+
+void probes_for_each_object(struct probes *probes, const struct tracked_process *process,
+                            object_visitor visit, void *context)
+{
+    for_each_entry(probes->bpf->maps.objects, list_object,
+                   &(struct object_listing){process->epoch, visit, context});
+}
+
+bool probes_remove_object(struct probes *probes, const struct tracked_process *process,
+                          uint64_t address)
+{
+    return !bpf_map_delete_elem(bpf_map__fd(probes->bpf->maps.objects),
+                                &(struct address_key){address, process->epoch});
 }
 
 struct purge {

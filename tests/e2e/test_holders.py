@@ -69,16 +69,19 @@ def test_holders_tell_a_leak_from_a_table_of_its_size_and_rate(tmp_path, mode):
     assert leak["text"].endswith("held by orders as Order")
 
 
-def test_a_leak_of_small_python_objects_names_the_variable_and_accuses_no_code(tmp_path):
+def test_a_leak_of_small_python_objects_names_the_variable_and_its_maker(tmp_path):
     def names_maker(report):
-        return any(finding["kind"] == "growth" and "remember at" in finding["text"]
+        return any(finding["holder"] and "remember at" in finding["text"]
                    for finding in report["findings"][:1])
 
     script = tmp_path / "forgetful.py"
     script.write_text(FORGETFUL)
     with started("/usr/bin/python3", script) as target, watch(tmp_path, target) as tracker:
         first = report_when(tracker, names_maker, "the holder and its maker")["findings"][0]
-    assert (first["holder"], first["site"], first["owner"]) == ("__main__.cache", None, None)
+    assert (first["holder"], first["site"]) == ("__main__.cache", None)
+    # It is a finding of growth until the probes on pymalloc have told the line.
+    assert (first["owner"]["line"] == FORGETFUL.split("\n").index("def remember(key):") + 2
+            if first["owner"] else first["kind"] == "growth")
 
 
 def test_a_heap_too_large_for_the_budget_points_to_the_command(tmp_path):

@@ -4,7 +4,7 @@ import linecache
 
 import pytest
 
-from harness import TARGETS, Tracker, launch, wait_for
+from harness import TARGETS, Tracker, launch, nmtbpf, wait_for
 from puppets import started
 from python_heaps import DEBIANS_PYTHON, conda_python
 from stacks import leaks
@@ -12,11 +12,10 @@ from stacks import leaks
 PROGRAM = TARGETS / "python_leaks.py"
 
 
-def first_report(folder, python, leak, wanted, *options):
+def first_report(folder, python, steps, wanted):
     """The first report of the default mode that has a leak whose text has `wanted`."""
-    with started(python, PROGRAM, leak) as target, Tracker(
-            folder, "--save-every", "0.5s", "--interval", "0.5s", *options, "-p",
-            target.pid) as tracker:
+    with started(python, PROGRAM, "parse", *steps.split()) as target, Tracker(
+            folder, "--save-every", "0.5s", "--interval", "0.5s", "-p", target.pid) as tracker:
         def found():
             report = tracker.latest()
             return report and any(wanted in each["text"] for each in leaks(report)) and report
@@ -29,20 +28,33 @@ def accused(report):
             for finding in leaks(report) if (owner := finding["owner"]) and not owner["module"]}
 
 
-@pytest.mark.parametrize("python, leak, line, beside", [
-    (DEBIANS_PYTHON, "leak_compressors", "kept[number] = zlib.compressobj()",
+@pytest.mark.parametrize("python, steps, line, beside", [
+    (DEBIANS_PYTHON, "leak_compressors/10", "kept[number] = zlib.compressobj()",
      "through deflateInit2_ in libz"),
     (DEBIANS_PYTHON, "leak_documents", "kept[number] = json.dumps(DOCUMENT)",
      "through dumps at __init__.py:"),
-    pytest.param(conda_python("libraries"), "leak_in_numpy", "total = numpy.empty(4096)",
-                 "through array_empty in _multiarray_umath,", marks=pytest.mark.runtimes),
+    pytest.param(conda_python("libraries"), "scratch_array leak_in_numpy",
+                 "total = numpy.empty(4096)", "through array_empty in _multiarray_umath,",
+                 marks=pytest.mark.runtimes),
     pytest.param(conda_python("libraries"), "leak_in_ujson", 'ujson.loads("[" + "9" * 4000 + "]")',
                  "through JSONToObj in ujson,", marks=pytest.mark.runtimes),
 ], ids=["zlib", "json", "numpy", "ujson"])
-def test_the_applications_line_leads(tmp_path, python, leak, line, beside):
-    report = first_report(tmp_path, python, leak, beside)
+def test_the_applications_line_leads(tmp_path, python, steps, line, beside):
+    report = first_report(tmp_path, python, steps, beside)
+    leak = steps.split()[-1].partition("/")[0]
     assert accused(report) == {leak: line}
     assert leaks(report)[0]["text"].startswith(f"{leak} at python_leaks.py:")
+
+
+@pytest.mark.parametrize("python", [
+    pytest.param(DEBIANS_PYTHON, id="debian"),
+    *(pytest.param(conda_python(version), id=version, marks=pytest.mark.runtimes)
+      for version in ["3.9", "3.10", "3.12", "3.13", "3.14", "3.15"])])
+def test_the_line_that_makes_small_objects(tmp_path, python):
+    report = first_report(tmp_path, python, "cache pair_up leak_sessions", "small objects")
+    (finding,) = [each for each in leaks(report) if "small objects" in each["text"]]
+    assert "for leak_sessions at python_leaks.py:" in finding["text"]
+    assert [line.split(" = ")[0] for line in accused(report).values()] == ["self.items"]
 
 
 def test_an_arena_is_nobodys(tmp_path):
@@ -60,3 +72,21 @@ def test_what_imports_leave_at_exit_is_no_leak(tmp_path):
                       "def lose():\n    ctypes.CDLL(None).malloc(123456)\nlose()\n")
     report = launch(tmp_path, DEBIANS_PYTHON, script)
     assert accused(report) == {"lose": "ctypes.CDLL(None).malloc(123456)"}
+
+
+def gate(folder, *options):
+    (folder / "limits.ini").write_text("[total]\nmalloc_peak = 8 MiB\n")
+    (folder / "job.py").write_text(
+        "def fill(): return [bytes(400) for _ in range(30000)]\nfill()\n")
+    return nmtbpf("-q", "--config", folder / "limits.ini", *options, folder / "job.py")
+
+
+def test_a_limit_on_the_whole_heap(tmp_path):
+    assert gate(tmp_path, "--", DEBIANS_PYTHON, "-S").returncode == 0
+    done = gate(tmp_path, "--small-objects", "--", DEBIANS_PYTHON, "-S")
+    assert done.returncode == 3 and "(job.py:1) < fill" in done.stdout + done.stderr
+
+
+def test_an_interpreter_that_keeps_its_small_objects_does_not_pass(tmp_path):
+    done = gate(tmp_path, "--small-objects", "--", DEBIANS_PYTHON, "-I")
+    assert done.returncode == 4 and "small_objects_unseen" in done.stdout + done.stderr

@@ -1,14 +1,16 @@
 """Python's frames in stacks, against the interpreter's own tracebacks."""
 
 import json
+import re
 import sysconfig
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
-from harness import TARGETS, attach, build, category, functions, launch, nmtbpf
+from harness import TARGETS, attach, build, category, functions, launch, nmtbpf, run
 from puppets import live, started
-from python_heaps import DEBIANS_PYTHON, each_version
+from python_heaps import DEBIANS_PYTHON, conda_python, each_version
 from stacks import malloc_sites
 
 PROGRAM = TARGETS / "python_frames.py"
@@ -78,8 +80,8 @@ def test_an_embedded_interpreter(tmp_path, linking):
 
 
 def test_names_outlast_a_launched_program(tmp_path):
-    report = launch(tmp_path, DEBIANS_PYTHON, PROGRAM, options=["--depth", 64],
-                    input="everywhere(), json.dump(stacks, open('stacks.json', 'w'))\n", cwd=tmp_path)
+    report = launch(tmp_path, DEBIANS_PYTHON, PROGRAM, options=["--depth", 64], cwd=tmp_path,
+                    input="everywhere(), json.dump(stacks, open('stacks.json', 'w'))\n")
     assert_as_tracebacks(report, json.loads((tmp_path / "stacks.json").read_text()))
 
 
@@ -114,3 +116,57 @@ def test_the_main_script_is_a_module_by_its_files_name(tmp_path):
     done = nmtbpf("-q", "--config", tmp_path / "rules.ini", "--", DEBIANS_PYTHON, PROGRAM,
                   input="hold(1 << 24)\n")
     assert done.returncode == 3 and "hold (python_frames.py:" in done.stdout + done.stderr
+
+
+def altered_python(folder, symbol, offset, value):
+    """A copy of Debian's with other bytes in a variable."""
+    image = bytearray(Path(DEBIANS_PYTHON).read_bytes())
+    (address,) = re.findall(rf"(\w+) . {symbol}$", run("nm", "-D", DEBIANS_PYTHON), re.M)
+    place = max((int(vaddr, 16), int(start, 16)) for start, vaddr in re.findall(
+        r"LOAD +(\w+) (\w+)", run("readelf", "-lW", DEBIANS_PYTHON))
+        if int(vaddr, 16) <= int(address, 16))
+    at = int(address, 16) - place[0] + place[1] + offset
+    image[at:at + len(value)] = value
+    (folder / "python3").write_bytes(image)
+    (folder / "python3").chmod(0o755)
+    return folder / "python3"
+
+
+@pytest.mark.parametrize("symbol, offset, value, warning", [
+    ("Py_Version", 2, [99], "Python 3.99 is not among those that nmtbpf knows"),
+    ("Py_Version", 2, [12], "this Python 3.12 is not laid out as its releases are"),
+    ("PyCode_Type", 32, [200], "this Python 3.11 is not laid out as its releases are"),
+])
+def test_an_unknown_layout_gets_a_warning_and_native_frames(tmp_path, symbol, offset, value,
+                                                            warning):
+    with tracked(tmp_path, altered_python(tmp_path, symbol, offset, bytes(value))) as (
+            target, tracker):
+        target.ask("hold(70001)")
+        report = tracker.stop()
+    (said,) = report["warnings"]
+    assert said.startswith(warning) and said.endswith("stacks have only native frames")
+    site = site_of(report, 70001)
+    assert "_PyEval_EvalFrameDefault" in functions(site) and not script_frames(site)
+
+
+def test_threads_that_are_not_found_get_a_warning_and_native_frames(tmp_path):
+    with tracked(tmp_path, DEBIANS_PYTHON) as (target, tracker):
+        target.ask("disown_thread()")
+        target.ask("[hold(size) for size in range(70000, 70100)] and 0")
+        report = tracker.stop()
+    assert any("some stacks have only native frames" in said for said in report["warnings"])
+    assert not script_frames(site_of(report, sum(range(70000, 70100))))
+
+
+@pytest.mark.parametrize("python", [DEBIANS_PYTHON, *(
+    pytest.param(conda_python(version), marks=pytest.mark.runtimes)
+    for version in ["3.12", "3.15"])], ids=["debian", "3.12", "3.15"])
+def test_another_interpreter_of_the_same_thread(tmp_path, python):
+    with started(python, TARGETS / "python_heap.py") as target, attach(tmp_path, target) as tracker:
+        target.ask("fill(1, 2000)")
+        target.ask("in_new_interpreter('def inner(): return bytes(700001)\\nkept = inner()')")
+        target.ask("kept.append(bytes(800001))")
+        report = tracker.stop()
+    inner, outer = ([frame[0] for site in malloc_sites(report) for frame in script_frames(site)
+                     if size <= site["live_bytes"] < size + 100] for size in (700001, 800001))
+    assert inner[:2] == ["inner", "<module>"] and outer == ["<module>"] * 2

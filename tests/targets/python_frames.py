@@ -92,6 +92,13 @@ def in_long_module(size):
     exec(compile("x = [1,\n 2]\n" * 2000 + "\n" * 700 + f"hold({size})", "long.py", "exec"))
 
 
+def disown_thread():
+    """Changes the id in this thread's state, as if that lay elsewhere."""
+    ctypes.pythonapi.PyThreadState_Get.restype = ctypes.POINTER(ctypes.c_ulong)
+    state = ctypes.pythonapi.PyThreadState_Get()
+    state[state[:24].index(threading.get_ident())] = 1
+
+
 def everywhere():
     for size in range(70000, 70040):  # often enough to be specialised
         recurse(size % 4, size)

@@ -1,12 +1,15 @@
-"""A service that leaks in one way, which its argument names, and only in functions named leak_*."""
+"""A service that calls the functions which its arguments name for each request, and leaks only in
+those named leak_*. An argument NAME/N calls it for one request in N; `busy` takes no pause."""
 
+import collections
 import json
 import sys
+import threading
 import time
 import zlib
 
 DOCUMENT = json.dumps([{"id": index, "name": f"n{index}"} for index in range(100)])
-kept = {}
+kept, log, recent = {}, [], collections.deque(maxlen=2000)
 
 
 class Session:
@@ -15,24 +18,66 @@ class Session:
         self.items = [(f"k{index}", index * 1.5) for index in range(40)]
 
 
-def parse():
+class Node:
+    def __init__(self, parent):
+        self.parent, self.children = parent, []
+
+
+def parse(number):
     return len(json.loads(DOCUMENT))
+
+
+def pair_up(number):
+    return sum(len((index, number)) + len({"id": index}) for index in range(20))
+
+
+def cache(number):
+    """It is full after a hundred requests, and then turns over."""
+    recent.extend(f"row{number + index}" for index in range(20))
+
+
+def make_cycles(number):
+    root = Node(None)
+    root.children += [Node(root) for _ in range(10)]
+
+
+def busy(number):
+    pass
 
 
 def leak_sessions(number):
     kept[number] = Session(number)
 
 
+def leak_strings(number):
+    log.extend([f"row{number + index}" for index in range(20)])
+
+
+def leak_nodes(number):
+    for _ in range(10):
+        kept["last"] = Node(kept.get("last"))
+
+
+def leak_pairs(number):
+    """Their blocks are those that others have just freed."""
+    for index in range(20):
+        pair_up(number)
+        kept["last"] = (kept.get("last"), {"id": index})
+
+
+def leak_rows(number):
+    kept[number] = json.loads(DOCUMENT)[:10]
+
+
 def leak_compressors(number):
-    if number % 10 == 0:
-        kept[number] = zlib.compressobj()
+    kept[number] = zlib.compressobj()
 
 
 def leak_documents(number):
     kept[number] = json.dumps(DOCUMENT)
 
 
-def scratch_array():
+def scratch_array(number):
     return numpy.empty(4096).size
 
 
@@ -47,16 +92,25 @@ def leak_in_ujson(number):
     ujson.loads("[" + "9" * 4000 + "]")
 
 
-if sys.argv[1] == "leak_in_numpy":
+def tell_progress():
+    for _ in sys.stdin:
+        print(request, time.process_time(), flush=True)
+
+
+if "leak_in_numpy" in sys.argv:
     import numpy
     GRID = numpy.ones((2, 4096))
-elif sys.argv[1] == "leak_in_ujson":
+if "leak_in_ujson" in sys.argv:
     import ujson
 
+steps = [(globals()[name], int(every or 1))
+         for name, _, every in (word.partition("/") for word in sys.argv[1:])]
+request = 0
+threading.Thread(target=tell_progress, daemon=True).start()
 print(0, flush=True)
-for request in range(1 << 30):
-    parse()
-    if sys.argv[1] == "leak_in_numpy":
-        scratch_array()
-    globals()[sys.argv[1]](request)
-    time.sleep(0.005)
+for request in range(1 << 40):
+    for step, every in steps:
+        if request % every == 0:
+            step(request)
+    if "busy" not in sys.argv:
+        time.sleep(0.005)

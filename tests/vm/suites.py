@@ -16,8 +16,10 @@ SUITES = {
         "stacks": ["every_kind_of_frame*(gcc)"],
         "lifecycle": ["a_forked_child*(default)", "a_strict_seccomp*(default)"],
         "bursts": ["bursts_do_not_provoke*"],
+        "python_frames": ["the_depth_counts*"],
     },
     "core": {
+        "python_frames": ["frames_are_those*", "rules_match*"],
         "kernel": ["*", "!the_programs_fit*"],
         "malloc": ["*", "!real_programs_agree*"],
         "mappings": ["*"],

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nmtbpf/abi/event_abi.h"
+#include "nmtbpf/abi/object_abi.h"
 #include "nmtbpf/abi/sample_abi.h"
 #include "nmtbpf/abi/site_abi.h"
 #include "nmtbpf/abi/unwind_row.h"
@@ -48,6 +49,7 @@ enum alloc_op {
     ALLOC_TAG,         /* a runtime's wrapper; without a size it copies the string at ALLOC_OLD */
     ALLOC_IN_PLACE,    /* a realloc that never moves the block, so that 0 is no lack of memory */
     ALLOC_DETOUR,      /* no entry, but a way out of a function's fast path */
+    ALLOC_OBJECT,      /* no entry either: the block ALLOC_OUT is taken from the pool ALLOC_OLD */
 };
 
 enum alloc_operand {
@@ -166,6 +168,7 @@ struct process_state {
     __u32 unloads, unloads_read;
     __u32 padding; /* to a cache line */
     __u64 script_rules_matched[MAX_SCRIPT_RULES / 64];
+    struct object_window objects;
 };
 
 /* Of a block; or of a parked call, by its stack pointer. */

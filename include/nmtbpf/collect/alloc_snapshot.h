@@ -3,6 +3,7 @@
 
 #include "nmtbpf/analysis/heap_growth.h"
 #include "nmtbpf/analysis/leaks.h"
+#include "nmtbpf/analysis/small_objects.h"
 #include "nmtbpf/ledger/ledger.h"
 
 struct site_count {
@@ -31,6 +32,7 @@ struct alloc_snapshot {
     VEC(struct site_count) sites;
     leak_suspect_list suspects; /* that the way of counting itself has found */
     struct growth_figures growth;
+    struct object_evidence objects;
     bool wants_walks; /* it has growth to explain */
     uint32_t thread_rules_matched;
     uint64_t script_rules_matched[MAX_SCRIPT_RULES / 64];

@@ -51,6 +51,9 @@ void collection_stop(struct collection *collection);
 void collection_observe(struct collection *collection, const struct heap_measure *measure);
 /* Takes them. */
 void collection_place(struct collection *collection, struct placements placements);
+/* For the heap that an interpreter has for its small objects, if there is one among them. */
+void collection_observe_pools(struct collection *collection, const struct image *image,
+                              const struct heap_set *heaps);
 /* A child has inherited the breakpoints, and is not tracked. */
 void collection_note_fork(struct collection *collection);
 /* The thread that the links were tied to has exited. */

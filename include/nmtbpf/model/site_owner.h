@@ -26,6 +26,10 @@ struct site_maker {
 /* The site has frames. */
 struct site_maker site_maker(const struct site *site);
 
+/* The next line outwards from that one which is as much the application's; or the count of frames.
+ */
+size_t site_next_line(const struct site *site, size_t line);
+
 /* A line of a script that an interpreter runs. */
 bool frame_is_interpreted(const struct frame *frame);
 /* Of a virtual machine or an interpreter itself. */

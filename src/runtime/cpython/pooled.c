@@ -1,0 +1,81 @@
+/* What a block of pymalloc's holds, as far as is needed to know it again and to trust its maker. */
+#include "build.h"
+
+#include "nmtbpf/base/table.h"
+#include "nmtbpf/base/text.h"
+#include "nmtbpf/runtime/object_pools.h"
+
+#define MAX_BLOCK_WORDS 64
+#define HEAD_WORDS 2 /* the count of references, and the type */
+/* The collector's links lie before an object, and before those its dictionary. */
+#define MAX_WORDS_BEFORE 4
+#define IS_HEAP_TYPE (1ULL << 9)
+#define IS_TYPE_OF_TYPES (1ULL << 31)
+
+static void *open_pools(struct elf_file *file, uint64_t bias)
+{
+    struct cpython_build build;
+
+    if (cpython_build_read(file, bias, &build, NULL) || build.free_threaded)
+        return NULL;
+    return memcpy(mem_alloc(1, sizeof(build)), &build, sizeof(build));
+}
+
+static uint64_t type_flags(const struct cpython_build *build, struct remote *remote, uint64_t type)
+{
+    return remote_u64(remote, type + build->layout.object_bytes + CPYTHON_TYPE_FLAGS);
+}
+
+static bool is_object(const struct cpython_build *build, struct remote *remote,
+                      const uint64_t *head)
+{
+    return (uint32_t)head[0] && head[1] && head[1] % sizeof(*head) == 0 &&
+           type_flags(build, remote, remote_u64(remote, head[1] + sizeof(*head))) &
+               IS_TYPE_OF_TYPES;
+}
+
+/* Each version keeps the dead of more of its own types: tuples, lists, dictionaries and floats
+ * always, and from 3.14 integers. A name with a dot is an extension's. */
+static bool is_made_anew(const struct cpython_build *build, const char *name, uint64_t flags)
+{
+    static const char *const types[] = {"bytearray", "bytes", "frozenset", "function",
+                                        "object",    "set",   "str"};
+
+    for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
+        if (strcmp(name, types[i]) == 0)
+            return true;
+    }
+    return flags & IS_HEAP_TYPE || strchr(name, '.') ||
+           (build->minor < 14 && strcmp(name, "int") == 0);
+}
+
+static struct pooled_object describe_block(const void *self, struct remote *remote, uint64_t block,
+                                           size_t bytes)
+{
+    const struct cpython_build *build = self;
+    uint64_t words[MAX_BLOCK_WORDS];
+    size_t count = MIN(bytes / sizeof(*words), MAX_BLOCK_WORDS);
+    struct pooled_object object = {0};
+
+    if (!remote_read(remote, block, words, count * sizeof(*words)))
+        return object;
+    for (size_t at = 0; at <= MAX_WORDS_BEFORE && at + HEAD_WORDS <= count; at += HEAD_WORDS) {
+        if (!is_object(build, remote, &words[at]))
+            continue;
+
+        uint64_t type = words[at + 1];
+        uint64_t name = remote_u64(remote, type + build->layout.object_bytes + CPYTHON_TYPE_NAME);
+
+        if (!remote_string(remote, name, object.type, sizeof(object.type)) ||
+            !is_made_anew(build, object.type, type_flags(build, remote, type)))
+            object.type[0] = '\0';
+        text_clean(object.type);
+        object.print = hash_bytes(0, &words[at + 1], (count - at - 1) * sizeof(*words));
+        return object;
+    }
+    object.print = hash_bytes(0, words, count * sizeof(*words));
+    return object;
+}
+
+const struct object_pool_ops cpython_pools = {"cpython", "PYTHONMALLOC", "malloc", open_pools,
+                                              describe_block};
