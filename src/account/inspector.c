@@ -19,6 +19,8 @@
 #define MAX_SPACING_MS 60000
 /* A busy target has left exact mode by then. */
 #define MODE_OPEN_MS 1000
+/* Of a heap that is no malloc's: more than its garbage comes and goes by. */
+#define NOTABLE_OWN_GROWTH (1 << 20)
 
 /* What the first is expected to cost; the later ones go by that. */
 #define FIXED_COST_NS (20 * NS_PER_MS)
@@ -226,6 +228,26 @@ static void start(struct inspector *inspector, struct attempt plan)
     inspector->attempt = attempt;
 }
 
+static int64_t own_heaps_bytes(const struct heap_set *set)
+{
+    int64_t bytes = 0;
+
+    vec_for_each (heap, &set->heaps)
+        bytes += heap->kind->allocator ? 0 : heap->used_bytes;
+    return bytes;
+}
+
+/* No samples will come of a heap whose calls are not probed, and the longer its second inspection
+ * is put off, the more it costs. */
+static bool needs_second(const struct inspector *inspector, const struct scan *scan, int64_t at_ms)
+{
+    const struct holder_trends *first = inspector->latest;
+
+    return first && !first->span_ms && at_ms - first->at_ms >= 2 * MIN_SPACING_MS &&
+           own_heaps_bytes(scan->heaps) - own_heaps_bytes(first->inspection->heaps) >=
+               NOTABLE_OWN_GROWTH;
+}
+
 /* Holders tell a leak from churn only by two inspections, the second after the samples have been
  * taken. So the cost of one is kept in hand until then, and while the mode is still open. */
 static bool keeps_reserve(const struct inspector *inspector, const struct alloc_snapshot *now,
@@ -255,9 +277,12 @@ void inspector_step(struct inspector *inspector, const struct scan *scan, const 
     int64_t saved_ns =
         set_pace(inspector, now->estimated && !now->wants_walks ? BUSY_PACE : PACE, processes);
     double cost_ns = (double)need.ns * inspector->cost_factor;
+    bool is_urgent = needs_second(inspector, scan, at_ms);
+    bool is_thrifty = !is_urgent && keeps_reserve(inspector, now, at_ms);
 
-    if (need.bytes > need.max_bytes ||
-        cost_ns * (1 + keeps_reserve(inspector, now, at_ms)) > (double)saved_ns)
+    /* The first is wasted without it, so it may borrow, and the third waits for longer. */
+    saved_ns += is_urgent ? FIRST_SAVINGS_NS / (int64_t)processes : 0;
+    if (need.bytes > need.max_bytes || cost_ns * (1 + is_thrifty) > (double)saved_ns)
         inspector->is_outgrown = at_ms >= MODE_OPEN_MS;
     else
         start(inspector, (struct attempt){

@@ -6,6 +6,7 @@
 
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/base/text.h"
+#include "nmtbpf/model/growth_summary.h"
 #include "nmtbpf/model/row_parts.h"
 
 /* One pass over a busy heap misses a few pointers, so fewer blocks say nothing of all. */
@@ -92,16 +93,45 @@ static void say_holder(struct report *report, struct finding *finding, const cha
                : arena_printf(arena, "%s; no pointer to these blocks was found", finding->text);
 }
 
-/* False if the inspection has met none of its blocks. */
-static bool name_by_blocks(struct report *report, const struct inspection *inspection,
+static int64_t rate_of(const struct holder_trends *trends, const struct rising_holder *holder)
+{
+    return holder->grown_bytes * 1000 / trends->span_ms;
+}
+
+static bool is_alike(int64_t rate, int64_t other)
+{
+    return rate <= RATE_TOLERANCE * other && other <= RATE_TOLERANCE * rate;
+}
+
+/* A full cache whose entries one line renews has more of that line's blocks than a young leak. */
+static bool is_outgrown(const struct holder_trends *trends, const char *path, int64_t leak_rate)
+{
+    bool another_fits = false;
+
+    for (size_t i = 0; i < trends->rising_count; i++) {
+        const struct rising_holder *holder = &trends->rising[i];
+
+        if (holder->path && strcmp(holder->path, path) == 0 &&
+            RATE_TOLERANCE * rate_of(trends, holder) >= leak_rate)
+            return false;
+        another_fits |= holder->path && is_alike(rate_of(trends, holder), leak_rate);
+    }
+    return another_fits;
+}
+
+/* False if the inspection has met none of its blocks, or those say nothing of its growth. */
+static bool name_by_blocks(struct report *report, const struct holder_trends *trends,
                            struct finding *finding)
 {
+    const struct inspection *inspection = trends->inspection;
     struct table sites = index_sites(report, finding);
     int64_t all = 0, under_holder = 0;
     struct held holder = find_largest(inspection, &sites, NULL, &all);
     struct held type = find_largest(inspection, &sites, &holder, &under_holder);
 
     table_release(&sites);
+    if (holder.holder && is_outgrown(trends, holder.holder, finding->bytes_per_second))
+        return false;
     if (holder.holder
             ? holder.bytes > all / 2
             : holder.count >= MIN_UNHELD_BLOCKS && holder.bytes >= all / 100 * UNHELD_PERCENT)
@@ -110,21 +140,11 @@ static bool name_by_blocks(struct report *report, const struct inspection *inspe
     return all > 0;
 }
 
-static int64_t rate_of(const struct holder_trends *trends, const struct rising_holder *holder)
-{
-    return holder->grown_bytes * 1000 / trends->span_ms;
-}
-
 static const char *main_type(const struct rising_holder *holder)
 {
     return holder->type && holder->type_grown_bytes > holder->grown_bytes / 2
                ? telling_type(holder->type->name, holder->type->count)
                : NULL;
-}
-
-static bool is_alike(int64_t rate, int64_t other)
-{
-    return rate <= RATE_TOLERANCE * other && other <= RATE_TOLERANCE * rate;
 }
 
 /* Only if no other holder, and no other finding, has such a rate. */
@@ -203,11 +223,20 @@ static const char *describe_gain(struct arena *arena, const struct rising_holder
     return arena_printf(arena, " as %s and other types", holder->type->name);
 }
 
-static void name_in_growth(struct report *report, const struct holder_trends *trends,
+/* Two inspections may both fall on the rise of a batch. The process has then grown far less. */
+static bool has_not_lasted(const struct report *report, const struct finding *growth, int64_t rate)
+{
+    return report->growth &&
+           rate > RATE_TOLERANCE * MAX(report->growth->bytes_per_second, growth->bytes_per_second);
+}
+
+/* Returns whether the first that it names has most of the growth. */
+static bool name_in_growth(struct report *report, const struct holder_trends *trends,
                            struct finding *growth)
 {
     struct arena *arena = &report->arena;
     size_t named = 0;
+    bool is_explained = false;
 
     for (size_t i = 0; i < trends->rising_count && named < NAMED_HOLDERS; i++) {
         const struct rising_holder *holder = &trends->rising[i];
@@ -215,23 +244,27 @@ static void name_in_growth(struct report *report, const struct holder_trends *tr
         int64_t rate = MIN(rate_of(trends, holder), trends->grown_bytes * 1000 / trends->span_ms);
 
         if (rate <= 0 || rate < growth->bytes_per_second / 100 * NAMED_PERCENT ||
-            is_taken(report, trends, holder))
+            is_taken(report, trends, holder) || has_not_lasted(report, growth, rate))
             continue;
         growth->text = arena_printf(arena, "%s%s %s %s %s/s%s", growth->text, named ? "," : ";",
                                     holder->path ?: "blocks to which no pointer was found",
                                     holder->path ? "gains" : "gain", size_text(rate).text,
                                     describe_gain(arena, holder));
-        if (!named++ && holder->path && RATE_TOLERANCE * rate >= growth->bytes_per_second) {
-            growth->holder = holder->path;
-            growth->advice = arena_printf(arena,
-                                          "Bound %s, or take out of it what is done with. "
-                                          "--detail shows what it holds.",
-                                          holder->path);
-        }
+        if (named++ || RATE_TOLERANCE * rate < growth->bytes_per_second)
+            continue;
+        is_explained = true;
+        growth->holder = holder->path;
+        growth->advice =
+            holder->path ? arena_printf(arena,
+                                        "Bound %s, or take out of it what is done with. "
+                                        "--detail shows what it holds.",
+                                        holder->path)
+                         : "`nmtbpf inspect -p PID` tells whether they are lost, and their types.";
     }
     if (growth->holder)
         growth->text =
             arena_printf(arena, "%s%s", growth->text, describe_maker(report, growth->holder));
+    return is_explained;
 }
 
 /* The mappings of such a heap are its arenas. What fills them says more than who mapped them. */
@@ -252,8 +285,7 @@ static void explain_arenas(struct report *report, const struct holder_trends *tr
             size_text(pool->bytes_per_second).text),
     };
 
-    name_in_growth(report, trends, &growth);
-    if (growth.holder)
+    if (name_in_growth(report, trends, &growth))
         *pool = growth;
 }
 
@@ -261,7 +293,7 @@ void report_name_holders(struct report *report, const struct holder_trends *tren
 {
     vec_for_each (finding, &report->findings) {
         if (finding->kind == FINDING_LEAK && finding->site_count && !finding->holder &&
-            !name_by_blocks(report, trends->inspection, finding) && finding->bytes_per_second > 0 &&
+            !name_by_blocks(report, trends, finding) && finding->bytes_per_second > 0 &&
             report->sites.items[finding->site].kind == SITE_MALLOC)
             name_by_rate(report, trends, finding);
     }

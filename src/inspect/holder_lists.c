@@ -182,6 +182,11 @@ static void list_shares(const struct listing *listing, struct object_summary *ob
 
     vec_for_each (made, listing->holdings->made) {
         const struct node *node = &graph->nodes.items[made->node];
+
+        /* It has been freed or moved meanwhile, so only a stale word can have led to it. */
+        if (!node->is_seen)
+            continue;
+
         uint64_t bytes = graph_bytes(graph, made->node);
         const char *type = graph->types->all.items[node->type].name;
         const char *holder =

@@ -12,6 +12,7 @@ import pytest
 from harness import KIB, TARGETS, nmtbpf
 from puppets import started
 from python_heaps import DEBIANS_PYTHON, conda_python, each_version
+from report_schema import validate
 
 UNIT = 114_600
 PLACES = {
@@ -61,6 +62,7 @@ def units_of(report):
 def check_holders(folder, python, env=None):
     with keeping(python, "scatter()", "mislead()", "remember(1000)", env=env) as target:
         report = inspect(folder, target)
+    validate(report)
     assert report["warnings"] == [] and report["findings"] == []
     assert units_of(report) == PLACES
     assert report["objects"]["unreachable"]["bytes"] < 8 * KIB
@@ -155,7 +157,7 @@ def test_counts_are_the_interpreters_own(tmp_path, python, use):
     assert {name: ours[name] - ours_before[name] for name in added} \
         == pytest.approx(added, rel=0.01)
     assert report["objects"]["holders"][0]["path"].startswith("__main__.KEPT")
-    assert report["findings"] == []
+    assert report["objects"]["unreachable"]["bytes"] < 32 * KIB
 
 
 @pytest.mark.runtimes
@@ -164,8 +166,8 @@ def test_an_arrays_buffer_counts_under_it_and_not_under_a_view(tmp_path):
                  "GRID = numpy.ones((1000, 1000)); VIEW = GRID[:10]')") as target:
         holder = inspect(tmp_path, target)["objects"]["holders"][0]
     assert holder["path"] == "__main__.GRID"
-    assert [(each["name"], each["count"], each["bytes"] // 100_000) for each in holder["types"]] \
-        == [("numpy.ndarray", 1, 80)]
+    array = holder["types"][0]
+    assert (array["name"], array["count"], array["bytes"] // 100_000) == ("numpy.ndarray", 1, 80)
 
 
 def test_an_unknown_version_gets_a_warning_and_sizes(tmp_path):

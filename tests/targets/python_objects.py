@@ -16,6 +16,7 @@ UNIT = 114_600  # no allocator adds much to this
 S = {}
 WEAK = weakref.WeakValueDictionary()
 BY_KEY = {}
+KEPT = []
 
 
 class Session:
@@ -213,9 +214,9 @@ def use_markdown():
 
 
 def keep(use):
-    global KEPT
-    KEPT = use()
+    KEPT.append(use())
     gc.collect()
+    sys._clear_type_cache()  # it keeps names that nothing else refers to
 
 
 def inside(each):
