@@ -218,7 +218,7 @@ static bool is_taken(const struct report *report, const struct holder_trends *tr
 
 static const char *describe_gain(struct arena *arena, const struct rising_holder *holder)
 {
-    if (main_type(holder) || !holder->type || is_size(holder->type->name))
+    if (!holder->type || is_size(holder->type->name) || main_type(holder))
         return describe_type(arena, main_type(holder));
     return arena_printf(arena, " as %s and other types", holder->type->name);
 }

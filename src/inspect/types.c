@@ -58,21 +58,21 @@ static uint16_t add_type(struct types *types, uint64_t key, struct block_type ty
 
 uint16_t types_of_size(struct types *types, uint64_t bytes)
 {
-    uint16_t *known = bytes < EXACT_SIZE_LIMIT ? &types->by_words[bytes / WORD_BYTES] : NULL;
+    bool is_exact = bytes < EXACT_SIZE_LIMIT;
 
-    if (known && *known)
-        return *known;
+    if (is_exact && types->by_words[bytes / WORD_BYTES])
+        return types->by_words[bytes / WORD_BYTES];
 
     struct size_text name = size_text((int64_t)bytes);
 
-    if (known)
+    if (is_exact)
         snprintf(name.text, sizeof(name.text), "%u B", (unsigned)bytes);
 
     uint16_t type = add_type(types, hash_text(0, name.text),
-                             (struct block_type){.name = name.text, .bytes = known ? bytes : 0});
+                             (struct block_type){.name = name.text, .bytes = is_exact ? bytes : 0});
 
-    if (known)
-        *known = type;
+    if (is_exact)
+        types->by_words[bytes / WORD_BYTES] = type;
     return type;
 }
 

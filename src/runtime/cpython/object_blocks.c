@@ -10,6 +10,8 @@
 #define IMMORTAL_BIT (1U << 31)
 /* A free-threaded build adds far more than this to the counts that it does not keep up. */
 #define LEAST_DEFERRED (1LL << 56)
+/* 3.13 adds only one, and has this among the collector's bits. */
+#define DEFERRED_BIT (1ULL << 30)
 
 #define LIST_ITEMS 8
 #define SET_MASK 16
@@ -55,9 +57,10 @@ static bool read_shared_count(const uint64_t *head, int64_t *count)
 
     if (head[0] - 1 < LOWEST_POINTER)
         return false;
-    *count = local == UINT32_MAX        ? REFERENCES_IMMORTAL
-             : shared >= LEAST_DEFERRED ? 0
-                                        : local + shared;
+    if (local == UINT32_MAX)
+        *count = REFERENCES_IMMORTAL;
+    else
+        *count = shared >= LEAST_DEFERRED || (head[1] & DEFERRED_BIT) ? 0 : local + shared;
     return shared >= LEAST_DEFERRED || (shared == (int32_t)shared && local + shared > 0);
 }
 
@@ -261,7 +264,6 @@ static bool describe_husk(struct python *python, const struct block_view *block,
         return false;
     out->type = &python->husk;
     out->end = UINT64_MAX;
-    out->numbers_apart = 0;
     return true;
 }
 
@@ -284,6 +286,10 @@ bool python_describe(void *self, const struct block_view *block, struct guided_b
     if (!python->is_known)
         return false;
     python->debug_bytes = count_debug_bytes(block);
+    /* Their indices and a hash may look like an object's head, while no head looks like theirs. */
+    if (describe_keys(python, block, out))
+        return true;
+    out->numbers_apart = 0;
     for (size_t lead = 0; lead <= MAX_HEADERS * HEADER_WORDS; lead += HEADER_WORDS) {
         size_t at = python->debug_bytes / WORD + lead;
         struct python_type *type =
@@ -298,5 +304,5 @@ bool python_describe(void *self, const struct block_view *block, struct guided_b
             return true;
         }
     }
-    return describe_keys(python, block, out) || describe_husk(python, block, out);
+    return describe_husk(python, block, out);
 }
