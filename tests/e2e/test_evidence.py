@@ -88,7 +88,8 @@ def processor_seconds(pid):
 def hold_at_a_gate(tracker, pid):
     before = processor_seconds(pid)
     tracker.popen.stdin.write(b"churn 1\n")
-    wait_for(lambda: processor_seconds(pid) > before + 0.1, "the command to spin")
+    # A gate opens by itself before long, and until then the thread yields to any other.
+    wait_for(lambda: processor_seconds(pid) > before + 0.025, "the command to spin")
 
 
 def hold_under_ptrace(tracker, pid):

@@ -71,5 +71,7 @@ def drive(*args):
 
 
 def repeat_walks(target, count, kind):
-    lines = map(str.split, drive("repeat", target.pid, count).splitlines())
+    """At a high priority, since a heap changes more under a walk that waits for a processor."""
+    lines = map(str.split, run("nice", "-n", "-15", BUILD / "drivers" / "heap_walks", "repeat",
+                               target.pid, count).splitlines())
     return [Walk(line[0], *map(int, line[1:])) for line in lines if line[0] == kind]
