@@ -17,6 +17,8 @@
 #define SPACING_PART 5
 #define MIN_SPACING_MS 2000
 #define MAX_SPACING_MS 60000
+/* On a busy target, unless samples wait to be placed: the whole run so far, and at least this. */
+#define MIN_BUSY_SPACING_MS 12000
 /* A busy target has left exact mode by then. */
 #define MODE_OPEN_MS 1000
 /* Of a heap that is no malloc's: more than its garbage comes and goes by. */
@@ -37,7 +39,7 @@ struct attempt {
     const char *allocator;
     struct allocator_list allocators;
     struct heap_set *previous;
-    bool only_samples, has_all_blocks, preview;
+    bool only_samples, has_suspects, has_all_blocks, preview;
     int64_t began_ms, allowed_ns, expected_ns, max_bytes;
 
     pthread_t thread;
@@ -51,7 +53,7 @@ struct inspector {
     struct accountant_options options;
     struct pacer pacer; /* zeroed until the first heap has been walked */
     double cost_factor; /* what the last one took, over what was expected */
-    int64_t next_ms;
+    int64_t last_ms, next_ms;
     bool is_outgrown; /* the one that is due cannot be afforded */
     struct attempt *attempt;
     struct holder_watch *watch;
@@ -92,7 +94,8 @@ static int list_blocks(void *context, heap_block_visitor visit, void *visit_cont
     const struct attempt *attempt = context;
     const struct tracked_process *bpf = &attempt->subject->bpf;
 
-    if (!bpf->state->total.live_count)
+    /* Even an empty table takes 50 ms to list. */
+    if (!bpf->state->total.live_count || (attempt->only_samples && !attempt->has_suspects))
         return 0;
     return probes_for_each_block(
         attempt->subject->run.probes, ALL_BLOCKS, bpf->epoch, pass_block,
@@ -218,6 +221,7 @@ static void start(struct inspector *inspector, struct attempt plan)
     memcpy(attempt, &plan, sizeof(plan));
     heap_set_retain(attempt->previous);
     inspector->is_outgrown = false;
+    inspector->last_ms = plan.began_ms;
     inspector->next_ms =
         plan.began_ms + MIN(MAX(plan.began_ms / SPACING_PART, MIN_SPACING_MS), MAX_SPACING_MS);
     if (pthread_create(&attempt->thread, NULL, run, attempt)) {
@@ -257,6 +261,13 @@ static bool keeps_reserve(const struct inspector *inspector, const struct alloc_
            !(inspector->latest && now->wants_walks && now->suspects.count);
 }
 
+static bool can_wait(const struct inspector *inspector, int64_t at_ms)
+{
+    int64_t spacing_ms = MIN(MAX(inspector->last_ms, MIN_BUSY_SPACING_MS), MAX_SPACING_MS);
+
+    return inspector->latest && at_ms < inspector->last_ms + spacing_ms;
+}
+
 void inspector_step(struct inspector *inspector, const struct scan *scan, const struct image *image,
                     size_t processes)
 {
@@ -284,13 +295,14 @@ void inspector_step(struct inspector *inspector, const struct scan *scan, const 
     saved_ns += is_urgent ? FIRST_SAVINGS_NS / (int64_t)processes : 0;
     if (need.bytes > need.max_bytes || cost_ns * (1 + is_thrifty) > (double)saved_ns)
         inspector->is_outgrown = at_ms >= MODE_OPEN_MS;
-    else
+    else if (!is_thrifty || !can_wait(inspector, at_ms))
         start(inspector, (struct attempt){
                              .subject = subject,
                              .allocator = image->allocator,
                              .allocators = scan->allocators,
                              .previous = scan->heaps,
                              .only_samples = now->estimated,
+                             .has_suspects = now->suspects.count,
                              .preview = inspector->options.preview,
                              .has_all_blocks = now->coverage == CALLS_ALL_SINCE_ATTACH,
                              .began_ms = at_ms,

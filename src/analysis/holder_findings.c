@@ -64,7 +64,7 @@ static struct held find_largest(const struct inspection *inspection, const struc
 
 static bool is_size(const char *type)
 {
-    return *type >= '0' && *type <= '9';
+    return type && *type >= '0' && *type <= '9';
 }
 
 /* The size of a single buffer is soon out of date. */

@@ -14,8 +14,9 @@ LAYERS = """
     unwind symbolize owner
     probe
     runtime heap
-    ledger analysis
+    ledger
     inspect
+    analysis
     output
     subject
     collect
