@@ -25,12 +25,20 @@ static __always_inline void note_idleness(const struct tracked *who, __u64 now_n
     window->last_hit_ns = now_ns;
 }
 
+/* The cookie's frame says how far it lies above the stack pointer, or below ALLOC_SIZE. */
+static __always_inline __u64 spilled_block(const struct pt_regs *regs, const struct operands *in)
+{
+    __u64 above = sp_at_entry(regs, in->cookie), frame = operand(in, ALLOC_SIZE);
+
+    return user_word(frame ? frame - (above - stack_pointer(regs)) : above);
+}
+
 static __always_inline void take_object(const struct tracked *who, const struct pt_regs *regs,
                                         const struct operands *in)
 {
     struct object_window *window = &who->process->objects;
     struct thread *thread = who->thread;
-    __u64 address = operand(in, ALLOC_OUT);
+    __u64 address = operand(in, ALLOC_OUT) ?: spilled_block(regs, in);
 
     window->hits++;
     if (!window->sizes) {

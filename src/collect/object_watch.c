@@ -10,8 +10,8 @@
 #include <poll.h>
 #include <pthread.h>
 
-/* Of the limit. What it saves up pays for four windows at once. */
-#define SHARE 0.25
+/* Of the limit. What it saves up pays for three windows at once. */
+#define SHARE 0.15
 #define SAVINGS_MS 25000
 
 /* A window ends at the first of these. */
@@ -74,7 +74,7 @@ static void find_interpreter(struct object_watch *watch, const struct image *ima
         }
     }
     /* Classic uprobes go one at a time, and a hundred would trap for seconds meanwhile. */
-    if (watch->pools && probes_use_multi_links(watch->subject->run.probes))
+    if (watch->module && watch->pools && probes_use_multi_links(watch->subject->run.probes))
         pool_takes_plan(watch->module->file, &watch->plan);
 }
 

@@ -17,7 +17,7 @@
 #define MAX_INSTRUCTIONS 12
 #define MAX_TEXT_BYTES (256 << 20)
 #define MAX_PLACES 1024
-#define PADDING 64
+#define PADDING 256
 
 /* Of a word, to or from `displacement(base)`. Registers are numbered as instructions have them. */
 struct move {
@@ -33,7 +33,7 @@ static bool read_move(const uint8_t *at, uint8_t opcode, struct move *move)
     bool has_index_byte = base == STACK_POINTER;
 
     *move = (struct move){(at[0] & 4) << 1 | (at[2] >> 3 & 7), (at[0] & 1) << 3 | (int)base,
-                          mode ? at[3 + has_index_byte] : 0};
+                          mode ? (int8_t)at[3 + has_index_byte] : 0};
     return (mode == 1 || (mode == 0 && base != 5)) && (!has_index_byte || at[3] == 0x24);
 }
 
@@ -63,7 +63,7 @@ static const uint8_t *match_pop(const uint8_t *at, struct move *head)
 
     at = find_move(at, LOAD, &next);
     at = at ? find_move(at, STORE, &store) : NULL;
-    return store.reg == next.reg && next.reg != head->reg ? at : NULL;
+    return store.reg == next.reg ? at : NULL;
 }
 
 struct search {
@@ -89,44 +89,95 @@ static bool decode_to(struct search *search, uint64_t vaddr)
     return true;
 }
 
-/* The branch, if both registers last until then. */
-static bool find_branch(const struct search *search, uint64_t vaddr, uint64_t store,
-                        struct move head, struct probe_point *point)
-{
-    static const int words[] = {10, 11, 12, 5, 15, 4, 13, 14,
-                                9,  8,  7,  6, 3,  2, 1,  0}; /* of pt_regs */
-    struct instruction insn;
+enum placing {
+    PLACED,
+    NOT_NEEDED, /* it counts no block, as when it begins a new pool, or is some other list */
+    MISSED,
+};
 
-    for (int i = 0; i < MAX_INSTRUCTIONS && decode(search->decoder, vaddr, &insn); i++) {
-        if (insn.emulated && vaddr > store) {
-            *point = (struct probe_point){
-                vaddr, .cookie = ALLOC_OBJECT | cookie_operand(ALLOC_OLD, words[head.base]) |
-                                 cookie_operand(ALLOC_OUT, words[head.reg])};
-            return true;
-        }
-        if (insn.kind != INSTRUCTION_PLAIN ||
-            (i && insn.written & (1U << words[head.base] | 1U << words[head.reg])))
-            break;
-        vaddr = insn.next;
+/* What a register holds, numbered as a request's arguments. */
+enum held {
+    HELD_POOL = 1,
+    HELD_BLOCK,
+    HELD_FRAME,
+};
+
+/* `spilled_at` counts up from the stack pointer or, if it is negative, down from the frame's. */
+static bool make_point(const uint8_t *holds, int64_t spilled_at, struct probe_point *point)
+{
+    struct probe_request wanted = {.op = ALLOC_OBJECT, .arguments[ALLOC_OLD] = HELD_POOL};
+    uint64_t words = 0;
+
+    if (memchr(holds, HELD_BLOCK, MAX_REGISTERS)) {
+        wanted.arguments[ALLOC_OUT] = HELD_BLOCK;
+    } else {
+        wanted.arguments[ALLOC_SIZE] = spilled_at < 0 ? HELD_FRAME : 0;
+        words = spilled_at % 8 ? UINT64_MAX : (uint64_t)llabs(spilled_at) / 8;
     }
-    return false;
+    if (words > COOKIE_MAX_FRAME_WORDS || !make_cookie(&wanted, holds, &point->cookie))
+        return false;
+    point->cookie |= words << COOKIE_FRAME_SHIFT;
+    return true;
 }
 
-/* False if code that has the shape cannot be decoded. One without a branch begins a new pool. */
+/* `code` is at point->vaddr, which moves on to the branch. By then the block may be left only in
+ * another register, or on the stack. */
+static enum placing find_branch(const struct search *search, const uint8_t *code,
+                                const uint8_t *store, struct move head, struct probe_point *point)
+{
+    /* Each register's word of pt_regs. */
+    static const int words[] = {10, 11, 12, 5, 15, 4, 13, 14, 9, 8, 7, 6, 3, 2, 1, 0};
+    uint8_t holds[MAX_REGISTERS] = {0};
+    int64_t spilled_at = 1; /* nowhere */
+    bool counts = false;
+    struct instruction insn;
+    struct move move;
+
+    if (!decode(search->decoder, point->vaddr, &insn))
+        return MISSED;
+    holds[frame_register()] = HELD_FRAME;
+    holds[words[head.base]] = HELD_POOL;
+    holds[words[head.reg]] = HELD_BLOCK;
+    for (int i = 0; i < MAX_INSTRUCTIONS && decode(search->decoder, insn.next, &insn); i++) {
+        const uint8_t *at = code + (insn.vaddr - point->vaddr);
+
+        if (insn.emulated && at > store) {
+            point->vaddr = insn.vaddr;
+            return make_point(holds, spilled_at, point) ? PLACED : counts ? MISSED : NOT_NEEDED;
+        }
+        if (insn.kind != INSTRUCTION_PLAIN || insn.stack_change)
+            break;
+        counts |= insn.stores && at < store;
+        if (insn.stack_use == STACK_SPILL && holds[insn.store_from] == HELD_BLOCK)
+            spilled_at = insn.stack_offset;
+        else if (read_move(at, STORE, &move) && holds[words[move.base]] == HELD_FRAME &&
+                 holds[words[move.reg]] == HELD_BLOCK && move.displacement < 0)
+            spilled_at = move.displacement;
+        follow_registers(&insn, holds);
+    }
+    return counts ? MISSED : NOT_NEEDED;
+}
+
+/* False unless all are placed: what one that is missed takes would count for its last taker. */
 static bool find_pops(struct search *search, struct elf_file *file, const uint8_t *text,
                       struct elf_range range, struct probe_group *group)
 {
     for (uint64_t i = 0; i < range.size && group->offsets.count <= MAX_PLACES; i++) {
         struct move head;
-        struct probe_point point;
+        struct probe_point point = {.vaddr = range.vaddr + i};
         uint64_t offset;
         const uint8_t *store = match_pop(text + i, &head);
 
         if (store && !decode_to(search, range.vaddr + i))
             return false;
-        if (store && search->decoded_to == range.vaddr + i &&
-            find_branch(search, range.vaddr + i, range.vaddr + (store - text), head, &point) &&
-            elf_file_offset_of(file, point.vaddr, &offset)) {
+        if (!store || search->decoded_to != range.vaddr + i)
+            continue;
+
+        enum placing placing = find_branch(search, text + i, store, head, &point);
+
+        if (placing == MISSED)
+            return false;
+        if (placing == PLACED && elf_file_offset_of(file, point.vaddr, &offset)) {
             vec_push(&group->offsets, offset);
             vec_push(&group->cookies, point.cookie);
         }

@@ -36,7 +36,7 @@ def run_service(seed):
         texts = [finding["text"] for finding in json.loads(path.read_text())["findings"]
                  if finding["kind"] == "leak" and finding["owner"]
                  and not finding["owner"]["module"]]
-    is_right = [f"{leak} at " in text for text in texts]
+    is_right = [f"{leak} at " in text and not text.startswith(tuple(BYSTANDERS)) for text in texts]
     print(seed, python, *steps, *["busy"] * is_busy, is_right, *[text[:90] for text in texts])
     return leak in LEAKS, any(is_right), not all(is_right)
 

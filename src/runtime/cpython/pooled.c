@@ -26,12 +26,23 @@ static uint64_t type_flags(const struct cpython_build *build, struct remote *rem
     return remote_u64(remote, type + build->layout.object_bytes + CPYTHON_TYPE_FLAGS);
 }
 
+static uint64_t type_of(struct remote *remote, uint64_t object)
+{
+    return remote_u64(remote, object + sizeof(object));
+}
+
+/* The collector's links lead on and on too, but a count is no address, and only `type` is its own
+ * type. From 3.14 flags lie above the count. */
 static bool is_object(const struct cpython_build *build, struct remote *remote,
                       const uint64_t *head)
 {
-    return (uint32_t)head[0] && head[1] && head[1] % sizeof(*head) == 0 &&
-           type_flags(build, remote, remote_u64(remote, head[1] + sizeof(*head))) &
-               IS_TYPE_OF_TYPES;
+    if (!(uint32_t)head[0] || (uint16_t)(head[0] >> 32) || head[1] % sizeof(*head))
+        return false;
+
+    uint64_t metatype = type_of(remote, head[1]), root = type_of(remote, metatype);
+
+    return root && type_of(remote, root) == root &&
+           type_flags(build, remote, metatype) & IS_TYPE_OF_TYPES;
 }
 
 /* Each version keeps the dead of more of its own types: tuples, lists, dictionaries and floats
