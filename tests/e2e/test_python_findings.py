@@ -31,8 +31,8 @@ def accused(report):
 @pytest.mark.parametrize("python, steps, line, beside", [
     (DEBIANS_PYTHON, "leak_compressors/10", "kept[number] = zlib.compressobj()",
      "through deflateInit2_ in libz"),
-    (DEBIANS_PYTHON, "leak_documents", "kept[number] = json.dumps(DOCUMENT)",
-     "through dumps at __init__.py:"),
+    pytest.param(DEBIANS_PYTHON, "leak_documents", "kept[number] = json.dumps(DOCUMENT)",
+                 "through dumps at __init__.py:", marks=pytest.mark.runtimes),
     pytest.param(conda_python("libraries"), "scratch_array leak_in_numpy",
                  "total = numpy.empty(4096)", "through array_empty in _multiarray_umath,",
                  marks=pytest.mark.runtimes),

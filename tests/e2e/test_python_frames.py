@@ -74,6 +74,7 @@ def embedding_program(linking):
     return build("embeds_python.c", f"-I{config('INCLUDEPY')}", *flags)
 
 
+@pytest.mark.runtimes
 @pytest.mark.parametrize("linking", ["shared", "static"])
 def test_an_embedded_interpreter(tmp_path, linking):
     check_everywhere(tmp_path, embedding_program(linking))
