@@ -88,7 +88,7 @@ static const char *show_symbol(struct data_names *names, const char *symbol)
     if (dot && dot > name && dot[1 + strspn(dot + 1, "0123456789")] == '\0')
         *dot = '\0';
     for (char *tag, *end; (tag = strstr(name, "[abi:")) && (end = strchr(tag, ']'));)
-        memmove(tag, end + 1, strlen(end));
+        memmove(tag, end + 1, strlen(end + 1) + 1);
     return pool_intern(&names->strings, name);
 }
 

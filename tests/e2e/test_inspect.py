@@ -18,7 +18,7 @@ SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("HOARD_COUNT", 1)))
 STEPS = 60000
 BUSY = ("shuffle 5000", "copy 5000", "relay 1", "prepend 5000", "cache 5000", "spawn 50")
 LIBCXX = BUILD / "runtimes" / "libcxx"
-each_allocator =  pytest.mark.parametrize("allocator", ALLOCATORS)
+each_allocator = pytest.mark.parametrize("allocator", ALLOCATORS)
 
 
 def assert_types_are_exact(target, objects):

@@ -41,7 +41,8 @@ static struct report *report_of(const struct row *rows)
         site.resident_bytes = row->kind == SITE_MMAP ? site.live_bytes / 1024 : site.live_bytes;
         vec_push(&report->sites, site);
         if (row->fate == GROWS)
-            vec_push(&suspects, (struct leak_suspect){site.id, site.kind, 100, .for_ms = 9000});
+            vec_push(&suspects, (struct leak_suspect){site.id, site.kind, .bytes_per_second = 100,
+                                                      .for_ms = 9000});
     }
     report_add_leaks(report, &suspects, NULL, NULL);
     report_sort(report);

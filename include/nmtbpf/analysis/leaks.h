@@ -8,9 +8,9 @@
 struct leak_suspect {
     uint64_t site_id;
     enum site_kind kind;
+    bool stalled; /* it grew until lately, which counts only before an OOM kill */
     int64_t bytes_per_second, for_ms;
     int64_t margin_bytes_per_second, survivors; /* of an estimate; else 0 */
-    bool stalled; /* it grew until lately, which counts only before an OOM kill */
 
     /* An estimate is one of several for a group of sizes that grows, numbered from 1. Its weight is
      * the most of that growth that it can be behind, with 1 for all of it. */
