@@ -220,7 +220,7 @@ static const struct option_spec specs[] = {
     {"follow", NULL, 0, LAUNCH, set_flag, AT(tracker.follow), 0,
      "track the command's child processes too"},
     {"small-objects", NULL, 0, LAUNCH, set_small_objects, 0, 0,
-     "make Python take all objects from malloc, to count them"},
+     "count all of Python's objects, by way of malloc"},
     {"user", "NAME", 0, LAUNCH, set_text, AT(user), 0,
      "run the command as this user (default: who ran sudo)"},
     {"batch", NULL, 'b', TRACK | REPORT | DIFF | CHECK | HEAP | INSPECT, set_flag, AT(batch), 0,

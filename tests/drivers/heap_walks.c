@@ -22,6 +22,8 @@ static int repeat(const struct target *target, long count)
             printf("%s %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64 " %d\n", heap->kind->name,
                    heap->used_bytes, heap_size(heap), heap->unwalked_bytes, heap->drift_bytes,
                    heap->changing);
+        vec_for_each (refusal, &set->refusals)
+            log_message("%s", *refusal);
         heap_set_release(set);
     }
     return 0;

@@ -128,17 +128,12 @@ def test_executable_stacks_are_no_code(tmp_path):
     with started(build("planted.c", "-z", "execstack")) as target:
         plant(target, "start_thread", STACK, 4 * MIB, 4 * KIB)
         plant(target, "map_shared", MIB)
-        code = plant(target, "map_code", 2 * MIB)
-        perf_map = Path(f"/tmp/perf-{target.pid}.map")
-        try:
-            with attach(tmp_path, target) as tracker:
-                plant(target, "start_thread", STACK, 4 * MIB, 4 * KIB)
-                report = look(tracker, target.pid)
-                listed = [line.split()[:2] for line in perf_map.read_text().splitlines()]
-        finally:
-            perf_map.unlink(missing_ok=True)
+        plant(target, "map_code", 2 * MIB)
+        with attach(tmp_path, target) as tracker:
+            plant(target, "start_thread", STACK, 4 * MIB, 4 * KIB)
+            report = look(tracker, target.pid)
+            assert not Path(f"/tmp/perf-{target.pid}.map").exists()
     assert resident(report, "Thread") == near(8 * MIB) and resident(report, "Code") == 2 * MIB
-    assert [(int(start, 16), int(size, 16)) for start, size in listed] == [(code, 2 * MIB)]
 
 
 JEMALLOC = ["-Wl,--whole-archive", "-l:libjemalloc_pic.a", "-Wl,--no-whole-archive",

@@ -185,12 +185,22 @@ def test_an_overlay_stalls_with_its_layers(fuse, tmp_path):
     assert f"{merged / path.name} is left unread" in warnings_of("track", tmp_path, target.pid)
 
 
+def has_helper(tracker):
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            if " (nmtbpf-file) " in (text := path.read_text()) and \
+                    int(text.split()[3]) == tracker.pid:
+                return True
+    return False
+
+
 def test_a_mount_that_answers_again_is_read_again(fuse, tmp_path):
     server, target, (missed, later, *_) = fuse
     call(target, "load", missed)
     server.ask("stall")
     with attach(tmp_path, target) as tracker:
         assert server.ask("resume") == "1"
+        wait_for(lambda: not has_helper(tracker), "the stalled call to end")
         call(target, "load", later)
         wait_for_module(tracker, later.stem)
         call(target, "allocate", later, 700001)

@@ -112,7 +112,8 @@ def test_tracking_shows_the_targets_data_only_on_request(tmp_path, options):
     assert ("hunter2" in json.dumps(report)) == bool(options)
 
 
-BARE = ["env", "-i", "PATH=/usr/bin:/bin"]
+# Where a half-overwritten pointer leads depends on the addresses, so these are always the same.
+BARE = ["setarch", "-R", "env", "-i", "PATH=/usr/bin:/bin", "PERL_HASH_SEED=0"]
 TEXT = ROOT / "README.md"
 LEAKY = [["sort", TEXT], ["shuf", "-n1", TEXT], ["expr", "abc", ":", "a.*"], ["tsort", "/dev/null"],
          ["perl", "-e", "1"]]

@@ -203,7 +203,11 @@ class Twins:
             self.act()
 
     def compare_memory(self):
-        (_, expected), (code, found) = self.alone.dirty_pages(), self.watched.dirty_pages()
+        # smaps misses a page while the kernel is moving it.
+        for _ in range(3):
+            (_, expected), (code, found) = self.alone.dirty_pages(), self.watched.dirty_pages()
+            if found == expected:
+                break
         assert found == expected, f"{found} private dirty pages, but alone {expected}"
         assert max(code) <= self.probed_pages, f"{code} pages of code, of {self.probed_pages}"
 

@@ -244,6 +244,12 @@ static void walk_in(struct walk *walk, const struct heap_home *home)
     if (!notes->count) {
         bool has_arenas = find_copies(walk, notes);
 
+        /* What the search holds against each other may change under it. */
+        for (int attempt = 1; has_arenas && !notes->count && attempt < WALK_ATTEMPTS; attempt++) {
+            reader_forget(&walk->reader);
+            find_copies(walk, notes);
+        }
+
         /* Otherwise it has not started yet, or the file only mentions it. */
         if (!notes->count &&
             (has_arenas || walk->reader.met_swap || (*notes->version && !is_known(notes->version))))
