@@ -117,9 +117,7 @@ def test_a_missing_decref_is_lost_and_a_cycle_is_not(tmp_path, python, work):
 
 
 @each_version
-def test_a_busy_program_has_nothing_lost(request, tmp_path, python):
-    if python == conda_python("3.13t"):
-        request.applymarker(pytest.mark.xfail(reason="about half of these miss some dictionaries"))
+def test_a_busy_program_has_nothing_lost(tmp_path, python):
     with keeping(python, "remember(300)", "churn()") as target:
         for _ in range(2):
             report = inspect(tmp_path, target)

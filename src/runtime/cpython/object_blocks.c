@@ -12,6 +12,7 @@
 #define LEAST_DEFERRED (1LL << 56)
 /* 3.13 adds only one, and has this among the collector's bits. */
 #define DEFERRED_BIT (1ULL << 30)
+#define TRACKED_BIT (1ULL << 24)
 
 #define LIST_ITEMS 8
 #define SET_MASK 16
@@ -55,7 +56,8 @@ static bool read_shared_count(const uint64_t *head, int64_t *count)
     uint32_t local = head[1] >> 32;
     int64_t shared = (int64_t)head[2] >> 2;
 
-    if (head[0] - 1 < LOWEST_POINTER)
+    /* During a collection, what the collector tracks has a count in place of its thread. */
+    if (head[0] - 1 < LOWEST_POINTER && !(head[1] & TRACKED_BIT))
         return false;
     if (local == UINT32_MAX)
         *count = REFERENCES_IMMORTAL;
