@@ -11,6 +11,11 @@
 /* The links of a doubly linked node are among its first edges. */
 #define MAX_MUTUAL_EDGES 16
 
+/* An array of such elements with a pointer in each is no buffer with a stale word in it. */
+#define USUAL_ELEMENT_BYTES 16
+/* More blocks of one type that globals point to are a table's elements. */
+#define MAX_SINGLE_OBJECTS 32
+
 /* One word of all the blocks of a type, or all the words of one array. */
 struct field {
     uint32_t edges, sole, mutual;
@@ -21,6 +26,7 @@ struct field {
 struct type_fields {
     struct field *fields;
     uint32_t field_count, block_count;
+    uint32_t global_count; /* of the globals that point to such a block */
     /* The fields with at least this many mutual edges are a backbone, which only the ends of a
      * list or the root of a tree lack. */
     uint32_t least_backbone_edges, backbone_count;
@@ -179,7 +185,10 @@ static void rank_edges_of(struct graph *graph, struct type_fields *types, uint32
     struct type_fields *type = &types[graph->nodes.items[node].type];
     bool is_array = graph_is_array(graph, node);
     struct field all = is_array ? vote_on_array(graph, node) : (struct field){0};
-    uint64_t places = is_array ? 0 : type->block_count;
+    /* What one object's field does is drowned among the others of its size. */
+    bool is_single = graph->nodes.items[node].best_rank == RANK_GLOBAL &&
+                     type->global_count <= MAX_SINGLE_OBJECTS;
+    uint64_t places = is_array ? graph_bytes(graph, node) / USUAL_ELEMENT_BYTES : type->block_count;
 
     for_each_edge (edge, graph, node) {
         if (!edge_holds(edge))
@@ -187,8 +196,10 @@ static void rank_edges_of(struct graph *graph, struct type_fields *types, uint32
 
         enum rank rank = rank_by_kind(graph, edge);
 
-        if (rank == RANK_NONE)
+        if (rank == RANK_NONE) {
             rank = rank_by_field(graph, node, edge, is_array ? &all : field_of(type, edge), places);
+            rank = is_single && rank == RANK_STRAY ? RANK_SHARED : rank;
+        }
         set_rank(graph, types, edge, rank);
     }
 }
@@ -204,6 +215,7 @@ static void rank_root(struct graph *graph, struct type_fields *types, struct edg
         rank = area->image && module_is_runtime(area->image->code.name) ? RANK_STALE : RANK_INSIDE;
     else if (rank == RANK_NONE)
         rank = area->kind == AREA_GLOBALS ? RANK_GLOBAL : RANK_STACK;
+    types[graph->nodes.items[edge->target].type].global_count += rank == RANK_GLOBAL;
     set_rank(graph, types, edge, rank);
 }
 

@@ -11,11 +11,17 @@
 #define STRETCH_SHIFT 9
 #define FILTER_BITS (1 << 21)
 
+/* The words in free memory that point to one suspect. */
+struct trace {
+    uint32_t count, places; /* the latter is a hash of their addresses */
+};
+
 struct recheck {
     struct graph *graph;
     struct sweep sweep;
-    uint32_t *contents;           /* a hash for each suspect, after the first pass */
-    struct hidden_search *hidden; /* during the first */
+    uint32_t *contents;                 /* a hash for each suspect, after the first pass */
+    struct hidden_search *hidden;       /* during the first */
+    struct trace *traces, *last_traces; /* for each suspect, of this pass and the one before */
     struct guided_block guided;
     bool is_at_rest, found_hidden;
     uint8_t filter[FILTER_BITS / 8];
@@ -58,27 +64,33 @@ void recheck_destroy(struct recheck *recheck)
     end_hidden_search(recheck);
     sweep_release(&recheck->sweep);
     free(recheck->contents);
+    free(recheck->last_traces);
     free(recheck);
+}
+
+static inline bool find_suspect(const struct recheck *recheck, uint64_t word,
+                                struct used_block *block)
+{
+    const struct graph *graph = recheck->graph;
+    uint64_t bit = filter_bit(word);
+
+    if (!block_index_is_near(graph->early, word) || !(recheck->filter[bit / 8] >> (bit % 8) & 1))
+        return false;
+    *block = block_index_find(graph->early, word & ADDRESS_MASK);
+    return block->number != NO_BLOCK && graph->nodes.items[block->number].fate == FATE_SUSPECT;
 }
 
 static inline void look_at_word(struct recheck *recheck, uint64_t word, const struct area *area,
                                 uint64_t address)
 {
-    struct graph *graph = recheck->graph;
-    uint64_t bit = filter_bit(word);
+    struct used_block block;
+    enum edge_kind kind = find_suspect(recheck, word, &block)
+                              ? judge_pointer(word, &block, area, address)
+                              : EDGE_NONE;
 
-    if (!block_index_is_near(graph->early, word) || !(recheck->filter[bit / 8] >> (bit % 8) & 1))
-        return;
-
-    struct used_block block = block_index_find(graph->early, word & ADDRESS_MASK);
-
-    if (block.number == NO_BLOCK || graph->nodes.items[block.number].fate != FATE_SUSPECT)
-        return;
-
-    enum edge_kind kind = judge_pointer(word, &block, area, address);
-
-    if (kind != EDGE_NONE && !objects_is_in_header(graph, block.number, word - block.address))
-        graph_spread(graph, block.number, kind == EDGE_DOUBTFUL ? FATE_UNCERTAIN : FATE_CLEARED);
+    if (kind != EDGE_NONE)
+        graph_spread(recheck->graph, block.number,
+                     kind == EDGE_DOUBTFUL ? FATE_UNCERTAIN : FATE_CLEARED);
 }
 
 void recheck_word(struct recheck *recheck, uint64_t word)
@@ -209,11 +221,60 @@ static bool look_at_suspect(struct recheck *recheck, const struct used_block *bl
     return true;
 }
 
+static void trace_range(struct recheck *recheck, struct sweep_range range)
+{
+    struct used_block block;
+    struct piece piece;
+
+    for_each_piece (piece, &recheck->sweep, range) {
+        for (size_t i = 0; i < piece.count; i++) {
+            if (find_suspect(recheck, piece.words[i], &block) && piece.words[i] == block.address) {
+                recheck->traces[block.number].count++;
+                recheck->traces[block.number].places += piece.address / WORD_BYTES + i;
+            }
+        }
+    }
+}
+
+/* Traces what lies between `from` and `to`, in whichever spans. */
+static void trace_free(struct recheck *recheck, const struct block_index *now, size_t *next_span,
+                       uint64_t from, uint64_t to)
+{
+    for (; *next_span < now->spans.count; ++*next_span) {
+        const struct span *span = &now->spans.items[*next_span];
+        uint64_t start = MAX(from, span->start), end = MIN(to, span->end);
+
+        if (start + span->header_bytes < end)
+            trace_range(recheck, (struct sweep_range){start, end, span->end, start});
+        if (to < span->end)
+            return;
+    }
+}
+
+/* An array that is copied again and again is seldom where the walk has a block. What a freed one
+ * has left stays where it is, and only gets less. */
+static void clear_moved(struct recheck *recheck)
+{
+    for (uint32_t node = 0; recheck->last_traces && node < recheck->graph->nodes.count; node++) {
+        if (recheck->graph->nodes.items[node].fate != FATE_SUSPECT)
+            continue;
+
+        struct trace now = recheck->traces[node], then = recheck->last_traces[node];
+
+        if (now.count >= then.count && now.places != then.places)
+            graph_spread(recheck->graph, node, FATE_CLEARED);
+    }
+    free(recheck->last_traces);
+    recheck->last_traces = recheck->traces;
+}
+
 void recheck_running(struct recheck *recheck, const struct areas *areas,
                      const struct block_index *now)
 {
     struct graph *graph = recheck->graph;
     bool is_first = !recheck->contents;
+    uint64_t free_from = 0;
+    size_t next_span = 0;
     struct used_block block;
 
     if (is_first)
@@ -222,10 +283,15 @@ void recheck_running(struct recheck *recheck, const struct areas *areas,
         node->is_seen = false;
     effort_step(recheck->sweep.effort, "Looking again for what is not reached", now->bytes);
     look_at_areas(recheck, areas);
+    recheck->traces = mem_alloc(graph->nodes.count, sizeof(*recheck->traces));
     for_each_block (block, now) {
+        trace_free(recheck, now, &next_span, free_from, block.address);
+        free_from = block.address + block.usable;
         if (!look_at_suspect(recheck, &block, is_first))
             look_at_block(recheck, &block);
     }
+    trace_free(recheck, now, &next_span, free_from, UINT64_MAX);
+    clear_moved(recheck);
     end_hidden_search(recheck);
     for (uint32_t node = 0; node < graph->nodes.count; node++) {
         if (!graph->nodes.items[node].is_seen)

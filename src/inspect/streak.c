@@ -10,10 +10,12 @@
  * leave it one chance in four thousand. */
 #define PASSES_FOR_FEW 5
 
-void streak_add_pass(struct streak *streak, uint32_t leaders, bool is_sound)
+void streak_add_pass(struct streak *streak, uint32_t leaders, bool is_sound, bool any_fell)
 {
     if (streak->leaders - leaders > leaders / QUIET_PART) {
         streak->setbacks += streak->passes > 0;
+        streak->quiet_passes = 0;
+    } else if (any_fell && leaders < MANY_LEADERS) {
         streak->quiet_passes = 0;
     } else {
         streak->quiet_passes += is_sound;

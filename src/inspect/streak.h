@@ -13,7 +13,9 @@ struct streak {
     uint32_t setbacks;     /* passes after the first that were not quiet */
 };
 
-/* A pass that could not have seen everything is not `is_sound`, and can only end a streak. */
-void streak_add_pass(struct streak *streak, uint32_t leaders, bool is_sound);
+/* A pass that could not have seen everything is not `is_sound`, and can only end a streak.
+ * `any_fell` if it cleared a suspect of any type: a chain may go one block a pass, with its leader
+ * last. */
+void streak_add_pass(struct streak *streak, uint32_t leaders, bool is_sound, bool any_fell);
 /* Where threads come and go, each walk may take the same blocks in their caches for used. */
 bool streak_is_settled(const struct streak *streak, bool threads_change);

@@ -96,6 +96,7 @@ struct passes {
     struct streak *streaks;  /* by type */
     thread_records threads;  /* as of the last pass */
     const char *doubt;       /* of the last pass that was not sound */
+    size_t suspects;         /* after the last pass */
     unsigned thread_changes; /* the passes at which some had started or ended */
 };
 
@@ -154,10 +155,15 @@ static bool add_pass(struct passes *passes, bool is_sound, bool is_long_enough)
 {
     const struct graph *graph = passes->trial->graph;
     AUTO_FREE uint32_t *leaders = count_leaders(graph);
+    size_t before = passes->suspects;
     bool is_needed = false;
 
+    passes->suspects = 0;
+    vec_for_each (node, &graph->nodes)
+        passes->suspects += node->fate == FATE_SUSPECT;
+
     for (size_t type = 0; type < graph->types->all.count; type++) {
-        streak_add_pass(&passes->streaks[type], leaders[type], is_sound);
+        streak_add_pass(&passes->streaks[type], leaders[type], is_sound, passes->suspects < before);
         is_needed |= leaders[type] && !(is_long_enough && is_settled(passes, type));
     }
     return is_needed;

@@ -260,7 +260,7 @@ static uint32_t run_passes(uint64_t *seed, uint32_t lost, uint32_t moving, bool 
     for (int pass = 0; pass < 32; pass++) {
         for (uint32_t i = moving; i > 0; i--)
             moving -= random_below(seed, 4) > 0;
-        streak_add_pass(&streak, lost + moving, true);
+        streak_add_pass(&streak, lost + moving, true, false);
         if (streak_is_settled(&streak, threads_change))
             return lost + moving;
     }
@@ -281,6 +281,19 @@ static void test_moving_pointers_are_hardly_ever_called_lost(void **state)
     assert_int_equal(run_passes(&seed, 50, 0, true), 0);
 }
 
+static void test_a_chain_that_crumbles_keeps_its_leader_unsettled(void **state)
+{
+    struct streak few = {.leaders = 1}, many = {.leaders = 5000};
+
+    (void)state;
+    for (int pass = 0; pass < 32; pass++) {
+        streak_add_pass(&few, 1, true, true);
+        streak_add_pass(&many, 5000, true, true);
+    }
+    assert_false(streak_is_settled(&few, false));
+    assert_true(streak_is_settled(&many, false));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -288,6 +301,7 @@ int main(void)
         cmocka_unit_test(test_stale_words_and_cursors_take_nothing_from_a_list),
         cmocka_unit_test(test_each_block_is_held_or_lost_once_and_no_leader_reaches_another),
         cmocka_unit_test(test_moving_pointers_are_hardly_ever_called_lost),
+        cmocka_unit_test(test_a_chain_that_crumbles_keeps_its_leader_unsettled),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
