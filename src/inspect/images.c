@@ -47,7 +47,7 @@ static unsigned find_dialects(const struct image *image)
 static void add_image(struct images *images, const struct vma *vma)
 {
     const struct target *target = images->host.target;
-    struct image image = {.code = {vma->start, vma->end}, .path = vma->path};
+    struct image image = {.code = {.start = vma->start, .end = vma->end}, .path = vma->path};
     struct target_file *source;
 
     if (target_open_mapped(target, vma, &source))
