@@ -76,7 +76,8 @@ bool site_is_runtime_owned(const struct site *site)
         if (!frame_is_library(frame) && !frame_is_wrapper(frame))
             break;
     }
-    return site_ends_in_private_work(site, i) || site_loads_library(site);
+    return site_ends_in_private_work(site, i) || site_loads_library(site) ||
+           site_is_interpreters_own(site);
 }
 
 /* Whether the mappings were asked for by the program, rather than by its allocator. */
@@ -113,7 +114,9 @@ bool site_is_left_by_runtime(const struct site *site)
 {
     if (site->kind == SITE_MMAP &&
         (name_has_role(site->category, RUNTIME_CATEGORY) || !site_maps_for_itself(site) ||
-         (site->live_bytes < ORDINARY_POOL_BYTES && site_interpreters_pool(site))))
+         ((site->resident_bytes >= 0 ? site->resident_bytes : site->live_bytes) <
+              ORDINARY_POOL_BYTES &&
+          site_interpreters_pool(site))))
         return true;
     return site_is_runtime_owned(site) || site_is_machine_structure(site);
 }

@@ -80,6 +80,21 @@ bool site_loads_library(const struct site *site)
     return false;
 }
 
+bool site_is_interpreters_own(const struct site *site)
+{
+    if (site_interpreted_lead(site) < site->frame_count)
+        return false;
+    for (size_t i = 0; i < site->frame_count; i++) {
+        const struct frame *frame = site->frames[i];
+
+        if (!frame_is_interpreter(frame) && !frame_is_library(frame))
+            return false;
+        if (frame_keeps_blocks(frame) && frame_is_interpreter(frame))
+            return true;
+    }
+    return false;
+}
+
 static bool is_of_extension(const struct frame *frame)
 {
     return frame->module && !frame_is_interpreter(frame) && !frame_is_library(frame) &&

@@ -13,6 +13,8 @@ size_t site_asking_frame(const struct site *site);
 size_t site_interpreted_lead(const struct site *site);
 /* Whether a library was being loaded, with no line of the application's beneath that. */
 bool site_loads_library(const struct site *site);
+/* Whether the interpreter was setting itself up or ending, with no script running. */
+bool site_is_interpreters_own(const struct site *site);
 /* The pool that the site's blocks or mappings are for, if it is an interpreter's or an extension's;
  * else NULL. */
 const struct frame *site_interpreters_pool(const struct site *site);

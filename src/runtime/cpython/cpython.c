@@ -133,7 +133,8 @@ const struct runtime_ops cpython_ops = {
     .traits.names[MAIN_MARK] = NAMES("/__main__.py"),
     .traits.names[LOADER_FILE] = NAMES("<frozen importlib*"),
     .traits.names[RECYCLING_MODULE] = NAMES("_multiarray_umath*"), /* numpy */
-    .traits.names[KEEPING_FUNCTION] = NAMES("arena_map_get", "new_arena"),
+    .traits.names[KEEPING_FUNCTION] = NAMES(
+        "PyType_Ready", "Py_FinalizeEx", "Py_InitializeFromConfig", "arena_map_get", "new_arena"),
     .traits.names[POOL_FUNCTION] =
         NAMES("_PyMem_ArenaAlloc", "_PyObject_ArenaMmap", "arena_map_get", "new_arena"),
     /* From 3.13 it carries a mimalloc for its objects, mostly unused. Like its other arenas, that
