@@ -54,8 +54,8 @@ test-runtimes: $(RUNTIMES:%=$(BUILD)/runtimes/%/installed) $(BUILD)/runtimes/gli
 	$(MAKE) -j$$(nproc) all $(DRIVERS)
 	$(PYTHON) -m pytest -m runtimes $(PYTEST_ARGS)
 
-# It feeds the adapters damaged memory, so it needs the sanitizers.
-$(BUILD)/drivers/jit_damaged_scan: $(BUILD)/sanitized/tests/drivers/jit_damaged_scan.o \
-		$(BUILD)/sanitized/libnmtbpf.a
+# These feed the program damaged memory, so they need the sanitizers.
+$(addprefix $(BUILD)/drivers/,jit_damaged_scan damaged_inspection): $(BUILD)/drivers/%: \
+		$(BUILD)/sanitized/tests/drivers/%.o $(BUILD)/sanitized/libnmtbpf.a
 	@mkdir -p $(@D)
 	$(CC) -fsanitize=address,undefined -Wl,--wrap=target_read_some -o $@ $^ $(LDLIBS)

@@ -6,7 +6,7 @@ import pytest
 
 from harness import TARGETS, Tracker, launch, nmtbpf, wait_for
 from puppets import started
-from python_heaps import DEBIANS_PYTHON, conda_python
+from python_heaps import DEBIANS_PYTHON, conda_python, each_version
 from stacks import leaks
 
 PROGRAM = TARGETS / "python_leaks.py"
@@ -74,6 +74,13 @@ def test_what_imports_leave_at_exit_is_no_leak(tmp_path):
     assert accused(report) == {"lose": "ctypes.CDLL(None).malloc(123456)"}
 
 
+@each_version
+def test_the_interpreters_start_is_no_leak(tmp_path, python):
+    """3.9 also keeps a frame of 520 bytes for the function that finds a codec."""
+    report = launch(tmp_path, python, "-c", "import json; print(json.dumps([1]))")
+    assert [each["text"] for each in leaks(report) if "getregentry" not in each["text"]] == []
+
+
 def gate(folder, *options):
     (folder / "limits.ini").write_text("[total]\nmalloc_peak = 8 MiB\n")
     (folder / "job.py").write_text(
@@ -82,7 +89,8 @@ def gate(folder, *options):
 
 
 def test_a_limit_on_the_whole_heap(tmp_path):
-    assert gate(tmp_path, "--", DEBIANS_PYTHON, "-S").returncode == 0
+    done = gate(tmp_path, "--", DEBIANS_PYTHON, "-S")
+    assert done.returncode == 0 and "with --small-objects" in done.stdout + done.stderr
     done = gate(tmp_path, "--small-objects", "--", DEBIANS_PYTHON, "-S")
     assert done.returncode == 3 and "(job.py:1) < fill" in done.stdout + done.stderr
 

@@ -1,15 +1,17 @@
 """`nmtbpf inspect` on CPython: objects by type, holders by name, and what is lost."""
 
 import json
+import os
 import shutil
 import struct
+import subprocess
 import sys
 from collections import Counter
 from contextlib import contextmanager
 
 import pytest
 
-from harness import KIB, TARGETS, nmtbpf
+from harness import BUILD, KIB, TARGETS, TIMEOUT, nmtbpf
 from puppets import started
 from python_heaps import DEBIANS_PYTHON, conda_python, each_version
 from report_schema import validate
@@ -180,3 +182,14 @@ def test_an_unknown_version_gets_a_warning_and_sizes(tmp_path):
     assert [each for each in report["warnings"] if "Python 3.99" in each and "by size" in each]
     assert all(each["name"].endswith("B") for each in report["objects"]["types"][:20])
     assert report["findings"] == []
+
+
+@each_version
+def test_an_inspection_survives_damaged_objects(python):
+    with keeping(python, "scatter()", "mislead()", "remember(100)") as target:
+        done = subprocess.run([BUILD / "drivers/damaged_inspection", str(target.pid),
+                               os.environ.get("DAMAGE_ROUNDS", "4")],
+                              capture_output=True, text=True, timeout=TIMEOUT)
+    assert done.returncode == 0, done.stderr
+    whole, fewest = map(int, done.stdout.split())
+    assert 0 < fewest < whole

@@ -2,12 +2,15 @@
 
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/base/text.h"
+#include "nmtbpf/model/site_owner.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
 
 #define MOST_NAMED 3
 #define MOST_COMMAND_BYTES 300
+/* More than an interpreter needs to start. */
+#define MANY_SMALL_OBJECTS_BYTES (4 << 20)
 
 struct remarks {
     struct arena *arena;
@@ -90,6 +93,45 @@ static void remark_on_folding(struct remarks *remarks, const struct process_list
     }
 }
 
+/* The most that an interpreter has mapped for itself, which is where its small objects are. */
+static int64_t interpreters_bytes(const struct report *process)
+{
+    int64_t bytes = 0;
+
+    vec_for_each (category, &process->categories) {
+        if (frame_is_interpreter(&(struct frame){.module = category->name}))
+            bytes = MAX(bytes, category->usage.mmap.peak_committed_bytes);
+    }
+    return bytes;
+}
+
+static void remark_on_small_objects(struct remarks *remarks, const struct process_list *processes,
+                                    const struct check_result *result)
+{
+    const struct report *most = NULL;
+    int64_t most_bytes = MANY_SMALL_OBJECTS_BYTES;
+
+    vec_for_each (process, processes) {
+        int64_t bytes = interpreters_bytes(*process);
+
+        most = bytes > most_bytes ? *process : most;
+        most_bytes = MAX(most_bytes, bytes);
+    }
+    for (size_t i = 0; most && i < result->item_count; i++) {
+        const struct check_item *item = &result->items[i];
+
+        if (item->pid != most->target.pid || item->status != CHECK_PASS ||
+            !strstr(item->key, "malloc"))
+            continue;
+        vec_push(&remarks->warnings,
+                 arena_printf(remarks->arena,
+                              "%s mapped %s for its small objects, which %s leaves out; launch it "
+                              "with --small-objects, or limit resident_peak",
+                              item->program, size_text(most_bytes).text, item->key));
+        return;
+    }
+}
+
 static bool names_any(const char *glob, const struct table *programs)
 {
     if (table_get(programs, hash_text(0, glob)))
@@ -151,6 +193,7 @@ void add_remarks(const struct config *config, const struct process_list *process
     remark_on_pairs(&remarks, result);
     if (result->paired_count != FIGURE_UNKNOWN)
         remark_on_folding(&remarks, processes);
+    remark_on_small_objects(&remarks, processes, result);
     remark_on_programs(&remarks, config, processes);
     remark_on_suppressions(&remarks, result);
     result->warning_count = remarks.warnings.count;
