@@ -92,15 +92,18 @@ void table_release(struct table *table)
 
 uint64_t hash_bytes(uint64_t seed, const void *data, size_t size)
 {
-    uint64_t hash = mix(seed + 1) + size;
+    uint64_t hash = mix(seed + 1) + size, word;
+    const unsigned char *at = data;
 
-    for (size_t done = 0; done < size; done += sizeof(uint64_t)) {
-        uint64_t word = 0;
-
-        memcpy(&word, (const char *)data + done, MIN(sizeof(word), size - done));
+    for (; size >= sizeof(word); size -= sizeof(word), at += sizeof(word)) {
+        memcpy(&word, at, sizeof(word));
         hash = mix(hash ^ word);
     }
-    return hash;
+    if (!size)
+        return hash;
+    for (word = 0; size > 0; size--)
+        word = word << 8 | at[size - 1];
+    return mix(hash ^ word);
 }
 
 uint64_t hash_text(uint64_t seed, const char *text)

@@ -371,9 +371,9 @@ static void complete_report(struct loader *loader, struct report *report)
 }
 
 /* Always returns a report, which is whole unless `json` has an error. */
-static struct report *read_report(struct json_reader *json, struct label *label)
+static struct report *read_report(struct loader *loader, struct label *label)
 {
-    struct loader loader = {.json = json};
+    struct json_reader *json = loader->json;
     struct report *report = report_create();
     bool has_heaps = false, has_more = false;
     uint64_t seen = 0;
@@ -385,18 +385,16 @@ static struct report *read_report(struct json_reader *json, struct label *label)
             continue;
         has_heaps |= strcmp(key, "heaps") == 0;
         has_more |= !strcmp(key, "total") || !strcmp(key, "mode") || !strcmp(key, "children");
-        shape_read_member(&loader, &report_shape, key, report, &seen);
+        shape_read_member(loader, &report_shape, key, report, &seen);
     }
     report->heaps_alone = has_heaps && !has_more && json->depth == 0;
     if (!report->heaps_alone)
-        shape_require(&loader, &report_shape, seen);
+        shape_require(loader, &report_shape, seen);
     if (!json->error) {
-        complete_report(&loader, report);
+        complete_report(loader, report);
         report_sort(report);
     }
-    report->arena = loader.strings.arena;
-    table_release(&loader.strings.index);
-    table_release(&loader.frames);
+    report->storage = shared_retain(loader);
     return report;
 }
 
@@ -407,7 +405,7 @@ static void read_children(struct loader *loader, const struct field *field, void
     (void)field;
     json_enter_array(loader->json);
     while (json_next_item(loader->json))
-        vec_push(&report->children, read_report(loader->json, &(struct label){0}));
+        vec_push(&report->children, read_report(loader, &(struct label){0}));
 }
 
 /* A value that makes no sense may be a sign of another format or version, or of a cut: the rest of
@@ -462,8 +460,10 @@ int report_read_json(int fd, struct report **out, struct error *err)
         return fail(err, -EFBIG, "it is larger than 4 GiB");
     json_reader_open(&json, fd);
 
-    struct report *report = read_report(&json, &label);
+    struct loader *loader = shape_loader_open(&json);
+    struct report *report = read_report(loader, &label);
 
+    shape_loader_close(loader);
     json_expect_end(&json);
 
     int rc = judge_document(&json, &label, err);

@@ -9,6 +9,7 @@
 
 #define BUFFER_BYTES (256 * 1024)
 #define LONGEST_FLAT_OBJECT 4096
+#define SAFE_DIGITS 18 /* cannot overflow */
 #define LARGEST_PERCENT 1e9
 #define LONGEST_WORD 400 /* a double, written out in full */
 
@@ -73,7 +74,7 @@ static void malformed(struct json_reader *json, const char *cause)
         stop(json, JSON_TRUNCATED, "the file ends early");
 }
 
-char json_peek(struct json_reader *json)
+__attribute__((noinline)) static char skip_space(struct json_reader *json)
 {
     for (; !json->error && fill(json); json->at++) {
         char c = *json->at;
@@ -86,6 +87,13 @@ char json_peek(struct json_reader *json)
             return c;
     }
     return '\0';
+}
+
+char json_peek(struct json_reader *json)
+{
+    if (!json->error && *json->at > ' ')
+        return *json->at;
+    return skip_space(json);
 }
 
 void json_expect_end(struct json_reader *json)
@@ -172,6 +180,37 @@ const char *json_next_key(struct json_reader *json)
     return json->error ? NULL : key;
 }
 
+/* Where `text` ends, if the buffer has it at `at`. Both `at` and the result may be NULL. */
+static inline char *past(char *at, const char *text)
+{
+    for (; at && *text; text++, at++) {
+        if (*at != *text)
+            return NULL;
+    }
+    return at;
+}
+
+bool json_take_key(struct json_reader *json, const char *key)
+{
+    char *end = past(past(past(json->at, json->after_value ? ",\"" : "\""), key), "\":");
+
+    if (!end || json->error)
+        return false;
+    json->at = end;
+    json->after_value = false;
+    return true;
+}
+
+/* Takes all before `end`, if a value surely ends there. That spares most words a copy. */
+static bool take_value_until(struct json_reader *json, char *end)
+{
+    if (!end || (*end != ',' && *end != '}' && *end != ']'))
+        return false;
+    json->at = end;
+    json->after_value = true;
+    return true;
+}
+
 /* A number, true, false or null. */
 static const char *take_word(struct json_reader *json)
 {
@@ -190,7 +229,7 @@ bool json_take_null(struct json_reader *json)
 {
     if (json_peek(json) != 'n')
         return false;
-    if (strcmp(take_word(json), "null") != 0)
+    if (!take_value_until(json, past(json->at, "null")) && strcmp(take_word(json), "null") != 0)
         malformed(json, "expected a value");
     return true;
 }
@@ -233,8 +272,15 @@ static bool parse_whole_double(const char *word, int64_t *value)
 
 int64_t json_take_integer(struct json_reader *json)
 {
-    const char *word = take_number(json, "a whole number");
+    char *end = json->at;
     int64_t value = 0;
+
+    while (*end >= '0' && *end <= '9' && end - json->at < SAFE_DIGITS)
+        value = value * 10 + (*end++ - '0');
+    if (!json->error && end > json->at && take_value_until(json, end))
+        return value;
+
+    const char *word = take_number(json, "a whole number");
 
     if (word && !parse_integer(word, -INT64_MAX, INT64_MAX, &value) &&
         !parse_whole_double(word, &value))

@@ -50,6 +50,8 @@ void json_expect_end(struct json_reader *json);
 bool json_enter_object(struct json_reader *json);
 /* The next key, or NULL once the object has ended. It lasts until the next call. */
 const char *json_next_key(struct json_reader *json);
+/* A short cut: takes the next key if it is this one. False says nothing of what comes next. */
+bool json_take_key(struct json_reader *json, const char *key);
 bool json_enter_array(struct json_reader *json);
 /* False once the array has ended. */
 bool json_next_item(struct json_reader *json);

@@ -6,6 +6,30 @@ struct any_vec {
     size_t count, capacity;
 };
 
+static void destroy_loader(void *self)
+{
+    struct loader *loader = self;
+
+    arena_release(&loader->strings.arena);
+    free(loader);
+}
+
+struct loader *shape_loader_open(struct json_reader *json)
+{
+    struct loader *loader = mem_alloc(1, sizeof(*loader));
+
+    *loader = (struct loader){.shared = SHARED(destroy_loader), .json = json};
+    return loader;
+}
+
+void shape_loader_close(struct loader *loader)
+{
+    table_release(&loader->strings.index);
+    table_release(&loader->frames);
+    loader->json = NULL;
+    shared_release(loader);
+}
+
 static bool is_bare(const struct shape *shape)
 {
     return !shape->fields[0].key;
@@ -94,6 +118,11 @@ void shape_read(struct loader *loader, const struct shape *shape, void *object)
         return;
     }
     json_enter_object(loader->json);
+    for (size_t i = 0; i < shape->field_count && json_take_key(loader->json, shape->fields[i].key);
+         i++) {
+        seen |= 1ULL << i;
+        read_field(loader, &shape->fields[i], object);
+    }
     for (const char *key; (key = json_next_key(loader->json));)
         shape_read_member(loader, shape, key, object, &seen);
     shape_require(loader, shape, seen);

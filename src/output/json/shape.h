@@ -4,6 +4,7 @@
  * added within a version as long as it is not required. */
 #pragma once
 
+#include "nmtbpf/base/shared.h"
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/model/report.h"
 #include "nmtbpf/output/json_writer.h"
@@ -11,12 +12,18 @@
 
 #include <stddef.h>
 
-/* The state of reading one report. */
+/* The state of reading one document, and then the storage of its reports. They have most of their
+ * texts and frames in common. */
 struct loader {
+    struct shared shared;
     struct json_reader *json;
-    struct string_pool strings; /* its arena holds all that is read, and becomes the report's */
+    struct string_pool strings; /* its arena holds all that is read */
     struct table frames;        /* by the hash of their JSON text */
 };
+
+struct loader *shape_loader_open(struct json_reader *json);
+/* What was read lasts while a report holds the loader. */
+void shape_loader_close(struct loader *loader);
 
 struct field;
 
