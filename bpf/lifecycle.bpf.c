@@ -1,5 +1,6 @@
 /* Fork, exec and exit. The tracepoints run for every process on the host, and leave at once
  * for any that is not tracked. */
+#include "kin.bpf.h"
 #include "tasks.bpf.h"
 
 #define CLONE_VM 0x100
@@ -27,6 +28,7 @@ int on_fork(__u64 *arguments)
 
     if (BPF_CORE_READ(child, tgid) == parent->tgid)
         return 0;
+    kin_note_fork(parent, child);
 
     struct process_state *process = find_process(parent, &slot);
 
@@ -81,6 +83,8 @@ int on_exec(__u64 *arguments)
         /* The new image has nothing to do with the old one's blocks. */
         process->epoch = 0;
         send_event(process, &event);
+    } else {
+        kin_note_exec(task);
     }
     return 0;
 }
@@ -124,6 +128,7 @@ int on_exit(__u64 *arguments)
     __u32 slot;
     struct process_state *process = find_process(task, &slot);
 
+    kin_note_exit(task);
     if (!process)
         return 0;
 

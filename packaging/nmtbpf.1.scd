@@ -6,7 +6,8 @@ nmtbpf - Native Memory Tracking for any Linux process, from outside
 
 # SYNOPSIS
 
-*nmtbpf* *-p* _PID_ [_OPTION_...]++
+*nmtbpf* *-p* _PID_[,_PID_...] [*--follow*] [_OPTION_...]++
+*nmtbpf* (*--cgroup* _PATH_ | *--unit* _NAME_) [_OPTION_...]++
 *nmtbpf* [_OPTION_...] *--* _CMD_ [_ARG_...]++
 *nmtbpf report* _FILE_ [_OPTION_...]++
 *nmtbpf diff* _OLD_ _NEW_ [_OPTION_...]++
@@ -75,7 +76,11 @@ command is an error.
 ## Tracking
 
 *-p*, *--pid* _PID_
-	The running process to look at.
+	The running process to look at. Tracking takes several, with commas between.
+
+*--cgroup* _PATH_, *--unit* _NAME_
+	Track every process of a cgroup or a systemd unit, present and future. The
+	run ends once that has been empty for 10 s.
 
 *-i*, *--interval* _TIME_
 	The refresh period. Default 1s.
@@ -91,7 +96,7 @@ command is an error.
 
 *--max-overhead* _PCT_
 	What *auto* and *burst* may cost the target, as a percentage of one core.
-	Default 5.
+	Default 5. For an attached set it covers all processes, and nmtbpf's own work.
 
 *--depth* _N_
 	Frames kept for each site. Default 32, at most 256.
@@ -101,7 +106,11 @@ command is an error.
 	as lost.
 
 *--follow*
-	Track a launched command's child processes too.
+	Track child processes too, present and future.
+
+*--max-processes* _N_
+	Processes tracked at once. Default 256, at most 1024. When attached, those
+	are the largest.
 
 *--small-objects*
 	Set PYTHONMALLOC=malloc for a launched command, so that the malloc figures and their

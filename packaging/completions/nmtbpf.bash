@@ -5,7 +5,7 @@ _nmtbpf_options() {
     local track='--interval --duration --mode --max-overhead --depth --max-blocks --follow --user
         --batch --quiet --detail --at --top --scale --json --html --pprof --folded --metrics --listen
         --save-every --config --baseline --perf-map --no-perf-map --perf-map-instructions
-        --small-objects --ready-file --preview --pid --markdown --junit'
+        --small-objects --ready-file --preview --pid --markdown --junit --cgroup --unit --max-processes'
 
     case $1 in
     report) echo --batch --quiet --detail --at --top --scale --json --html --pprof --folded --png --metrics --markdown --junit ;;
@@ -30,7 +30,7 @@ _nmtbpf_value() {
 
     case $1 in
     --json | --html | --pprof | --folded | --png | --metrics | --config | --baseline | \
-        --markdown | --junit | --perf-map | --ready-file)
+        --markdown | --junit | --perf-map | --ready-file | --cgroup)
         (($# == 1)) || _filedir
         return 0
         ;;
@@ -45,7 +45,7 @@ _nmtbpf_value() {
     --at) choices='end peak' ;;
     --top) choices=all ;;
     -i | --interval | -d | --duration | --save-every | --max-overhead | --depth | --max-blocks | \
-        --listen) ;;
+        --listen | --unit | --max-processes) ;;
     *) return 1 ;;
     esac
     (($# == 1)) || _nmtbpf_offer "$choices" "$2"

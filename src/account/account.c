@@ -59,6 +59,7 @@ static void fill_target(const struct subject *subject, const struct observation 
     target->allocator = observation->image->allocator;
     target->allocator_traced = observation->allocations->counts_calls;
     target->from_start = subject->from_start;
+    target->unseen_ms = fate->unseen_ms ?: FIGURE_UNKNOWN;
     target->exited = fate->exited;
     target->oom_killed = fate->out_of_memory;
     if (fate->has_status && WIFEXITED(fate->wait_status))

@@ -1,3 +1,4 @@
+#include "child_watch.h"
 #include "exit_search.h"
 #include "inspector.h"
 #include "scanner.h"
@@ -25,6 +26,7 @@ struct accountant {
     const struct image *image;
     struct process_fate fate;
     struct spike_watch spikes;
+    struct child_watch *children; /* may be NULL */
     struct exit_search exit_search;
     /* Apart, so that saving does not move the scans that trends rest on. */
     struct pacer scans_on_beat, other_scans;
@@ -65,6 +67,8 @@ struct accountant *accountant_create(const struct accountant_options *options)
         .inspector = inspector_create(options),
         .stacks = stack_names_create(options->subject),
         .spikes = spike_watch_create(options->subject->target, options->is_child),
+        .children =
+            options->watches_children ? child_watch_create(options->subject->bpf.pid) : NULL,
         .scans_on_beat = {.one_part_in = SCAN_PACE},
         .other_scans = {.one_part_in = SCAN_PACE},
     };
@@ -78,6 +82,7 @@ void accountant_destroy(struct accountant *accountant)
 {
     mailbox_destroy(accountant->mailbox);
     account_destroy(accountant->account);
+    child_watch_destroy(accountant->children);
     exit_search_release(&accountant->exit_search);
     shared_release(accountant->stacks);
     shared_release(accountant->image);
@@ -162,6 +167,8 @@ static void scan(struct accountant *accountant, const struct update_request *req
     struct pacer *pacer = request->on_beat ? &accountant->scans_on_beat : &accountant->other_scans;
     int64_t began_ns = now_ns(), began_cpu_ns = thread_cpu_ns();
 
+    if (accountant->options.is_child)
+        spike_watch_share(&accountant->spikes, request->processes);
     if (accountant->scans_on_beat.one_part_in == SCAN_PACE)
         slow_scans_if_busy(accountant);
     if (request->fresh || pacer_is_due(pacer, began_ns)) {
@@ -180,6 +187,9 @@ static void scan(struct accountant *accountant, const struct update_request *req
         else if (request->fresh && latest->heaps && latest->heaps->began_ns >= began_ns)
             accountant->walk_off_beat_ns = latest->heaps->began_ns;
     }
+    if (!accountant->fate.exited)
+        child_watch_refresh(accountant->children, accountant->fate.untracked_children,
+                            request->fresh);
     scanner_follow_jit(accountant->scanner, request->fresh);
     stack_names_read_perf_map(accountant->stacks);
 }
@@ -191,6 +201,7 @@ static void add_parts(void *context, struct report *report)
     scanner_report(accountant->scanner, report);
     exit_search_report(&accountant->exit_search, report);
     inspector_report(accountant->inspector, report);
+    child_watch_report(accountant->children, report);
     if (report->target.from_start && report->target.exited && !accountant->exit_scan_ns)
         report_warn(report, "the process was not held as it ended, so its resident figures are "
                             "those of the last scan before that");

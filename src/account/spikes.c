@@ -5,11 +5,17 @@
 /* Touching 100 MB takes longer than this. Children may be hundreds. */
 #define PERIOD_MS 25
 #define CHILD_PERIOD_MS 250
+#define SHARED_PERIOD_MS 10 /* for each process of a set */
 
 struct spike_watch spike_watch_create(const struct target *target, bool is_child)
 {
     return (struct spike_watch){target,
                                 .period_ns = (is_child ? CHILD_PERIOD_MS : PERIOD_MS) * 1000000LL};
+}
+
+void spike_watch_share(struct spike_watch *watch, size_t processes)
+{
+    watch->shared_period_ns = (int64_t)processes * SHARED_PERIOD_MS * 1000000;
 }
 
 /* 0 once the process has gone. */
@@ -27,7 +33,9 @@ static int64_t read_resident_bytes(struct spike_watch *watch)
 int64_t spike_watch_tick(struct spike_watch *watch, int64_t now_ns)
 {
     if (now_ns >= watch->due_ns)
-        watch->due_ns = read_resident_bytes(watch) ? now_ns + watch->period_ns : INT64_MAX;
+        watch->due_ns = read_resident_bytes(watch)
+                            ? now_ns + MAX(watch->period_ns, watch->shared_period_ns)
+                            : INT64_MAX;
     return watch->due_ns;
 }
 

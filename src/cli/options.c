@@ -110,6 +110,29 @@ static int set_number(const struct option_spec *spec, const char *value, void *m
     return 0;
 }
 
+static int set_pids(const struct option_spec *spec, const char *value, void *member,
+                    struct error *err)
+{
+    struct tracker_options *tracker = member;
+    AUTO_FREE char *copy = mem_strdup(value);
+
+    for (char *rest = copy, *word; (word = strsep(&rest, ","));) {
+        size_t place = 0;
+        pid_t pid;
+
+        if (set_number(spec, word, &pid, err))
+            return -EINVAL;
+        while (place < tracker->pid_count && tracker->pids[place] != pid)
+            place++;
+        if (place == ARRAY_SIZE(tracker->pids))
+            return fail(err, -E2BIG, "more than %zu pids; use --follow or --cgroup", place);
+        tracker->pids[place] = pid;
+        tracker->pid_count += place == tracker->pid_count;
+    }
+    tracker->pid = tracker->pids[0];
+    return 0;
+}
+
 static int set_top(const struct option_spec *spec, const char *value, void *member,
                    struct error *err)
 {
@@ -203,8 +226,12 @@ static int set_command(const struct option_spec *spec, const char *value, void *
 
 /* clang-format off */
 static const struct option_spec specs[] = {
-    {"pid", "PID", 'p', ATTACH | HEAP | INSPECT | DOCTOR, set_number, AT(tracker.pid), INT_MAX,
-     "the running process to look at"},
+    {"pid", "PID", 'p', ATTACH | HEAP | INSPECT | DOCTOR, set_pids, AT(tracker), INT_MAX,
+     "the running process; PID,PID tracks several"},
+    {"cgroup", "PATH", 0, ATTACH, set_text, AT(tracker.cgroup), 0,
+     "track every process of this cgroup"},
+    {"unit", "NAME", 0, ATTACH, set_text, AT(tracker.unit), 0,
+     "track every process of this systemd unit"},
     {"interval", "TIME", 'i', TRACK, set_time, AT(tracker.interval_ms), 0,
      "refresh period, such as 500ms, 2s or 5m (default 1s)"},
     {"duration", "TIME", 'd', TRACK, set_time, AT(tracker.duration_ms), 0,
@@ -217,8 +244,10 @@ static const struct option_spec specs[] = {
      "frames kept for each site (default 32)"},
     {"max-blocks", "N", 0, TRACK, set_number, AT(tracker.max_blocks), TRACKER_MAX_MAX_BLOCKS,
      "live blocks that can be tracked (default 4194304)"},
-    {"follow", NULL, 0, LAUNCH, set_flag, AT(tracker.follow), 0,
-     "track the command's child processes too"},
+    {"follow", NULL, 0, TRACK, set_flag, AT(tracker.follow), 0,
+     "track child processes too, present and future"},
+    {"max-processes", "N", 0, TRACK, set_number, AT(tracker.max_processes),
+     TRACKER_MAX_MAX_PROCESSES, "processes tracked at once (default 256)"},
     {"small-objects", NULL, 0, LAUNCH, set_small_objects, 0, 0,
      "count all of Python's objects, by way of malloc"},
     {"user", "NAME", 0, LAUNCH, set_text, AT(user), 0,
@@ -298,6 +327,8 @@ void options_print_help(FILE *out)
     fputs("Native Memory Tracking for any Linux process, from outside.\n\n"
           "Usage:\n"
           "  nmtbpf -p PID [OPTION...]          attach to a running process\n"
+          "  nmtbpf -p PID --follow             ... and to its descendants\n"
+          "  nmtbpf --cgroup PATH | --unit NAME ... or to all of a cgroup or a systemd unit\n"
           "  nmtbpf [OPTION...] -- CMD [ARG...] launch a command, and track it to its exit\n"
           "  nmtbpf report FILE [OPTION...]     show or convert a saved report\n"
           "  nmtbpf diff OLD NEW                what grew and shrank between two reports\n"
@@ -415,10 +446,16 @@ static int check_operands(const struct options *options, struct error *err)
     const struct tracker_options *tracker = &options->tracker;
     size_t file_count = commands[options->command].file_count;
     bool has_files = file_count == 0 || options->files[file_count - 1];
+    int subjects = !!tracker->pid + !!tracker->cgroup + !!tracker->unit + !!tracker->command;
 
     if (options->command == COMMAND_TRACK && tracker->pid && tracker->command)
         return fail(err, -EINVAL, "give either -p PID or a command to launch, not both");
-    if (options->command == COMMAND_TRACK && !tracker->pid && !tracker->command)
+    if (options->command == COMMAND_TRACK && subjects > 1)
+        return fail(err, -EINVAL, "give only one of -p, --cgroup, --unit and a command to launch");
+    if (options->command != COMMAND_TRACK && tracker->pid_count > 1)
+        return fail(err, -EINVAL, "%s looks at one process; give one pid",
+                    commands[options->command].name);
+    if (options->command == COMMAND_TRACK && !subjects)
         return fail(err, -EINVAL, "nothing to track: give -p PID, or a command after --");
     if (options->command == COMMAND_HEAP ? has_files == (tracker->pid != 0) : !has_files)
         return fail(err, -EINVAL, "use: nmtbpf %s", commands[options->command].operands);
@@ -567,7 +604,8 @@ int options_parse(int argc, char **argv, struct options *options, struct error *
         .summary = {.scale = SCALE_KB, .top = SUMMARY_DEFAULT_SITES},
         .tracker = {.interval_ms = DEFAULT_INTERVAL_MS,
                     .depth = TRACKER_DEFAULT_DEPTH,
-                    .max_blocks = TRACKER_DEFAULT_MAX_BLOCKS},
+                    .max_blocks = TRACKER_DEFAULT_MAX_BLOCKS,
+                    .max_processes = TRACKER_DEFAULT_MAX_PROCESSES},
     };
     build_tables(&tables);
     optind = 0;
@@ -581,7 +619,7 @@ int options_parse(int argc, char **argv, struct options *options, struct error *
         options->tracker.command = argv + optind;
     for (; !options->tracker.command && optind < argc && !rc; optind++)
         rc = add_operand(options, argv[optind], err);
-    if (options->tracker.pid && !options->tracker.save_every_ms)
+    if (!options->tracker.command && !options->tracker.save_every_ms)
         options->tracker.save_every_ms = DEFAULT_SAVE_EVERY_MS;
     if (rc || (rc = check_operands(options, err)) || (rc = check_uses(options, given, err)))
         return rc;

@@ -273,11 +273,14 @@ static void end_burst(struct bursts *bursts, struct reading now)
 
 static void rest(struct bursts *bursts, struct reading now)
 {
-    if (now.at_ns / MS >= bursts->harvested_ms + HARVEST_MS)
+    struct budget *budget = bursts->collector->budget;
+
+    if (now.at_ns / MS >= bursts->harvested_ms + HARVEST_MS * (1 + budget_samplers(budget) / 8))
         harvest(bursts, now.at_ns, NULL);
-    if (focus_is_due(bursts, now.at_ns))
+    if (focus_is_due(bursts, now.at_ns) && budget_take_turn(budget, TURN_FOCUS, now.at_ns))
         open_window(bursts, now, true);
-    else if (now.at_ns / MS >= bursts->survey_due_ms)
+    else if (now.at_ns / MS >= bursts->survey_due_ms &&
+             budget_take_turn(budget, TURN_SURVEY, now.at_ns))
         open_window(bursts, now, false);
 }
 
@@ -303,10 +306,14 @@ static int64_t step(struct collector *collector, int64_t now_ns)
         end_burst(bursts, now);
     }
 
+    /* Many poll no more often than one, and at random, so that the turns go round. */
+    double others = (double)(budget_samplers(collector->budget) - 1);
+    double crowd = others > 0 ? 1 + others * between_half_and_one_and_a_half(bursts) : 1;
+
     if (bursts->phase == PHASE_RESTING)
-        return now_ns + RESTING_POLL_MS * MS;
+        return now_ns + (int64_t)(RESTING_POLL_MS * MS * crowd);
     if (bursts->phase == PHASE_LEAVING)
-        return now_ns + LEAVING_POLL_MS * MS;
+        return now_ns + (int64_t)(LEAVING_POLL_MS * MS * crowd);
 
     /* A burst that has lasted long is not a costly one, or has a large allowance. */
     int64_t lasted_ns = MAX(now_ns - bursts->phase_began.at_ns, 0);

@@ -18,6 +18,7 @@ struct collection {
     const struct subject *subject;
     struct mailbox *mailbox;
 
+    struct budget_member member;
     struct attachment *attachment; /* NULL once it has stopped, or passed its links on */
     struct collector collector;    /* without ops until the first image */
     struct object_watch *objects;  /* NULL until an interpreter's own heap is found */
@@ -82,6 +83,27 @@ static void retire_blocks(void *context)
     probes_retire_blocks(collection->subject->run.probes, &collection->subject->bpf);
 }
 
+/* What the budget calls, on its own thread */
+
+static int64_t tell_cost(void *context)
+{
+    return read_cost(context).ns;
+}
+
+static void on_wake(void *owner, void *message)
+{
+    struct collection *collection = owner;
+
+    (void)message;
+    if (collection->collector.ops->step)
+        collection->step_due_ns = 0;
+}
+
+static void wake(void *context)
+{
+    mailbox_send(((const struct collection *)context)->mailbox, on_wake, NULL, 0);
+}
+
 /* The thread */
 
 static int64_t run_timers(void *owner, int64_t now)
@@ -91,8 +113,10 @@ static int64_t run_timers(void *owner, int64_t now)
 
     if (!collection->attachment || collection->paused)
         return INT64_MAX;
-    if (now >= collection->step_due_ns)
+    if (now >= collection->step_due_ns) {
         collection->step_due_ns = collector->ops->step(collector, now);
+        collection->member.samples = collector->ops->only_samples;
+    }
     if (now >= collection->clean_due_ns) {
         attachment_clean_children(collection->attachment);
         collection->clean_due_ns = INT64_MAX;
@@ -109,6 +133,7 @@ struct collection *collection_create(const struct collect_settings *settings,
     *collection = (struct collection){
         .settings = *settings,
         .subject = subject,
+        .member = {.context = collection, .cost_ns = tell_cost, .wake = wake},
         .attachment = attachment_create(subject),
         .step_due_ns = INT64_MAX,
         .clean_due_ns = INT64_MAX,
@@ -117,7 +142,9 @@ struct collection *collection_create(const struct collect_settings *settings,
         .port = {collection, subject->bpf.state, probes_started_ns(subject->run.probes),
                  subject->notes, set_part, is_settled, read_cost, read_sites, take_samples,
                  retire_blocks},
-        .limit = settings->max_overhead_percent / 100,
+        .limit = settings->max_overhead_percent / 100 * budget_probes_part(settings->budget),
+        .budget = settings->budget,
+        .member = &collection->member,
         .max_blocks = settings->max_blocks,
         .growth = heap_growth_create(),
     };
@@ -133,6 +160,7 @@ static void on_stop(void *owner, void *message)
     (void)message;
     object_watch_pause(collection->objects, true);
     probes_enable(&collection->subject->bpf, false);
+    budget_leave(collection->settings.budget, &collection->member);
     attachment_destroy(collection->attachment);
     collection->attachment = NULL;
 }
@@ -205,6 +233,8 @@ static void start_counting(struct collection *collection, const struct image *im
 
     collector->ops = collection->settings.collector;
     collector->started_ms = now / NS_PER_MS;
+    collection->member.samples = collector->ops->only_samples;
+    budget_join(collector->budget, &collection->member);
     heap_growth_leave_exact(collector->growth, collector->started_ms, 0);
     if (collector->ops->start)
         collector->ops->start(collector, now);

@@ -47,6 +47,8 @@ struct collector {
 
     struct collector_port port;
     double limit; /* of one core */
+    struct budget *budget;
+    const struct budget_member *member; /* with a budget */
     uint32_t max_blocks;
     int64_t started_ms;
     const struct size_rounding *rounding; /* the allocator's */

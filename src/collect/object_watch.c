@@ -58,6 +58,7 @@ struct object_watch {
     struct growth_figures figures;
     VEC(struct window) windows; /* of the present growth, the oldest first */
     struct pacer budget;
+    struct budget *shared_budget;
     int64_t due_ns;
     int64_t grew_ms; /* garbage that awaits collection can hide a rise for a moment */
     size_t sites;
@@ -249,6 +250,8 @@ static int64_t on_timer(void *owner, int64_t now)
         return INT64_MAX;
     if (now < due_ns)
         return due_ns;
+    if (!budget_take_turn(watch->shared_budget, TURN_OBJECTS, now))
+        return watch->due_ns = now + (REST_MS / 2 + rand_r(&watch->seed) % REST_MS) * NS_PER_MS;
     /* What the last window's probes have cost on their way out is in there too. */
     int64_t trailing_ns = window_cost_ns(watch);
 
@@ -261,6 +264,7 @@ static int64_t on_timer(void *owner, int64_t now)
 
     counted->hits = counted->stacks_ns = 0;
     watch->cost_ns += cost_ns;
+    budget_charge(watch->shared_budget, cost_ns);
     pacer_charge(&watch->budget, now_ns(), cost_ns);
     /* At random, so as not to keep step with the target. */
     watch->due_ns = now_ns() + (rest_ms / 2 + rand_r(&watch->seed) % rest_ms) * NS_PER_MS;
@@ -283,6 +287,7 @@ struct object_watch *object_watch_create(const struct collect_settings *settings
         .budget =
             collector_budget(&(struct collector){.limit = settings->max_overhead_percent / 100},
                              SHARE, SAVINGS_MS, now_ns()),
+        .shared_budget = settings->budget,
         .seed = (unsigned)now_ns(),
     };
     heap_growth_leave_exact(watch->growth, subject->started_ms, 0);

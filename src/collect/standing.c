@@ -26,13 +26,16 @@ void standing_start(struct standing *standing, const struct collector *collector
 static void pace_mappings(struct standing *standing, int64_t now_ms)
 {
     struct notes *notes = standing->collector->port.notes;
+    struct budget *budget = standing->collector->budget;
     struct series_point second =
         series_advance(&standing->mapping_costs,
                        (struct series_point){now_ms, standing->mappings_cost_ns}, SECOND_MS);
     /* Time before the start counts as free. */
-    double share = (double)second.amount / (double)(MAX(second.at_ms, SECOND_MS) * NS_PER_MS);
+    double share = (double)(second.amount * budget_samplers(budget)) /
+                   (double)(MAX(second.at_ms, SECOND_MS) * NS_PER_MS);
 
-    if (standing->mappings_due_ms && now_ms >= standing->mappings_due_ms) {
+    if (standing->mappings_due_ms && now_ms >= standing->mappings_due_ms &&
+        budget_take_turn(budget, TURN_STANDING, now_ms * NS_PER_MS)) {
         set_part(standing, PART_MAPPINGS, true);
         standing->mappings_due_ms = 0;
     } else if (!standing->mappings_due_ms && share > MAPPINGS_SHARE * standing->collector->limit) {
@@ -47,10 +50,13 @@ static void pace_mappings(struct standing *standing, int64_t now_ms)
 static void pace_detours(struct standing *standing, int64_t now_ns, int64_t cost_ns,
                          struct pacer *budget)
 {
-    pacer_charge(budget, now_ns, cost_ns);
+    struct budget *shared = standing->collector->budget;
+
+    pacer_charge(budget, now_ns, cost_ns * budget_samplers(shared));
 
     bool on = standing->has_detours ? pacer_is_due(budget, now_ns)
-                                    : now_ns >= pacer_due_ns(budget, LEAST_STRETCH_NS);
+                                    : now_ns >= pacer_due_ns(budget, LEAST_STRETCH_NS) &&
+                                          budget_take_turn(shared, TURN_STANDING, now_ns);
 
     if (on != standing->has_detours)
         set_part(standing, PART_DETOURS, on);

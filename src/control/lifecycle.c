@@ -13,8 +13,9 @@
 struct lifecycle {
     struct event_queues *queues;
     int wake_fd;
-    bool follow;
+    bool follow; /* a launched command's children */
     struct launch *launch;
+    struct roster *roster;
     struct process_set *set;
     struct tracees *tracees;
     struct shell shell;
@@ -51,6 +52,16 @@ static void note_untracked(const struct lifecycle *lifecycle, const char *why)
     notes_warn(process_subject(root)->notes, "a child was not tracked: %s", why);
 }
 
+/* The figures are those of a program that has gone. */
+static void drop_at_exec(const struct lifecycle *lifecycle, struct process_start how, int rc)
+{
+    if (rc == -ESRCH)
+        process_note_exit(how.replaces, NULL);
+    else
+        process_end(how.replaces, how.is_root ? ACCOUNT_UNSCANNED : ACCOUNT_DISCARDED);
+    roster_note_dropped(lifecycle->roster, how.pid);
+}
+
 static struct process *start(struct lifecycle *lifecycle, struct process_start how)
 {
     struct error err;
@@ -60,7 +71,9 @@ static struct process *start(struct lifecycle *lifecycle, struct process_start h
         lifecycle->has_had_root = true;
         return process_set_find(lifecycle->set, how.pid);
     }
-    if (!lifecycle->has_had_root) {
+    if (lifecycle->roster) {
+        drop_at_exec(lifecycle, how, rc);
+    } else if (!lifecycle->has_had_root) {
         fail_to_start(lifecycle, rc, &err);
     } else if (how.replaces && process_subject(how.replaces)->bpf.pid == how.pid) {
         notes_add_loss(process_subject(how.replaces)->notes, "exec_gap", 1);
@@ -80,7 +93,7 @@ static struct process *restart(struct lifecycle *lifecycle, struct process *proc
     bool is_root = process == process_set_root(lifecycle->set);
 
     return start(lifecycle, (struct process_start){process_subject(process)->bpf.pid, held, is_root,
-                                                   process, !by_other_thread});
+                                                   process, .keeps_links = !by_other_thread});
 }
 
 /* What the process set tells */
@@ -92,9 +105,11 @@ static void on_started(void *context, struct process *process, const struct erro
 
     if (lifecycle->stage == LIFECYCLE_STARTING) {
         lifecycle->stage = LIFECYCLE_TRACKING;
-        if (err)
+        if (err && !lifecycle->roster)
             fail_to_start(lifecycle, -EIO, err);
     }
+    if (lifecycle->roster)
+        roster_note_started(lifecycle->roster, process);
     if (!subject->from_start)
         return;
     if (!lifecycle->follow && shell_note_root(&lifecycle->shell, subject))
@@ -231,7 +246,7 @@ static void on_unheld_exec(struct lifecycle *lifecycle, struct process *process,
                            const struct event *exec)
 {
     /* A debugger's breakpoints would clash with the probes. */
-    if (exec->tracer && process != process_set_root(lifecycle->set)) {
+    if (exec->tracer && lifecycle->launch && process != process_set_root(lifecycle->set)) {
         process_end(process, ACCOUNT_DISCARDED);
         note_untracked(lifecycle, UNDER_OTHER_TRACER);
     } else if ((process = restart(lifecycle, process, false, exec->value))) {
@@ -239,6 +254,19 @@ static void on_unheld_exec(struct lifecycle *lifecycle, struct process *process,
         notes_warn(process_subject(process)->notes,
                    "the process ran another program (exec), so the figures start again from there");
     }
+}
+
+static void on_kin(struct lifecycle *lifecycle, const struct event *event)
+{
+    struct process *process = event->kind == EVENT_KIN_EXEC
+                                  ? process_set_find(lifecycle->set, (pid_t)event->address)
+                                  : NULL;
+
+    /* Its probes were not live yet, so nothing says which thread did it. */
+    if (process)
+        on_unheld_exec(lifecycle, process, &(struct event){.value = true});
+    else
+        roster_handle(lifecycle->roster, event);
 }
 
 static void handle(struct lifecycle *lifecycle, struct process *process, const struct event *event)
@@ -267,6 +295,8 @@ static void handle_events(struct lifecycle *lifecycle)
 
         if (process)
             handle(lifecycle, process, event);
+        else if (event->kind >= EVENT_KIN_BIRTH && lifecycle->stage < LIFECYCLE_ENDING)
+            on_kin(lifecycle, event);
         else if (event->kind == EVENT_GATE)
             tracees_wave_through(lifecycle->tracees, (pid_t)event->tid);
     }
@@ -275,6 +305,8 @@ static void handle_events(struct lifecycle *lifecycle)
 
 static bool has_run_its_course(const struct lifecycle *lifecycle)
 {
+    if (lifecycle->roster)
+        return roster_is_over(lifecycle->roster) && !process_set_root(lifecycle->set);
     return lifecycle->rc || (lifecycle->launch ? launch_has_ended(lifecycle->launch)
                                                : !process_set_root(lifecycle->set));
 }
@@ -298,11 +330,20 @@ int64_t lifecycle_serve(struct lifecycle *lifecycle)
         if (process)
             process_note_exit(process, NULL);
     }
+
+    int64_t due_ns = lifecycle->roster && lifecycle->stage < LIFECYCLE_ENDING
+                         ? roster_tick(lifecycle->roster, now_ns())
+                         : INT64_MAX;
+
     if (has_run_its_course(lifecycle))
         lifecycle_stop(lifecycle);
     if (lifecycle->stage == LIFECYCLE_ENDING && process_set_is_empty(lifecycle->set))
         lifecycle->stage = LIFECYCLE_OVER;
-    return served == MAX_STOPS_AT_ONCE ? 0 : tracees_tick(lifecycle->tracees, now_ns());
+
+    int64_t tracees_due_ns =
+        served == MAX_STOPS_AT_ONCE ? 0 : tracees_tick(lifecycle->tracees, now_ns());
+
+    return MIN(due_ns, tracees_due_ns);
 }
 
 static void wake(void *context)
@@ -328,12 +369,15 @@ static int begin(struct lifecycle *lifecycle, pid_t pid, struct error *err)
 }
 
 int lifecycle_create(const struct process_set_options *options, struct launch *launch,
-                     struct lifecycle **out, struct error *err)
+                     struct roster *roster, struct lifecycle **out, struct error *err)
 {
     struct lifecycle *lifecycle = *out = mem_alloc(1, sizeof(*lifecycle));
 
-    *lifecycle = (struct lifecycle){options->queues, options->wake_fd, options->tracker->follow,
-                                    .launch = launch};
+    *lifecycle = (struct lifecycle){.queues = options->queues,
+                                    .wake_fd = options->wake_fd,
+                                    .follow = launch && options->tracker->follow,
+                                    .launch = launch,
+                                    .roster = roster};
     lifecycle->tracees =
         tracees_create(options->run.probes, lifecycle->follow,
                        (struct tracee_handlers){lifecycle, on_held_exec, on_birth, on_exiting,
@@ -343,6 +387,8 @@ int lifecycle_create(const struct process_set_options *options, struct launch *l
     int rc = process_set_create(options, (struct process_handlers){lifecycle, on_started, on_done},
                                 &lifecycle->set, err);
 
+    if (!rc && roster)
+        return roster_begin(roster, options, lifecycle->set, err);
     return rc ? rc : begin(lifecycle, options->tracker->pid, err);
 }
 

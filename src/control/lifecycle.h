@@ -3,13 +3,14 @@
 #pragma once
 
 #include "launch.h"
-#include "process_set.h"
+#include "roster.h"
 
 struct lifecycle;
 
-/* `launch` is NULL for an attach. Starts the first process, or lets the command go. */
+/* `launch` is NULL for an attach, and `roster` unless that is to a set. Starts the first processes,
+ * or lets the command go. */
 int lifecycle_create(const struct process_set_options *options, struct launch *launch,
-                     struct lifecycle **out, struct error *err);
+                     struct roster *roster, struct lifecycle **out, struct error *err);
 /* Once it is over. Accepts NULL. */
 void lifecycle_destroy(struct lifecycle *lifecycle);
 

@@ -26,7 +26,8 @@ struct process_set {
     struct loader *loader;
     int exits_fd;
     VEC(struct process *) processes;
-    uint32_t root_epoch;
+    uint32_t root_epoch, last_epoch;
+    uint32_t ready_epoch; /* the last of those that the run began with */
 };
 
 int process_set_create(const struct process_set_options *options, struct process_handlers handlers,
@@ -98,7 +99,7 @@ const struct image *process_image(const struct process *process)
 
 static void on_loaded(void *owner, void *message)
 {
-    const struct process_set *set = owner;
+    struct process_set *set = owner;
     const struct load_answer *answer = message;
     struct process *process = *place_of(set, answer->epoch);
     bool is_root = answer->epoch == set->root_epoch;
@@ -109,7 +110,9 @@ static void on_loaded(void *owner, void *message)
         reporter_add(set->options.reporter, answer->epoch, process->accountant);
         set->handlers.on_started(set->handlers.context, process, answer->rc ? &answer->err : NULL);
     }
-    if (is_root && !(process->subject->from_start && image_awaits_libraries(process->image)))
+    set->ready_epoch = set->ready_epoch ?: set->last_epoch;
+    if (process->subject->from_start ? is_root && !image_awaits_libraries(process->image)
+                                     : answer->epoch >= set->ready_epoch)
         reporter_set_ready(set->options.reporter);
     if (answer->tid)
         set->handlers.on_done(set->handlers.context, answer->tid);
@@ -118,6 +121,15 @@ static void on_loaded(void *owner, void *message)
 static struct load_answer when_loaded(const struct process *process, pid_t tid)
 {
     return (struct load_answer){on_loaded, process->subject->bpf.epoch, .tid = tid};
+}
+
+static const struct process *any_process(const struct process_set *set)
+{
+    vec_for_each (process, &set->processes) {
+        if (!(*process)->ended)
+            return *process;
+    }
+    return NULL;
 }
 
 static int open_subject(const struct process_set *set, const struct process_start *start,
@@ -130,10 +142,10 @@ static int open_subject(const struct process_set *set, const struct process_star
         .no_perf_map = options->no_perf_map,
         .by_instruction = options->perf_map_instructions,
     };
-    const struct process *root = process_set_root(set);
+    const struct process *other = any_process(set);
     struct target *target;
-    int rc = root ? target_open_beside(root->subject->target, start->pid, &target, err)
-                  : target_open(start->pid, &target, err);
+    int rc = other ? target_open_beside(other->subject->target, start->pid, &target, err)
+                   : target_open(start->pid, &target, err);
 
     if (rc)
         return rc;
@@ -159,12 +171,19 @@ int process_set_start(struct process_set *set, struct process_start start, struc
     if (rc)
         return rc;
 
+    const struct tracker_options *tracker = set->options.tracker;
     struct process *process = mem_alloc(1, sizeof(*process));
     struct collection *collection = collection_create(&set->options.collect, subject);
     struct accountant *accountant = accountant_create(&(struct accountant_options){
-        subject, collection, set->options.queues, set->options.tracker->interval_ms, !start.is_root,
-        set->options.tracker->preview,
-        choose_lost_search(set->options.tracker, subject, start.is_root)});
+        .subject = subject,
+        .collection = collection,
+        .queues = set->options.queues,
+        .interval_ms = tracker->interval_ms,
+        .is_child = !start.is_root,
+        .preview = tracker->preview,
+        .watches_children = !tracker->command && !tracker_is_set(tracker),
+        .lost = choose_lost_search(tracker, subject, start.is_root),
+    });
     struct collection *previous = start.keeps_links ? start.replaces->collection : NULL;
 
     *process = (struct process){set, subject, collection, .accountant = accountant};
@@ -172,6 +191,7 @@ int process_set_start(struct process_set *set, struct process_start start, struc
         set->loader, &(struct library_watch_options){subject, collection, accountant, previous},
         when_loaded(process, start.held ? start.pid : 0));
     vec_push(&set->processes, process);
+    set->last_epoch = subject->bpf.epoch;
     epoll_ctl(set->exits_fd, EPOLL_CTL_ADD, target_pidfd(subject->target),
               &(struct epoll_event){EPOLLIN, {.u32 = subject->bpf.epoch}});
     if (start.is_root) {
@@ -183,6 +203,11 @@ int process_set_start(struct process_set *set, struct process_start start, struc
         process_end(start.replaces, ACCOUNT_DISCARDED);
     }
     return 0;
+}
+
+bool process_set_has_slot(const struct process_set *set)
+{
+    return set->processes.count < set->options.tracker->max_processes + SPARE_SLOTS / 2;
 }
 
 void process_load_libraries(struct process *process, pid_t tid, uint64_t code_bytes)
@@ -205,6 +230,12 @@ void process_scan_at_exit(struct process *process, pid_t tid)
             (struct account_answer){process->set->answers, on_scanned, .tid = tid});
     else
         process->set->handlers.on_done(process->set->handlers.context, tid);
+}
+
+void process_note_unseen_start(struct process *process, int64_t unseen_ms)
+{
+    process->fate.unseen_ms = unseen_ms;
+    accountant_set_fate(process->accountant, process->fate);
 }
 
 void process_move_anchor(struct process *process)

@@ -5,6 +5,9 @@
 
 #include "reporter.h"
 
+/* For processes that have ended, and whose accounts are not closed yet. */
+#define SPARE_SLOTS 16
+
 struct process_set_options {
     struct run_context run;
     struct collect_settings collect;
@@ -36,9 +39,12 @@ struct process_start {
     bool is_root;
     struct process *replaces; /* whose figures are dropped; or NULL */
     bool keeps_links;         /* of that one */
+    bool is_newborn;          /* though it is not held */
 };
 
 int process_set_start(struct process_set *set, struct process_start start, struct error *err);
+/* Whether one more leaves a slot for an exec. */
+bool process_set_has_slot(const struct process_set *set);
 /* Takes the answers of the other threads. */
 void process_set_serve(struct process_set *set);
 /* Readable when one has exited. */
@@ -63,6 +69,7 @@ const struct image *process_image(const struct process *process);
 /* Has its libraries looked at, or its memory scanned a last time; `tid` is held for that, or 0. */
 void process_load_libraries(struct process *process, pid_t tid, uint64_t code_bytes);
 void process_scan_at_exit(struct process *process, pid_t tid);
+void process_note_unseen_start(struct process *process, int64_t unseen_ms);
 void process_move_anchor(struct process *process);
 void process_note_untracked_child(struct process *process, bool shares_memory);
 /* Ends it. `exit` is NULL if BPF has not told of that. */

@@ -1,14 +1,18 @@
 #include "reporter.h"
 
 #include "nmtbpf/account/ended.h"
+#include "nmtbpf/model/set_summary.h"
 
 #define REASONS (REPORT_REQUESTED + 1)
 #define NO_ROUND (-1)
+/* Whoever has paid for a walk waits that long, even if the budget recovers. */
+#define MOST_WALK_STRETCH 16
 
 struct member {
     uint32_t epoch;
     struct accountant *accountant;
     const struct account_snapshot *snapshot; /* NULL before the first */
+    double turns;                            /* that it has earned, less one */
 };
 
 /* All that a report is made from. */
@@ -24,6 +28,7 @@ struct reporter {
     /* These never change. */
     const struct tracker_options *options;
     struct mailbox *inbox, *output;
+    struct reported_set set;
 
     VEC(struct member) members;
     uint32_t root_epoch;
@@ -31,7 +36,7 @@ struct reporter {
     struct ended_children *ended;
 
     int64_t refresh_due_ns, save_due_ns; /* 0 until there is a process */
-    bool begun, announced;
+    bool is_ready, begun, announced;
     int round;      /* the reason for which snapshots are being gathered */
     int delivered;  /* that of the last report */
     size_t awaited; /* answers */
@@ -78,6 +83,25 @@ static struct member *find_member(const struct reporter *reporter, uint32_t epoc
     return NULL;
 }
 
+void reporter_serve_set(struct reporter *reporter, struct reported_set set)
+{
+    reporter->set = set;
+}
+
+static void on_announce(void *owner, void *message)
+{
+    const struct tracker_listener *listener = &((const struct reporter *)owner)->options->listener;
+
+    (void)message;
+    listener->ready(listener->context);
+}
+
+void reporter_announce(struct reporter *reporter)
+{
+    reporter->announced = true;
+    mailbox_send(reporter->output, on_announce, NULL, 0);
+}
+
 void reporter_change_root(struct reporter *reporter, uint32_t epoch)
 {
     reporter->root_epoch = epoch;
@@ -96,7 +120,7 @@ void reporter_add(struct reporter *reporter, uint32_t epoch, struct accountant *
 {
     int64_t now = now_ns();
 
-    vec_push(&reporter->members, (struct member){epoch, accountant, NULL});
+    vec_push(&reporter->members, (struct member){.epoch = epoch, .accountant = accountant});
     if (reporter->refresh_due_ns)
         return;
     reporter->refresh_due_ns = next_beat(now, reporter->options->interval_ms, now);
@@ -125,7 +149,7 @@ void reporter_keep(struct reporter *reporter, const struct account_answer *last)
     }
     shared_release(last->snapshot);
     /* Otherwise it is a root that a shell's next command has replaced. */
-    if (last->report && reporter->options->follow)
+    if (last->report && (reporter->options->follow || reporter->set.budget))
         ended_children_add(reporter->ended, last->report);
     else
         report_release(last->report);
@@ -133,6 +157,7 @@ void reporter_keep(struct reporter *reporter, const struct account_answer *last)
 
 void reporter_set_ready(struct reporter *reporter)
 {
+    reporter->is_ready = true;
     reporter->to_gather[REPORT_REFRESH] |= !reporter->begun;
 }
 
@@ -153,6 +178,8 @@ static struct edition gather_edition(struct reporter *reporter, enum report_reas
     };
 
     reporter->announced = true;
+    if (reporter->set.describe)
+        reporter->set.describe(reporter->set.context, edition.ended);
     if (!whole)
         return edition;
     ended_children_report(reporter->ended, edition.ended);
@@ -170,6 +197,7 @@ static struct report *make_report(struct edition *edition)
     const struct folded_children *folded = edition->ended->folded_children;
 
     report_add_remarks(report, edition->ended);
+    report->set = set_summary_copy(edition->ended->set, &report->arena);
     if (folded)
         report->folded_children = arena_copy(&report->arena, folded, sizeof(*folded));
     vec_for_each (child, &edition->ended->children)
@@ -186,8 +214,11 @@ static struct report *make_report(struct edition *edition)
 
 static void on_delivered(void *owner, void *message)
 {
+    struct reporter *reporter = owner;
+
     (void)message;
-    ((struct reporter *)owner)->delivering = false;
+    reporter->delivering = false;
+    budget_count_own_work(reporter->set.budget);
 }
 
 /* On the reporter's own thread. */
@@ -236,6 +267,27 @@ static int take_reason(bool wanted[REASONS], int last)
     return NO_ROUND;
 }
 
+/* The budget says how many are scanned on each beat. Those with no figures yet are, whatever it
+ * says, and a save scans only a set that is scanned whole on the beat. */
+static bool has_turn(const struct reporter *reporter, struct member *member, size_t place)
+{
+    double count = (double)reporter->members.count;
+    double seconds = (double)reporter->options->interval_ms / 1000;
+    double earned = budget_scans_per_second(reporter->set.budget) * seconds / count;
+
+    if (!(member->epoch == reporter->root_epoch ? reporter->root : member->snapshot)) {
+        member->turns = -(double)place / count;
+        return true;
+    }
+    if (earned >= 1 || reporter->round != REPORT_REFRESH)
+        return earned >= 1 || reporter->round == REPORT_REQUESTED;
+    member->turns += earned;
+    if (member->turns < 0)
+        return false;
+    member->turns--;
+    return true;
+}
+
 static void advance_round(struct reporter *reporter)
 {
     int last = reporter->round;
@@ -251,18 +303,22 @@ static void advance_round(struct reporter *reporter)
     if (reporter->round == NO_ROUND)
         return;
 
+    double stretch = MIN(budget_stretch(reporter->set.budget), MOST_WALK_STRETCH);
     struct update_request request = {
         .fresh = !reporter->begun || reporter->round == REPORT_REQUESTED,
         .on_beat = reporter->round == REPORT_REFRESH,
-        .processes = reporter->members.count,
+        .processes = (size_t)((double)reporter->members.count * stretch),
     };
 
     reporter->begun = true;
-    reporter->awaited = reporter->members.count;
-    vec_for_each (member, &reporter->members)
+    vec_for_each (member, &reporter->members) {
+        if (!has_turn(reporter, member, member - reporter->members.items))
+            continue;
+        reporter->awaited++;
         accountant_update(
             member->accountant, request,
             (struct account_answer){reporter->inbox, on_snapshot, .epoch = member->epoch});
+    }
 }
 
 static void deliver(struct reporter *reporter)
@@ -281,7 +337,7 @@ static void deliver(struct reporter *reporter)
 int64_t reporter_tick(struct reporter *reporter, int64_t now)
 {
     mailbox_deliver(reporter->inbox);
-    if (!reporter->refresh_due_ns)
+    if (!reporter->refresh_due_ns || (reporter->set.budget && !reporter->is_ready))
         return INT64_MAX;
     if (now >= reporter->refresh_due_ns && reporter->members.count) {
         reporter->to_gather[REPORT_REFRESH] = true;

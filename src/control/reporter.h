@@ -12,6 +12,17 @@ struct reporter *reporter_create(const struct tracker_options *options, int wake
 /* After the accountants. Accepts NULL. */
 void reporter_destroy(struct reporter *reporter);
 
+/* Of a run that has attached to a set. */
+struct reported_set {
+    struct budget *budget;
+    void (*describe)(void *context, struct report *report); /* adds `set`, and remarks */
+    void *context;
+};
+
+void reporter_serve_set(struct reporter *reporter, struct reported_set set);
+/* Tells the listener that the run is ready, though it has no process yet. */
+void reporter_announce(struct reporter *reporter);
+
 /* The run has a new root, of which nothing is known yet. */
 void reporter_change_root(struct reporter *reporter, uint32_t epoch);
 /* Between these two, the accountant is asked. */

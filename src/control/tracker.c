@@ -9,10 +9,6 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 
-#define MAX_FOLLOWED_PROCESSES 256
-/* For processes that have ended, and whose accounts are not closed yet. */
-#define SPARE_SLOTS 16
-
 struct tracker {
     struct tracker_options options;
     struct rule_set rules;
@@ -21,25 +17,34 @@ struct tracker {
     struct process_set_options parts;
     struct downloads *downloads;
     struct launch *launch; /* NULL when attached */
+    struct roster *roster; /* NULL unless attached to a set */
     struct lifecycle *lifecycle;
 };
 
-static int check_target(pid_t pid, struct error *err)
+/* One that can be opened is enough. The error is the first one's. */
+static int check_targets(const struct tracker_options *options, struct error *err)
 {
-    struct target *target = NULL;
-    int rc = pid == getpid()
-                 ? fail(err, -EINVAL, "%d is nmtbpf itself; give the pid of another process", pid)
-                 : target_open(pid, &target, err);
+    int rc = options->pid_count ? -ESRCH : 0;
 
-    target_close(target);
+    for (size_t i = options->pid_count; i-- > 0;) {
+        struct target *target = NULL;
+
+        if (options->pids[i] == getpid())
+            return fail(err, -EINVAL, "%d is nmtbpf itself; give the pid of another process",
+                        getpid());
+        rc = rc ? target_open(options->pids[i], &target, err) : 0;
+        target_close(target);
+    }
     return rc;
 }
 
 static int prepare(struct tracker *tracker, struct error *err)
 {
     const struct tracker_options *options = &tracker->options;
-    int rc = options->pid ? check_target(options->pid, err) : 0;
+    int rc = check_targets(options, err);
 
+    if (!rc && tracker_is_set(options))
+        rc = roster_create(options, &tracker->roster, err);
     if (rc || (rc = kernel_check_privileges(err)) || (rc = kernel_check_btf(err)) ||
         (rc = kernel_check_uprobes(err)) ||
         (rc = rule_set_compile(options->rules, options->rule_count, &tracker->rules, err)) ||
@@ -84,7 +89,8 @@ static int load_probes(struct tracker *tracker, struct error *err)
         .features = kernel_features_detect(),
         .depth = options->depth,
         .max_blocks = collector_counts_calls(options->collector) ? options->max_blocks : 1,
-        .max_processes = SPARE_SLOTS + (options->follow ? MAX_FOLLOWED_PROCESSES : 1),
+        .max_processes =
+            SPARE_SLOTS + (options->follow || tracker->roster ? options->max_processes : 1),
         .has_frame_rules = tracker->rules.script_rules.count > 0,
         .thread_rules = tracker->rules.thread_rules.items,
         .thread_rule_count = tracker->rules.thread_rules.count,
@@ -113,14 +119,15 @@ static unsigned wanted_gates(const struct tracker_options *options)
 {
     return 1U << GATE_LIBRARIES | 1U << GATE_MAP | 1U << GATE_REMAP | 1U << GATE_PROTECT |
            (options->command ? 1U << GATE_EXEC | 1U << GATE_EXIT | 1U << GATE_EXIT_BEGINS : 0) |
-           (options->follow ? 1U << GATE_FORK | 1U << GATE_SPAWN : 0);
+           (options->command && options->follow ? 1U << GATE_FORK | 1U << GATE_SPAWN : 0);
 }
 
 static int start(struct tracker *tracker, struct error *err)
 {
     const struct tracker_options *options = &tracker->options;
     struct process_set_options *parts = &tracker->parts;
-    int rc = options->pid ? 0 : launch_fork(options, &tracker->signals, &tracker->launch, err);
+    int rc = options->command ? launch_fork(options, &tracker->signals, &tracker->launch, err) : 0;
+    bool limits_probes = collector_keeps_to_limit(options->collector);
 
     if (rc || (rc = load_probes(tracker, err)))
         return rc;
@@ -131,9 +138,17 @@ static int start(struct tracker *tracker, struct error *err)
         parts->run.probes, &tracker->rules, collector_counts_calls(options->collector),
         wanted_gates(options), tracker->downloads});
     parts->queues = event_queues_create(parts->run.probes);
+    if (tracker->roster || (options->follow && limits_probes)) {
+        parts->collect.budget = budget_create(options->max_overhead_percent / 100, limits_probes);
+        budget_start(parts->collect.budget);
+    }
     parts->reporter = reporter_create(options, parts->wake_fd);
+    if (tracker->roster)
+        reporter_serve_set(parts->reporter, (struct reported_set){.budget = parts->collect.budget,
+                                                                  .describe = roster_describe,
+                                                                  .context = tracker->roster});
     show_progress(tracker, "reading libraries and placing probes");
-    return lifecycle_create(parts, tracker->launch, &tracker->lifecycle, err);
+    return lifecycle_create(parts, tracker->launch, tracker->roster, &tracker->lifecycle, err);
 }
 
 /* Nothing would take the probes away while nmtbpf is stopped, however busy the target became. */
@@ -236,6 +251,8 @@ int tracker_run(struct tracker *tracker, struct tracker_result *result, struct e
         run(tracker);
         rc = lifecycle_error(tracker->lifecycle, err);
     }
+    if (!rc && tracker->roster)
+        rc = roster_check_outcome(tracker->roster, err);
     lifecycle_destroy(tracker->lifecycle);
     tracker->lifecycle = NULL;
     mailbox_close(tracker->requests);
@@ -270,6 +287,8 @@ void tracker_destroy(struct tracker *tracker)
     if (!tracker)
         return;
     mailbox_destroy(tracker->requests);
+    roster_destroy(tracker->roster);
+    budget_destroy(tracker->parts.collect.budget);
     event_queues_destroy(tracker->parts.queues);
     jit_hub_destroy(tracker->parts.run.jit);
     probes_destroy(tracker->parts.run.probes);

@@ -11,7 +11,7 @@ struct report *report_create(void)
     struct report *report = mem_alloc(1, sizeof(*report));
 
     report->target.exit_code = FIGURE_UNKNOWN;
-    report->target.signal = FIGURE_UNKNOWN;
+    report->target.signal = report->target.unseen_ms = FIGURE_UNKNOWN;
     report->estimated_since_ms = FIGURE_UNKNOWN;
     report->overhead_ppm = report->max_overhead_ppm = FIGURE_UNKNOWN;
     report->probe_hit_ns = report->bursts = FIGURE_UNKNOWN;

@@ -17,6 +17,10 @@ enum event_kind {
     EVENT_EXEC, /* `value` says that another thread than the main one did it */
     EVENT_ANCHOR_EXIT,
     EVENT_EXIT, /* `value` is the wait status, and `length` the resident peak in pages, or 0 */
+    /* These have no epoch, and are about the process `address`. */
+    EVENT_KIN_BIRTH, /* `value` says that it shares its parent's memory */
+    EVENT_KIN_EXEC,  /* where no EVENT_EXEC tells of it */
+    EVENT_KIN_EXIT,
 };
 
 #define EVENT_KEEP_OLD 1 /* EVENT_REMAP: MREMAP_DONTUNMAP */

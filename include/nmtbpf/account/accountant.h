@@ -20,6 +20,7 @@ struct accountant_options {
     struct event_queues *queues;
     int64_t interval_ms;
     bool is_child, preview;
+    bool watches_children; /* that nothing tracks */
     enum lost_search lost;
 };
 

@@ -4,6 +4,7 @@
 
 #include "nmtbpf/analysis/estimator.h"
 #include "nmtbpf/collect/alloc_snapshot.h"
+#include "nmtbpf/collect/budget.h"
 #include "nmtbpf/subject/image.h"
 
 /* A way of counting, which `--mode` names. */
@@ -21,6 +22,7 @@ struct collect_settings {
     double max_overhead_percent; /* of one core */
     uint32_t max_blocks;
     struct trap_costs traps;
+    struct budget *budget;
 };
 
 struct collection;

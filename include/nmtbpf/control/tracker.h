@@ -8,6 +8,8 @@
 
 #define TRACKER_DEFAULT_DEPTH 32
 #define TRACKER_DEFAULT_MAX_OVERHEAD 5
+#define TRACKER_DEFAULT_MAX_PROCESSES 256
+#define TRACKER_MAX_MAX_PROCESSES 1024
 #define TRACKER_MAX_DEPTH 256
 #define TRACKER_DEFAULT_MAX_BLOCKS (1 << 22)
 #define TRACKER_MAX_MAX_BLOCKS (1 << 27)
@@ -37,15 +39,18 @@ struct tracker_listener {
 };
 
 struct tracker_options {
-    pid_t pid;                   /* to attach */
-    char *const *command;        /* to launch, when pid is 0 */
+    /* What to track: one of these four. `pid` is the first of `pids`. */
+    pid_t pid, pids[TRACKER_MAX_MAX_PROCESSES];
+    size_t pid_count;
+    const char *cgroup, *unit;
+    char *const *command;
     const struct run_as *run_as; /* NULL: as nmtbpf itself */
     bool follow;
     const struct collector_ops *collector;
     double max_overhead_percent; /* of one core; for a collector that keeps to a limit */
     int64_t interval_ms;
     int64_t duration_ms, save_every_ms; /* 0: never */
-    uint32_t depth, max_blocks;
+    uint32_t depth, max_blocks, max_processes;
     bool refresh_names;   /* whether every site of a REPORT_REFRESH needs its frames */
     bool whole_refreshes; /* whether a REPORT_REFRESH is like a REPORT_SAVE: names, and children */
     const struct rule *rules;
@@ -62,6 +67,13 @@ struct tracker_options {
     bool caller_takes_ctrl_z; /* and calls tracker_suspend */
     struct tracker_listener listener;
 };
+
+/* Whether it attaches to more than one process, or may come to. */
+static inline bool tracker_is_set(const struct tracker_options *options)
+{
+    return !options->command &&
+           (options->follow || options->pid_count > 1 || options->cgroup || options->unit);
+}
 
 struct tracker_result {
     struct report *report; /* the final one, for the caller to release; NULL if there is none */

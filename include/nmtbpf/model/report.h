@@ -147,6 +147,7 @@ struct report_target {
     bool exited;
     bool oom_killed;           /* by the kernel, for lack of memory */
     int64_t exit_code, signal; /* FIGURE_UNKNOWN unless it ended that way */
+    int64_t unseen_ms;         /* from its birth in an attached set to its probes; or unknown */
 };
 
 /* Children that have ended, and have no report of their own. */
@@ -205,7 +206,8 @@ struct report {
     const struct report_growth *growth;          /* growth_summary.h */
     const struct object_summary *objects;        /* objects.h */
     const struct folded_children *folded_children;
-    struct heap_set *heap_set; /* a reference that keeps the heaps' pages; may be NULL */
+    const struct set_summary *set; /* set_summary.h */
+    struct heap_set *heap_set;     /* a reference that keeps the heaps' pages; may be NULL */
 
     struct arena arena;
     const void *storage; /* a `struct shared` that it points into; may be NULL */
