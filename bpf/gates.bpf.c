@@ -79,6 +79,15 @@ static __always_inline void note_unload(struct process_state *process, const str
     process->code_pages = code_pages;
 }
 
+/* The loader first calls its hook before it has mapped anything. */
+static __always_inline bool has_loaded_nothing(const struct process_state *process)
+{
+    __u32 epoch = process->epoch;
+    const struct guarded_code *code = bpf_map_lookup_elem(&guarded, &epoch);
+
+    return code && code->first_code_bytes == process->code_pages * (__u64)settings.page_bytes;
+}
+
 /* The frames of exit() lie where the program's own just were, and their unused words still point to
  * blocks that it has lost. So what was noted on entry to exit() stands, if that is who calls. */
 static __always_inline void note_exit(const struct pt_regs *regs, __u32 epoch, __u32 tid, __u32 op)
@@ -121,7 +130,7 @@ int gate_entry(struct pt_regs *regs)
         note_unload(process, task->mm);
     if (op == GATE_EXIT || op == GATE_EXIT_BEGINS)
         note_exit(regs, process->epoch, visible_id(task), op);
-    if (op == GATE_EXIT_BEGINS)
+    if (op == GATE_EXIT_BEGINS || (op == GATE_LIBRARIES && has_loaded_nothing(process)))
         return 0;
 
     struct wait wait = {stack_pointer(regs), visible_id(task), false};

@@ -80,20 +80,31 @@ static void select_part(const struct module *module, enum probe_part part, struc
     select_from(&module->splits, part, plan);
 }
 
-static void link_part(struct attachment *attachment, struct linked_file *file, enum probe_part part)
+/* Those from `first` to `last` that are on. */
+static void link_parts(struct attachment *attachment, struct linked_file *file,
+                       enum probe_part first, enum probe_part last)
 {
     const struct subject *subject = attachment->subject;
-    struct probe_plan plan = {0};
+    struct probe_plan plans[PROBE_PARTS] = {0};
+    struct link_order orders[PROBE_PARTS];
+    size_t count = 0;
     struct error err;
 
-    if (!attachment->on[part] || attachment->paused || !attachment->anchor)
+    for (enum probe_part part = first; part <= last; part++) {
+        if (!attachment->on[part] || attachment->paused || !attachment->anchor)
+            continue;
+        select_part(file->module, part, &plans[count]);
+        orders[count] = (struct link_order){&plans[count], &file->links[part]};
+        count++;
+    }
+    if (!count)
         return;
-    select_part(file->module, part, &plan);
 
-    int rc = probes_attach(subject->run.probes, &plan, file->fd, subject->bpf.pid,
-                           attachment->anchor, &file->links[part], &err);
+    int rc = probes_attach_all(subject->run.probes, orders, count, file->fd, subject->bpf.pid,
+                               attachment->anchor, &err);
 
-    probe_plan_release(&plan);
+    while (count > 0)
+        probe_plan_release(&plans[--count]);
     if (!rc || target_has_exited(subject->target))
         return;
     error_prefix(&err, "cannot probe %s", file->module->path);
@@ -108,24 +119,37 @@ static void link_part(struct attachment *attachment, struct linked_file *file, e
 
 static void link_file(struct attachment *attachment, struct linked_file *file)
 {
-    for (enum probe_part part = 0; part < PROBE_PARTS; part++)
-        link_part(attachment, file, part);
+    link_parts(attachment, file, 0, PROBE_PARTS - 1);
+}
+
+static void move_links(struct linked_file *file, struct link_set *to)
+{
+    for (enum probe_part part = 0; part < PROBE_PARTS; part++) {
+        vec_for_each (link, &file->links[part].links)
+            vec_push(&to->links, *link);
+        vec_free(&file->links[part].links);
+    }
 }
 
 static void unlink_file(const struct attachment *attachment, struct linked_file *file)
 {
-    for (enum probe_part part = PROBE_PARTS; part-- > 0;)
-        probes_detach(attachment->subject->run.probes, &file->links[part]);
+    struct link_set all = {0};
+
+    move_links(file, &all);
+    probes_detach(attachment->subject->run.probes, &all);
 }
 
 void attachment_destroy(struct attachment *attachment)
 {
+    struct link_set all = {0};
+
     if (!attachment)
         return;
     vec_for_each (file, &attachment->files) {
-        unlink_file(attachment, file);
+        move_links(file, &all);
         cleanup_close(&file->fd);
     }
+    probes_detach(attachment->subject->run.probes, &all);
     vec_free(&attachment->files);
     free(attachment);
 }
@@ -180,7 +204,7 @@ void attachment_set_part(struct attachment *attachment, enum probe_part part, bo
     attachment->on[part] = on;
     vec_for_each (file, &attachment->files) {
         if (on)
-            link_part(attachment, file, part);
+            link_parts(attachment, file, part, part);
         else
             probes_detach(attachment->subject->run.probes, &file->links[part]);
     }

@@ -9,6 +9,7 @@
 /* The largest programs in use, browsers and compilers, have about 50 MB. */
 #define MAX_CONSTANTS_BYTES (128 << 20)
 #define FILE_WORK (1 << 20)
+#define BARREN_SLOTS 1021
 
 struct home_file {
     struct elf_file *elf;
@@ -23,6 +24,10 @@ struct known_home {
     const struct home_walker *walker;
     struct heap_home home;
 };
+
+/* Files that are no walker's home, by their identity. Other processes need not read them again: a
+ * suite runs its programs many times, and each run's exit waits for a walk. */
+static _Atomic uint64_t barren[BARREN_SLOTS];
 
 struct elf_file *home_elf(struct home_file *file)
 {
@@ -74,20 +79,13 @@ static bool may_map_memory(const struct elf_file *elf)
 }
 
 /* Reading the symbols is most of what a file costs, so the headers are asked first. */
-static int open_if_likely(const struct heap_source *source, const struct vma *vma, bool *is_program,
-                          struct elf_file **elf)
+static int open_if_likely(struct target_file *file, bool is_program, struct elf_file **elf)
 {
-    struct target_file *file = source->open_mapped(source->context, vma);
-
-    if (!file)
-        return -EAGAIN;
-    *is_program = source->runs_file(source->context, file);
-
     int rc = elf_file_open(file, ELF_HEADERS, elf);
 
     if (rc)
         return rc;
-    if (*is_program || may_map_memory(*elf))
+    if (is_program || may_map_memory(*elf))
         return elf_file_open(elf_file_close_keeping_source(*elf), ELF_CODE, elf);
     elf_file_close(*elf);
     return -ENOEXEC;
@@ -124,9 +122,20 @@ static struct known_home *examine(struct walk *walk, const struct vma *vma)
     struct arena *arena = &walk->set->arena;
     struct home_file file = {.reader = &walk->reader};
     struct heap_home home = {.name = arena_strdup(arena, strrchr(vma->path, '/') + 1)};
-    int rc = open_if_likely(walk->source, vma, &home.is_program, &file.elf);
+    struct target_file *source = walk->source->open_mapped(walk->source->context, vma);
 
     reader_spend(&walk->reader, FILE_WORK);
+    if (!source)
+        return NULL;
+    home.is_program = walk->source->runs_file(walk->source->context, source);
+
+    uint64_t identity = hash_text(target_file_identity(source) + home.is_program, home.name);
+    int rc = -ENOEXEC;
+
+    if (barren[identity % BARREN_SLOTS] == identity)
+        target_file_close(source);
+    else
+        rc = open_if_likely(source, home.is_program, &file.elf);
     if (rc)
         return rc == -ENOEXEC ? arena_alloc(arena, 1, sizeof(struct known_home)) : NULL;
 
@@ -141,6 +150,8 @@ static struct known_home *examine(struct walk *walk, const struct vma *vma)
         if ((*walker)->home->lives_in(&file, &home))
             *next++ = (struct known_home){(*walker)->home, home};
     }
+    if (is_loaded && next == list && !walk->reader.failure)
+        barren[identity % BARREN_SLOTS] = identity;
     free(file.constants);
     elf_file_close(file.elf);
     return list;

@@ -3,12 +3,13 @@
 #include "internal.h"
 
 #define STACK_BYTES (128 * 1024)
-#define MAX_JOBS 512
+#define MAX_TASKS 512
 
 struct job {
     struct probes *probes;
     void (*work)(void *argument);
     void *argument;
+    size_t tasks;
 };
 
 static void *run_job(void *context)
@@ -19,7 +20,7 @@ static void *run_job(void *context)
     job->work(job->argument);
     free(job->argument);
     pthread_mutex_lock(&probes->lock);
-    probes->background_jobs--;
+    probes->background_tasks -= job->tasks;
     pthread_cond_broadcast(&probes->job_done);
     pthread_mutex_unlock(&probes->lock);
     return NULL;
@@ -28,20 +29,20 @@ static void *run_job(void *context)
 static void wait_for_jobs(struct probes *probes, size_t at_most, size_t then_add)
 {
     pthread_mutex_lock(&probes->lock);
-    while (probes->background_jobs > at_most)
+    while (probes->background_tasks > at_most)
         pthread_cond_wait(&probes->job_done, &probes->lock);
-    probes->background_jobs += then_add;
+    probes->background_tasks += then_add;
     pthread_mutex_unlock(&probes->lock);
 }
 
-void run_in_background(struct probes *probes, void (*work)(void *argument), void *argument)
+void run_in_background(struct probes *probes, void (*work)(void *argument), void *argument, size_t tasks)
 {
     struct job *job = mem_alloc(1, sizeof(*job));
     pthread_attr_t attributes;
     pthread_t thread;
 
-    *job = (struct job){probes, work, argument};
-    wait_for_jobs(probes, MAX_JOBS, 1);
+    *job = (struct job){probes, work, argument, tasks};
+    wait_for_jobs(probes, MAX_TASKS, tasks);
     pthread_attr_init(&attributes);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
@@ -54,7 +55,7 @@ bool probes_are_settled(struct probes *probes)
 {
     pthread_mutex_lock(&probes->lock);
 
-    bool settled = probes->background_jobs == 0;
+    bool settled = probes->background_tasks == 0;
 
     pthread_mutex_unlock(&probes->lock);
     return settled;

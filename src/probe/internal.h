@@ -24,9 +24,16 @@ struct multi_link {
     pid_t pid;
 };
 
-/* A system call that is finished even if nmtbpf is killed meanwhile. Returns its result or -errno.
- */
-int shielded_call(long number, long first, long second, long third);
+/* A system call that is finished even if nmtbpf is killed meanwhile. */
+struct shielded_call {
+    long number, arguments[3];
+    bool needs_previous; /* it fails with that one, and is then not made */
+    int result;          /* or -errno */
+};
+
+void shielded_in_turn(struct shielded_call *calls, size_t count);
+/* All at once, since each may wait long. */
+void shielded_close(const int *fds, size_t count);
 
 /* Returns the link's descriptor or -errno. */
 int multi_link_create(const struct multi_link *link);
@@ -55,11 +62,13 @@ struct probes {
 
     pthread_mutex_t lock;
     pthread_cond_t job_done;
-    size_t background_jobs;
+    size_t background_tasks;
 };
 
-/* Runs `work` on a thread of its own, or here if none can be had. Frees `argument` afterwards. */
-void run_in_background(struct probes *probes, void (*work)(void *argument), void *argument);
+/* Runs `work` on a thread of its own, or here if none can be had. Frees `argument` afterwards.
+ * `tasks` is how many threads and processes it keeps busy. */
+void run_in_background(struct probes *probes, void (*work)(void *argument), void *argument,
+                       size_t tasks);
 
 /* Loads the programs again on the same maps: all, or `only` one. NULL, with errno set, on failure.
  */

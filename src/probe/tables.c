@@ -172,7 +172,7 @@ void probes_retire_blocks(struct probes *probes, const struct tracked_process *p
         struct retirement *retirement = mem_alloc(1, sizeof(*retirement));
 
         *retirement = (struct retirement){maps[i], process->epoch, process->state->window_ms};
-        run_in_background(probes, delete_old_blocks, retirement);
+        run_in_background(probes, delete_old_blocks, retirement, 1);
     }
 }
 

@@ -105,7 +105,7 @@ static struct code_mapping load_code(const struct update *update, const struct v
     struct code_mapping code = {vma->start, vma->end, vma->offset, vma->inode, 0, NULL};
     struct code_range range = {0};
     const struct module *module = NULL;
-    int rc = module_registry_take(subject->run.modules, subject->target, vma, &module);
+    int rc = module_registry_take(subject->run.modules, subject->target, subject->program, vma, &module);
 
     if (!rc && elf_file_bias(module->file, vma->start, vma->offset, &code.bias)) {
         code.module = module;
@@ -224,13 +224,17 @@ static void warn_if_packed(const struct image *image, const struct subject *subj
         notes_warn(subject->notes, "%s %s", subject->program, trouble);
 }
 
-static void guard_probed_code(const struct image *image, const struct subject *subject)
+static void guard_probed_code(const struct image *image, const struct subject *subject, bool is_first)
 {
     struct guarded_code guarded = {0};
 
     for (size_t i = 0; i < MIN(image->probed.count, MAX_GUARDED_RANGES); i++) {
         guarded.ranges[i].start = image->probed.items[i].start;
         guarded.ranges[i].end = image->probed.items[i].end;
+    }
+    if (is_first && subject->from_start && image_awaits_libraries(image)) {
+        vec_for_each (code, &image->code)
+            guarded.first_code_bytes += code->end - code->start;
     }
     probes_guard_code(subject->run.probes, &subject->bpf, &guarded);
 }
@@ -260,7 +264,7 @@ const struct image *image_update(const struct image *old, const struct subject *
     if (!old)
         warn_if_packed(image, subject);
     image->allocator = find_allocator(image);
-    guard_probed_code(image, subject);
+    guard_probed_code(image, subject, !old);
     return image;
 }
 

@@ -105,7 +105,7 @@ static int take_vdso(struct module_registry *registry, const struct target *targ
 }
 
 int module_registry_take(struct module_registry *registry, const struct target *target,
-                         const struct vma *vma, const struct module **out)
+                         const char *program, const struct vma *vma, const struct module **out)
 {
     if (strcmp(vma->path, "[vdso]") == 0)
         return take_vdso(registry, target, out);
@@ -117,7 +117,9 @@ int module_registry_take(struct module_registry *registry, const struct target *
     if (rc)
         return rc == -EINVAL ? -ENOEXEC : rc;
 
-    AUTO_FREE char *program = target_runs_file(target, source) ? target_program(target) : NULL;
+    if (!target_runs_file(target, source))
+        program = NULL;
+
     uint64_t identity = hash_text(target_file_identity(source), program);
     struct entry *entry = table_get(&registry->by_identity, identity);
 

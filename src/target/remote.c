@@ -7,21 +7,20 @@
 struct line {
     uint64_t address, epoch;
     bool readable;
-    uint8_t bytes[LINE_BYTES];
 };
 
 struct remote {
     const struct target *target;
     uint64_t epoch;
     struct line lines[LINES];
+    uint8_t bytes[][LINE_BYTES]; /* not cleared, since most users read a few lines or none */
 };
 
 struct remote *remote_create(const struct target *target)
 {
-    struct remote *remote = mem_alloc(1, sizeof(*remote));
+    struct remote *remote = mem_resize(NULL, 1, sizeof(*remote) + (size_t)LINES * LINE_BYTES);
 
-    remote->target = target;
-    remote->epoch = 1;
+    *remote = (struct remote){.target = target, .epoch = 1};
     return remote;
 }
 
@@ -40,16 +39,17 @@ bool remote_read(struct remote *remote, uint64_t address, void *buffer, size_t s
     for (size_t done = 0; done < size;) {
         uint64_t base = align_down(address + done, LINE_BYTES), skip = address + done - base;
         struct line *line = &remote->lines[base / LINE_BYTES % LINES];
+        uint8_t *bytes = remote->bytes[line - remote->lines];
         size_t part = MIN(size - done, LINE_BYTES - skip);
 
         if (line->epoch != remote->epoch || line->address != base) {
             line->address = base;
             line->epoch = remote->epoch;
-            line->readable = target_read(remote->target, base, line->bytes, LINE_BYTES);
+            line->readable = target_read(remote->target, base, bytes, LINE_BYTES);
         }
         if (!line->readable)
             return false;
-        memcpy((uint8_t *)buffer + done, line->bytes + skip, part);
+        memcpy((uint8_t *)buffer + done, bytes + skip, part);
         done += part;
     }
     return true;

@@ -32,6 +32,8 @@ struct guarded_code {
     struct {
         __u64 start, end;
     } ranges[MAX_GUARDED_RANGES];
+    /* All the code of a program that has just been started, and awaits its libraries; or else 0. */
+    __u64 first_code_bytes;
 };
 
 #define EXIT_REGISTERS 11

@@ -63,6 +63,15 @@ struct link_set {
  * `tid` does. On failure the links that were made stay in the set. */
 int probes_attach(struct probes *probes, const struct probe_plan *plan, int fd, pid_t pid,
                   pid_t tid, struct link_set *set, struct error *err);
+
+struct link_order {
+    const struct probe_plan *plan;
+    struct link_set *set;
+};
+
+/* The same for several plans in turn, for less. One that fails does not stop the others. */
+int probes_attach_all(struct probes *probes, const struct link_order *orders, size_t count, int fd,
+                      pid_t pid, pid_t tid, struct error *err);
 /* Empties the set. The kernel takes a while over each link, so they close in the background. */
 void probes_detach(struct probes *probes, struct link_set *set);
 /* Whether all work in the background has ended. */

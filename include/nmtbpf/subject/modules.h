@@ -45,9 +45,9 @@ void module_registry_destroy(struct module_registry *registry);
 /* These two are for one thread. */
 
 /* The module that `vma` maps. -ENOEXEC if that is no ELF file of ours; or an error of the opener's.
- */
+ * `program` is the name of the target's. */
 int module_registry_take(struct module_registry *registry, const struct target *target,
-                         const struct vma *vma, const struct module **out);
+                         const char *program, const struct vma *vma, const struct module **out);
 /* That mapping has gone. Accepts NULL. */
 void module_registry_drop(struct module_registry *registry, const struct module *module);
 
