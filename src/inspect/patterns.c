@@ -42,11 +42,12 @@ static void guess(struct pattern *pattern, struct header header)
     pattern->guesses[pattern->guess_count++] = header;
 }
 
-/* The bytes [from, to) of the sighted array are in use. */
+/* The bytes [from, to) of the sighted array are in use. A word that is only partly so is what is
+ * left of an old pointer, and may now lead to the start of another block. */
 static struct header array_header(enum header_kind kind, uint64_t from, uint64_t to)
 {
     return (struct header){.from = MIN(from / WORD_BYTES, UINT32_MAX),
-                           .to = MIN(align_up(to, WORD_BYTES) / WORD_BYTES, UINT32_MAX),
+                           .to = MIN(to / WORD_BYTES, UINT32_MAX),
                            .kind = kind};
 }
 

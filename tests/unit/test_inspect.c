@@ -1,6 +1,7 @@
 /* The index of blocks, and who is given each block, on made heaps and graphs. */
 #include "../../src/inspect/claims.h"
 #include "../../src/inspect/lost.h"
+#include "../../src/inspect/patterns.h"
 #include "../../src/inspect/streak.h"
 #include "unit.h"
 
@@ -294,6 +295,18 @@ static void test_a_chain_that_crumbles_keeps_its_leader_unsettled(void **state)
     assert_true(streak_is_settled(&many, false));
 }
 
+static void test_a_word_that_a_vector_only_partly_uses_is_stale(void **state)
+{
+    const uint64_t words[] = {BASE, BASE + 11, BASE + 64};
+    const struct span span = {0};
+    struct sighting vector = {words, .after = 2, .target = {0, BASE, 64, &span}};
+    struct pattern pattern = match_pattern(&vector, DIALECT_GNU, 1);
+
+    (void)state;
+    assert_int_equal(pattern.guess_count, 1);
+    assert_int_equal(pattern.guesses[0].to, 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -302,6 +315,7 @@ int main(void)
         cmocka_unit_test(test_each_block_is_held_or_lost_once_and_no_leader_reaches_another),
         cmocka_unit_test(test_moving_pointers_are_hardly_ever_called_lost),
         cmocka_unit_test(test_a_chain_that_crumbles_keeps_its_leader_unsettled),
+        cmocka_unit_test(test_a_word_that_a_vector_only_partly_uses_is_stale),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
