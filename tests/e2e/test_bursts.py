@@ -4,7 +4,7 @@ import pytest
 
 from busy import LEAK_BYTES, report_when, service, watch
 from harness import MIB, Tracker, attach, build, category, resident
-from puppets import breakpoints_in, each_probe_path, live, proc_bytes, sites_under, started, sum_of
+from puppets import PROBE_PATHS, breakpoints_in, live, proc_bytes, sites_under, started, sum_of
 from stacks import leaks, malloc_sites
 
 PACE = 200000
@@ -19,7 +19,10 @@ def test_auto_stays_exact_on_a_quiet_target(tmp_path):
     assert report["overhead_percent"] > 0 and report["max_overhead_percent"] == 5
 
 
-@each_probe_path
+# Classic uprobes leave one at a time, behind those of any other test, and the budget pays for that.
+@pytest.mark.parametrize("path", [
+    pytest.param(path, id=name, marks=[pytest.mark.alone] * bool(path))
+    for name, path in PROBE_PATHS.items()])
 def test_auto_leaves_exact_when_the_target_gets_busy_and_then_finds_the_leak(tmp_path, path):
     with service(200, pace=100) as target, \
             watch(tmp_path, target, "--max-overhead", 10, env=path) as tracker:

@@ -71,8 +71,8 @@ def test_two_inspections_tell_which_holder_grew(tmp_path):
 def test_a_long_inspection_shows_progress_and_ends_at_ctrl_c(tmp_path):
     screen, terminal = pty.openpty()
     with waiting("keep-many") as target, \
-            Process(NMTBPF, "inspect", "-p", target.pid, "--json", tmp_path / "saved.json",
-                    stderr=terminal) as tool:
+            Process("env", "--default-signal=INT", NMTBPF, "inspect", "-p", target.pid,
+                    "--json", tmp_path / "saved.json", stderr=terminal) as tool:
         # However fast the machine is, half a second then passes in mid-work.
         while not select.select([screen], [], [], 0.02)[0]:
             tool.popen.send_signal(signal.SIGSTOP)

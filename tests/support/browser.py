@@ -61,6 +61,8 @@ class Browser:
                   deviceScaleFactor=1, mobile=False)
         self.call("Emulation.setEmulatedMedia", features=[
             {"name": "prefers-color-scheme", "value": "dark" if dark else "light"}])
+        # The page before may still answer for a moment.
+        self.value('document.body?.setAttribute("aria-busy", "true")')
         self.call("Page.navigate", url=Path(path).as_uri())
         self.wait_until_drawn()
 
