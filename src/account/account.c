@@ -3,11 +3,14 @@
 
 #include "nmtbpf/analysis/outside_growth.h"
 #include "nmtbpf/analysis/turnover.h"
+#include "nmtbpf/analysis/unsharing.h"
 #include "nmtbpf/model/headroom.h"
 #include "nmtbpf/model/history.h"
 
 #include <inttypes.h>
 #include <sys/wait.h>
+
+static const struct series_plan anonymous_plan = {.first_slot_ms = 1};
 
 struct account {
     const struct subject *subject;
@@ -19,6 +22,8 @@ struct account {
     struct turnover by_walks, by_scans;
     struct outside_growth outside;
     struct growth_watch *growth;
+    struct unsharing unsharing;
+    struct series anonymous;
     struct history_recorder *history;
 };
 
@@ -31,6 +36,12 @@ struct account *account_create(const struct subject *subject, struct stack_sourc
     account->leaks = leak_detector_create();
     account->growth = growth_watch_create();
     account->history = history_recorder_create();
+    series_add(&account->anonymous, anonymous_plan,
+               ((struct series_point){0, subject->first_anonymous_bytes}));
+    if (subject->newborn)
+        unsharing_observe(
+            &account->unsharing,
+            (struct sharing_sample){.resident_bytes = subject->first_anonymous_bytes});
     return account;
 }
 
@@ -60,6 +71,7 @@ static void fill_target(const struct subject *subject, const struct observation 
     target->allocator_traced = observation->allocations->counts_calls;
     target->from_start = subject->from_start;
     target->unseen_ms = fate->unseen_ms ?: FIGURE_UNKNOWN;
+    target->forked = subject->forked;
     target->exited = fate->exited;
     target->oom_killed = fate->out_of_memory;
     if (fate->has_status && WIFEXITED(fate->wait_status))
@@ -180,6 +192,7 @@ static void fill_usage(struct account *account, const struct observation *observ
             .census = &account->census,
             .coverage = allocations->coverage,
             .earlier = &scan->earlier,
+            .inherits = account->subject->newborn,
         },
         &account->peaks, report);
     if (allocations->estimated && allocations->counts_calls)
@@ -230,10 +243,25 @@ static struct site_trends *take_trends(const struct account *account,
     return leak_detector_trends(account->leaks, &rates);
 }
 
+static void follow_own_pages(struct account *account, const struct scan *scan, int64_t at_ms)
+{
+    const struct residency *residency = scan->residency;
+
+    if (!residency || (account->unsharing.has_sample && at_ms <= account->unsharing.last.at_ms))
+        return;
+    unsharing_observe(&account->unsharing,
+                      (struct sharing_sample){at_ms, residency->own.resident,
+                                              residency->own.unshared,
+                                              scan->minor_faults * (int64_t)page_size()});
+    series_add(&account->anonymous, anonymous_plan,
+               ((struct series_point){at_ms, residency->anonymous + residency->own.swapped}));
+}
+
 static void advance_trends(struct account *account, const struct scan *scan,
                            const struct report *report)
 {
-    if (!account->subject->from_start)
+    follow_own_pages(account, scan, report->resident_sampled_at_ms);
+    if (!account->subject->from_start || account->subject->forked)
         follow_older_blocks(account, scan, report);
     leak_detector_observe(account->leaks, report->duration_ms, report->sites.items,
                           report->sites.count);
@@ -266,8 +294,9 @@ const struct account_snapshot *account_update(struct account *account,
     if (observation->on_beat)
         advance_trends(account, observation->scan, report);
     outside_growth_report(&account->outside, report);
+    unsharing_report(&account->unsharing, report);
     report->history = history_copy(account->history, &report->arena);
     growth_watch_evidence(account->growth, &growth);
-    return snapshot_create(report, take_trends(account, observation->holders), &growth, observation,
-                           account->stacks);
+    return snapshot_create(report, take_trends(account, observation->holders), &growth,
+                           &account->anonymous, observation, account->stacks);
 }

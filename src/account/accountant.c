@@ -89,6 +89,11 @@ void accountant_destroy(struct accountant *accountant)
     free(accountant);
 }
 
+const struct subject *accountant_subject(const struct accountant *accountant)
+{
+    return accountant->options.subject;
+}
+
 struct image_message {
     const struct image *image;
     struct maps_reading maps;

@@ -224,7 +224,7 @@ static struct residency *measure(const struct scanner *scanner, const struct vma
     residency_measure(&(struct residency_input){subject->target, vmas, &scanner->scan.mappings,
                                                 &large, allocations->categories,
                                                 scanner->scan.heaps, &scanner->scan.allocators,
-                                                subject->from_start},
+                                                subject->from_start && !subject->forked},
                       residency);
     vec_free(&large.blocks);
     return residency;
@@ -290,6 +290,7 @@ static bool take_in(struct scanner *scanner, const struct vma_list *vmas)
     free_residency(scan->residency);
     scan->residency = residency;
     scan->scanned_ms = now_ms();
+    scan->minor_faults = target_minor_faults(subject->target);
     scan->peak_resident_bytes = status.peak_resident_bytes;
     scan->hugetlb_bytes = status.hugetlb_bytes < 0 ? FIGURE_UNKNOWN : status.hugetlb_bytes;
     return true;

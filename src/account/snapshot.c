@@ -12,6 +12,7 @@ struct account_snapshot {
     struct site_trends *trends;
     leak_suspect_list suspects; /* that the way of counting has found */
     struct growth_evidence growth;
+    struct series anonymous;
     struct object_evidence objects;
     struct heap_set *heaps;
     const struct holder_trends *holders;
@@ -36,6 +37,7 @@ static void destroy(void *self)
 
 const struct account_snapshot *snapshot_create(struct report *figures, struct site_trends *trends,
                                                const struct growth_evidence *growth,
+                                               const struct series *anonymous,
                                                const struct observation *observation,
                                                struct stack_source *stacks)
 {
@@ -48,6 +50,7 @@ const struct account_snapshot *snapshot_create(struct report *figures, struct si
         .trends = trends,
         .suspects = observation->allocations->suspects,
         .growth = *growth,
+        .anonymous = *anonymous,
         .objects = observation->allocations->objects,
         .heaps = heaps ? heap_set_retain(heaps) : NULL,
         .holders = shared_retain(observation->holders),
@@ -57,6 +60,16 @@ const struct account_snapshot *snapshot_create(struct report *figures, struct si
     vec_unshare(&snapshot->suspects);
     shared_retain(snapshot->objects.samples);
     return snapshot;
+}
+
+const struct report *account_figures(const struct account_snapshot *snapshot)
+{
+    return snapshot->figures;
+}
+
+struct process_life snapshot_life(const struct account_snapshot *snapshot)
+{
+    return (struct process_life){snapshot->trends, &snapshot->anonymous};
 }
 
 static void name_site(struct site *site, void *context)

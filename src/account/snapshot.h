@@ -1,6 +1,7 @@
 #pragma once
 
 #include "nmtbpf/account/account.h"
+#include "nmtbpf/analysis/family.h"
 #include "nmtbpf/analysis/growth.h"
 #include "nmtbpf/analysis/holders.h"
 
@@ -8,5 +9,8 @@
  * suspects, and holds `stacks` and what it needs of the observation. */
 const struct account_snapshot *snapshot_create(struct report *figures, struct site_trends *trends,
                                                const struct growth_evidence *growth,
+                                               const struct series *anonymous,
                                                const struct observation *observation,
                                                struct stack_source *stacks);
+/* It lasts as long as the snapshot. */
+struct process_life snapshot_life(const struct account_snapshot *snapshot);

@@ -50,6 +50,8 @@ static int64_t bytes_of(const struct site *site, const struct leak_suspect *susp
     /* Runtimes reserve gigabytes once, which cost nothing until they are touched. */
     bool by_resident = !suspect && site->kind == SITE_MMAP && site->resident_bytes >= 0;
 
+    if (suspect && suspect->workers)
+        return suspect->bytes;
     return by_resident ? site->resident_bytes : site->live_bytes;
 }
 
@@ -64,7 +66,8 @@ static struct leak leak_of(const struct member *member)
         .bytes = bytes_of(site, member->suspect),
         .margin_bytes = MAX(site->live_margin_bytes, 0),
         .live_bytes = site->live_bytes,
-        .resident_bytes = site->resident_bytes,
+        .resident_bytes =
+            member->suspect && member->suspect->workers ? FIGURE_UNKNOWN : site->resident_bytes,
         .allocated_count = MAX(site->allocated_count, 0),
         .live_count = MAX(site->live_count, 0),
         .mean_age_ms = (double)site->mean_age_ms,
@@ -102,6 +105,8 @@ static void join(struct leak *leak, const struct leak *other)
         leak->live_counts[kind] += other->live_counts[kind];
     leak->growth.bytes_per_second += other->growth.bytes_per_second;
     leak->growth.margin_bytes_per_second += other->growth.margin_bytes_per_second;
+    leak->growth.workers = MAX(leak->growth.workers, other->growth.workers);
+    leak->growth.worker_bytes_per_second += other->growth.worker_bytes_per_second;
     leak->growth.survivors += other->growth.survivors;
     leak->growth.for_ms = MAX(leak->growth.for_ms, other->growth.for_ms);
 }
@@ -267,7 +272,7 @@ static void find_leaks(struct search *search, const leak_suspect_list *suspects,
                    (struct member){chunk->site, chunk->suspect, cause_of_chunks(search, chunk)});
     for (size_t i = 0; search->groups.count && !has_exited(report) && i < report->sites.count;
          i++) {
-        if (!wanted[i])
+        if (!wanted[i] && !sites[i].process_count)
             add_if_resting(search, &sites[i]);
     }
     vec_free(&chunks);
@@ -391,6 +396,7 @@ static void add_finding(struct report *report, struct group *group)
                  .margin_bytes_per_second = growth->margin_bytes_per_second,
                  .age_ms = leak->mean_age_ms < 0 && growth->for_ms ? growth->for_ms
                                                                    : (int64_t)leak->mean_age_ms,
+                 .process_count = growth->workers,
                  .text = leak_text(report, leak, has_exited(report)),
                  .advice = leak_advice(report, leak, has_exited(report)),
              });

@@ -111,6 +111,18 @@ static const char *describe_count(struct arena *arena, const struct leak *leak, 
     return text;
 }
 
+static const char *describe_workers(struct arena *arena, const struct leak *leak)
+{
+    const struct leak_suspect *growth = &leak->growth;
+
+    return arena_printf(arena,
+                        "adds %s/s to each worker until it ends: %s in all, and seen to rise in "
+                        "%" PRId64 " workers, for %s on average",
+                        size_text(growth->worker_bytes_per_second).text,
+                        size_text(leak->bytes).text, growth->workers,
+                        duration_text(growth->for_ms).text);
+}
+
 const char *leak_text(struct report *report, const struct leak *leak, bool at_exit)
 {
     static const char *const remarks[] = {
@@ -122,8 +134,9 @@ const char *leak_text(struct report *report, const struct leak *leak, bool at_ex
     struct arena *arena = &report->arena;
 
     return arena_printf(arena, "%s %s%s", describe_owner(arena, leak),
-                        leak->growth.survivors ? describe_estimate(arena, leak)
-                                               : describe_count(arena, leak, at_exit),
+                        leak->growth.workers     ? describe_workers(arena, leak)
+                        : leak->growth.survivors ? describe_estimate(arena, leak)
+                                                 : describe_count(arena, leak, at_exit),
                         remarks[leak->cause.kind]);
 }
 
@@ -160,7 +173,9 @@ const char *leak_advice(struct report *report, const struct leak *leak, bool at_
             ? arena_printf(&report->arena, " Debug information for %s would give the line.",
                            owner->module)
             : "",
-        at_exit
+        leak->growth.workers ? " Only the workers' short lives bound it, unless it is a cache that "
+                               "takes longer than those to fill."
+        : at_exit
             ? ""
             : " It has only risen so far, as a cache or a batch that is still filling would: if "
               "it may be one, watch for longer.");

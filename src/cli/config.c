@@ -18,6 +18,7 @@ enum section {
     TOTAL,
     CATEGORY,
     PROGRAM,
+    FAMILY,
     SUPPRESS
 };
 
@@ -28,6 +29,7 @@ static const struct {
     [TOTAL] = {"total", "[total]", "process, own_pools, new_programs"},
     [CATEGORY] = {"category", "[category NAME]", "function, module, thread, ignore"},
     [PROGRAM] = {"program", "[program GLOB]", ""},
+    [FAMILY] = {"family", "[family]", LIMIT_PSS_PEAK},
     [SUPPRESS] = {"suppress", "[suppress]", "function, module"},
 };
 
@@ -68,8 +70,8 @@ static int enter_section(struct parser *parser, char *header, struct error *err)
         section--;
     if (section == NO_SECTION || (header[length] && section != CATEGORY && section != PROGRAM))
         return fail(err, -EINVAL,
-                    "unknown section [%.60s]; use [total], [category NAME], [program GLOB] or "
-                    "[suppress]",
+                    "unknown section [%.60s]; use [total], [category NAME], [program GLOB], "
+                    "[family] or [suppress]",
                     header);
     parser->section = section;
     parser->category = NULL;
@@ -310,8 +312,7 @@ static int unknown_key(const struct parser *parser, const char *name, struct err
 {
     AUTO_FREE char *known = mem_strdup(sections[parser->section].keys);
 
-    for (const struct limit_key *key = limit_keys; key->name && parser->section != SUPPRESS;
-         key++) {
+    for (const struct limit_key *key = limit_keys; key->name && parser->section < FAMILY; key++) {
         char *longer = mem_printf("%s%s%s", known, *known ? ", " : "", key->name);
 
         free(known);
@@ -330,7 +331,7 @@ static int set_key(struct parser *parser, const char *name, char *value, struct 
                     "'%.60s' is in no section; put [total] or [category NAME] above it", name);
     if (!value[strspn(value, " \"'")])
         return fail(err, -EINVAL, "'%.60s' has no value", name);
-    for (const struct limit_key *key = limit_keys; key->name && section != SUPPRESS; key++) {
+    for (const struct limit_key *key = limit_keys; key->name && section < FAMILY; key++) {
         if (strcasecmp(name, key->name) == 0)
             return add_limit(parser, key, value, err);
     }
@@ -340,6 +341,8 @@ static int set_key(struct parser *parser, const char *name, char *value, struct 
             (section == CATEGORY || (section == SUPPRESS && kind != RULE_THREAD)))
             return add_patterns(parser, &kind, value, err);
     }
+    if (section == FAMILY && strcasecmp(name, family_limit_key.name) == 0)
+        return add_limit(parser, &family_limit_key, value, err);
     if (section == CATEGORY && strcasecmp(name, "ignore") == 0)
         return set_ignore(parser, value, err);
     if (section == TOTAL && strcasecmp(name, "own_pools") == 0)

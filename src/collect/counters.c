@@ -118,9 +118,9 @@ void counters_read(const struct subject *subject, uint32_t max_blocks, bool with
     out->thread_rules_matched = state->thread_rules_matched;
     for (size_t i = 0; i < ARRAY_SIZE(out->script_rules_matched); i++)
         out->script_rules_matched[i] = state->script_rules_matched[i];
-    out->coverage = !notes_are_clean(subject->notes) ? CALLS_SOME
-                    : subject->from_start            ? CALLS_ALL
-                                                     : CALLS_ALL_SINCE_ATTACH;
+    out->coverage = !notes_are_clean(subject->notes)          ? CALLS_SOME
+                    : subject->from_start && !subject->forked ? CALLS_ALL
+                                                              : CALLS_ALL_SINCE_ATTACH;
     read_losses(state, max_blocks, out);
     if (!with_sites)
         return;

@@ -150,9 +150,11 @@ static int open_subject(const struct process_set *set, const struct process_star
     if (rc)
         return rc;
     rc = subject_create(&set->options.run, target, start->held, jit, out, err);
-    if (!rc)
-        (*out)->bpf.state->hold = options->command != NULL;
-    return rc;
+    if (rc)
+        return rc;
+    (*out)->bpf.state->hold = options->command != NULL;
+    (*out)->newborn |= start->is_newborn && (*out)->forked;
+    return 0;
 }
 
 static enum lost_search choose_lost_search(const struct tracker_options *options,

@@ -1,6 +1,8 @@
 #include "reporter.h"
 
 #include "nmtbpf/account/ended.h"
+#include "nmtbpf/account/family_watch.h"
+#include "nmtbpf/base/table.h"
 #include "nmtbpf/model/set_summary.h"
 
 #define REASONS (REPORT_REQUESTED + 1)
@@ -18,7 +20,7 @@ struct member {
 /* All that a report is made from. */
 struct edition {
     enum report_reason reason;
-    bool is_first, all_names;
+    bool is_first, all_names, has_children;
     const struct account_snapshot *root;
     VEC(const struct account_snapshot *) children;
     struct report *ended; /* has nothing but the children that have, and remarks on them */
@@ -29,11 +31,13 @@ struct reporter {
     const struct tracker_options *options;
     struct mailbox *inbox, *output;
     struct reported_set set;
+    struct family_watch *family; /* NULL if there can be only one process */
 
     VEC(struct member) members;
     uint32_t root_epoch;
     const struct account_snapshot *root; /* NULL before its first */
     struct ended_children *ended;
+    struct report *last; /* the output thread's */
 
     int64_t refresh_due_ns, save_due_ns; /* 0 until there is a process */
     bool is_ready, begun, announced;
@@ -51,6 +55,8 @@ struct reporter *reporter_create(const struct tracker_options *options, int wake
     reporter->inbox = mailbox_create(reporter, wake_fd);
     reporter->output = mailbox_start("reporter", reporter, NULL);
     reporter->ended = ended_children_create();
+    if (options->follow || tracker_is_set(options))
+        reporter->family = family_watch_create(options->interval_ms, options->command);
     reporter->round = reporter->delivered = NO_ROUND;
     return reporter;
 }
@@ -63,6 +69,8 @@ void reporter_destroy(struct reporter *reporter)
     mailbox_destroy(reporter->inbox);
     shared_release(reporter->root);
     ended_children_destroy(reporter->ended);
+    family_watch_destroy(reporter->family);
+    report_release(reporter->last);
     vec_free(&reporter->members);
     free(reporter);
 }
@@ -121,6 +129,7 @@ void reporter_add(struct reporter *reporter, uint32_t epoch, struct accountant *
     int64_t now = now_ns();
 
     vec_push(&reporter->members, (struct member){.epoch = epoch, .accountant = accountant});
+    family_watch_add(reporter->family, accountant_subject(accountant));
     if (reporter->refresh_due_ns)
         return;
     reporter->refresh_due_ns = next_beat(now, reporter->options->interval_ms, now);
@@ -142,6 +151,7 @@ void reporter_remove(struct reporter *reporter, uint32_t epoch)
 
 void reporter_keep(struct reporter *reporter, const struct account_answer *last)
 {
+    family_watch_end(reporter->family, last->epoch, last->snapshot, last->report);
     if (last->epoch == reporter->root_epoch) {
         replace_snapshot(&reporter->root, last->snapshot);
         report_release(last->report);
@@ -168,10 +178,12 @@ void reporter_request(struct reporter *reporter, enum report_reason reason)
 
 static struct edition gather_edition(struct reporter *reporter, enum report_reason reason)
 {
-    bool whole = reason != REPORT_REFRESH || reporter->options->whole_refreshes;
+    bool whole = reason != REPORT_REFRESH || reporter->options->whole_refreshes ||
+                 (reporter->family && !reporter->options->command);
     struct edition edition = {
         .reason = reason,
         .is_first = !reporter->announced,
+        .has_children = whole,
         .all_names = whole || reporter->options->refresh_names,
         .root = shared_retain(reporter->root),
         .ended = report_create(),
@@ -180,9 +192,8 @@ static struct edition gather_edition(struct reporter *reporter, enum report_reas
     reporter->announced = true;
     if (reporter->set.describe)
         reporter->set.describe(reporter->set.context, edition.ended);
-    if (!whole)
-        return edition;
-    ended_children_report(reporter->ended, edition.ended);
+    if (whole)
+        ended_children_report(reporter->ended, edition.ended);
     vec_for_each (member, &reporter->members) {
         if (member->snapshot)
             vec_push(&edition.children, shared_retain(member->snapshot));
@@ -190,8 +201,41 @@ static struct edition gather_edition(struct reporter *reporter, enum report_reas
     return edition;
 }
 
+static void record_family(const struct reporter *reporter, const struct edition *edition)
+{
+    VEC(const struct report *) figures = {0};
+
+    vec_push(&figures, account_figures(edition->root));
+    vec_for_each (child, &edition->children)
+        vec_push(&figures, account_figures(*child));
+    family_watch_record(reporter->family, figures.items, figures.count);
+    vec_free(&figures);
+}
+
+/* A process with no new snapshot keeps the report that it had. */
+static void add_living_children(struct reporter *reporter, const struct edition *edition,
+                                struct report *report)
+{
+    struct table by_snapshot = {0};
+
+    for (size_t i = 0; reporter->last && i < reporter->last->children.count; i++) {
+        struct report *child = reporter->last->children.items[i];
+
+        if (!child->target.exited)
+            table_put(&by_snapshot, (uintptr_t)child->storage, child);
+    }
+    vec_for_each (child, &edition->children) {
+        struct report *made = table_get(&by_snapshot, (uintptr_t)*child);
+
+        vec_push(&report->children, made ? report_retain(made) : account_report(*child, true));
+    }
+    table_release(&by_snapshot);
+    report_release(reporter->last);
+    reporter->last = report->children.count ? report_retain(report) : NULL;
+}
+
 /* Takes the edition. */
-static struct report *make_report(struct edition *edition)
+static struct report *make_report(struct reporter *reporter, struct edition *edition)
 {
     struct report *report = account_report(edition->root, edition->all_names);
     const struct folded_children *folded = edition->ended->folded_children;
@@ -202,10 +246,14 @@ static struct report *make_report(struct edition *edition)
         report->folded_children = arena_copy(&report->arena, folded, sizeof(*folded));
     vec_for_each (child, &edition->ended->children)
         vec_push(&report->children, report_retain(*child));
-    vec_for_each (child, &edition->children) {
-        vec_push(&report->children, account_report(*child, true));
+    if (edition->has_children)
+        add_living_children(reporter, edition, report);
+    if (reporter->family && edition->reason == REPORT_REFRESH)
+        record_family(reporter, edition);
+    if (reporter->family)
+        family_watch_report(reporter->family, report);
+    vec_for_each (child, &edition->children)
         shared_release(*child);
-    }
     vec_free(&edition->children);
     report_release(edition->ended);
     shared_release(edition->root);
@@ -224,14 +272,14 @@ static void on_delivered(void *owner, void *message)
 /* On the reporter's own thread. */
 static void on_edition(void *owner, void *message)
 {
-    const struct reporter *reporter = owner;
+    struct reporter *reporter = owner;
     const struct tracker_listener *listener = &reporter->options->listener;
     struct edition *edition = message;
 
     if (edition->is_first)
         listener->ready(listener->context);
 
-    struct report *report = make_report(edition);
+    struct report *report = make_report(reporter, edition);
 
     listener->report(listener->context, report, edition->reason);
     report_release(report);
@@ -370,5 +418,5 @@ struct report *reporter_finish(struct reporter *reporter)
     /* A script that waits for the ready file must not wait for ever on a short run. */
     if (edition.is_first)
         reporter->options->listener.ready(reporter->options->listener.context);
-    return make_report(&edition);
+    return make_report(reporter, &edition);
 }

@@ -20,6 +20,7 @@ void summarise_held(const struct list_maker *maker, struct holdings holdings,
     const struct claims *claims = holdings.claims;
     AUTO_FREE struct tally *by_type = mem_alloc(graph->types->all.count, sizeof(*by_type));
     AUTO_FREE struct tally *by_group = mem_alloc(claims->groups.count + 1, sizeof(*by_group));
+    AUTO_FREE uint8_t *is_new = mem_alloc(graph->nodes.count / 8 + 1, 1);
     struct used_block block;
 
     for_each_block (block, graph->early) {
@@ -34,8 +35,12 @@ void summarise_held(const struct list_maker *maker, struct holdings holdings,
         if (!effort_spend(holdings.images->effort, BLOCK_WORK))
             return;
     }
-    vec_for_each (made, holdings.made)
-        add_new(by_type, by_group, graph, claims, made->node);
+    /* Blocks are listed after the walk, so several may lie where it saw one. */
+    vec_for_each (made, holdings.made) {
+        if (!(is_new[made->node / 8] & 1 << made->node % 8))
+            add_new(by_type, by_group, graph, claims, made->node);
+        is_new[made->node / 8] |= 1 << made->node % 8;
+    }
     for (size_t type = 0; type < graph->types->all.count; type++) {
         objects->count += by_type[type].count;
         objects->bytes += by_type[type].bytes;

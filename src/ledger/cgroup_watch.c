@@ -46,15 +46,9 @@ static void locate(struct cgroup_watch *watch, const char *membership)
     watch->self_located = cgroup_locate(own, mounts, &watch->own_place);
 }
 
-void cgroup_watch_refresh(struct cgroup_watch *watch, const struct target *target,
-                          int64_t anonymous_bytes, int64_t now_ms)
+static void refresh(struct cgroup_watch *watch, const char *membership, int64_t anonymous_bytes,
+                    int64_t now_ms)
 {
-    AUTO_FREE char *membership = target_read_proc(target, "cgroup", NULL);
-    struct target_status status;
-
-    /* A process that is exiting has already left its cgroup. */
-    if (!membership || target_read_status(target, &status) || !status.resident_bytes)
-        return;
     if (!watch->membership || strcmp(membership, watch->membership) != 0)
         locate(watch, membership);
     watch->has_reading =
@@ -63,6 +57,31 @@ void cgroup_watch_refresh(struct cgroup_watch *watch, const struct target *targe
                     &watch->reading);
     if (watch->has_reading)
         charge_history_add(&watch->history, now_ms, &watch->reading.charge);
+}
+
+void cgroup_watch_refresh(struct cgroup_watch *watch, const struct target *target,
+                          int64_t anonymous_bytes, int64_t now_ms)
+{
+    AUTO_FREE char *membership = target_read_proc(target, "cgroup", NULL);
+    struct target_status status;
+
+    /* A process that is exiting has already left its cgroup. */
+    if (membership && target_read_status(target, &status) == 0 && status.resident_bytes)
+        refresh(watch, membership, anonymous_bytes, now_ms);
+}
+
+void cgroup_watch_refresh_family(struct cgroup_watch *watch, int version, const char *path,
+                                 const struct report *family, int64_t now_ms)
+{
+    AUTO_FREE char *membership = mem_printf("%s:%s\n", version == 1 ? "1:memory" : "0:", path);
+    struct cgroup_charge *charge = &watch->reading.charge;
+
+    refresh(watch, membership, family->anonymous_pss_bytes, now_ms);
+    if (watch->has_reading && charge->other_processes_bytes > 0 &&
+        charge->process_count == family->members.process_count) {
+        charge->other_bytes += charge->other_processes_bytes;
+        charge->other_processes_bytes = 0;
+    }
 }
 
 const struct cgroup_reading *cgroup_watch_reading(const struct cgroup_watch *watch)

@@ -159,6 +159,11 @@ static void measure_mappings(struct scan *scan)
             continue;
         pages_add(&residency->total, pages);
         residency->anonymous += (int64_t)vma->anonymous;
+        if (vma->resident)
+            residency->anonymous_pss +=
+                (int64_t)((__int128)pages.pss * vma->anonymous / vma->resident);
+        if (!vma->inode && !vma->shared)
+            pages_add(&residency->own, pages);
         list_parts(scan, vma, &next);
         divide_vma(scan, vma, pages);
     }

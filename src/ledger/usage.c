@@ -9,6 +9,13 @@ static const char *const heap_row_names[HEAP_ROWS] = {
     [HEAP_ROW_UNTRACKED] = CATEGORY_MALLOC_UNTRACKED,
 };
 
+static uint16_t heap_row_id(const struct usage_input *input, enum heap_row row)
+{
+    return categories_id(input->categories, row == HEAP_ROW_BEFORE_ATTACH && input->inherits
+                                                ? CATEGORY_MALLOC_INHERITED
+                                                : heap_row_names[row]);
+}
+
 struct account {
     struct share mapped; /* less the blocks that lie there */
     struct share blocks; /* its malloc blocks, or its row of the allocator's remainder */
@@ -152,7 +159,7 @@ static void split_heap(const struct usage_input *input, struct account *accounts
     vec_for_each (earlier, &input->earlier->blocks)
         add_earlier_blocks(&accounts[earlier->category], earlier, &rows[unowned]);
     for (size_t row = 0; row < HEAP_ROWS; row++) {
-        uint16_t id = categories_id(input->categories, heap_row_names[row]);
+        uint16_t id = heap_row_id(input, row);
 
         add_share(&accounts[id ? id : CATEGORY_ID_ALLOCATOR].blocks, rows[row]);
     }
@@ -268,7 +275,7 @@ static void copy_unknown_regions(const struct residency *residency, struct repor
 void usage_fill(const struct usage_input *input, struct sampled_peaks *peaks, struct report *report)
 {
     for (size_t row = 0; row < HEAP_ROWS; row++)
-        categories_id(input->categories, heap_row_names[row]);
+        heap_row_id(input, row);
 
     size_t count = categories_count(input->categories);
     AUTO_FREE struct account *accounts = mem_alloc(count, sizeof(*accounts));
@@ -291,6 +298,7 @@ void usage_fill(const struct usage_input *input, struct sampled_peaks *peaks, st
     }
     finish_total(input, peaks, &report->total);
     if (input->residency) {
+        report->anonymous_pss_bytes = input->residency->anonymous_pss;
         copy_unknown_regions(input->residency, report);
         report_add_own_heaps(report, input->residency, input->categories);
     }

@@ -16,7 +16,8 @@ KINDS(stack_states, STACK_STATES, {"complete", NULL},
       {"dropped", "none was kept, because the table of sites was full"});
 
 KINDS(finding_kinds, FINDING_OTHER, {"leak", "LEAK"}, {"retention", "PINS"},
-      {"fragmentation", "PINS"}, {"growth", "GROWS"}, {"bloat", "BLOAT"}, {"unreachable", "LOST"});
+      {"fragmentation", "PINS"}, {"growth", "GROWS"}, {"bloat", "BLOAT"}, {"unreachable", "LOST"},
+      {"unshared", "COPIES"});
 
 KINDS(holder_kinds, HOLDER_OTHER, {"global", "a global variable"},
       {"thread", "a thread's own memory"}, {"mapping", "memory outside the heap"},

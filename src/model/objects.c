@@ -14,9 +14,10 @@ const struct frame *object_type_maker(const struct report *report, const struct 
 /* Where calls are sampled, what is old is not told from what has come since. */
 bool category_opens_into_objects(const struct report *report, const char *category)
 {
-    const char *row = report_find_category(report, CATEGORY_MALLOC_BEFORE_ATTACH)
-                          ? CATEGORY_MALLOC_BEFORE_ATTACH
-                          : CATEGORY_MALLOC_UNTRACKED;
+    const char *row =
+        report_find_category(report, CATEGORY_MALLOC_BEFORE_ATTACH) ? CATEGORY_MALLOC_BEFORE_ATTACH
+        : report_find_category(report, CATEGORY_MALLOC_INHERITED)   ? CATEGORY_MALLOC_INHERITED
+                                                                    : CATEGORY_MALLOC_UNTRACKED;
 
     return report->objects && report->objects->types.count && strcmp(category, row) == 0;
 }

@@ -35,6 +35,7 @@ struct report *report_copy(const struct report *original, const void *storage)
     vec_unshare(&report->findings);
     vec_unshare(&report->rules);
     vec_unshare(&report->modules);
+    report->family = NULL;
     report->heap_set = original->heap_set ? heap_set_retain(original->heap_set) : NULL;
     report->storage = shared_retain(storage);
     report->references = 1;
@@ -53,6 +54,7 @@ void report_release(struct report *report)
         return;
     vec_for_each (child, &report->children)
         report_release(*child);
+    report_release(report->family);
     vec_free(&report->losses);
     vec_free(&report->warnings);
     vec_free(&report->unknown_regions);

@@ -47,6 +47,13 @@ int subject_create(const struct run_context *run, struct target *target, bool fr
         .started_ms = now_ms(),
         .started_at = time(NULL),
     };
+    subject->forked = target_is_forked(target);
+    subject->newborn = from_start && subject->forked;
+
+    struct target_status status;
+
+    if ((subject->forked || !from_start) && target_read_status(target, &status) == 0)
+        subject->first_anonymous_bytes = status.anonymous_bytes;
     jit.epoch = bpf.epoch;
     jit.find_category = find_category;
     jit.context = subject->categories;

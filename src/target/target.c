@@ -17,6 +17,9 @@
 #define PROC_FILE_LIMIT (16 << 20)
 #define COMMAND_LIMIT 4096
 #define PF_KTHREAD 0x00200000
+#define PF_FORKNOEXEC 0x40
+#define STAT_FLAGS 9
+#define STAT_MINOR_FAULTS 10
 #define STAT_START_TIME 22
 #define STAT_ARGUMENTS_START 48
 #define STAT_ARGUMENTS_END 49
@@ -307,6 +310,7 @@ int target_read_status(const struct target *target, struct target_status *status
         .resident_bytes = status_number(text, "VmRSS") * 1024,
         .peak_resident_bytes = status_number(text, "VmHWM") * 1024,
         .page_table_bytes = status_number(text, "VmPTE") * 1024,
+        .anonymous_bytes = status_number(text, "RssAnon") * 1024,
         .hugetlb_bytes =
             *status_field(text, "HugetlbPages") ? status_number(text, "HugetlbPages") * 1024 : -1,
     };
@@ -400,6 +404,20 @@ char *target_program(const struct target *target)
         read_started_path(target, started) && !strstr(basename(path), basename(started));
 
     return text_clean(mem_strdup(basename(is_alias ? started : path)));
+}
+
+bool target_is_forked(const struct target *target)
+{
+    AUTO_FREE char *stat = read_at(target->proc_fd, "stat", NULL);
+
+    return stat_field(stat, STAT_FLAGS) & PF_FORKNOEXEC;
+}
+
+int64_t target_minor_faults(const struct target *target)
+{
+    AUTO_FREE char *stat = read_at(target->proc_fd, "stat", NULL);
+
+    return (int64_t)stat_field(stat, STAT_MINOR_FAULTS);
 }
 
 time_t target_start_time(const struct target *target)

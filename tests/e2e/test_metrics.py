@@ -46,7 +46,8 @@ def test_metrics_are_the_reports_figures(metrics_of):
     assert metrics.by("category_resident_bytes", "category") == {"app": 3 * MIB, "libz": MIB}
     assert metrics.by("category_malloc_live_blocks", "category") == {"app": 3, "libz": 1}
     assert metrics.by("findings", "kind") == {"leak": 0, "retention": 0, "fragmentation": 0,
-                                              "growth": 0, "bloat": 0, "unreachable": 0}
+                                              "growth": 0, "bloat": 0, "unreachable": 0,
+                                              "unshared": 0}
 
 
 def test_an_unknown_figure_has_no_series(metrics_of):

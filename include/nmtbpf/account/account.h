@@ -12,7 +12,7 @@ struct scan {
     const struct mapping_summary *summary;
     struct mapping_list mappings;
     struct residency *residency; /* NULL before the first scan */
-    int64_t scanned_ms, peak_resident_bytes, hugetlb_bytes;
+    int64_t scanned_ms, peak_resident_bytes, hugetlb_bytes, minor_faults;
     struct earlier_list earlier;
     struct allocator_list allocators;
     struct heap_set *heaps; /* the walk that the last scan used; NULL before the first */
@@ -62,5 +62,7 @@ void account_destroy(struct account *account);
 
 const struct account_snapshot *account_update(struct account *account,
                                               const struct observation *observation);
+/* It has no findings, and its sites no frames. It lasts as long as the snapshot. */
+const struct report *account_figures(const struct account_snapshot *snapshot);
 /* Without `all_names`, only the sites of findings have their frames. */
 struct report *account_report(const struct account_snapshot *snapshot, bool all_names);

@@ -52,6 +52,8 @@ struct accountant *accountant_create(const struct accountant_options *options);
 /* After the answer to accountant_finish. */
 void accountant_destroy(struct accountant *accountant);
 
+const struct subject *accountant_subject(const struct accountant *accountant);
+
 /* Before anything below. It holds the image, and takes `maps`, whose list may be empty. */
 void accountant_set_image(struct accountant *accountant, const struct image *image,
                           const struct maps_reading *maps);

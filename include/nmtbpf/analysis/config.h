@@ -18,6 +18,8 @@ struct limit_key {
 
 /* Ends with a NULL name. */
 extern const struct limit_key limit_keys[];
+/* The one of [family], which is no figure of a usage. */
+extern const struct limit_key family_limit_key;
 
 struct limit {
     const struct limit_key *key;
@@ -33,6 +35,15 @@ struct limit {
 static inline int64_t limit_figure(const struct limit *limit, const struct usage *usage)
 {
     return *(const int64_t *)((const char *)usage + limit->key->usage_offset);
+}
+
+/* The most that a limit on growth allows. */
+static inline int64_t limit_allowance(const struct limit *limit, int64_t baseline)
+{
+    __int128 share = (__int128)baseline * limit->millionths / 1000000;
+    __int128 allowed = baseline + MAX(share, limit->amount);
+
+    return (int64_t)MIN(allowed, INT64_MAX);
 }
 
 struct suppression {

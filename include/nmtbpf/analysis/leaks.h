@@ -12,6 +12,10 @@ struct leak_suspect {
     int64_t bytes_per_second, for_ms;
     int64_t margin_bytes_per_second, survivors; /* of an estimate; else 0 */
 
+    /* In a family, one that rose until the end in so many workers, `for_ms` in each. */
+    int64_t workers, worker_bytes_per_second;
+    int64_t bytes; /* that they all held */
+
     /* An estimate is one of several for a group of sizes that grows, numbered from 1. Its weight is
      * the most of that growth that it can be behind, with 1 for all of it. */
     size_t group;

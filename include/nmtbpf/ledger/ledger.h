@@ -67,7 +67,8 @@ struct category_residency {
 /* What one scan found in RAM and in swap. Zeroed, it is empty. */
 struct residency {
     struct pages total; /* the sums of smaps */
-    int64_t anonymous;
+    int64_t anonymous, anonymous_pss;
+    struct pages own;   /* of the private mappings that have no file */
     int64_t heap_bytes; /* resident or swapped in the allocator's mappings, blocks included */
     struct category_residency categories[CATEGORY_ID_LIMIT];
     int64_t small_margin;   /* the sum of theirs */
@@ -167,6 +168,7 @@ struct usage_input {
     const struct heap_census *census;
     enum call_coverage coverage;
     const struct earlier_list *earlier;
+    bool inherits; /* blocks that are older than the probes come from its parent */
 };
 
 /* Fills the report's total, categories and unknown regions. */

@@ -16,6 +16,8 @@ struct check_culprit {
 #define PAIRING_GUESS "guess" /* one that may be another's */
 #define PAIRING_NEW "new"     /* nothing */
 
+#define LIMIT_PSS_PEAK "pss_peak" /* the key of [family] */
+
 /* One limit, applied to one process. Those of a process follow each other. */
 struct check_item {
     enum check_status status;

@@ -35,6 +35,7 @@ enum finding_kind {
     FINDING_GROWTH,
     FINDING_BLOAT,
     FINDING_UNREACHABLE,
+    FINDING_UNSHARED,
     FINDING_OTHER,
 };
 

@@ -19,6 +19,7 @@
 #define CATEGORY_MAPPED_FILES "Mapped Files"
 #define CATEGORY_SHARED_MEMORY "Shared Memory"
 #define CATEGORY_MALLOC_BEFORE_ATTACH "Malloc Before Attach"
+#define CATEGORY_MALLOC_INHERITED "Malloc Inherited"
 #define CATEGORY_MALLOC_FREE "Malloc Free"
 #define CATEGORY_MALLOC_OVERHEAD "Malloc Overhead"
 #define CATEGORY_MALLOC_UNTRACKED "Malloc Untracked"
@@ -88,6 +89,8 @@ struct site {
     const struct frame *const *frames; /* innermost first, starting at the allocator's caller */
     size_t frame_count;
     const char *other_kind;
+    /* In a family alone. The live figures include what ended processes held at their end. */
+    int64_t process_count, ended_bytes, ended_count;
 };
 
 struct finding {
@@ -106,6 +109,7 @@ struct finding {
     const char *text;
     const char *advice; /* what to do next; NULL if the text says it */
     const char *other_kind;
+    int64_t process_count, pid; /* in a family alone; the pid is that of its text, or 0 */
 };
 
 struct loss {
@@ -144,6 +148,7 @@ struct report_target {
     const char *runtime;   /* NULL if none was recognised */
     bool allocator_traced; /* false: allocations may have gone unseen */
     bool from_start;       /* tracked from its first instruction */
+    bool forked;           /* it has run no program of its own */
     bool exited;
     bool oom_killed;           /* by the kernel, for lack of memory */
     int64_t exit_code, signal; /* FIGURE_UNKNOWN unless it ended that way */
@@ -154,6 +159,13 @@ struct report_target {
 struct folded_children {
     int64_t count, malloc_allocated_bytes, malloc_allocated_count, malloc_live_bytes;
     int64_t peak_resident_bytes; /* the highest of any; the others are sums */
+};
+
+struct family_members {
+    int64_t process_count; /* alive */
+    int64_t ended_count, ended_allocated_bytes, ended_allocated_count;
+    int64_t peak_pss_bytes, peak_pss_at_ms, peak_process_count;
+    int64_t peak_pss_margin_bytes; /* it may have been so much higher, between two samples */
 };
 
 struct report {
@@ -174,7 +186,8 @@ struct report {
     VEC(struct loss) losses;
     VEC(const char *) warnings;
     struct usage total;
-    int64_t hugetlb_bytes; /* in RAM, but not part of Rss; FIGURE_UNKNOWN in a new report */
+    int64_t anonymous_pss_bytes; /* the part of its Pss that a cgroup calls anonymous; not saved */
+    int64_t hugetlb_bytes;       /* in RAM, but not part of Rss; FIGURE_UNKNOWN in a new report */
     int64_t mapping_count, mapping_limit;       /* as the kernel counts them; likewise */
     VEC(struct unknown_region) unknown_regions; /* the most resident ones, the largest first */
     VEC(struct category) categories;            /* the most resident first */
@@ -183,6 +196,8 @@ struct report {
     VEC(struct rule) rules;
     VEC(struct report_module) modules;
     VEC(struct report *) children; /* each holds a reference */
+    struct report *family;         /* family.h; a reference, or NULL for one process */
+    struct family_members members; /* if it is a family */
 
     /* Parts with a header of their own. All are in the arena, and NULL when absent. */
     const struct check_result *check;   /* check.h */

@@ -29,6 +29,9 @@ struct subject {
     struct jit_watch *jit;
     char *command, *program, *directory;
     bool from_start;
+    bool forked;  /* it has run no program of its own */
+    bool newborn; /* tracked since that fork, so its older blocks are its parent's */
+    int64_t first_anonymous_bytes; /* of one that is forked or attached to */
     int64_t started_ms;
     time_t started_at;
 };

@@ -42,10 +42,15 @@ struct target_status {
     uid_t file_uid;      /* who owns the files that it makes */
     gid_t file_gid;
     int64_t threads, resident_bytes, peak_resident_bytes, page_table_bytes;
+    int64_t anonymous_bytes;
     int64_t hugetlb_bytes; /* negative if the kernel does not say */
 };
 
 int target_read_status(const struct target *target, struct target_status *status);
+/* Whether it has run no program since its fork. */
+bool target_is_forked(const struct target *target);
+/* Of all its threads, since its fork. */
+int64_t target_minor_faults(const struct target *target);
 /* When the process began, on the wall clock and to a second or two; 0 if unknown. */
 time_t target_start_time(const struct target *target);
 /* As target_read_proc of "cmdline"; also NULL while the arguments are in swap. */

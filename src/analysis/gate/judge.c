@@ -1,6 +1,7 @@
 /* Holds a report against limits. A limit passes only if its figure is known, exact and whole. */
 #include "../culprits.h"
 #include "failures.h"
+#include "family_limit.h"
 #include "limit_index.h"
 #include "remarks.h"
 #include "yardstick.h"
@@ -22,17 +23,9 @@ struct judge {
     struct report_diff diffs[2];
 };
 
-static int64_t allowance(const struct limit *limit, int64_t baseline)
-{
-    __int128 share = (__int128)baseline * limit->millionths / 1000000;
-    __int128 allowed = baseline + MAX(share, limit->amount);
-
-    return (int64_t)MIN(allowed, INT64_MAX);
-}
-
 static bool outgrows(const struct limit *limit, int64_t value, const struct reading *old)
 {
-    return !old->doubt && value > allowance(limit, old->value);
+    return !old->doubt && value > limit_allowance(limit, old->value);
 }
 
 static void hold_against(struct judge *judge, const struct limit *limit,
@@ -42,7 +35,7 @@ static void hold_against(struct judge *judge, const struct limit *limit,
     const struct peers *peers = yardstick->peers;
     bool is_guess = peers->is_guess || yardstick->is_further ||
                     (yardstick->least < old->value &&
-                     item->actual > allowance(limit, MAX(yardstick->least, 0)));
+                     item->actual > limit_allowance(limit, MAX(yardstick->least, 0)));
 
     item->pairing = is_guess && !judge->is_one_to_one ? PAIRING_GUESS : PAIRING_OWN;
     item->baseline = old->value;
@@ -62,7 +55,7 @@ static void hold_against(struct judge *judge, const struct limit *limit,
             return;
         }
     }
-    item->allowed = allowance(limit, old->value);
+    item->allowed = limit_allowance(limit, old->value);
 }
 
 static void set_allowance_for_growth(struct judge *judge, const struct limit *limit,
@@ -171,6 +164,20 @@ static void judge_process(struct judge *judge, const struct report *process)
     judge->processes += limits->count > 0;
 }
 
+/* Each shard has a family of its own. */
+static void judge_families(struct judge *judge, const struct process_list *news,
+                           const struct process_list *olds)
+{
+    vec_for_each (limit, &judge->config->limits) {
+        vec_for_each (root, news) {
+            if (limit->key != &family_limit_key || (root != news->items && !(*root)->family))
+                continue;
+            vec_push(&judge->items, judge_family(limit, *root, olds, judge->arena));
+            vec_last(&judge->items)->process = judge->processes++;
+        }
+    }
+}
+
 static int64_t count_gone(struct judge *judge)
 {
     int64_t count = 0;
@@ -230,6 +237,7 @@ const struct check_result *config_check(const struct config *config, struct repo
     judge.failures = failures_create(&news, &olds, &judge.yardsticks.pairing);
     vec_for_each (process, &news)
         judge_process(&judge, *process);
+    judge_families(&judge, &news, &olds);
     conclude(&judge, report, result);
     result->gone_count = baseline ? count_gone(&judge) : FIGURE_UNKNOWN;
     add_remarks(config, &news, result, judge.arena);

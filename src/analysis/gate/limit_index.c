@@ -47,7 +47,8 @@ const struct limit_list *limit_index_find(struct limit_index *index, const struc
 
     table_put(&index->by_program, hash_text(0, program), list = mem_alloc(1, sizeof(*list)));
     vec_for_each (limit, &index->config->limits) {
-        if (limit->program ? fnmatch(limit->program, program, 0) == 0 : is_selected)
+        if (limit->key != &family_limit_key &&
+            (limit->program ? fnmatch(limit->program, program, 0) == 0 : is_selected))
             add_limit(list, limit);
     }
     return list;

@@ -2,6 +2,7 @@
  * will: the same pairs, the same ignored blocks and the same doubts. */
 #include "nmtbpf/analysis/proposal.h"
 
+#include "family_limit.h"
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/model/figure.h"
 #include "nmtbpf/model/processes.h"
@@ -168,13 +169,13 @@ static void print_amount(FILE *out, size_t figure, double amount)
     fprintf(out, "%.0f%s", ceil(amount / step) * step, units[unit]);
 }
 
-static void print_limit(FILE *out, const struct survey *survey, size_t figure,
+static void print_limit(FILE *out, const struct survey *survey, const char *key, size_t figure,
                         const struct figure_range *range)
 {
     double most = (double)range->most;
     double room = MAX((double)range->spread * SPREADS_OF_ROOM, (double)least_room[figure].amount);
 
-    fprintf(out, "%s = ", least_room[figure].key);
+    fprintf(out, "%s = ", key);
     if (figure == LIVE && !range->most) {
         fputs(survey->of_growth ? "+0" : "0", out);
     } else if (survey->of_growth) {
@@ -205,7 +206,7 @@ static void print_program(FILE *out, const struct survey *survey, const struct p
         /* It varies from run to run, so it is for where malloc does not tell enough. */
         if (!program->figures[figure].doubt &&
             (figure != RESIDENT || doubt || program->uses_other_memory))
-            print_limit(out, survey, figure, &program->figures[figure]);
+            print_limit(out, survey, least_room[figure].key, figure, &program->figures[figure]);
     }
 }
 
@@ -271,6 +272,45 @@ static void print_default(FILE *out, const struct survey *survey)
         print_program(out, survey, &loosest);
 }
 
+/* Of a program that has limits, and that forks workers: the peak of its family, or else 0. */
+static int64_t family_peak(struct survey *survey, const struct report *run)
+{
+    bool is_limited = false, has_workers = false;
+
+    vec_for_each (program, &survey->programs)
+        is_limited |= strcmp((*program)->name, run->target.program) == 0;
+    vec_for_each (child, &run->children)
+        has_workers |=
+            (*child)->target.forked && strcmp((*child)->target.program, run->target.program) == 0;
+    if (!is_limited || !has_workers || !run->family ||
+        judge_family(&(struct limit){.key = &family_limit_key, .amount = INT64_MAX}, run, NULL,
+                     &survey->arena)
+            .reason)
+        return 0;
+    return run->family->members.peak_pss_bytes;
+}
+
+static void print_family(FILE *out, struct survey *survey, struct report *const *runs, size_t count,
+                         const struct report *baseline)
+{
+    int64_t least = family_peak(survey, baseline ?: runs[0]);
+    struct figure_range range = {.most = least};
+
+    for (size_t i = 0; least && i < count; i++) {
+        int64_t peak = family_peak(survey, runs[i]);
+
+        least = MIN(least, peak);
+        if (peak)
+            range.most =
+                MAX(range.most, figure_add(peak, runs[i]->family->members.peak_pss_margin_bytes));
+    }
+    if (!least)
+        return;
+    range.spread = range.most - least;
+    fputs("\n[family]\n", out);
+    print_limit(out, survey, LIMIT_PSS_PEAK, RESIDENT, &range);
+}
+
 static int by_glob(const void *left, const void *right)
 {
     return strcmp((*(struct program *const *)left)->glob, (*(struct program *const *)right)->glob);
@@ -292,6 +332,7 @@ int config_propose(FILE *out, struct report *const *runs, size_t count,
         fputs("\n[total]\nnew_programs = pass\n", out);
         print_default(out, &survey);
     }
+    print_family(out, &survey, runs, count, baseline);
     print_rules(out, runs[0]);
     vec_for_each (program, &survey.programs) {
         print_program(out, &survey, *program);

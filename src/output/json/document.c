@@ -1,4 +1,5 @@
 /* The report's own fields, and the document around it. */
+#include "nmtbpf/model/family.h"
 #include "nmtbpf/model/growth_summary.h"
 #include "nmtbpf/model/heap_summary.h"
 #include "nmtbpf/model/objects.h"
@@ -62,6 +63,22 @@ static const struct field category_fields[] = {
 };
 static const struct shape category_shape = SHAPE(struct category, category_fields);
 
+/* A figure that only a family has: it is left out unless the one at `other_offset` is above 0. */
+static void write_joined(struct json_writer *json, const struct field *field, const void *object)
+{
+    if (MEMBER(int64_t, object, field->other_offset) > 0)
+        figure_codec.write(json, field, object);
+}
+
+static void read_joined(struct loader *loader, const struct field *field, void *object)
+{
+    figure_codec.read(loader, field, object);
+}
+
+static const struct codec joined_codec = {.write = write_joined, .read = read_joined};
+
+#define JOINED(type, member, mark) FIELD(type, member, joined, .other_offset = offsetof(type, mark))
+
 static const struct field site_fields[] = {
     FIELD(struct site, category, text, .required = true),
     KIND(struct site, site_kinds, SITE_OTHER),
@@ -78,6 +95,9 @@ static const struct field site_fields[] = {
     FIELD(struct site, mean_age_ms, figure),
     FIELD(struct site, stack, choice, .kinds = stack_states, .fallback = STACK_BROKEN),
     LIST(struct site, frames, frame_count, frame_pointer_shape),
+    JOINED(struct site, process_count, process_count),
+    JOINED(struct site, ended_bytes, process_count),
+    JOINED(struct site, ended_count, process_count),
 };
 static const struct shape site_shape = SHAPE(struct site, site_fields);
 
@@ -97,6 +117,8 @@ static const struct field finding_fields[] = {
     FIELD(struct finding, age_ms, figure),
     FIELD(struct finding, text, text, .required = true),
     FIELD(struct finding, advice, text),
+    JOINED(struct finding, process_count, process_count),
+    JOINED(struct finding, pid, pid),
 };
 static const struct shape finding_shape = SHAPE(struct finding, finding_fields);
 
@@ -132,6 +154,7 @@ static const struct field target_fields[] = {
     FIELD(struct report_target, runtime, text),
     FIELD(struct report_target, allocator_traced, traced),
     FIELD(struct report_target, from_start, flag),
+    FIELD(struct report_target, forked, flag),
     FIELD(struct report_target, exited, flag),
     FIELD(struct report_target, exit_code, figure),
     FIELD(struct report_target, signal, figure),
@@ -193,6 +216,52 @@ static const struct field folded_fields[] = {
 };
 static const struct shape folded_shape = SHAPE(struct folded_children, folded_fields);
 
+#define MEMBERS_FIELD(member) FIELD_AS(#member, struct report, members.member, figure)
+
+static const struct field family_fields[] = {
+    MEMBERS_FIELD(process_count),
+    MEMBERS_FIELD(ended_count),
+    MEMBERS_FIELD(ended_allocated_bytes),
+    MEMBERS_FIELD(ended_allocated_count),
+    MEMBERS_FIELD(peak_pss_bytes),
+    MEMBERS_FIELD(peak_pss_margin_bytes),
+    MEMBERS_FIELD(peak_pss_at_ms),
+    MEMBERS_FIELD(peak_process_count),
+    FIELD(struct report, duration_ms, figure),
+    FIELD(struct report, estimated, flag),
+    FIELD(struct report, losses, losses),
+    FIELD(struct report, total, object, .shape = &usage_shape, .required = true),
+    FIELD(struct report, categories, vec, .shape = &category_shape),
+    FIELD(struct report, cgroup, pointer, .shape = &cgroup_shape),
+    FINDINGS_FIELD,
+    FIELD(struct report, sites, vec, .shape = &site_shape),
+    FIELD(struct report, history, history),
+};
+static const struct shape family_shape = SHAPE(struct report, family_fields);
+
+static void write_family(struct json_writer *json, const struct field *field, const void *object)
+{
+    const struct report *report = object;
+
+    json->pretty_depth++;
+    if (report->family)
+        shape_write(json, field->key, &family_shape, report->family);
+    else
+        json_put_text(json, field->key, NULL);
+    json->pretty_depth--;
+}
+
+static void read_family(struct loader *loader, const struct field *field, void *object)
+{
+    struct report *report = object;
+
+    (void)field;
+    report->family = report_create();
+    shape_read(loader, &family_shape, report->family);
+}
+
+static const struct codec family_codec = {.write = write_family, .read = read_family};
+
 static const struct field report_fields[] = {
     FIELD(struct report, target, object, .shape = &target_shape, .required = true),
     FIELD(struct report, started_at, text),
@@ -235,6 +304,7 @@ static const struct field report_fields[] = {
     FIELD(struct report, history, history),
     FIELD(struct report, growth, pointer, .shape = &growth_shape),
     FIELD(struct report, folded_children, pointer, .shape = &folded_shape),
+    FIELD(struct report, family, family),
     FIELD(struct report, children, children),
 };
 static const struct shape report_shape = SHAPE(struct report, report_fields);
@@ -368,6 +438,10 @@ static void complete_report(struct loader *loader, struct report *report)
     }
     if (report->objects)
         check_objects(loader, report);
+    if (report->family) {
+        family_complete(report);
+        complete_report(loader, report->family);
+    }
 }
 
 /* Always returns a report, which is whole unless `json` has an error. */

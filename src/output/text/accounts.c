@@ -49,7 +49,8 @@ void print_unknown_regions(FILE *out, const struct report *report,
     }
 }
 
-void print_cgroup(FILE *out, const struct cgroup_charge *cgroup, enum scale scale)
+void print_cgroup(FILE *out, const struct cgroup_charge *cgroup, const char *own_label,
+                  enum scale scale)
 {
     struct cgroup_parts parts = cgroup_parts(cgroup);
     struct sentence outlook = cgroup_outlook_text(cgroup);
@@ -70,6 +71,7 @@ void print_cgroup(FILE *out, const struct cgroup_charge *cgroup, enum scale scal
         fprintf(out, "; %" PRId64 " OOM kill%s", cgroup->oom_kills, plural(cgroup->oom_kills));
     for (size_t i = 0; i < CGROUP_PART_COUNT; i++)
         fprintf(out, "%s%s=%s", i % PARTS_IN_A_LINE ? ", " : "\n" UNDER_CGROUP,
-                parts.items[i].label, scaled_text(parts.items[i].bytes, scale).text);
+                i ? parts.items[i].label : own_label,
+                scaled_text(parts.items[i].bytes, scale).text);
     fprintf(out, "%s%s\n", *outlook.text ? "\n" UNDER_CGROUP : "", outlook.text);
 }

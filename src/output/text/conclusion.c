@@ -59,15 +59,17 @@ static void print_lost_share(FILE *out, const struct report *report, const struc
 }
 
 static void print_finding(FILE *out, const struct report *report, const struct finding *finding,
-                          bool is_child)
+                          const char *whose)
 {
     const struct frame *owner = finding->owner;
     bool is_leak = finding->kind == FINDING_LEAK && owner && finding->advice;
-    bool is_left = report->target.from_start && report->target.exited;
+    bool is_left = report->target.from_start && report->target.exited &&
+                   !(finding->process_count > 0 && finding->bytes_per_second > 0);
 
     fprintf(out, "\nVerdict: %s",
             finding->pool                          ? "memory kept by the pool of"
             : finding->kind == FINDING_UNREACHABLE ? "lost memory"
+            : finding->kind == FINDING_UNSHARED    ? "shared pages are being copied"
             : !is_leak                             ? KIND_NAME(finding_kinds, finding)
             : is_left                              ? "memory left at exit by"
                                                    : "a likely leak in");
@@ -75,9 +77,7 @@ static void print_finding(FILE *out, const struct report *report, const struct f
         fprintf(out, " %s", frame_text(owner).text);
     else if (finding->category)
         fprintf(out, " in %s", finding->category);
-    if (is_child)
-        fprintf(out, " (process %" PRId64 ", %s)", report->target.pid, report->target.program);
-    fputc('\n', out);
+    fprintf(out, "%s\n", whose);
     print_size(out, finding);
     if (finding->kind == FINDING_LEAK)
         print_lost_share(out, report, finding);
@@ -145,13 +145,42 @@ void print_inspection_conclusion(FILE *out, const struct report *report)
     const struct finding *finding = report->findings.count ? report->findings.items : NULL;
 
     if (finding && (!objects->holder_count || finding_weight(finding) >= objects->holders->bytes)) {
-        print_finding(out, report, finding, false);
+        print_finding(out, report, finding, "");
     } else if (objects->holder_count) {
         print_holder(out, objects);
     } else {
         fputs("\nVerdict: no block has a known holder\n", out);
         print_lost(out, &objects->unreachable);
     }
+}
+
+static void print_own_finding(FILE *out, const struct report *root, const struct report *process,
+                              const struct finding *finding)
+{
+    AUTO_FREE char *whose =
+        mem_printf(" (process %" PRId64 ", %s)", process->target.pid, process->target.program);
+
+    print_finding(out, process, finding, process == root ? "" : whose);
+}
+
+/* A finding of one process alone is told as that process has it, with all that is known there. */
+static void print_family_finding(FILE *out, const struct report *root,
+                                 const struct process_list *processes)
+{
+    const struct finding *finding = root->family->findings.items;
+    AUTO_FREE char *whose = mem_printf(" (%s process%s)", count_text(finding->process_count).text,
+                                       finding->process_count == 1 ? "" : "es");
+
+    vec_for_each (process, processes) {
+        vec_for_each (own, &(*process)->findings) {
+            if (finding->process_count == 1 && (*process)->target.pid == finding->pid &&
+                starts_with(finding->text, own->text)) {
+                print_own_finding(out, root, *process, own);
+                return;
+            }
+        }
+    }
+    print_finding(out, root->family, finding, whose);
 }
 
 void print_conclusion(FILE *out, const struct report *report)
@@ -164,12 +193,17 @@ void print_conclusion(FILE *out, const struct report *report)
         const struct report *process = *each;
 
         has_doubts |= !process->complete || process->warnings.count;
+        /* A shard's family is not part of the first one's. */
+        if (report->family && (process == report || !process->family))
+            continue;
         if (process->findings.count && (!worst || finding_weight(process->findings.items) >
                                                       finding_weight(worst->findings.items)))
             worst = process;
     }
-    if (worst)
-        print_finding(out, worst, worst->findings.items, worst != report);
+    if (report->family && report->family->findings.count)
+        print_family_finding(out, report, &processes);
+    else if (worst)
+        print_own_finding(out, report, worst, worst->findings.items);
     else
         print_nothing_found(out, report, has_doubts);
     vec_free(&processes);

@@ -48,6 +48,7 @@ void print_process(FILE *out, const struct report *report);
 void print_run(FILE *out, const struct report *report);
 /* Losses and warnings, a line each, after `prefix`. */
 void print_caveats(FILE *out, const char *prefix, const struct report *report);
+void print_findings(FILE *out, const struct report *report, const struct summary_options *options);
 /* The verdict on the report and its children. */
 void print_conclusion(FILE *out, const struct report *report);
 /* That on an inspection alone: its largest holder, unless a finding is larger. */
@@ -75,4 +76,5 @@ void print_pages(FILE *out, const char *opening, const char *closing, const stru
                  int64_t hugetlb_bytes, enum scale scale);
 void print_unknown_regions(FILE *out, const struct report *report,
                            const struct summary_options *options);
-void print_cgroup(FILE *out, const struct cgroup_charge *cgroup, enum scale scale);
+void print_cgroup(FILE *out, const struct cgroup_charge *cgroup, const char *own_label,
+                  enum scale scale);

@@ -1,3 +1,4 @@
+#include "family.h"
 #include "headroom.h"
 #include "heaps.h"
 #include "nmtbpf/model/jit_summary.h"
@@ -6,6 +7,9 @@
 #include "objects.h"
 #include "parts.h"
 #include "rows.h"
+
+/* Of a family, unless --detail asks for more. */
+#define MOST_CHILDREN_IN_FULL 2
 
 static void print_sizes(FILE *out, int64_t reserved, int64_t committed, int64_t resident,
                         int64_t margin, struct notation notation)
@@ -146,8 +150,7 @@ static void print_jit(FILE *out, const struct jit_summary *jit, enum scale scale
     fputc('\n', out);
 }
 
-static void print_findings(FILE *out, const struct report *report,
-                           const struct summary_options *options)
+void print_findings(FILE *out, const struct report *report, const struct summary_options *options)
 {
     size_t count = report->findings.count, shown = shown_count(options, count);
 
@@ -180,7 +183,7 @@ static void print_notes(FILE *out, const struct report *report,
     if (report->outside_rss)
         print_outside_rss(out, report->outside_rss, options);
     if (report->cgroup)
-        print_cgroup(out, report->cgroup, options->scale);
+        print_cgroup(out, report->cgroup, "this process", options->scale);
     print_headroom(out, report);
     print_findings(out, report, options);
     print_caveats(out, "", report);
@@ -215,19 +218,22 @@ static int largest_peak_first(const void *left, const void *right)
 void summary_print(FILE *out, const struct report *report, const struct summary_options *options)
 {
     struct process_list processes = report_processes(report);
-    size_t shown = 1 + shown_count(options, processes.count - 1), doubtful = 0;
+    size_t shown = 1 + shown_count(options, processes.count - 1);
 
+    if (report->family) {
+        print_family(out, report, options);
+        fputs("\nProcess ", out);
+        if (shown > 1 + MOST_CHILDREN_IN_FULL && options->top && !options->detail &&
+            !options->at_peak)
+            shown = 1;
+    }
     qsort(processes.items + 1, processes.count - 1, sizeof(*processes.items), largest_peak_first);
     for (size_t i = 0; i < shown; i++) {
         fputs(i ? "\nChild process " : "", out);
         print_one(out, processes.items[i], options);
     }
-    for (size_t i = shown; i < processes.count; i++)
-        doubtful += !processes.items[i]->complete || processes.items[i]->warnings.count > 0;
     if (shown < processes.count)
-        fprintf(out,
-                "\n(%zu smaller child process%s, %zu with losses or warnings; --top lists more)\n",
-                processes.count - shown, processes.count - shown == 1 ? "" : "es", doubtful);
+        print_unshown_caveats(out, processes.items + shown, processes.count - shown, options);
     if (!report->heaps_alone)
         print_conclusion(out, report);
     else if (report->objects)

@@ -129,9 +129,10 @@ static void put_failures(FILE *out, const struct check_result *check)
         if (list_next(&list))
             put_cause(list.buffer, check, i);
     }
-    /* A report of an earlier release has no causes. */
-    for (size_t i = 0; !check->cause_count && i < check->item_count; i++) {
-        if (check->items[i].status != CHECK_FAIL || !list_next(&list))
+    /* A family has no cause, and nor has a report of an earlier release. */
+    for (size_t i = 0; i < check->item_count; i++) {
+        if (check->items[i].status != CHECK_FAIL ||
+            (uint64_t)check->items[i].cause < check->cause_count || !list_next(&list))
             continue;
         fputc('\n', list.buffer);
         put_code(list.buffer, phrase("%s", check->items[i].program).text);

@@ -156,15 +156,11 @@ static bool is_one_process(const struct check_result *check, enum check_status s
     return true;
 }
 
-static void print_items(FILE *out, const struct check_result *check, enum check_status status,
-                        bool with_sites)
+static void print_items(FILE *out, const struct check_result *check, enum check_status status)
 {
     for (size_t i = 0; i < check->item_count; i++) {
-        if (check->items[i].status != status)
-            continue;
-        print_item(out, &check->items[i]);
-        if (with_sites)
-            print_sites(out, &check->items[i]);
+        if (check->items[i].status == status)
+            print_item(out, &check->items[i]);
     }
 }
 
@@ -175,12 +171,19 @@ static bool has_new_call(const struct check_result *check)
 
 static void print_failures(FILE *out, const struct check_result *check)
 {
-    /* A report of an earlier release has no causes. */
+    /* A family has no cause, and nor has a report of an earlier release. */
     bool by_site = !check->cause_count || (!check_has_several(check) && !has_new_call(check));
     bool by_item = by_site || is_one_process(check, CHECK_FAIL);
 
-    if (by_item)
-        print_items(out, check, CHECK_FAIL, by_site);
+    for (const struct check_item *item = check->items; item < check->items + check->item_count;
+         item++) {
+        bool has_cause = !by_site && item->cause != FIGURE_UNKNOWN;
+
+        if (item->status == CHECK_FAIL && (by_item || !has_cause))
+            print_item(out, item);
+        if (item->status == CHECK_FAIL && !has_cause)
+            print_sites(out, item);
+    }
     if (!by_site)
         print_causes(out, check, !by_item);
 }
@@ -224,9 +227,9 @@ void summary_print_check(FILE *out, const struct check_result *check)
         passes += check->items[i].status == CHECK_PASS;
     /* The worst come last, next to the verdict. */
     if (passes <= MOST_PASSES_LISTED)
-        print_items(out, check, CHECK_PASS, false);
+        print_items(out, check, CHECK_PASS);
     if (is_one_process(check, CHECK_INCONCLUSIVE))
-        print_items(out, check, CHECK_INCONCLUSIVE, false);
+        print_items(out, check, CHECK_INCONCLUSIVE);
     else
         print_doubts(out, check);
     print_failures(out, check);

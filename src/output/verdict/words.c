@@ -67,7 +67,10 @@ struct size_text counted(int64_t count, const char *one, const char *many)
 
 struct phrase limit_phrase(const struct check_item *item)
 {
-    const char *section = item->category ? "category " : item->program_glob ? "program " : "total";
+    const char *section = item->category                           ? "category "
+                          : item->program_glob                     ? "program "
+                          : strcmp(item->key, LIMIT_PSS_PEAK) == 0 ? "family"
+                                                                   : "total";
 
     return phrase("[%s%s] %s = %s (line %s)", section, item->category ?: item->program_glob ?: "",
                   item->key, item->limit, count_text(item->line).text);

@@ -1,0 +1,111 @@
+#include "pss_watch.h"
+
+#define PROC_TEXT_BYTES 4096
+
+struct pss_process pss_process_open(const struct target *target)
+{
+    return (struct pss_process){.rollup_fd = target_open_proc(target, "smaps_rollup"),
+                                .status_fd = target_open_proc(target, "status")};
+}
+
+void pss_process_close(const struct pss_process *process)
+{
+    if (process->rollup_fd >= 0)
+        close(process->rollup_fd);
+    if (process->status_fd >= 0)
+        close(process->status_fd);
+}
+
+/* Two lines of "LABEL N kB". Zeros once the process has no memory. */
+static void read_sizes(int fd, const char *const labels[2], int64_t sizes[2])
+{
+    char text[PROC_TEXT_BYTES];
+    ssize_t size = pread(fd, text, sizeof(text) - 1, 0);
+
+    text[MAX(size, 0)] = '\0';
+    for (size_t i = 0; i < 2; i++) {
+        const char *at = strstr(text, labels[i]);
+
+        sizes[i] = at ? 1024 * strtoll(at + strlen(labels[i]), NULL, 10) : 0;
+    }
+}
+
+static void raise_peak(struct pss_watch *watch, int64_t bytes, int64_t count, int64_t at_ms)
+{
+    if (bytes <= watch->peak_bytes)
+        return;
+    watch->peak_bytes = bytes;
+    watch->peak_process_count = count;
+    watch->peak_at_ms = at_ms;
+}
+
+/* What its Rss has been above both samples. By itself it then had that much more Pss. */
+static int64_t note_spike(struct pss_watch *watch, const struct pss_process *before,
+                          const struct pss_process *now, int64_t at_ms)
+{
+    int64_t fall = now->peak_resident_bytes - now->resident_bytes;
+
+    if (now->peak_resident_bytes <= before->peak_resident_bytes || fall <= 0)
+        return 0;
+    raise_peak(watch, MIN(now->pss_bytes, before->pss_bytes ?: now->pss_bytes) + fall, 1, at_ms);
+    return MIN(fall, now->peak_resident_bytes - before->resident_bytes);
+}
+
+void pss_watch_sample(struct pss_watch *watch, struct pss_process *const *processes, size_t count,
+                      int64_t at_ms)
+{
+    AUTO_FREE int64_t(*rollups)[2] = mem_alloc(count, sizeof(*rollups));
+    AUTO_FREE int64_t(*first)[2] = mem_alloc(count, sizeof(*first));
+    static const char *const status_labels[] = {"\nVmRSS:", "\nVmHWM:"};
+    int64_t sum = 0, alive = 0, status[2];
+
+    for (size_t i = 0; i < count; i++) {
+        read_sizes(processes[i]->status_fd, status_labels, first[i]);
+        read_sizes(processes[i]->rollup_fd, (const char *[]){"\nPss:", "\nRss:"}, rollups[i]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        struct pss_process now = *processes[i];
+
+        read_sizes(now.status_fd, status_labels, status);
+        if (!status[0] || !rollups[i][1])
+            continue;
+        /* Pages that it has let go of meanwhile may have been counted in full for another. */
+        now.pss_bytes = MAX(rollups[i][0] - MAX(first[i][0] - status[0], 0), 0);
+        now.resident_bytes = MIN(first[i][0], status[0]);
+        now.peak_resident_bytes = first[i][1];
+        watch->unseen_bytes += note_spike(watch, processes[i], &now, at_ms);
+        *processes[i] = now;
+        sum += now.pss_bytes;
+        alive++;
+    }
+    raise_peak(watch, sum, alive, at_ms);
+    watch->ceiling_bytes =
+        MAX(watch->ceiling_bytes, MAX(sum, watch->last_bytes) + watch->unseen_bytes);
+    watch->last_bytes = sum;
+    watch->unseen_bytes = 0;
+}
+
+void pss_watch_note_end(struct pss_watch *watch, const struct pss_process *process,
+                        const struct usage *last, int64_t at_ms)
+{
+    struct pss_process end = {.pss_bytes = MAX(last->pss_bytes, 0),
+                              .resident_bytes = MAX(last->resident_bytes, 0),
+                              .peak_resident_bytes = MAX(last->peak_resident_bytes, 0)};
+
+    raise_peak(watch, end.pss_bytes, 1, at_ms);
+    watch->unseen_bytes +=
+        MAX(end.pss_bytes - process->pss_bytes, 0) + note_spike(watch, process, &end, at_ms);
+    watch->ceiling_bytes = MAX(watch->ceiling_bytes, watch->last_bytes + watch->unseen_bytes);
+}
+
+void pss_watch_report(const struct pss_watch *watch, struct report *family)
+{
+    struct family_members *members = &family->members;
+    struct pss_watch now = *watch;
+
+    raise_peak(&now, family->total.pss_bytes, members->process_count, family->duration_ms);
+    members->peak_pss_bytes = now.peak_bytes;
+    members->peak_pss_margin_bytes = MAX(now.ceiling_bytes - now.peak_bytes, 0);
+    members->peak_pss_at_ms = now.peak_at_ms;
+    members->peak_process_count = now.peak_process_count;
+}
