@@ -9,6 +9,7 @@
 #include <wchar.h>
 
 #define DEFAULT_COLOUR (-1)
+#define HELP_TERM_WIDTH 14
 
 static const struct {
     short ink, paper;
@@ -181,6 +182,36 @@ void pen_right(struct pen *pen, enum style style, int width, const char *text)
     pen_left(pen, style, end - pen->x, text);
 }
 
+void pen_mark(const struct pen *pen, int from, int key)
+{
+    if (pen->look->spots && from < pen->x)
+        vec_push(&pen->look->spots->list, (struct spot){pen->y, from, pen->x, key});
+}
+
+void pen_key(struct pen *pen, const char *name, const char *meaning)
+{
+    int from = pen->x;
+
+    if (pen->x + (int)(strlen(name) + strlen(meaning)) + 2 > pen->end)
+        return;
+    pen_printf(pen, STYLE_STRONG, " %s ", name);
+    pen_text(pen, STYLE_LABEL, meaning);
+    pen_mark(pen, from,
+             !name[1]                 ? name[0]
+             : !strcmp(name, "Enter") ? KEY_ENTER
+             : !strcmp(name, "Esc")   ? ESCAPE
+                                      : NO_KEY);
+    pen->x++;
+}
+
+void pen_input(struct pen *pen, const char *label, const char *text, enum style style)
+{
+    pen_printf(pen, STYLE_LABEL, " %s: ", label);
+    while (*text && ((*text & 0xc0) == 0x80 || text_columns(pen->look, text) >= pen->end - pen->x))
+        text++;
+    pen_text(pen, style, text);
+}
+
 void pen_sparkline(struct pen *pen, int width, const int64_t *figures, size_t count)
 {
     /* No full block, which would run into the row above. */
@@ -229,5 +260,26 @@ void area_paragraph(struct area *area, enum style style, const char *text, int m
 
         pen_printf(&pen, style, " %.*s", (int)length, text);
         text += length + (text[length] == ' ');
+    }
+}
+
+void area_help(struct area *area, const struct help_entry *entries, size_t count,
+               struct scroller *scroller)
+{
+    size_t hidden = count - MIN(count, (size_t)area_height(area));
+
+    /* There is nothing to select, so the cursor is the first row shown. */
+    scroller_settle(scroller, hidden + 1, 1);
+    for (size_t i = scroller->cursor; i < count; i++) {
+        struct pen pen = area_take_top(area);
+
+        if (entries[i].meaning) {
+            pen_text(&pen, STYLE_PLAIN, " ");
+            pen_left(&pen, STYLE_LABEL, HELP_TERM_WIDTH, entries[i].term);
+            pen_text(&pen, STYLE_PLAIN, entries[i].meaning);
+        } else {
+            pen_printf(&pen, STYLE_HEADING, " %s", entries[i].term);
+            pen_finish(&pen, STYLE_HEADING);
+        }
     }
 }

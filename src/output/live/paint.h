@@ -3,6 +3,8 @@
 #pragma once
 
 #include "../heat/grid.h"
+#include "input.h"
+#include "list.h"
 
 enum style {
     /* The heats come first. */
@@ -26,6 +28,7 @@ struct look {
     bool utf8;
     bool rich; /* 256 colours */
     unsigned attributes[STYLE_COUNT];
+    struct spots *spots; /* NULL if clicks are not taken */
 };
 
 /* Call it once curses has started. */
@@ -65,6 +68,12 @@ void pen_sparkline(struct pen *pen, int width, const int64_t *figures, size_t co
 void pen_bar(struct pen *pen, int width, int64_t part, int64_t whole);
 /* Blanks the rest of the row. */
 void pen_finish(struct pen *pen, enum style style);
+/* Makes a click between column `from` and the pen mean `key`. */
+void pen_mark(const struct pen *pen, int from, int key);
+/* " s Sort", which can be clicked. It is left out if it does not fit whole. */
+void pen_key(struct pen *pen, const char *name, const char *meaning);
+/* " Filter: text". Shows the end of text that is too long, since that is where the user types. */
+void pen_input(struct pen *pen, const char *label, const char *text, enum style style);
 
 static inline const char *pen_glyph(const struct pen *pen, const char *utf8, const char *ascii)
 {
@@ -76,3 +85,11 @@ int text_columns(const struct look *look, const char *text);
 size_t text_line_length(const struct look *look, const char *text, int width);
 /* Takes as many rows from the top as the text needs, and `most_rows` at most. */
 void area_paragraph(struct area *area, enum style style, const char *text, int most_rows);
+
+/* One without a meaning is a heading. */
+struct help_entry {
+    const char *term, *meaning;
+};
+
+void area_help(struct area *area, const struct help_entry *entries, size_t count,
+               struct scroller *scroller);

@@ -15,6 +15,8 @@
 #include <termios.h>
 
 #define ESCAPE_DELAY_MS 25
+/* terminfo has no name for it. */
+#define MOUSE_OFF "\033[?1006;1000l"
 
 static const int followed_signals[] = {SIGWINCH, SIGTSTP, SIGCONT};
 /* Those that end the process and that the tracker leaves alone. */
@@ -157,8 +159,8 @@ static void catch_signals(struct terminal *terminal)
 
 static void compose_farewell(struct terminal *terminal)
 {
-    const char *const parts[] = {exit_attribute_mode, cursor_normal, keypad_local,
-                                 exit_ca_mode ? exit_ca_mode : clear_screen};
+    const char *const parts[] = {key_mouse ? MOUSE_OFF : NULL, exit_attribute_mode, cursor_normal,
+                                 keypad_local, exit_ca_mode ? exit_ca_mode : clear_screen};
 
     for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
         for (const char *at = parts[i]; at && *at; at++) {
