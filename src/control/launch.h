@@ -2,7 +2,7 @@
  * loaded. */
 #pragma once
 
-#include "signals.h"
+#include "nmtbpf/control/signals.h"
 
 #include "nmtbpf/control/tracker.h"
 

@@ -1,4 +1,4 @@
-#include "signals.h"
+#include "nmtbpf/control/signals.h"
 
 #include "nmtbpf/base/util.h"
 

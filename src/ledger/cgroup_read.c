@@ -60,7 +60,7 @@ static int64_t field(const char *text, const char *key)
     return FIGURE_UNKNOWN;
 }
 
-static bool move_to_parent(struct cgroup_place *place)
+bool cgroup_move_to_parent(struct cgroup_place *place)
 {
     if (strlen(place->folder) <= place->mount_length)
         return false;
@@ -102,6 +102,22 @@ static int64_t kernel_bytes(const struct cgroup_place *place, const char *stat)
     int64_t kernel = field(stat, "kernel");
 
     return kernel < 0 ? FIGURE_UNKNOWN : kernel + MAX(field(stat, "sock"), 0);
+}
+
+static int64_t swap_bytes(const struct cgroup_place *place, const char *stat)
+{
+    return place->version == 1 ? field(stat, "total_swap")
+                               : read_number(place, "memory.swap.current");
+}
+
+static int64_t high_bytes(const struct cgroup_place *place)
+{
+    return place->version == 2 ? read_number(place, "memory.high") : FIGURE_UNKNOWN;
+}
+
+static int64_t held_bytes(const struct dialect *dialect, const char *stat, int64_t charged)
+{
+    return MAX(charged - MAX(reclaimable_in(dialect, stat), 0), 0);
 }
 
 static int64_t count_processes(const struct cgroup_place *place)
@@ -160,7 +176,7 @@ static void add_ceilings(const struct cgroup_place *place, int64_t limit, int64_
     const struct dialect *dialect = &dialects[place->version];
     AUTO_FREE char *stat = read_text(place, "memory.stat");
     int64_t charged = MAX(read_number(place, dialect->charge), 0);
-    int64_t held = MAX(charged - MAX(reclaimable_in(dialect, stat), 0), 0);
+    int64_t held = held_bytes(dialect, stat, charged);
     struct cgroup_charge *charge = &reading->charge;
 
     if (high != FIGURE_UNKNOWN)
@@ -182,14 +198,14 @@ static void find_limits(struct cgroup_place place, const struct cgroup_place *ot
     reading->shared_limit_bytes = FIGURE_UNKNOWN;
     do {
         int64_t limit = read_number(&place, dialects[place.version].limit);
-        int64_t high = place.version == 2 ? read_number(&place, "memory.high") : FIGURE_UNKNOWN;
+        int64_t high = high_bytes(&place);
 
         if (limit != FIGURE_UNKNOWN || high != FIGURE_UNKNOWN)
             add_ceilings(&place, limit, high, reading);
         if (limit != FIGURE_UNKNOWN && is_under(other, &place) &&
             (reading->shared_limit_bytes == FIGURE_UNKNOWN || limit < reading->shared_limit_bytes))
             reading->shared_limit_bytes = limit;
-    } while (move_to_parent(&place));
+    } while (cgroup_move_to_parent(&place));
 }
 
 /* v1's root has figures too, which are the host's. It alone has this file. */
@@ -213,7 +229,7 @@ bool cgroup_read(struct cgroup_place *place, int64_t anonymous_bytes,
     int64_t charged;
 
     while ((charged = read_number(place, dialects[place->version].charge)) == FIGURE_UNKNOWN) {
-        if (place->version == 1 || !move_to_parent(place))
+        if (place->version == 1 || !cgroup_move_to_parent(place))
             return false;
     }
 
@@ -227,8 +243,7 @@ bool cgroup_read(struct cgroup_place *place, int64_t anonymous_bytes,
         .charged_bytes = charged,
         .limit_bytes = FIGURE_UNKNOWN,
         .room_bytes = FIGURE_UNKNOWN,
-        .swap_bytes = place->version == 1 ? field(stat, "total_swap")
-                                          : read_number(place, "memory.swap.current"),
+        .swap_bytes = swap_bytes(place, stat),
         .process_count = count_processes(place),
         .oom_kills = cgroup_oom_kills(place),
         .bytes_per_second = FIGURE_UNKNOWN,
@@ -236,5 +251,34 @@ bool cgroup_read(struct cgroup_place *place, int64_t anonymous_bytes,
     };
     divide_charge(place, stat, anonymous_bytes, &reading->charge);
     find_limits(*place, other, reading);
+    return true;
+}
+
+bool cgroup_read_level(int version, const char *folder, bool lazily, struct cgroup_level *level)
+{
+    const struct dialect *dialect = &dialects[version];
+    struct cgroup_place place = {.version = version};
+    struct stat info;
+
+    snprintf(place.folder, sizeof(place.folder), "%s", folder);
+
+    int64_t charged = read_number(&place, dialect->charge);
+
+    if (charged == FIGURE_UNKNOWN || (lazily && charged == level->charged_bytes))
+        return charged != FIGURE_UNKNOWN;
+
+    AUTO_FREE char *statistics = read_text(&place, "memory.stat");
+
+    if (!statistics || stat(folder, &info) || (!level->inode && is_host(&place)))
+        return false;
+    *level = (struct cgroup_level){
+        .inode = info.st_ino,
+        .charged_bytes = charged,
+        .held_bytes = held_bytes(dialect, statistics, charged),
+        .limit_bytes = read_number(&place, dialect->limit),
+        .high_bytes = high_bytes(&place),
+        .swap_bytes = swap_bytes(&place, statistics),
+        .oom_kills = cgroup_oom_kills(&place),
+    };
     return true;
 }

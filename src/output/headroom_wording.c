@@ -1,5 +1,6 @@
 #include "headroom_wording.h"
 
+#include "nmtbpf/model/host.h"
 #include "text/parts.h"
 
 static const char *label_of(const char *kind)
@@ -10,6 +11,7 @@ static const char *label_of(const char *kind)
         {HEADROOM_MAPPINGS, "mappings (vm.max_map_count)"},
         {HEADROOM_ADDRESS_SPACE, "of address space (RLIMIT_AS)"},
         {HEADROOM_DATA, "of data (RLIMIT_DATA)"},
+        {HEADROOM_HOST, "on the host"},
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(labels); i++) {

@@ -15,7 +15,7 @@ LAYERS = """
     probe
     runtime heap
     ledger
-    inspect
+    inspect host
     analysis
     output
     subject

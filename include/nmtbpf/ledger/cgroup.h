@@ -18,6 +18,9 @@ struct cgroup_place {
  * the memory controller's hierarchy is not mounted as far as that cgroup. */
 bool cgroup_locate(const char *membership, const char *mounts, struct cgroup_place *place);
 
+/* False at the top of the mount. */
+bool cgroup_move_to_parent(struct cgroup_place *place);
+
 /* A limit of the cgroup's, or of an ancestor's. */
 struct cgroup_ceiling {
     size_t path_length; /* of the part of the charge's path that names it */
@@ -39,6 +42,16 @@ struct cgroup_reading {
  * `other` may be NULL. */
 bool cgroup_read(struct cgroup_place *place, int64_t anonymous_bytes,
                  const struct cgroup_place *other, struct cgroup_reading *reading);
+
+/* One cgroup with all below it, and nothing of its ancestors. */
+struct cgroup_level {
+    uint64_t inode;
+    int64_t charged_bytes, held_bytes;                      /* as in a ceiling */
+    int64_t limit_bytes, high_bytes, swap_bytes, oom_kills; /* each may be FIGURE_UNKNOWN */
+};
+
+/* False if it has no charge of its own. `lazily` keeps the rest if the charge has not changed. */
+bool cgroup_read_level(int version, const char *folder, bool lazily, struct cgroup_level *level);
 
 /* FIGURE_UNKNOWN if the cgroup has gone. */
 int64_t cgroup_oom_kills(const struct cgroup_place *place);
