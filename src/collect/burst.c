@@ -165,18 +165,18 @@ static void begin_rest(struct bursts *bursts, struct reading now)
 
 static bool focus_is_due(struct bursts *bursts, int64_t now_ns)
 {
-    const struct estimator_wishes *wishes = estimates_wishes(bursts->estimates);
+    struct estimator_wishes wishes = estimates_wishes(bursts->estimates);
 
-    if (!wishes->is_in_doubt)
+    if (!wishes.is_in_doubt)
         bursts->doubtful_bursts = 0;
 
-    bool is_urgent = wishes->is_in_doubt && bursts->doubtful_bursts < PATIENCE_BURSTS;
+    bool is_urgent = wishes.is_in_doubt && bursts->doubtful_bursts < PATIENCE_BURSTS;
     /* Detours see a large block for a twentieth of what a burst pays, so some is kept for them. */
-    int64_t kept_ns = wishes->wants_detours && bursts->doubtful_bursts >= 2
+    int64_t kept_ns = wishes.wants_detours && bursts->doubtful_bursts >= 2
                           ? bursts->inquiry_budget.max_savings_ns / 4
                           : 0;
 
-    return wishes->blocks_per_second > 0 &&
+    return wishes.blocks_per_second > 0 &&
            now_ns / MS >= bursts->focused_ms + (is_urgent ? FOCUS_REST_MS : bursts->recheck_ms) &&
            now_ns >= pacer_due_ns(&bursts->inquiry_budget, kept_ns + focus_window.cost_ns);
 }
@@ -186,7 +186,7 @@ static void open_window(struct bursts *bursts, struct reading now, bool is_focus
     volatile struct process_state *state = bursts->port->state;
 
     bursts->burst_began = now;
-    bursts->wishes = *estimates_wishes(bursts->estimates);
+    bursts->wishes = estimates_wishes(bursts->estimates);
     bursts->burst = (struct burst){.is_focused = is_focused, .focus = bursts->wishes.focus};
     bursts->doubtful_bursts += is_focused;
     state->focus = bursts->wishes.focus;
@@ -290,8 +290,8 @@ static int64_t step(struct collector *collector, int64_t now_ns)
     struct reading now = read_meter(bursts, now_ns);
 
     standing_step(&bursts->standing, now, bursts->phase == PHASE_RESTING,
-                  estimates_wishes(bursts->estimates)->wants_detours ? &bursts->inquiry_budget
-                                                                     : NULL);
+                  estimates_wishes(bursts->estimates).wants_detours ? &bursts->inquiry_budget
+                                                                    : NULL);
     follow_pauses(bursts, now);
     if (bursts->phase == PHASE_LEAVING) {
         if (bursts->port->is_settled(bursts->port->context) ||

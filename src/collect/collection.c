@@ -376,8 +376,13 @@ static void on_pools(void *owner, void *message)
 
     if (!collection->objects && collection->attachment && !collection->paused)
         collection->objects = object_watch_create(&collection->settings, collection->subject);
-    if (collection->objects)
+    if (collection->objects) {
+        struct object_evidence evidence = object_watch_evidence(collection->objects);
+
         object_watch_observe(collection->objects, pools->image, &pools->measure);
+        collection->collector.pools_rate = groups_rate(&evidence.growth);
+        shared_release(evidence.samples);
+    }
     shared_release(pools->image);
 }
 

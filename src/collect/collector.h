@@ -53,6 +53,7 @@ struct collector {
     int64_t started_ms;
     const struct size_rounding *rounding; /* the allocator's */
     struct heap_growth *growth;
+    double pools_rate; /* in bytes a second, of the growth of an interpreter's own heap */
 };
 
 struct collector_ops {
@@ -84,6 +85,15 @@ static inline struct pacer collector_budget(const struct collector *collector, d
 
     return (struct pacer){one_part_in, savings_ms * NS_PER_MS / one_part_in,
                           now_ns - savings_ms * NS_PER_MS};
+}
+
+static inline double groups_rate(const struct growth_figures *growth)
+{
+    double rate = 0;
+
+    for (size_t i = 0; i < growth->group_count && !growth->only_trades; i++)
+        rate += growth->groups[i].rise.rate;
+    return rate;
 }
 
 /* Gives `growth` a measurement. */

@@ -1,5 +1,7 @@
 #include "estimates.h"
 
+#define OUTWEIGHED 5
+
 struct estimates {
     const struct collector *collector;
     struct estimator *estimator;
@@ -57,9 +59,16 @@ void estimates_place(struct estimates *estimates, int64_t now_ms, struct placeme
     estimates_update(estimates, now_ms);
 }
 
-const struct estimator_wishes *estimates_wishes(const struct estimates *estimates)
+struct estimator_wishes estimates_wishes(const struct estimates *estimates)
 {
-    return &estimates->verdict.wishes;
+    const struct growth_figures *growth = &estimates->verdict.growth;
+    struct estimator_wishes wishes = estimates->verdict.wishes;
+    double rate = MAX(groups_rate(growth), growth->resident.is_rising ? growth->resident.rate : 0);
+
+    /* It is then mostly the containers of those objects, and the probes on the pools say more. */
+    if (estimates->collector->pools_rate > OUTWEIGHED * rate)
+        wishes.is_in_doubt = wishes.wants_detours = false;
+    return wishes;
 }
 
 static void fill_site(const struct estimator *estimator, struct site_count *site)

@@ -15,5 +15,6 @@ void estimates_harvest(struct estimates *estimates, int64_t now_ms, struct harve
 void estimates_update(struct estimates *estimates, int64_t now_ms);
 
 void estimates_place(struct estimates *estimates, int64_t now_ms, struct placements placements);
-const struct estimator_wishes *estimates_wishes(const struct estimates *estimates);
+/* Doubt is not pressed while an interpreter's own heap grows far faster than malloc's. */
+struct estimator_wishes estimates_wishes(const struct estimates *estimates);
 void estimates_fill(const struct estimates *estimates, struct alloc_snapshot *out);

@@ -17,18 +17,12 @@ from busy import service
 from harness import NMTBPF, Process, Tracker, build, run, wait_for
 from puppets import breakpoints_in
 from results import Results
-from rigs import Rigs, greet_puppet
+from rigs import CORES, Rigs, greet_puppet, pin, trade_cores
 from stacks import free_port
 
 TRACKED_SECONDS, UNTRACKED_SECONDS, PEER_SECONDS = 60, 20, 4
 ALLOCATIONS_A_SECOND = 1e6
 CHURN = {"1 s": 1000000, "1 ms": 1000}
-CORES = sorted(os.sched_getaffinity(0))[:2]
-
-
-def pin(pid, core):
-    for thread in os.listdir(f"/proc/{pid}/task"):
-        os.sched_setaffinity(int(thread), {core})
 
 
 def service_speeds(targets, seconds):
@@ -36,10 +30,7 @@ def service_speeds(targets, seconds):
     for target in targets:
         target.ask("p99")
     before, began = [int(target.ask("allocations")) for target in targets], time.monotonic()
-    for turn in range(round(seconds * 4)):
-        for place, target in enumerate(targets):
-            pin(target.pid, CORES[(place + turn) % 2])
-        time.sleep(0.25)
+    trade_cores(targets, seconds)
     took = time.monotonic() - began
     rates = [(int(target.ask("allocations")) - count) / took
              for target, count in zip(targets, before)]

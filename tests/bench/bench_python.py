@@ -5,16 +5,15 @@ installs, or else Debian's. A service's cost is its processor time a request, ov
 
 import subprocess
 import sys
-import time
 from functools import partial
 
 from harness import TARGETS, Tracker, build, functions
 from python_heaps import DEBIANS_PYTHON, conda_python
 from results import Results
-from rigs import Rigs, best_of, greet_puppet, pair_us
+from rigs import Rigs, best_of, greet_puppet, pair_us, trade_cores
 
 FRAMES, ROUNDS, PAIRS = 20, 41, 1000
-SECONDS, PEER_SECONDS = 40, 5
+SECONDS, PEER_SECONDS = 60, 5
 SERVICE = [TARGETS / "python_leaks.py", "busy", "parse", "pair_up", "cache", "make_cycles"]
 PEERS = {
     "tracemalloc": ["-X", f"tracemalloc={FRAMES + 1}"],
@@ -46,7 +45,7 @@ def slowdown(target, twin, seconds):
         return [[float(word) for word in each.ask("").split()] for each in (target, twin)]
 
     before = progress()
-    time.sleep(seconds)
+    trade_cores([target, twin], seconds)
     cost, usual = ((end[1] - start[1]) / (end[0] - start[0])
                    for start, end in zip(before, progress()))
     return cost / usual
@@ -56,7 +55,7 @@ def measure_service(results, python, peers):
     for title, leak in [("A busy service", []), ("The same with a leak", ["leak_sessions/50"])]:
         with Rigs(greet_puppet) as rigs:
             target, twin = (rigs.native(python, *SERVICE, *leak) for _ in range(2))
-            usual = slowdown(target, twin, PEER_SECONDS)
+            usual = slowdown(target, twin, 3 * PEER_SECONDS)
             with Tracker(target.folder, "-p", target.pid) as tracker:
                 cost = slowdown(target, twin, SECONDS) / usual
                 report = tracker.stop()

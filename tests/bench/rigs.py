@@ -9,11 +9,27 @@ import re
 import shutil
 import subprocess
 import tempfile
+import time
 from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from harness import BUILD, Process, attach, run, wait_for
+
+CORES = sorted(os.sched_getaffinity(0))[:2]
+
+
+def pin(pid, core):
+    for thread in os.listdir(f"/proc/{pid}/task"):
+        os.sched_setaffinity(int(thread), {core})
+
+
+def trade_cores(targets, seconds):
+    """Lets that time pass, while two targets get the same of two cores whose speeds drift."""
+    for turn in range(round(seconds * 4)):
+        for place, target in enumerate(targets):
+            pin(target.pid, CORES[(place + turn) % 2])
+        time.sleep(0.25)
 
 
 def private_libraries(program, folder):

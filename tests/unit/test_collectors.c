@@ -80,6 +80,24 @@ static void bursts_keep_to_the_limit_and_find_the_leak(void **state)
     }
 }
 
+static void growth_that_an_interpreters_outweighs_gets_fewer_probes(void **state)
+{
+    double costs[2];
+
+    (void)state;
+    for (int outweighed = 0; outweighed < 2; outweighed++) {
+        struct rig *rig = start("burst");
+
+        /* The leak is so rare that the doubt lasts. */
+        rig->sources[CHURN] = (struct source){72, .life_ms = 1, .per_ms = 500};
+        rig->sources[LEAK].per_ms = 0.1;
+        rig->collector.pools_rate = outweighed * 1e6;
+        costs[outweighed] = rig_run(rig, MINUTE_MS);
+        rig_finish(rig);
+    }
+    assert_true(costs[1] < 0.7 * costs[0]);
+}
+
 static void costly_probes_on_mappings_are_paused_as_a_loss(void **state)
 {
     (void)state;
@@ -118,6 +136,7 @@ int main(void)
         cmocka_unit_test(the_fixed_modes_keep_their_probes_whatever_they_cost),
         cmocka_unit_test(auto_leaves_exact_once_a_second_has_cost_the_limit),
         cmocka_unit_test(bursts_keep_to_the_limit_and_find_the_leak),
+        cmocka_unit_test(growth_that_an_interpreters_outweighs_gets_fewer_probes),
         cmocka_unit_test(costly_probes_on_mappings_are_paused_as_a_loss),
         cmocka_unit_test(an_interruption_ends_the_burst_under_way),
     };
