@@ -35,7 +35,8 @@ static void wait_for_jobs(struct probes *probes, size_t at_most, size_t then_add
     pthread_mutex_unlock(&probes->lock);
 }
 
-void run_in_background(struct probes *probes, void (*work)(void *argument), void *argument, size_t tasks)
+void run_in_background(struct probes *probes, void (*work)(void *argument), void *argument,
+                       size_t tasks)
 {
     struct job *job = mem_alloc(1, sizeof(*job));
     pthread_attr_t attributes;

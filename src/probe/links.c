@@ -77,7 +77,7 @@ static int attach_multi(const struct wanted_link *links, size_t count, const cha
 }
 
 static int attach_each_offset(const struct bpf_program *program, const struct probe_group *group,
-                          const char *path, pid_t tid, struct link_set *set)
+                              const char *path, pid_t tid, struct link_set *set)
 {
     for (size_t i = 0; i < group->offsets.count; i++) {
         LIBBPF_OPTS(bpf_uprobe_opts, options, .bpf_cookie = group->cookies.items[i]);
@@ -144,7 +144,8 @@ int probes_attach_all(struct probes *probes, const struct link_order *orders, si
                                                    group > order->plan->groups.items});
         }
     }
-    if (!rc && (rc = (multi ? attach_multi : attach_classic)(wanted.items, wanted.count, path, tid)))
+    if (!rc &&
+        (rc = (multi ? attach_multi : attach_classic)(wanted.items, wanted.count, path, tid)))
         explain_refusal(rc, multi, err);
     vec_free(&wanted);
     return rc;
@@ -176,8 +177,8 @@ static void close_links(void *argument)
 void probes_detach(struct probes *probes, struct link_set *set)
 {
     if (set->links.count)
-        run_in_background(probes, close_links, memcpy(mem_alloc(1, sizeof(*set)), set, sizeof(*set)),
-                          set->links.count);
+        run_in_background(probes, close_links,
+                          memcpy(mem_alloc(1, sizeof(*set)), set, sizeof(*set)), set->links.count);
     *set = (struct link_set){0};
 }
 

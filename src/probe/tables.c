@@ -57,6 +57,12 @@ int probes_for_each_block(struct probes *probes, enum block_table table, uint32_
                           list_block, &listing);
 }
 
+bool probes_find_block(struct probes *probes, uint32_t epoch, uint64_t address, struct block *out)
+{
+    return !bpf_map_lookup_elem(bpf_map__fd(probes->bpf->maps.blocks),
+                                &(struct address_key){address, epoch}, out);
+}
+
 struct taking {
     int map;
     uint32_t epoch;

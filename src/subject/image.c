@@ -105,7 +105,8 @@ static struct code_mapping load_code(const struct update *update, const struct v
     struct code_mapping code = {vma->start, vma->end, vma->offset, vma->inode, 0, NULL};
     struct code_range range = {0};
     const struct module *module = NULL;
-    int rc = module_registry_take(subject->run.modules, subject->target, subject->program, vma, &module);
+    int rc =
+        module_registry_take(subject->run.modules, subject->target, subject->program, vma, &module);
 
     if (!rc && elf_file_bias(module->file, vma->start, vma->offset, &code.bias)) {
         code.module = module;
@@ -224,7 +225,8 @@ static void warn_if_packed(const struct image *image, const struct subject *subj
         notes_warn(subject->notes, "%s %s", subject->program, trouble);
 }
 
-static void guard_probed_code(const struct image *image, const struct subject *subject, bool is_first)
+static void guard_probed_code(const struct image *image, const struct subject *subject,
+                              bool is_first)
 {
     struct guarded_code guarded = {0};
 

@@ -128,6 +128,7 @@ enum block_table {
 typedef bool (*block_visitor)(void *context, uint64_t address, const struct block *block);
 int probes_for_each_block(struct probes *probes, enum block_table table, uint32_t epoch,
                           block_visitor visit, void *context);
+bool probes_find_block(struct probes *probes, uint32_t epoch, uint64_t address, struct block *out);
 
 typedef void (*cohort_visitor)(void *context, uint64_t site, uint32_t size_class,
                                const struct cohort_counters *counters);
