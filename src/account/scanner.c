@@ -8,6 +8,7 @@
 #include "nmtbpf/ledger/inventory.h"
 #include "nmtbpf/ledger/survey.h"
 #include "nmtbpf/model/site_owner.h"
+#include "nmtbpf/probe/gates.h"
 #include "nmtbpf/runtime/object_pools.h"
 
 /* Of processor time, for a walk that a report or an exiting process waits for. */
@@ -21,6 +22,9 @@
 #define EAGER_MS 15000
 /* An interpreter's pools take this as it starts. Without them it maps only its stacks of frames. */
 #define LEAST_POOL_BYTES (768 << 10)
+/* Peaks of Rss: of a child that has filled no cgroup, and of one that has no room for a heap. */
+#define SLIGHT_BYTES (16 << 20)
+#define HEAPLESS_BYTES (2 << 20)
 
 struct scanner {
     struct accountant_options options; /* the heap walks' thread reads these too */
@@ -327,15 +331,43 @@ static void take_walk(struct scanner *scanner, const struct image *image, bool f
     scanner->scan.heaps = heap_watch_latest(scanner->heap_watch);
 }
 
+struct omissions {
+    bool limits, walk;
+};
+
+/* A build runs thousands of small children, and each waits at its exit for its only scan. */
+static struct omissions choose_omissions(const struct scanner *scanner)
+{
+    const struct subject *subject = scanner->subject;
+    const volatile struct process_state *state = subject->bpf.state;
+    struct target_status status;
+
+    if (!scanner->options.is_child || !subject->from_start || scanner->scan.residency ||
+        state->failures.mallocs || state->failures.mappings ||
+        !probes_exit_registers(subject->run.probes, &subject->bpf, &(struct exit_registers){0}) ||
+        target_read_status(subject->target, &status) || status.peak_resident_bytes > SLIGHT_BYTES)
+        return (struct omissions){0};
+
+    struct alloc_snapshot *calls = collection_snapshot(scanner->options.collection, false);
+    bool has_no_heap = calls->coverage == CALLS_ALL && !calls->total.peak_bytes &&
+                       status.peak_resident_bytes <= HEAPLESS_BYTES;
+
+    alloc_snapshot_destroy(calls);
+    return (struct omissions){.limits = true, .walk = has_no_heap};
+}
+
 void scanner_scan(struct scanner *scanner, const struct image *image, bool fresh, size_t processes)
 {
+    struct omissions omits = choose_omissions(scanner);
     struct vma_list vmas = {0};
 
     scanner->scan.allocators = image_allocators(image);
-    take_walk(scanner, image, fresh, processes);
+    if (!omits.walk)
+        take_walk(scanner, image, fresh, processes);
     if (read_mappings(scanner, image, fresh, &vmas) && take_in(scanner, &vmas)) {
         take_inventory(scanner, &vmas, fresh);
-        follow_limits(scanner, &vmas);
+        if (!omits.limits)
+            follow_limits(scanner, &vmas);
         look_for_unseen_calls(scanner, image, &vmas, fresh);
     }
     vma_list_release(&vmas);

@@ -47,11 +47,20 @@ static void look_up_heap(const struct subject *subject, const struct heap_summar
     }
 }
 
+static uint64_t count_allocations(const struct subject *subject)
+{
+    uint64_t count = 0;
+
+    for (size_t id = 0; id < CATEGORY_ID_LIMIT; id++)
+        count += subject->bpf.state->categories[id].allocated_count;
+    return count;
+}
+
 /* True if those are surely all: as many as the probes count, with no call meanwhile. */
 static bool look_up_all(const struct subject *subject, block_list *found)
 {
     const volatile struct process_state *state = subject->bpf.state;
-    uint64_t live = state->total.live_count, allocated = state->total.allocated_count;
+    uint64_t live = state->total.live_count, allocated = count_allocations(subject);
     int64_t deadline_ns = thread_cpu_ns() + WALK_BUDGET_NS;
     struct heap_walk_options options = {
         .list_blocks = true, .context = &deadline_ns, .keep_going = heap_keep_budget};
@@ -69,7 +78,7 @@ static bool look_up_all(const struct subject *subject, block_list *found)
     }
     heap_set_release(set);
     return found->count == live && state->total.live_count == live &&
-           state->total.allocated_count == allocated;
+           count_allocations(subject) == allocated;
 }
 
 int subject_list_blocks(void *subject, heap_block_visitor visit, void *visit_context)

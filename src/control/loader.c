@@ -1,5 +1,7 @@
 #include "loader.h"
 
+#include "system_calls.h"
+
 #include "nmtbpf/base/pacer.h"
 
 #include <stdatomic.h>
@@ -55,12 +57,26 @@ static bool finds_the_rest(void *context, const struct vma *vma)
     return false;
 }
 
+/* Only for a fork's first image. */
+static const struct image *find_parents_image(const struct library_watch *watch)
+{
+    const struct subject *subject = watch->options.subject;
+    pid_t parent = subject->forked && !watch->image ? parent_of(subject->bpf.pid) : 0;
+
+    vec_for_each (other, &watch->loader->watches) {
+        if (parent && !(*other)->cancelled && (*other)->options.subject->bpf.pid == parent)
+            return (*other)->image;
+    }
+    return NULL;
+}
+
 static void replace_image(struct library_watch *watch, struct maps_reading *maps,
                           uint64_t known_until, bool held, struct load_answer *answer)
 {
     const struct library_watch_options *options = &watch->options;
     const struct image *image =
-        image_update(watch->image, options->subject, &maps->vmas, known_until, &watch->cancelled);
+        image_update(watch->image, find_parents_image(watch), options->subject, &maps->vmas,
+                     known_until, &watch->cancelled);
 
     if (!watch->image || !image_has_same_probes(image, watch->image))
         answer->rc = collection_set_image(options->collection, image, held, &answer->err);

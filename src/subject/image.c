@@ -8,6 +8,7 @@ struct update {
     const struct subject *subject;
     const struct vma_list *vmas;
     struct image *image;
+    const struct image *parent;
 };
 
 static void destroy(void *self)
@@ -99,14 +100,33 @@ static void note_whole_file(const struct update *update, const struct code_mappi
         vec_push(&update->image->probed, *code);
 }
 
+static bool maps_code(const struct vma *vma, const struct code_mapping *code)
+{
+    return vma && code && vma->start == code->start && vma->end == code->end &&
+           vma->offset == code->offset && vma->inode == code->inode && (vma->prot & PROT_EXEC);
+}
+
+/* Finding a file is most of what a known module costs, and a fork has dozens of its parent's. */
+static int take_module(const struct update *update, const struct vma *vma,
+                       const struct module **out)
+{
+    const struct subject *subject = update->subject;
+    const struct code_mapping *inherited = image_find(update->parent, vma->start);
+
+    if (!maps_code(vma, inherited) || !inherited->module)
+        return module_registry_take(subject->run.modules, subject->target, subject->program, vma,
+                                    out);
+    module_registry_take_again(subject->run.modules, *out = inherited->module);
+    return 0;
+}
+
 static struct code_mapping load_code(const struct update *update, const struct vma *vma)
 {
     const struct subject *subject = update->subject;
     struct code_mapping code = {vma->start, vma->end, vma->offset, vma->inode, 0, NULL};
     struct code_range range = {0};
     const struct module *module = NULL;
-    int rc =
-        module_registry_take(subject->run.modules, subject->target, subject->program, vma, &module);
+    int rc = take_module(update, vma, &module);
 
     if (!rc && elf_file_bias(module->file, vma->start, vma->offset, &code.bias)) {
         code.module = module;
@@ -135,12 +155,6 @@ static struct code_mapping load_code(const struct update *update, const struct v
     if (probes_set_code(subject->run.probes, &subject->bpf, code.start, code.end, &range))
         notes_add_loss(subject->notes, "no_kernel_memory", 1);
     return code;
-}
-
-static bool maps_code(const struct vma *vma, const struct code_mapping *code)
-{
-    return vma && code && vma->start == code->start && vma->end == code->end &&
-           vma->offset == code->offset && vma->inode == code->inode && (vma->prot & PROT_EXEC);
 }
 
 static int compare_with_address(const void *key, const void *element)
@@ -241,12 +255,12 @@ static void guard_probed_code(const struct image *image, const struct subject *s
     probes_guard_code(subject->run.probes, &subject->bpf, &guarded);
 }
 
-const struct image *image_update(const struct image *old, const struct subject *subject,
-                                 const struct vma_list *vmas, uint64_t known_until,
-                                 const _Atomic bool *cancelled)
+const struct image *image_update(const struct image *old, const struct image *parent,
+                                 const struct subject *subject, const struct vma_list *vmas,
+                                 uint64_t known_until, const _Atomic bool *cancelled)
 {
     struct image *image = mem_alloc(1, sizeof(*image));
-    const struct update update = {subject, vmas, image};
+    const struct update update = {subject, vmas, image, parent};
 
     image->shared = SHARED(destroy);
     if (old)

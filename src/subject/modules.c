@@ -143,6 +143,15 @@ int module_registry_take(struct module_registry *registry, const struct target *
     return 0;
 }
 
+void module_registry_take_again(struct module_registry *registry, const struct module *module)
+{
+    struct entry *entry = registry->by_id[module->id];
+
+    pthread_mutex_lock(&entry->lock);
+    entry->mappings++;
+    pthread_mutex_unlock(&entry->lock);
+}
+
 static void on_drop(void *owner, void *message)
 {
     struct module_registry *registry = owner;

@@ -331,6 +331,9 @@ bool target_runs_file(const struct target *target, const struct target_file *fil
 {
     AUTO_CLOSE_FILE struct target_file *program = NULL;
 
+    if (target->program_inode)
+        return target->program_inode == file->info.st_ino &&
+               target->program_device == file->info.st_dev;
     return target_open_link(target, "exe", &program) == 0 &&
            program->info.st_ino == file->info.st_ino && program->info.st_dev == file->info.st_dev;
 }

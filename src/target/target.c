@@ -124,7 +124,7 @@ char *target_read_proc(const struct target *target, const char *name, size_t *si
     return read_at(target->proc_fd, path, size);
 }
 
-static int check_executable(const struct target *target, struct error *err)
+static int check_executable(struct target *target, struct error *err)
 {
     AUTO_CLOSE_FILE struct target_file *program = NULL;
     AUTO_CLOSE int pagemap = target_open_proc(target, "pagemap");
@@ -132,8 +132,11 @@ static int check_executable(const struct target *target, struct error *err)
     ssize_t rc = target_open_link(target, "exe", &program);
 
     /* A file that cannot be read for another reason costs only its own names and probes. */
-    if (!rc)
+    if (!rc) {
         target_file_read(program, 0, ident, sizeof(ident));
+        target->program_device = target_file_info(program)->st_dev;
+        target->program_inode = target_file_info(program)->st_ino;
+    }
     if (rc == -EACCES || rc == -EPERM || (!rc && pagemap == -EACCES))
         return fail(err, -EPERM,
                     "no permission to inspect process %d; run nmtbpf with sudo, or give it "

@@ -78,6 +78,14 @@ def measure_launch(results):
     results.at_most("  beside the last release", ours / released, 0.5, "x")
 
 
+def measure_exit(results):
+    program = build("brief.c")
+    empty, full = (min(seconds(NMTBPF, "-q", "--follow", "--", "sh", "-c",
+                               f"for i in $(seq 100); do {program} {words}; done")
+                       for _ in range(3)) for words in ("", "blocks"))
+    results.at_most("a child that leaves 3,000 blocks, beside one with none", full / empty, 3, "x")
+
+
 def measure_children(results, folder):
     with launched(folder, "--follow", "--", build("busy_after.c")) as tracker:
         sizes = []
@@ -99,6 +107,7 @@ def main():
         measure_limit(results, folder)
         measure_libraries(results, folder)
         measure_launch(results)
+        measure_exit(results)
         measure_children(results, folder)
     results.finish()
 

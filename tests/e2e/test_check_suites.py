@@ -280,3 +280,22 @@ def test_proposed_limits_leave_room_for_the_spread_alone(tmp_path, check):
         for _ in range(5):
             assert check(run(), config, 0, old)[0] == ""
         assert "[program steady] malloc_peak" in check(run(115 * KIB), config, 3, old)[0]
+
+
+def test_proposed_limits_on_steady_counts_let_no_large_test_hide_a_function(tmp_path, check):
+    def run(*more, noise=0):
+        steady, noisy = (site("app", 50000, "work", "main", count=10000 + extra)
+                         for extra in (0, noise))
+        return suite(process("./steady", steady, *more), process("./noisy", noisy))
+
+    def propose(*runs):
+        paths = [save(tmp_path, f"run{i}.json", report) for i, report in enumerate((run(), *runs))]
+        return nmtbpf("limits", *paths[1:], "--baseline", paths[0]).stdout
+
+    config = propose(run(), run(noise=1))
+    check(run(noise=100), config, 0, run())
+    leak, calls = site("app", 8, "lose", "main"), site("app", 0, "copy", "main")
+    for added in leak, {**calls, "live_count": 0, "allocated_count": 40}:
+        _, verdict = check(run(added), config, 3, run())
+        assert verdict["causes"][0]["owner"]["function"] == added["frames"][0]["function"]
+        check(run(added), propose(run()), 0, run())  # two runs may agree by chance

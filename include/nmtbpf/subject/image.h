@@ -30,10 +30,11 @@ struct image {
 };
 
 /* Makes the image that follows `old`, which may be NULL, and tells BPF and the JIT watch of the
- * changes. `vmas` has all mappings below `known_until`. It reads no more files once `cancelled`. */
-const struct image *image_update(const struct image *old, const struct subject *subject,
-                                 const struct vma_list *vmas, uint64_t known_until,
-                                 const _Atomic bool *cancelled);
+ * changes. `vmas` has all mappings below `known_until`. It reads no more files once `cancelled`.
+ * `parent` is the present image of the process that this one is a fork of, or NULL. */
+const struct image *image_update(const struct image *old, const struct image *parent,
+                                 const struct subject *subject, const struct vma_list *vmas,
+                                 uint64_t known_until, const _Atomic bool *cancelled);
 /* When the process is tracked no more: tells BPF; and, on the registry's thread, lets go of the
  * files.
  */

@@ -42,12 +42,14 @@ struct module_registry *module_registry_create(const struct module_options *opti
 /* Accepts NULL. */
 void module_registry_destroy(struct module_registry *registry);
 
-/* These two are for one thread. */
+/* These three are for one thread. */
 
 /* The module that `vma` maps. -ENOEXEC if that is no ELF file of ours; or an error of the opener's.
  * `program` is the name of the target's. */
 int module_registry_take(struct module_registry *registry, const struct target *target,
                          const char *program, const struct vma *vma, const struct module **out);
+/* For one more mapping of a module that still has one. */
+void module_registry_take_again(struct module_registry *registry, const struct module *module);
 /* That mapping has gone. Accepts NULL. */
 void module_registry_drop(struct module_registry *registry, const struct module *module);
 

@@ -14,6 +14,8 @@
 
 /* A few runs show about half of the spread that many will. */
 #define SPREADS_OF_ROOM 2
+/* Beside the baseline. A count that so many runs agree on is taken to be exact. */
+#define RUNS_TO_AGREE 2
 /* As much as makes a quiet pass speak. */
 #define MUCH_OUTSIDE_MALLOC (16 << 20)
 #define TEST_GLOB "test*"
@@ -21,6 +23,7 @@
 enum {
     PEAK,
     LIVE,
+    BLOCKS,
     CALLS,
     RESIDENT,
     FIGURES
@@ -33,11 +36,13 @@ static const struct {
     const char *key;
     int fixed_percent, growth_percent;
     int64_t amount;
+    bool is_count;
 } least_room[FIGURES] = {
-    [PEAK] = {"malloc_peak", 10, 2, 1024},
-    [LIVE] = {"malloc_live", 10, 2, 256},
-    [CALLS] = {"malloc_allocated_count", 10, 2, 4},
-    [RESIDENT] = {"resident_peak", 25, 10, 2 << 20},
+    [PEAK] = {"malloc_peak", 10, 2, 1024, false},
+    [LIVE] = {"malloc_live", 10, 2, 256, false},
+    [BLOCKS] = {"malloc_live_count", 10, 2, 0, true},
+    [CALLS] = {"malloc_allocated_count", 10, 2, 4, true},
+    [RESIDENT] = {"resident_peak", 25, 10, 2 << 20, false},
 };
 
 struct figure_range {
@@ -45,6 +50,7 @@ struct figure_range {
     int64_t spread;        /* the most that a process differed from its counterpart */
     double spread_percent; /* of those that differed by more than the least room */
     const char *doubt;
+    bool is_unseen; /* it is also for runs that could not be compared, or are yet to be written */
 };
 
 struct program {
@@ -59,6 +65,7 @@ struct survey {
     VEC(struct program *) programs;
     struct arena arena;
     bool of_growth;
+    size_t runs;
 };
 
 /* Whatever has a meaning in a glob or in a header becomes a wildcard. */
@@ -115,6 +122,7 @@ static void note_item(struct survey *survey, const struct check_item *item, size
     program->uses_other_memory |= item->outside_malloc_bytes > MUCH_OUTSIDE_MALLOC;
     range->doubt = range->doubt ?: item->reason;
     range->most = MAX(range->most, item->actual);
+    range->is_unseen |= check_item_is(item, PAIRING_NEW);
     if (!survey->of_growth && !check_item_is(item, PAIRING_OWN))
         return;
     if (change > least_room[figure].amount && item->baseline > change)
@@ -159,7 +167,7 @@ static void print_amount(FILE *out, size_t figure, double amount)
     static const char *const units[] = {"", " KiB", " MiB", " GiB"};
     size_t unit = 0;
 
-    for (; figure != CALLS && unit + 1 < ARRAY_SIZE(units) &&
+    for (; !least_room[figure].is_count && unit + 1 < ARRAY_SIZE(units) &&
            (amount >= 10 * 1024 || (amount > 0 && fmod(amount, 1024) == 0));
          unit++)
         amount /= 1024;
@@ -167,6 +175,13 @@ static void print_amount(FILE *out, size_t figure, double amount)
     double step = amount < 100 ? 1 : pow(10, floor(log10(amount)) - 1);
 
     fprintf(out, "%.0f%s", ceil(amount / step) * step, units[unit]);
+}
+
+/* A share of a large test's count would hide all that one function does. */
+static bool is_exact(const struct survey *survey, size_t figure, const struct figure_range *range)
+{
+    return least_room[figure].is_count && survey->runs >= RUNS_TO_AGREE && !range->spread &&
+           range->spread_percent == 0 && !range->is_unseen;
 }
 
 static void print_limit(FILE *out, const struct survey *survey, const char *key, size_t figure,
@@ -178,6 +193,8 @@ static void print_limit(FILE *out, const struct survey *survey, const char *key,
     fprintf(out, "%s = ", key);
     if (figure == LIVE && !range->most) {
         fputs(survey->of_growth ? "+0" : "0", out);
+    } else if (survey->of_growth && is_exact(survey, figure, range)) {
+        fprintf(out, "+%" PRId64, least_room[figure].amount);
     } else if (survey->of_growth) {
         fprintf(
             out, "+%.0f%%, ",
@@ -195,6 +212,18 @@ static bool can_be_limited(const struct program *program)
     return !program->figures[PEAK].doubt || !program->figures[RESIDENT].doubt;
 }
 
+static bool is_worth_a_limit(const struct survey *survey, const struct program *program,
+                             size_t figure)
+{
+    if (program->figures[figure].doubt)
+        return false;
+    /* It varies from run to run, so it is for where malloc does not tell enough. */
+    if (figure == RESIDENT)
+        return program->figures[PEAK].doubt || program->uses_other_memory;
+    /* The room that is left for bytes would hide a small leak. */
+    return figure != BLOCKS || (survey->of_growth && program->figures[LIVE].most);
+}
+
 static void print_program(FILE *out, const struct survey *survey, const struct program *program)
 {
     const char *doubt = program->figures[PEAK].doubt;
@@ -203,9 +232,7 @@ static void print_program(FILE *out, const struct survey *survey, const struct p
     if (doubt)
         fprintf(out, "; No limit on malloc: %s\n", doubt);
     for (size_t figure = 0; figure < FIGURES; figure++) {
-        /* It varies from run to run, so it is for where malloc does not tell enough. */
-        if (!program->figures[figure].doubt &&
-            (figure != RESIDENT || doubt || program->uses_other_memory))
+        if (is_worth_a_limit(survey, program, figure))
             print_limit(out, survey, least_room[figure].key, figure, &program->figures[figure]);
     }
 }
@@ -263,6 +290,7 @@ static void print_default(FILE *out, const struct survey *survey)
         for (size_t i = 0; i < FIGURES; i++) {
             struct figure_range *range = &loosest.figures[i];
 
+            range->is_unseen = true;
             range->most = MAX(range->most, program->figures[i].most);
             range->spread = MAX(range->spread, program->figures[i].spread);
             range->spread_percent = MAX(range->spread_percent, program->figures[i].spread_percent);
@@ -319,7 +347,7 @@ static int by_glob(const void *left, const void *right)
 int config_propose(FILE *out, struct report *const *runs, size_t count,
                    const struct report *baseline, struct error *err)
 {
-    struct survey survey = {.of_growth = baseline};
+    struct survey survey = {.of_growth = baseline, .runs = count};
     const char *doubt = "they have no process";
 
     for (size_t i = 0; i < count; i++)

@@ -1,0 +1,41 @@
+"""The short cuts for children that are small and soon over."""
+
+import pytest
+
+from harness import build, figure, functions, launch
+
+RUNS = ["", "blocks", "blocks ballast", "refused"]
+
+
+@pytest.fixture(scope="module")
+def children(tmp_path_factory):
+    program = build("brief.c")
+    script = "".join(f"{program} {words}; " for words in RUNS) + "exit 0"
+    report = launch(tmp_path_factory.mktemp("brief"), "sh", "-c", script,
+                    options=["--follow", "--interval", "1m"])
+    assert report["complete"] and report["mapping_count"]
+    return {child["target"]["command"].partition(" ")[2]: child for child in report["children"]}
+
+
+def test_only_small_and_untroubled_ones_go_without_the_kernels_limits(children):
+    assert {words: bool(child["headroom"]) for words, child in children.items()} == {
+        "": False, "blocks": False, "blocks ballast": True, "refused": True}
+    assert children[""]["mapping_count"] is None and children[""]["total"]["resident_bytes"] > 0
+    assert [heap["kind"] for heap in children["blocks"]["heaps"]] == ["glibc"]
+
+
+def test_blocks_that_are_looked_up_are_those_of_the_table(children):
+    small, large = (figure(children[words], "Malloc Overhead", "committed_bytes")
+                    for words in ("blocks", "blocks ballast"))
+    # glibc makes 112 bytes of 89, where a guess would be 104. The rest is its thread cache.
+    assert small == large and 0 <= small - 3000 * (112 - 89) < 2048
+
+
+def test_a_fork_has_names_for_its_parents_code_after_that_has_gone(tmp_path):
+    # The subshell goes on once its parent has become cat.
+    script = "mkfifo pipe; (exec 3>pipe; printf -v text %0300000d 1) & exec cat pipe"
+    report = launch(tmp_path, "bash", "-c", script, options=["--follow"], cwd=tmp_path)
+    (fork,) = (child for child in report["children"] if child["target"]["forked"])
+    largest = max(fork["sites"], key=lambda site: site["allocated_bytes"])
+    assert "printf_builtin" in {name for site in fork["sites"] for name in functions(site)}
+    assert largest["allocated_bytes"] >= 300000 and largest["stack"] == "complete"
