@@ -23,6 +23,8 @@
 #define MODE_OPEN_MS 1000
 /* Of a heap that is no malloc's: more than its garbage comes and goes by. */
 #define NOTABLE_OWN_GROWTH (1 << 20)
+/* What the first two may borrow once it has: enough for about three million objects. */
+#define LOAN_NS (3500 * NS_PER_MS)
 
 /* What the first is expected to cost; the later ones go by that. */
 #define FIXED_COST_NS (20 * NS_PER_MS)
@@ -54,7 +56,8 @@ struct inspector {
     struct pacer pacer; /* zeroed until the first heap has been walked */
     double cost_factor; /* what the last one took, over what was expected */
     int64_t last_ms, next_ms;
-    bool is_outgrown; /* the one that is due cannot be afforded */
+    int64_t first_own_bytes; /* in the heaps that are no malloc's; 0 until one has been walked */
+    bool is_outgrown;        /* the one that is due cannot be afforded */
     struct attempt *attempt;
     struct holder_watch *watch;
     const struct holder_trends *latest;
@@ -241,13 +244,15 @@ static int64_t own_heaps_bytes(const struct heap_set *set)
     return bytes;
 }
 
-/* No samples will come of a heap whose calls are not probed, and the longer its second inspection
- * is put off, the more it costs. */
-static bool needs_second(const struct inspector *inspector, const struct scan *scan, int64_t at_ms)
+/* Only two inspections name the holder in a heap whose calls are not probed, and the longer they
+ * are put off while it grows, the more they cost. */
+static bool is_pressing(const struct inspector *inspector, const struct scan *scan, int64_t at_ms)
 {
     const struct holder_trends *first = inspector->latest;
 
-    return first && !first->span_ms && at_ms - first->at_ms >= 2 * MIN_SPACING_MS &&
+    if (!first)
+        return own_heaps_bytes(scan->heaps) - inspector->first_own_bytes >= NOTABLE_OWN_GROWTH;
+    return !first->span_ms && at_ms - first->at_ms >= 2 * MIN_SPACING_MS &&
            own_heaps_bytes(scan->heaps) - own_heaps_bytes(first->inspection->heaps) >=
                NOTABLE_OWN_GROWTH;
 }
@@ -284,15 +289,17 @@ void inspector_step(struct inspector *inspector, const struct scan *scan, const 
     if (!need.bytes)
         return;
 
+    inspector->first_own_bytes = inspector->first_own_bytes ?: own_heaps_bytes(scan->heaps);
+
     struct alloc_snapshot *now = collection_snapshot(inspector->options.collection, false);
     int64_t saved_ns =
         set_pace(inspector, now->estimated && !now->wants_walks ? BUSY_PACE : PACE, processes);
     double cost_ns = (double)need.ns * inspector->cost_factor;
-    bool is_urgent = needs_second(inspector, scan, at_ms);
-    bool is_thrifty = !is_urgent && keeps_reserve(inspector, now, at_ms);
+    bool is_urgent = is_pressing(inspector, scan, at_ms);
+    bool is_thrifty = is_urgent ? !inspector->latest : keeps_reserve(inspector, now, at_ms);
 
-    /* The first is wasted without it, so it may borrow, and the third waits for longer. */
-    saved_ns += is_urgent ? FIRST_SAVINGS_NS / (int64_t)processes : 0;
+    /* The third then waits for longer. */
+    saved_ns += is_urgent ? LOAN_NS / (int64_t)processes : 0;
     if (need.bytes > need.max_bytes || cost_ns * (1 + is_thrifty) > (double)saved_ns)
         inspector->is_outgrown = at_ms >= MODE_OPEN_MS;
     else if (!is_thrifty || !can_wait(inspector, at_ms))

@@ -4,7 +4,8 @@ import linecache
 
 import pytest
 
-from harness import TARGETS, Tracker, launch, nmtbpf, wait_for
+from growing_python import PythonService, running
+from harness import MIB, TARGETS, Tracker, launch, nmtbpf, wait_for
 from puppets import started
 from python_heaps import DEBIANS_PYTHON, conda_python, each_version
 from stacks import leaks
@@ -55,6 +56,15 @@ def test_the_line_that_makes_small_objects(tmp_path, python):
     (finding,) = [each for each in leaks(report) if "small objects" in each["text"]]
     assert "for leak_sessions at python_leaks.py:" in finding["text"]
     assert [line.split(" = ")[0] for line in accused(report).values()] == ["self.items"]
+
+
+def test_the_holder_is_named_among_a_million_objects(tmp_path):
+    service = PythonService("attribute", "records", 3000, per_second=300, ballast=1_000_000)
+    with running(service) as target, Tracker(
+            tmp_path, "--save-every", "0.5s", "--interval", "0.5s", "-p", target.pid) as tracker:
+        holders = wait_for(lambda: {each["holder"] for each in (tracker.latest() or {}).get(
+            "findings", []) if each["holder"] and each["bytes"] > MIB}, "a holder")
+    assert holders == {"__main__.registry.LEAK_entries"}
 
 
 def test_an_arena_is_nobodys(tmp_path):
