@@ -6,6 +6,7 @@ nmtbpf - Native Memory Tracking for any Linux process, from outside
 
 # SYNOPSIS
 
+*nmtbpf top* [*-b*] [*-d* _TIME_] [*--json* _FILE_]++
 *nmtbpf* *-p* _PID_[,_PID_...] [*--follow*] [_OPTION_...]++
 *nmtbpf* (*--cgroup* _PATH_ | *--unit* _NAME_) [_OPTION_...]++
 *nmtbpf* [_OPTION_...] *--* _CMD_ [_ARG_...]++
@@ -40,6 +41,12 @@ Tracking needs root, or the capabilities that *nmtbpf doctor* names. Sizes are i
 powers of 1024. A figure after a *~* is an estimate from sampling.
 
 # COMMANDS
+
+*top* [*-b*]
+	List the host's processes and cgroups by memory, growth and time to their
+	limit, without probes. Enter attaches to one. With *-b*, or off a terminal, it
+	watches for *--duration* (default 10s) and prints the lists once. For root on a
+	terminal, plain *nmtbpf* does the same as *nmtbpf top*.
 
 *report* _FILE_
 	Print a saved report, or convert it to other outputs. *-* reads stdin.
@@ -86,7 +93,7 @@ command is an error.
 	The refresh period. Default 1s.
 
 *-d*, *--duration* _TIME_
-	Detach after this long. A launched command is still waited for.
+	Detach, or end *top*, after this long. A launched command is still waited for.
 
 *--mode* _MODE_
 	*exact* traces every allocator call. *burst* traces them in short windows,

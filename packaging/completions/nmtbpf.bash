@@ -14,6 +14,7 @@ _nmtbpf_options() {
     limits) echo --baseline ;;
     heap) echo --pid --batch --quiet --scale --json --html --png ;;
     inspect) echo --pid --batch --quiet --detail --top --scale --preview --json --html ;;
+    top) echo --interval --duration --batch --quiet --json ;;
     doctor) echo --pid ;;
     *) echo "$track" ;;
     esac
@@ -75,8 +76,8 @@ _nmtbpf() {
     if [[ $cur == -* ]]; then
         _nmtbpf_offer "$(_nmtbpf_options "$command")" "$cur"
     elif [[ -z $command ]]; then
-        _nmtbpf_offer 'report diff check limits heap inspect doctor' "$cur"
-    elif [[ $command != doctor && $command != inspect ]]; then
+        _nmtbpf_offer 'top report diff check limits heap inspect doctor' "$cur"
+    elif [[ $command != doctor && $command != inspect && $command != top ]]; then
         _filedir
     fi
 }

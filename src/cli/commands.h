@@ -20,5 +20,6 @@ int cmd_limits(const struct options *options);
 /* Of options->tracker.pid, or else of options->files[0]. */
 int cmd_heap(const struct options *options);
 int cmd_inspect(const struct options *options);
+int cmd_top(const struct options *options);
 /* `pid` is 0 for none. */
 int cmd_doctor(pid_t pid);

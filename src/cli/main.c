@@ -1,4 +1,5 @@
 #include "commands.h"
+#include "nmtbpf/output/live_view.h"
 #include "nmtbpf/symbolize/downloads.h"
 
 #include <fcntl.h>
@@ -33,6 +34,8 @@ static int run(const struct options *options)
         return cmd_inspect(options);
     case COMMAND_DOCTOR:
         return cmd_doctor(options->tracker.pid);
+    case COMMAND_TOP:
+        return cmd_top(options);
     case COMMAND_HELP:
         options_print_help(stdout);
         break;
@@ -51,6 +54,12 @@ int main(int argc, char **argv)
     if (argc == 2 && strcmp(argv[0], DOWNLOADER_NAME) == 0)
         return downloader_main(argv[1]);
     hold_standard_descriptors();
+    if (argc == 1 && geteuid() == 0 && live_view_is_possible()) {
+        static char *top[] = {"nmtbpf", "top", NULL};
+
+        argc = ARRAY_SIZE(top) - 1;
+        argv = top;
+    }
     if (argc < 2) {
         options_print_help(stderr);
         return EXIT_USAGE;

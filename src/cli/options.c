@@ -24,6 +24,7 @@ enum {
     HEAP = 1 << COMMAND_HEAP,
     INSPECT = 1 << COMMAND_INSPECT,
     DOCTOR = 1 << COMMAND_DOCTOR,
+    TOP = 1 << COMMAND_TOP,
     LAUNCH = 1 << (COMMAND_VERSION + 1),
     TRACK = ATTACH | LAUNCH,
     ANYWHERE = -1,
@@ -232,10 +233,10 @@ static const struct option_spec specs[] = {
      "track every process of this cgroup"},
     {"unit", "NAME", 0, ATTACH, set_text, AT(tracker.unit), 0,
      "track every process of this systemd unit"},
-    {"interval", "TIME", 'i', TRACK, set_time, AT(tracker.interval_ms), 0,
+    {"interval", "TIME", 'i', TRACK | TOP, set_time, AT(tracker.interval_ms), 0,
      "refresh period, such as 500ms, 2s or 5m (default 1s)"},
-    {"duration", "TIME", 'd', TRACK, set_time, AT(tracker.duration_ms), 0,
-     "detach after this long"},
+    {"duration", "TIME", 'd', TRACK | TOP, set_time, AT(tracker.duration_ms), 0,
+     "detach, or end top, after this long"},
     {"mode", "MODE", 0, TRACK, set_mode, 0, 0,
      "auto (default with -p), exact, burst or maps"},
     {"max-overhead", "PCT", 0, TRACK, set_percent, AT(tracker.max_overhead_percent), 0,
@@ -252,9 +253,9 @@ static const struct option_spec specs[] = {
      "count all of Python's objects, by way of malloc"},
     {"user", "NAME", 0, LAUNCH, set_text, AT(user), 0,
      "run the command as this user (default: who ran sudo)"},
-    {"batch", NULL, 'b', TRACK | REPORT | DIFF | CHECK | HEAP | INSPECT, set_flag, AT(batch), 0,
-     "plain summaries, even on a terminal"},
-    {"quiet", NULL, 'q', TRACK | REPORT | CHECK | HEAP | INSPECT, set_flag, AT(quiet), 0,
+    {"batch", NULL, 'b', TRACK | REPORT | DIFF | CHECK | HEAP | INSPECT | TOP, set_flag, AT(batch),
+     0, "plain summaries, even on a terminal"},
+    {"quiet", NULL, 'q', TRACK | REPORT | CHECK | HEAP | INSPECT | TOP, set_flag, AT(quiet), 0,
      "no summaries"},
     {"detail", NULL, 0, TRACK | REPORT | DIFF | INSPECT, set_flag, AT(summary.detail), 0,
      "list call sites, with their stacks"},
@@ -266,7 +267,7 @@ static const struct option_spec specs[] = {
      "B, KB (default), MB or GB"},
     {"preview", NULL, 0, TRACK | INSPECT, set_flag, AT(tracker.preview), 0,
      "show the first bytes of a few blocks"},
-    {"json", "FILE", 0, TRACK | REPORT | DIFF | CHECK | HEAP | INSPECT, set_text,
+    {"json", "FILE", 0, TRACK | REPORT | DIFF | CHECK | HEAP | INSPECT | TOP, set_text,
      AT(outputs[OUTPUT_JSON]), 0, "save the report; for every output, - is stdout"},
     {"html", "FILE", 0, TRACK | REPORT | CHECK | HEAP | INSPECT, set_text,
      AT(outputs[OUTPUT_HTML]), 0, "write one self-contained page"},
@@ -320,12 +321,14 @@ static const struct {
     [COMMAND_HEAP] = {"heap", "heap (-p PID | FILE) [OPTION...]", 1, false},
     [COMMAND_INSPECT] = {"inspect", "inspect -p PID [OPTION...]", 0, false},
     [COMMAND_DOCTOR] = {"doctor", "doctor [-p PID]", 0, false},
+    [COMMAND_TOP] = {"top", "top [-b] [-d TIME] [--json FILE]", 0, false},
 };
 
 void options_print_help(FILE *out)
 {
     fputs("Native Memory Tracking for any Linux process, from outside.\n\n"
           "Usage:\n"
+          "  nmtbpf top [-b] [-d TIME]          processes and cgroups by memory and growth\n"
           "  nmtbpf -p PID [OPTION...]          attach to a running process\n"
           "  nmtbpf -p PID --follow             ... and to its descendants\n"
           "  nmtbpf --cgroup PATH | --unit NAME ... or to all of a cgroup or a systemd unit\n"

@@ -14,6 +14,7 @@ enum command {
     COMMAND_HEAP,
     COMMAND_INSPECT,
     COMMAND_DOCTOR,
+    COMMAND_TOP,
     COMMAND_HELP,
     COMMAND_VERSION,
 };

@@ -6,6 +6,7 @@
 struct working {
     struct verdict verdict;
     const struct group *group;
+    int64_t deepest_fall;  /* of a cgroup or the host */
     int64_t doubtful_rate; /* of the processes in it that grow, but not so as to forecast */
 };
 
@@ -46,6 +47,8 @@ static void begin_entry(struct draft *draft, struct host_entry *entry, enum host
     };
     trend_history(trend ?: &none, entry->history);
     working_of(draft, entry)->verdict = verdict;
+    if (kind != HOST_PROCESS)
+        working_of(draft, entry)->deepest_fall = trend_deepest_fall(trend);
 }
 
 static struct host_entry *add_entry(struct draft *draft, enum host_entry_kind kind, uint64_t id,
@@ -152,13 +155,16 @@ static void offer_limit(struct host_entry *entry, struct headroom limit, const s
 }
 
 /* Room that is shared goes at the pace of all who share it, but only those that grow are given a
- * time. Where the others' noise hides that pace, the entry's own stands in for it. */
-static const struct verdict *pace_towards(const struct verdict *own, const struct verdict *shared)
+ * time. Where swings hide that pace, the entry's own stands in once it has outgrown them: a worker
+ * that is replaced again and again is a tooth of its cgroup's saw. */
+static const struct verdict *pace_towards(const struct verdict *own, const struct working *shared)
 {
-    if (own->kind != TREND_GROWING || shared->kind == TREND_STEADY ||
-        shared->kind == TREND_SHRINKING)
+    if (own->kind != TREND_GROWING || shared->verdict.kind == TREND_STEADY ||
+        shared->verdict.kind == TREND_SHRINKING)
         return NULL;
-    return shared->forecasts ? shared : own;
+    if (shared->verdict.forecasts)
+        return &shared->verdict;
+    return own->per_second * own->span_ms / 1000 >= 2 * shared->deepest_fall ? own : NULL;
 }
 
 static void find_limit(struct draft *draft, struct host_entry *entry)
@@ -167,8 +173,7 @@ static void find_limit(struct draft *draft, struct host_entry *entry)
 
     for (const struct host_entry *around = entry; around; around = next_around(draft, around)) {
         const struct working *working = working_of(draft, around);
-        const struct verdict *pace =
-            pace_towards(&working_of(draft, entry)->verdict, &working->verdict);
+        const struct verdict *pace = pace_towards(&working_of(draft, entry)->verdict, working);
         struct headroom limit = {HEADROOM_CGROUP, around->name, .used = around->held_bytes};
 
         if (around->kind == HOST_CGROUP) {

@@ -64,6 +64,18 @@ static int64_t highest_before(const struct trend *trend, int64_t at_ms)
     return high;
 }
 
+int64_t trend_deepest_fall(const struct trend *trend)
+{
+    int64_t fall = 0;
+
+    for (size_t i = 0; i < trend->floor.slots.count; i++) {
+        struct series_point low = trend->floor.points[i];
+
+        fall = MAX(fall, highest_before(trend, low.at_ms) - low.amount);
+    }
+    return fall;
+}
+
 /* A long stretch is slow to notice that its rise has ended. */
 static bool has_stalled(const struct trend *trend, const struct series_rise *rise)
 {

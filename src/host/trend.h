@@ -25,6 +25,8 @@ struct verdict {
 
 void trend_add(struct trend *trend, int64_t at_ms, int64_t amount);
 struct verdict trend_judge(const struct trend *trend);
+/* From any earlier point that it remembers. */
+int64_t trend_deepest_fall(const struct trend *trend);
 /* FIGURE_UNKNOWN if there is no forecast, or if it would reach too far for what has been seen. */
 int64_t verdict_time_to_fill(const struct verdict *verdict, int64_t room);
 /* The latest points, the last one last. Those that it lacks are FIGURE_UNKNOWN. */

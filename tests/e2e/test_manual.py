@@ -22,7 +22,7 @@ COMMANDS = set(re.findall(r"^  nmtbpf ([a-z]+)", HELP, re.M))
 def options_of(command, folder):
     """Those that the program itself takes. The files and the process do not exist."""
     operands = {"report": "a", "diff": "a b", "check": "a", "limits": "a", "heap": "a",
-                "inspect": "-p 2147483647", "doctor": ""}[command]
+                "inspect": "-p 2147483647", "doctor": "", "top": "--json no/folder"}[command]
     values = {"TIME": "1s", "MODE": "maps", "UNIT": "KB", "MOMENT": "end", "PID": 2**31 - 1,
               "": None}
 

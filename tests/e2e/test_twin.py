@@ -7,12 +7,14 @@ TWIN_FIRST and TWIN_COUNT choose the seeds; by default there is one for each com
 import os
 import random
 import signal
+import sys
 import time
 from contextlib import ExitStack
 
 import pytest
 
 from harness import NMTBPF
+from namespace import Namespace
 from twins import ALLOCATORS, Twins, start_nmtbpf
 
 TRACK = "-q -i 50ms --json {report} --ready-file {ready}"
@@ -27,6 +29,7 @@ COMMANDS = {
     "heap": "heap -p {pid}",
     "inspect": "inspect -p {pid}",
     "doctor": "doctor -p {pid}",
+    "top": "top -b -i 10ms -d 500ms",
 }
 FIRST = int(os.environ.get("TWIN_FIRST", 0))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("TWIN_COUNT", len(COMMANDS))))
@@ -105,7 +108,14 @@ def attach(twins, args, ready, chance):
 
 
 @pytest.mark.parametrize("seed, command, allocator", map(case, SEEDS))
-def test_the_target_does_as_its_twin(tmp_path, seed, command, allocator):
+def test_the_target_does_as_its_twin(request, tmp_path, seed, command, allocator):
+    if command.startswith("top") and "TWIN_IS_ALONE" not in os.environ:
+        # It looks at every process, so the whole test moves to where there are no others.
+        with Namespace() as space:
+            done = space.run("env", "TWIN_IS_ALONE=1", sys.executable, "-m", "pytest", "--basetemp",
+                             tmp_path / "inside", request.node.nodeid, cwd=request.config.rootpath)
+        assert done.returncode == 0, done.stdout
+        return
     chance = random.Random(seed)
     with ExitStack() as stack:
         if command.endswith("--"):

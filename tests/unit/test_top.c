@@ -12,6 +12,7 @@
 #include <sys/stat.h>
 
 #define MIB (1LL << 20)
+#define ELEVEN_FIELDS " 0 0 0 0 0 0 0 0 0 0 0"
 #define HOSTILE "a\033]0;title\a\r\x9b\xc2\x9b\xff\xe2\x80\xae漢字 and then some more words"
 
 struct rig {
@@ -177,6 +178,21 @@ static void what_another_gives_up_is_not_running_out(void **state)
     assert_int_equal(find(rig, 10, NULL)->limit.time_to_limit_ms, FIGURE_UNKNOWN);
 }
 
+static void a_row_must_outgrow_the_swings_of_its_cgroup(void **state)
+{
+    struct rig *rig = *state;
+
+    put(rig, "cg/pod", "memory.max", "%lld\n", 1000 * MIB);
+    for (int second = 0; second <= 45; second++) {
+        put_cgroup(rig, "cg/pod", (second < 3 ? 220 : 200) + second, 0);
+        put_process(rig, "10", "/pod", 100 + second, 0);
+        scan(rig);
+        if (second <= 35 || second == 45)
+            assert_int_equal(find(rig, 10, NULL)->limit.time_to_limit_ms,
+                             second < 45 ? FIGURE_UNKNOWN : 755000);
+    }
+}
+
 static void growth_goes_on_in_swap(void **state)
 {
     struct rig *rig = *state;
@@ -193,6 +209,30 @@ static void growth_goes_on_in_swap(void **state)
     assert_int_equal(find(rig, 11, NULL)->trend, TREND_STEADY);
     /* Nothing says that its arguments are in RAM. */
     assert_null(find(rig, 10, NULL)->command);
+}
+
+static void arguments_in_swap_are_left_there(void **state)
+{
+    struct rig *rig = *state;
+
+    /* They are on pages 1 to 3. Process 10 + N has page N in swap. */
+    for (int page = 0; page < 5; page++) {
+        AUTO_FREE char *pid = mem_printf("%d", 10 + page);
+        AUTO_FREE char *path = mem_printf("%s/%s/pagemap", rig->root, pid);
+        uint64_t entries[5] = {0};
+
+        put_process(rig, pid, "/", 1, 1);
+        put(rig, pid, "stat", "1 (a) b) S%s%s%s%s %" PRIu64 " %" PRIu64 " 0\n", ELEVEN_FIELDS,
+            ELEVEN_FIELDS, ELEVEN_FIELDS, ELEVEN_FIELDS, page_size() + 9, 4 * page_size());
+        entries[page] = 1ULL << 62;
+
+        AUTO_FCLOSE FILE *pagemap = fopen(path, "w");
+
+        assert_int_equal(fwrite(entries, sizeof(entries), 1, pagemap), 1);
+    }
+    scan(rig);
+    for (int page = 0; page < 5; page++)
+        assert_int_equal(!find(rig, 10 + page, NULL)->command, page >= 1 && page <= 3);
 }
 
 /* A pipe with no writer holds its reader as the lock on a process's mappings would. */
@@ -391,7 +431,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         with_rig(shared_room_goes_at_the_pace_of_all),
         with_rig(what_another_gives_up_is_not_running_out),
+        with_rig(a_row_must_outgrow_the_swings_of_its_cgroup),
         with_rig(growth_goes_on_in_swap),
+        with_rig(arguments_in_swap_are_left_there),
         with_rig(a_command_line_that_never_comes_holds_up_nothing),
         with_rig(in_a_crowd_one_that_wakes_is_soon_seen),
         with_rig(a_new_cgroup_at_an_old_path_has_no_past),

@@ -45,13 +45,16 @@ static int take_mouse(const struct spots *spots)
 
 int input_take(const struct spots *spots)
 {
-    int key = getch();
-
-    if (key == CONTROL('l'))
-        clearok(curscr, TRUE);
-    if (key == KEY_MOUSE)
-        return take_mouse(spots);
-    return key == ERR || key == KEY_RESIZE || key == CONTROL('l') ? NO_KEY : key;
+    /* Not just one: curses may have read the next already, and poll would not tell of it. */
+    for (int key; (key = getch()) != ERR;) {
+        if (key == KEY_MOUSE)
+            key = take_mouse(spots);
+        if (key == CONTROL('l'))
+            clearok(curscr, TRUE);
+        else if (key != NO_KEY && key != KEY_RESIZE)
+            return key;
+    }
+    return NO_KEY;
 }
 
 bool key_is_enter(int key)
