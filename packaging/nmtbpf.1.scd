@@ -85,9 +85,12 @@ command is an error.
 *-p*, *--pid* _PID_
 	The running process to look at. Tracking takes several, with commas between.
 
-*--cgroup* _PATH_, *--unit* _NAME_
-	Track every process of a cgroup or a systemd unit, present and future. The
-	run ends once that has been empty for 10 s.
+*--cgroup* _PATH_
+	Track every process of a cgroup, present and future. The run ends once that
+	has been empty for 10 s.
+
+*--unit* _NAME_
+	The same, for the cgroup of a running systemd unit.
 
 *-i*, *--interval* _TIME_
 	The refresh period. Default 1s.

@@ -31,7 +31,7 @@ _nmtbpf_value() {
 
     case $1 in
     --json | --html | --pprof | --folded | --png | --metrics | --config | --baseline | \
-        --markdown | --junit | --perf-map | --ready-file | --cgroup)
+        --markdown | --junit | --perf-map | --ready-file)
         (($# == 1)) || _filedir
         return 0
         ;;
@@ -46,7 +46,7 @@ _nmtbpf_value() {
     --at) choices='end peak' ;;
     --top) choices=all ;;
     -i | --interval | -d | --duration | --save-every | --max-overhead | --depth | --max-blocks | \
-        --listen | --unit | --max-processes) ;;
+        --listen | --cgroup | --unit | --max-processes) ;;
     *) return 1 ;;
     esac
     (($# == 1)) || _nmtbpf_offer "$choices" "$2"

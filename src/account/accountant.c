@@ -30,8 +30,9 @@ struct accountant {
     struct exit_search exit_search;
     /* Apart, so that saving does not move the scans that trends rest on. */
     struct pacer scans_on_beat, other_scans;
-    int64_t walk_off_beat_ns; /* when the last walk began that was asked for */
-    int64_t exit_scan_ns;     /* when that ended; 0 if there was none */
+    int64_t beat_scan_ns, beat_scan_cpu_ns; /* of the last that was not fresh */
+    int64_t walk_off_beat_ns;               /* when the last walk began that was asked for */
+    int64_t exit_scan_ns;                   /* when that ended; 0 if there was none */
 };
 
 static void on_events(void *owner, void *message)
@@ -172,15 +173,23 @@ static void scan(struct accountant *accountant, const struct update_request *req
     struct pacer *pacer = request->on_beat ? &accountant->scans_on_beat : &accountant->other_scans;
     int64_t began_ns = now_ns(), began_cpu_ns = thread_cpu_ns();
 
-    if (accountant->options.is_child)
+    if (accountant->options.is_child || !accountant->options.subject->from_start)
         spike_watch_share(&accountant->spikes, request->processes);
     if (accountant->scans_on_beat.one_part_in == SCAN_PACE)
         slow_scans_if_busy(accountant);
-    if (request->fresh || pacer_is_due(pacer, began_ns)) {
+
+    bool is_rested = (double)(began_ns - accountant->beat_scan_ns) >=
+                     (double)accountant->beat_scan_cpu_ns * request->scan_rest;
+
+    if (request->fresh || (is_rested && pacer_is_due(pacer, began_ns))) {
         scanner_scan(accountant->scanner, accountant->image, request->fresh, request->processes);
 
         const struct scan *latest = scanner_latest(accountant->scanner);
 
+        if (!request->fresh && request->on_beat) {
+            accountant->beat_scan_ns = began_ns;
+            accountant->beat_scan_cpu_ns = thread_cpu_ns() - began_cpu_ns;
+        }
         if (!request->fresh)
             pacer_charge(
                 pacer, now_ns(),
@@ -271,7 +280,7 @@ static void on_exit_scan(void *owner, void *message)
 
     /* One scan serves all the threads that were held before it ended. */
     if (question->asked_ns > accountant->exit_scan_ns) {
-        scan(accountant, &(struct update_request){true, true, 1});
+        scan(accountant, &(struct update_request){.fresh = true, .on_beat = true, .processes = 1});
         spike_watch_catch_up(&accountant->spikes);
         exit_search_run(&accountant->exit_search, &accountant->options, accountant->image,
                         question->answer.tid);
@@ -293,10 +302,15 @@ static void on_finish(void *owner, void *message)
     struct question *question = message;
     bool is_reported = question->ending != ACCOUNT_DISCARDED;
     bool is_scanned = accountant->fate.exited && accountant->exit_scan_ns;
+    bool is_gone_worker = accountant->fate.exited && accountant->fate.unseen_ms;
 
     inspector_stop(accountant->inspector);
-    if (question->ending == ACCOUNT_REPORTED && !is_scanned)
-        scan(accountant, &(struct update_request){true, true, 1});
+    if (question->ending == ACCOUNT_REPORTED && is_gone_worker) {
+        scanner_follow_jit(accountant->scanner, true);
+        stack_names_read_perf_map(accountant->stacks);
+    } else if (question->ending == ACCOUNT_REPORTED && !is_scanned) {
+        scan(accountant, &(struct update_request){.fresh = true, .on_beat = true, .processes = 1});
+    }
     /* Naming reads files, which can give warnings. A child is named last all the same, so that the
      * kernel has room for the next one however long that takes. */
     stack_names_rescue(accountant->stacks,

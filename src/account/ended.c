@@ -6,6 +6,11 @@
 
 #include <inttypes.h>
 
+struct record {
+    int64_t figure;
+    const struct report *holder;
+};
+
 struct ended_children {
     VEC(struct report *) kept;
     /* The highest of each figure that a limit can name, among the kept children of one likeness. */
@@ -32,8 +37,8 @@ void ended_children_destroy(struct ended_children *ended)
     free(ended);
 }
 
-/* Equal for runs of one program that ended alike, and left the same at the same sites. */
-static uint64_t likeness(const struct report *child)
+/* Equal for runs of one program that ended alike. */
+static uint64_t kind_of(const struct report *child)
 {
     const int64_t facts[] = {child->complete,
                              child->estimated,
@@ -42,7 +47,14 @@ static uint64_t likeness(const struct report *child)
                              child->target.signal,
                              child->total.malloc.lost_count,
                              child->objects ? child->objects->unreachable.uncertain_bytes : 0};
-    uint64_t sum = hash_bytes(hash_text(0, child->target.program), facts, sizeof(facts));
+
+    return hash_bytes(hash_text(0, child->target.program), facts, sizeof(facts));
+}
+
+/* And that left the same at the same sites. */
+static uint64_t likeness(const struct report *child)
+{
+    uint64_t sum = kind_of(child);
 
     vec_for_each (site, &child->sites) {
         const int64_t left[] = {site->live_bytes, site->live_count, site->lost_bytes, site->stack};
@@ -58,31 +70,34 @@ static uint64_t likeness(const struct report *child)
     return sum;
 }
 
-/* Whether any figure is a record. With `keep`, those become the records. */
+/* Whether any figure is a record. With `keep`, those become records, which it holds. */
 static bool beats_records(struct ended_children *ended, uint64_t key, const struct usage *usage,
-                          bool keep)
+                          const struct report *keep)
 {
     bool beats = false;
 
     for (const struct limit_key *limit = limit_keys; limit->name; limit++) {
-        int64_t figure = *(const int64_t *)((const char *)usage + limit->usage_offset);
-        int64_t *record = table_get(&ended->records, hash_text(key, limit->name));
+        struct record own = {.figure =
+                                 *(const int64_t *)((const char *)usage + limit->usage_offset),
+                             .holder = keep};
+        struct record *record = table_get(&ended->records, hash_text(key, limit->name));
 
-        if (record && figure <= *record)
+        if (record && own.figure <= record->figure)
             continue;
         beats = true;
         if (keep && record)
-            *record = figure;
+            *record = own;
         else if (keep)
             table_put(&ended->records, hash_text(key, limit->name),
-                      arena_copy(&ended->arena, &figure, sizeof(figure)));
+                      arena_copy(&ended->arena, &own, sizeof(own)));
     }
     return beats;
 }
 
-static bool stands_out(struct ended_children *ended, const struct report *child, bool keep)
+static bool stands_out(struct ended_children *ended, const struct report *child, uint64_t key,
+                       bool is_kept)
 {
-    uint64_t key = likeness(child);
+    const struct report *keep = is_kept ? child : NULL;
     bool beats = beats_records(ended, key, &child->total, keep);
 
     vec_for_each (category, &child->categories)
@@ -102,7 +117,7 @@ static void fold(struct folded_children *folded, const struct usage *usage)
 void ended_children_add(struct ended_children *ended, struct report *child)
 {
     bool has_room = ended->kept.count < ENDED_MOST_KEPT;
-    bool is_unlike = stands_out(ended, child, has_room);
+    bool is_unlike = stands_out(ended, child, likeness(child), has_room);
     uint64_t command = hash_text(hash_text(0, child->target.directory), child->target.command);
     size_t always_kept =
         table_get(&ended->commands, command) ? ENDED_ALWAYS_KEPT : ENDED_KEPT_AS_TESTS;
@@ -115,6 +130,37 @@ void ended_children_add(struct ended_children *ended, struct report *child)
     ended->unlike_any += is_unlike;
     fold(&ended->folded, &child->total);
     report_release(child);
+}
+
+void ended_children_add_worker(struct ended_children *ended, struct report *worker)
+{
+    struct table holders = {0};
+    size_t kept = 0;
+
+    if (ended->kept.count >= ENDED_MOST_KEPT) {
+        ended_children_add(ended, worker);
+        return;
+    }
+    vec_push(&ended->kept, worker);
+    /* The others are alive, and have been let go at the end of the run. */
+    if (!worker->target.exited)
+        return;
+    stands_out(ended, worker, kind_of(worker), true);
+    table_for_each (slot, &ended->records)
+        table_put(&holders, (uintptr_t)((const struct record *)slot->value)->holder, slot->value);
+    for (size_t i = 0; i < ended->kept.count; i++) {
+        struct report *each = ended->kept.items[i];
+
+        if (i + ENDED_LATEST_WORKERS >= ended->kept.count || !each->target.exited ||
+            table_get(&holders, (uintptr_t)each)) {
+            ended->kept.items[kept++] = each;
+        } else {
+            fold(&ended->folded, &each->total);
+            report_release(each);
+        }
+    }
+    ended->kept.count = kept;
+    table_release(&holders);
 }
 
 void ended_children_report(const struct ended_children *ended, struct report *report)

@@ -5,7 +5,7 @@
 /* Touching 100 MB takes longer than this. Children may be hundreds. */
 #define PERIOD_MS 25
 #define CHILD_PERIOD_MS 250
-#define SHARED_PERIOD_MS 10 /* for each process of a set */
+#define SHARED_PERIOD_MS 50 /* for each further process */
 
 struct spike_watch spike_watch_create(const struct target *target, bool is_child)
 {
@@ -15,7 +15,7 @@ struct spike_watch spike_watch_create(const struct target *target, bool is_child
 
 void spike_watch_share(struct spike_watch *watch, size_t processes)
 {
-    watch->shared_period_ns = (int64_t)processes * SHARED_PERIOD_MS * 1000000;
+    watch->shared_period_ns = ((int64_t)processes - 1) * SHARED_PERIOD_MS * 1000000;
 }
 
 /* 0 once the process has gone. */

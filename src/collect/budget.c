@@ -11,23 +11,26 @@
 
 #define SECOND_NS (1e6 * SECOND_MS)
 #define TICK_NS (25 * NS_PER_MS)
-#define OWN_READING_TICKS 8 /* the kernel adds up all threads for it */
+#define MEMBER_TICK_NS NS_PER_MS /* each meter is on a page of its own */
+#define SLOWEST_TICK_NS (200 * NS_PER_MS)
+#define OWN_READING_NS (400 * NS_PER_MS) /* the kernel adds up all threads for it */
+#define MANY_SAMPLERS 16
 #define RETRY_EXACT_NS (10000 * NS_PER_MS)
 #define WAKE_SPACING_NS (50 * NS_PER_MS)
 
 /* The account earns this part of the limit, and may be overdrawn by the rest of a minute's. */
 #define EARNING_PART 0.8
 #define CREDIT_SECONDS (60 * (1 - EARNING_PART))
-/* At the end of the credit. Debt past twice that is written off, so that one costly report does not
- * blind the run for long. */
+/* At the end of the credit. Debt past half as much again is written off, so that one costly report
+ * does not blind the run for long. */
 #define FULL_STRETCH 16.0
-#define MOST_DEBT 2
+#define MOST_DEBT 1.5
 
 #define PROBES_PART 0.6 /* of the limit */
 #define EXACT_PART 0.6  /* of that, once some processes sample */
 
 /* About what each costs, which gives its rate while nothing is stretched. */
-#define SCAN_SECONDS 0.0015
+#define UPDATE_SECONDS 0.0015
 static const double turn_seconds[BUDGET_TURNS] = {
     [TURN_SURVEY] = 0.025, [TURN_FOCUS] = 0.1, [TURN_STANDING] = 0.025, [TURN_OBJECTS] = 0.025};
 
@@ -40,7 +43,8 @@ struct budget {
     _Atomic bool counts_own_work;
     _Atomic double stretch;
     _Atomic int64_t samplers, overhead_ppm;
-    unsigned ticks;
+    _Atomic bool is_exceeded;
+    int64_t own_due_ns;
 
     pthread_mutex_t lock; /* of what follows */
     VEC(struct budget_member *) members;
@@ -86,9 +90,12 @@ static int64_t own_cpu_ns(void)
 static int64_t on_timer(void *owner, int64_t now)
 {
     struct budget *budget = owner;
+    bool reads_own = now >= budget->own_due_ns;
+    int64_t due_ns = budget_tick(budget, now, reads_own ? own_cpu_ns() : -1);
 
-    budget_tick(budget, now, budget->ticks++ % OWN_READING_TICKS ? -1 : own_cpu_ns());
-    return now + (budget->limits_probes ? TICK_NS : 4 * TICK_NS);
+    if (reads_own)
+        budget->own_due_ns = now + OWN_READING_NS;
+    return due_ns;
 }
 
 static void on_nothing(void *owner, void *message)
@@ -201,9 +208,11 @@ static void book(struct budget *budget, int64_t now, double seconds)
 
     /* Nanoseconds in a millisecond are parts in a million. */
     budget->overhead_ppm = minute.amount / MAX(minute.at_ms, SECOND_MS);
+    budget->is_exceeded =
+        minute.at_ms >= MINUTE_MS && (double)budget->overhead_ppm > budget->limit * 1e6;
 }
 
-void budget_tick(struct budget *budget, int64_t now, int64_t own_ns)
+int64_t budget_tick(struct budget *budget, int64_t now, int64_t own_ns)
 {
     pthread_mutex_lock(&budget->lock);
 
@@ -217,7 +226,11 @@ void budget_tick(struct budget *budget, int64_t now, int64_t own_ns)
         budget->own_ns = own_ns;
     }
     book(budget, now, seconds);
+
+    int64_t period_ns = MAX((int64_t)budget->members.count * MEMBER_TICK_NS, TICK_NS);
+
     pthread_mutex_unlock(&budget->lock);
+    return now + (budget->limits_probes ? MIN(period_ns, SLOWEST_TICK_NS) : SLOWEST_TICK_NS);
 }
 
 void budget_join(struct budget *budget, struct budget_member *member)
@@ -227,7 +240,8 @@ void budget_join(struct budget *budget, struct budget_member *member)
     pthread_mutex_lock(&budget->lock);
     /* Its links would most likely be made only to be closed. */
     member->must_sample = budget->departed_ns > exact_allowance_ns(budget) ||
-                          (2 * (size_t)budget->samplers > budget->members.count &&
+                          (budget->samplers >= MANY_SAMPLERS &&
+                           2 * (size_t)budget->samplers > budget->members.count &&
                            budget->ticked_ns < budget->gave_way_ns + RETRY_EXACT_NS);
     vec_push(&budget->members, member);
     pthread_mutex_unlock(&budget->lock);
@@ -282,15 +296,25 @@ double budget_stretch(const struct budget *budget)
     return budget ? budget->stretch : 1;
 }
 
-double budget_scans_per_second(const struct budget *budget)
+double budget_updates_per_second(const struct budget *budget)
 {
-    return budget && budget->counts_own_work ? budget->limit / SCAN_SECONDS / budget->stretch
+    return budget && budget->counts_own_work ? budget->limit / UPDATE_SECONDS / budget->stretch
                                              : INFINITY;
+}
+
+double budget_scan_share(const struct budget *budget)
+{
+    return budget ? budget->limit / budget->stretch : INFINITY;
 }
 
 bool budget_admits(const struct budget *budget)
 {
     return !budget || !budget->limits_probes || budget->stretch < FULL_STRETCH;
+}
+
+bool budget_is_exceeded(const struct budget *budget)
+{
+    return budget->is_exceeded;
 }
 
 int64_t budget_overhead_ppm(const struct budget *budget)

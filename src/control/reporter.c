@@ -3,18 +3,24 @@
 #include "nmtbpf/account/ended.h"
 #include "nmtbpf/account/family_watch.h"
 #include "nmtbpf/base/table.h"
+#include "nmtbpf/base/text.h"
 #include "nmtbpf/model/set_summary.h"
 
 #define REASONS (REPORT_REQUESTED + 1)
 #define NO_ROUND (-1)
+#define STALE_MS 5000
 /* Whoever has paid for a walk waits that long, even if the budget recovers. */
 #define MOST_WALK_STRETCH 16
+/* Of an attached set. A thread for each at once would crowd the service off its processors. */
+#define MOST_SCANS_AT_ONCE 4
 
 struct member {
     uint32_t epoch;
     struct accountant *accountant;
     const struct account_snapshot *snapshot; /* NULL before the first */
     double turns;                            /* that it has earned, less one */
+    int64_t asked_ns;
+    bool is_due; /* in this round */
 };
 
 /* All that a report is made from. */
@@ -44,6 +50,7 @@ struct reporter {
     int round;      /* the reason for which snapshots are being gathered */
     int delivered;  /* that of the last report */
     size_t awaited; /* answers */
+    struct update_request request;
     bool to_gather[REASONS], to_deliver[REASONS], delivering;
 };
 
@@ -159,7 +166,9 @@ void reporter_keep(struct reporter *reporter, const struct account_answer *last)
     }
     shared_release(last->snapshot);
     /* Otherwise it is a root that a shell's next command has replaced. */
-    if (last->report && (reporter->options->follow || reporter->set.budget))
+    if (last->report && reporter->set.budget)
+        ended_children_add_worker(reporter->ended, last->report);
+    else if (last->report && reporter->options->follow)
         ended_children_add(reporter->ended, last->report);
     else
         report_release(last->report);
@@ -174,6 +183,25 @@ void reporter_set_ready(struct reporter *reporter)
 void reporter_request(struct reporter *reporter, enum report_reason reason)
 {
     reporter->to_gather[reason] = true;
+}
+
+static void describe_set(const struct reporter *reporter, struct report *report)
+{
+    int64_t now = now_ns(), oldest_ms = 0;
+
+    reporter->set.describe(reporter->set.context, report);
+    vec_for_each (member, &reporter->members) {
+        const struct report *figures = member->snapshot ? account_figures(member->snapshot) : NULL;
+
+        if (figures && figures->resident_sampled_at_ms != FIGURE_UNKNOWN)
+            oldest_ms = MAX(oldest_ms, (now - member->asked_ns) / 1000000 + figures->duration_ms -
+                                           figures->resident_sampled_at_ms);
+    }
+    if (oldest_ms > MAX(3 * reporter->options->interval_ms, STALE_MS))
+        report_warn(report,
+                    "to keep within --max-overhead, the processes are scanned in turn, so their "
+                    "figures are up to %s old; SIGUSR1 scans them all",
+                    duration_text(oldest_ms).text);
 }
 
 static struct edition gather_edition(struct reporter *reporter, enum report_reason reason)
@@ -191,7 +219,7 @@ static struct edition gather_edition(struct reporter *reporter, enum report_reas
 
     reporter->announced = true;
     if (reporter->set.describe)
-        reporter->set.describe(reporter->set.context, edition.ended);
+        describe_set(reporter, edition.ended);
     if (whole)
         ended_children_report(reporter->ended, edition.ended);
     vec_for_each (member, &reporter->members) {
@@ -315,13 +343,13 @@ static int take_reason(bool wanted[REASONS], int last)
     return NO_ROUND;
 }
 
-/* The budget says how many are scanned on each beat. Those with no figures yet are, whatever it
- * says, and a save scans only a set that is scanned whole on the beat. */
+/* The budget says how many are updated on each beat. Those with no figures yet are, whatever it
+ * says, and a save updates only a set that is updated whole on the beat. */
 static bool has_turn(const struct reporter *reporter, struct member *member, size_t place)
 {
     double count = (double)reporter->members.count;
     double seconds = (double)reporter->options->interval_ms / 1000;
-    double earned = budget_scans_per_second(reporter->set.budget) * seconds / count;
+    double earned = budget_updates_per_second(reporter->set.budget) * seconds / count;
 
     if (!(member->epoch == reporter->root_epoch ? reporter->root : member->snapshot)) {
         member->turns = -(double)place / count;
@@ -334,6 +362,22 @@ static bool has_turn(const struct reporter *reporter, struct member *member, siz
         return false;
     member->turns--;
     return true;
+}
+
+static void ask_members(struct reporter *reporter)
+{
+    vec_for_each (member, &reporter->members) {
+        if (reporter->set.budget && reporter->awaited >= MOST_SCANS_AT_ONCE)
+            return;
+        if (!member->is_due)
+            continue;
+        member->is_due = false;
+        member->asked_ns = now_ns();
+        reporter->awaited++;
+        accountant_update(
+            member->accountant, reporter->request,
+            (struct account_answer){reporter->inbox, on_snapshot, .epoch = member->epoch});
+    }
 }
 
 static void advance_round(struct reporter *reporter)
@@ -352,21 +396,18 @@ static void advance_round(struct reporter *reporter)
         return;
 
     double stretch = MIN(budget_stretch(reporter->set.budget), MOST_WALK_STRETCH);
-    struct update_request request = {
+
+    reporter->request = (struct update_request){
         .fresh = !reporter->begun || reporter->round == REPORT_REQUESTED,
         .on_beat = reporter->round == REPORT_REFRESH,
         .processes = (size_t)((double)reporter->members.count * stretch),
+        .scan_rest = (double)reporter->members.count / budget_scan_share(reporter->set.budget),
     };
 
     reporter->begun = true;
-    vec_for_each (member, &reporter->members) {
-        if (!has_turn(reporter, member, member - reporter->members.items))
-            continue;
-        reporter->awaited++;
-        accountant_update(
-            member->accountant, request,
-            (struct account_answer){reporter->inbox, on_snapshot, .epoch = member->epoch});
-    }
+    vec_for_each (member, &reporter->members)
+        member->is_due = has_turn(reporter, member, member - reporter->members.items);
+    ask_members(reporter);
 }
 
 static void deliver(struct reporter *reporter)
@@ -397,6 +438,7 @@ int64_t reporter_tick(struct reporter *reporter, int64_t now)
         reporter->save_due_ns =
             next_beat(reporter->save_due_ns, reporter->options->save_every_ms, now);
     }
+    ask_members(reporter);
     if (!reporter->awaited)
         advance_round(reporter);
     deliver(reporter);

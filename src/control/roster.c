@@ -539,19 +539,11 @@ static void warn_of_births(const struct roster *roster, const struct set_summary
                                         : "");
 }
 
-static void warn_of_pace(const struct roster *roster, const struct set_summary *set,
-                         struct report *report)
+static void warn_of_excess(const struct roster *roster, const struct set_summary *set,
+                           struct report *report)
 {
-    const struct budget *budget = roster->parts->collect.budget;
-    double round_ms = 1000 * (double)roster->tracked / budget_scans_per_second(budget);
-
-    if (round_ms > (double)MAX(2 * roster->options->interval_ms, 2000))
-        report_warn(report,
-                    "to keep within --max-overhead, the processes are scanned in turn, so their "
-                    "figures may be %s old; SIGUSR1 scans them all",
-                    duration_text((int64_t)round_ms / 1000 * 1000).text);
-    if (now_ns() - roster->began_ns >= 60000 * MS &&
-        (double)set->overhead_ppm > roster->options->max_overhead_percent * PPM_PER_PERCENT)
+    if (collector_keeps_to_limit(roster->options->collector) &&
+        budget_is_exceeded(roster->parts->collect.budget))
         report_warn(report,
                     "the last minute has cost %.1f%% of a core, which is over --max-overhead; a "
                     "longer --interval or --save-every lowers that",
@@ -596,6 +588,6 @@ void roster_describe(void *context, struct report *report)
     report->set = set_summary_copy(&set, &report->arena);
     warn_of_left_out(roster, &left_out, report);
     warn_of_births(roster, &set, report);
-    warn_of_pace(roster, &set, report);
+    warn_of_excess(roster, &set, report);
     vec_free(&left_out);
 }

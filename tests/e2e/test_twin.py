@@ -24,6 +24,7 @@ COMMANDS = {
     "follow": f"{TRACK} --follow --",
     "exact": f"{TRACK} --mode exact -p {{pid}}",
     "auto": f"{TRACK} -p {{pid}}",
+    "set": f"{TRACK} --follow -p {{pid}}",
     "burst": f"{TRACK} --mode burst -p {{pid}}",
     "maps": f"{TRACK} --mode maps -p {{pid}}",
     "heap": "heap -p {pid}",

@@ -259,6 +259,28 @@ static void only_children_that_others_stand_for_are_folded(void **state)
     ended_children_destroy(ended);
 }
 
+static void of_a_services_workers_the_latest_and_the_largest_are_kept(void **state)
+{
+    (void)state;
+    struct ended_children *ended = ended_children_create();
+    struct report *report = report_create();
+    const int workers = 2 * ENDED_MOST_KEPT;
+
+    /* Each is the largest so far, until the middle; and none leaves the same behind. */
+    ended_children_add_worker(ended, child_of("helper", 1, 8));
+    for (int i = 0; i < workers; i++)
+        ended_children_add_worker(ended, child_of("worker", MIN(i, workers - i), i));
+    ended_children_report(ended, report);
+    /* The helper, the largest, and the first, which holds the records that all share. */
+    assert_int_equal(report->children.count, 3 + ENDED_LATEST_WORKERS);
+    assert_int_equal(report->children.items[2]->total.peak_resident_bytes, workers / 2);
+    assert_int_equal((*vec_last(&report->children))->total.peak_resident_bytes, 1);
+    assert_int_equal(report->folded_children->count + report->children.count, workers + 1);
+    assert_true(report->complete);
+    report_release(report);
+    ended_children_destroy(ended);
+}
+
 static void children_past_the_bound_are_a_loss(void **state)
 {
     (void)state;
@@ -284,6 +306,7 @@ int main(void)
         cmocka_unit_test(children_with_command_lines_of_their_own_are_kept_longer),
         cmocka_unit_test(only_children_that_others_stand_for_are_folded),
         cmocka_unit_test(children_past_the_bound_are_a_loss),
+        cmocka_unit_test(of_a_services_workers_the_latest_and_the_largest_are_kept),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -44,6 +44,7 @@ struct update_request {
     bool fresh; /* scan now, whatever that costs */
     bool on_beat;
     size_t processes; /* that share the time for walks */
+    double scan_rest; /* between two scans, as a multiple of the last one's processor time */
 };
 
 struct accountant;

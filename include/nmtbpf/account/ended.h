@@ -12,6 +12,8 @@
 /* Past this, children are folded whatever they are, which is a loss. */
 #define ENDED_MOST_KEPT 10000
 
+#define ENDED_LATEST_WORKERS 32
+
 struct ended_children;
 
 struct ended_children *ended_children_create(void);
@@ -19,5 +21,8 @@ void ended_children_destroy(struct ended_children *ended);
 
 /* Takes the report. */
 void ended_children_add(struct ended_children *ended, struct report *child);
+/* Likewise, for a service, which recycles its workers for ever and where no two are alike. It keeps
+ * the latest few, and those that hold a record among runs of one program that ended alike. */
+void ended_children_add_worker(struct ended_children *ended, struct report *worker);
 /* Gives a report the children that were kept, and the totals of the others. */
 void ended_children_report(const struct ended_children *ended, struct report *report);

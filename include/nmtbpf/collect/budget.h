@@ -16,8 +16,9 @@ void budget_destroy(struct budget *budget);
 
 /* Gives it a thread that ticks. */
 void budget_start(struct budget *budget);
-/* `own_ns` is nmtbpf's processor time so far, or negative if it has not been read again. */
-void budget_tick(struct budget *budget, int64_t now_ns, int64_t own_ns);
+/* `own_ns` is nmtbpf's processor time so far, or negative if it has not been read again. Returns
+ * when the next is due. */
+int64_t budget_tick(struct budget *budget, int64_t now_ns, int64_t own_ns);
 /* Attaching is over: what nmtbpf does from now on counts. */
 void budget_count_own_work(struct budget *budget);
 
@@ -58,8 +59,12 @@ enum budget_turn {
 bool budget_take_turn(struct budget *budget, enum budget_turn turn, int64_t now_ns);
 /* From 1 up. */
 double budget_stretch(const struct budget *budget);
-double budget_scans_per_second(const struct budget *budget);
+double budget_updates_per_second(const struct budget *budget);
+/* The share of a core that all scans may take now. */
+double budget_scan_share(const struct budget *budget);
 /* Whether it can pay for one more process. */
 bool budget_admits(const struct budget *budget);
 /* All that has counted in the last minute, in millionths of a core. */
 int64_t budget_overhead_ppm(const struct budget *budget);
+/* Over a whole minute. */
+bool budget_is_exceeded(const struct budget *budget);

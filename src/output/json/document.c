@@ -159,6 +159,7 @@ static const struct field target_fields[] = {
     FIELD(struct report_target, exit_code, figure),
     FIELD(struct report_target, signal, figure),
     FIELD(struct report_target, oom_killed, flag),
+    FIELD(struct report_target, unseen_ms, figure),
 };
 static const struct shape target_shape = SHAPE(struct report_target, target_fields);
 
@@ -303,6 +304,7 @@ static const struct field report_fields[] = {
     OBJECTS_FIELD,
     FIELD(struct report, history, history),
     FIELD(struct report, growth, pointer, .shape = &growth_shape),
+    FIELD(struct report, set, pointer, .shape = &set_shape),
     FIELD(struct report, folded_children, pointer, .shape = &folded_shape),
     FIELD(struct report, family, family),
     FIELD(struct report, children, children),

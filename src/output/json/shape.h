@@ -94,7 +94,7 @@ extern const struct shape frame_pointer_shape, check_shape, jit_shape, heap_shap
 extern const struct shape own_heap_shape, objects_shape;
 extern const struct shape file_shape, other_files_shape, thread_shape, thread_totals_shape;
 extern const struct shape outside_rss_shape;
-extern const struct shape unknown_region_shape, cgroup_shape;
+extern const struct shape unknown_region_shape, cgroup_shape, set_shape;
 
 void shape_write(struct json_writer *json, const char *key, const struct shape *shape,
                  const void *object);
