@@ -196,7 +196,8 @@ static enum exit_code conclude(struct run *run, struct report *report)
     enum exit_code verdict = gate_judge(&run->gate, report);
 
     run->failed |= !outputs_write(&run->outputs, report, WRITE_FINAL);
-    if (run->view && report->target.exited && !run->options->tracker.duration_ms)
+    if (run->view && (report->family ?: report)->target.exited &&
+        !run->options->tracker.duration_ms)
         live_view_linger(run->view, report);
     live_view_destroy(run->view);
     run->view = NULL;

@@ -3,12 +3,14 @@
 #include "../../src/output/live/curses_wide.h"
 #include "../../src/output/live/view.h"
 #include "nmtbpf/model/cgroup_charge.h"
+#include "nmtbpf/model/family.h"
 #include "nmtbpf/model/headroom.h"
 #include "nmtbpf/model/history.h"
 #include "nmtbpf/model/jit_summary.h"
 #include "nmtbpf/model/objects.h"
 #include "nmtbpf/model/outside_rss.h"
 #include "nmtbpf/model/row_parts.h"
+#include "nmtbpf/model/set_summary.h"
 
 #include <locale.h>
 
@@ -224,6 +226,30 @@ static struct report *any_report(uint64_t *seed)
     return report;
 }
 
+/* Its pids come and go from one report to the next. */
+static void add_family(struct report *report, uint64_t *seed)
+{
+    static const struct untracked_process untracked = {
+        .pid = 99, .program = HOSTILE, .reason = HOSTILE};
+    static const struct set_summary set = {
+        .untracked_count = 1, .untracked = &untracked, .listed_count = 1};
+
+    for (int64_t pid = (int64_t)random_below(seed, 4) + 1; pid > 0; pid--) {
+        struct report *child = any_report(seed);
+
+        child->target.pid = pid;
+        child->target.exited = random_below(seed, 3) == 0;
+        vec_push(&report->children, child);
+    }
+    report->set = &set;
+    report->family = report_create();
+    report->family->members.process_count = (int64_t)random_below(seed, 3);
+    report->family->members.ended_count = 1;
+    vec_push(&report->family->categories, (struct category){.name = HOSTILE});
+    add_sites(report->family, seed);
+    family_complete(report);
+}
+
 static int refuse_to_save(void *context, const struct report *report, const char *path,
                           struct error *err)
 {
@@ -254,10 +280,12 @@ static char *use_at_random(const char *locale)
 
     assert_non_null(screen);
     look_init(&view.look);
-    for (int step = 0; step < 4000; step++) {
+    for (int step = 0; step < 5000; step++) {
         if (step % 20 == 5) {
             struct report *report = any_report(&seed);
 
+            if (step > 2500)
+                add_family(report, &seed);
             report->duration_ms = step * 100;
             history_record(recorder, report);
             report->history = history_copy(recorder, &report->arena);
@@ -292,6 +320,7 @@ static void any_keys_and_sizes_send_no_control_character_of_a_name(void **state)
     assert_non_null(strstr(sent, "a?]0;title?"));
     assert_non_null(strstr(sent, "漢字"));
     assert_non_null(strstr(sent, "Via"));
+    assert_non_null(strstr(sent, "UNTRACKED"));
     assert_null(strstr(sent, "\033]0"));
     assert_null(strstr(sent, "\xc2\x9b"));
     assert_null(strstr(sent, "\xe2\x80\xae"));
@@ -309,6 +338,93 @@ static void without_utf8_only_ascii_is_sent(void **state)
         assert_in_range((unsigned char)*at, 1, 126);
 }
 
+/* Worker N has N MB of Pss, and has grown by `growth` KB if N is 7. */
+static struct report *pool_of_workers(int64_t last_pid, int64_t growth)
+{
+    static const struct untracked_process untracked = {
+        .pid = 4000000, .resident_bytes = 5 << 20, .program = "helper", .reason = "it is 32-bit"};
+    static const struct set_summary set = {
+        .untracked_count = 1, .untracked = &untracked, .listed_count = 1};
+    struct report *root = NULL, *family = report_create();
+
+    for (int64_t pid = 1; pid <= last_pid; pid++) {
+        struct report *process = report_create();
+
+        process->mode = "exact";
+        process->target.pid = pid;
+        process->target.command = "/usr/bin/worker --serve";
+        process->total.pss_bytes = pid << 20;
+        process->total.resident_bytes = (pid << 21) + (pid == 7 ? growth << 10 : 0);
+        report_warn(process, "%d threads are odd", (int)pid);
+        family->total.pss_bytes += process->total.pss_bytes;
+        if (root)
+            vec_push(&root->children, process);
+        root = root ?: process;
+    }
+    family->members.process_count = last_pid;
+    root->family = family;
+    root->set = &set;
+    family_complete(root);
+    return root;
+}
+
+/* Presses the keys. Whether a row of the screen then has the text, with single spaces. */
+static bool shows(struct view *view, const char *keys, const char *text)
+{
+    bool found = false;
+
+    do {
+        erase();
+        view_draw(view, COLS, LINES);
+    } while (*keys && (view_press(view, *keys++), true));
+    for (int y = 0; y < LINES; y++) {
+        char row[256], *to = row;
+
+        mvinnstr(y, 0, row, sizeof(row) - 1);
+        for (const char *from = row; *from; from++) {
+            if (from[0] != ' ' || from[1] != ' ')
+                *to++ = *from;
+        }
+        *to = '\0';
+        found |= strstr(row, text) != NULL;
+    }
+    return found;
+}
+
+static void two_hundred_workers_fit_eighty_columns(void **state)
+{
+    struct view view = {0};
+    AUTO_FCLOSE FILE *output = tmpfile();
+
+    (void)state;
+    assert_non_null(setlocale(LC_CTYPE, "C"));
+    SCREEN *screen = newterm("xterm", output, output);
+
+    resize_term(24, 80);
+    look_init(&view.look);
+    view_receive(&view, pool_of_workers(200, 0));
+    view_receive(&view, pool_of_workers(200, 300));
+    assert_true(shows(&view, "", " Pss 19.6 GB"));
+    assert_true(shows(&view, "", "in 200 processes +1 untracked"));
+    assert_true(shows(&view, "", "WARNING pid 1 and 199 more: 1 threads are odd"));
+    assert_true(shows(&view, "", "> 200 200M 0 400M 0 0 0 worker --serve"));
+    assert_true(shows(&view, "G\n", ">4000000 - - 5.00M - - - UNTRACKED helper"));
+    assert_true(shows(&view, "", "201/201 Not tracked: it is 32-bit"));
+    assert_true(shows(&view, "sssss", "> 7 7.00M 0 14.3M 0 0 +300K worker"));
+
+    /* The baseline, the order and the cursor outlast a step down. */
+    assert_true(shows(&view, "\n", "family > 7 "));
+    assert_true(shows(&view, "", " Total 14.3M 0 0 0 0 0 +300K"));
+    assert_true(shows(&view, "2\033\033", "> 7 7.00M"));
+    assert_true(shows(&view, "/150\n\n", " RSS 300.0 MB"));
+    view_receive(&view, pool_of_workers(100, 0));
+    assert_true(shows(&view, "", "This process is no longer tracked"));
+    assert_true(shows(&view, "\033\033", "in 100 processes"));
+    endwin();
+    delscreen(screen);
+    view_release(&view);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -317,6 +433,7 @@ int main(void)
         cmocka_unit_test(compact_figures_take_five_columns),
         cmocka_unit_test(any_keys_and_sizes_send_no_control_character_of_a_name),
         cmocka_unit_test(without_utf8_only_ascii_is_sent),
+        cmocka_unit_test(two_hundred_workers_fit_eighty_columns),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -4,6 +4,8 @@
 
 enum {
     RESIDENT,
+    PSS, /* of a family, whose resident bytes are that */
+    PRIVATE,
     SWAP,
     DROPPABLE,
     COMMITTED,
@@ -18,6 +20,8 @@ enum {
 
 static const struct column titles[NAME] = {
     [RESIDENT] = {"RESIDENT", FIGURE_BYTES, 0},
+    [PSS] = {"PSS", FIGURE_BYTES, 0},
+    [PRIVATE] = {"PRIVATE", FIGURE_BYTES, 58},
     [COMMITTED] = {"COMMIT", FIGURE_BYTES, 72},
     [RESERVED] = {"RESERVE", FIGURE_BYTES, 80},
     [MALLOC] = {"MALLOC", FIGURE_BYTES, 50},
@@ -56,7 +60,8 @@ static void read_figures(const struct view *view, const char *name, const struct
 
         before = old ? measure(view, &old->usage) : 0;
     }
-    figures[RESIDENT] = usage->resident_bytes;
+    figures[RESIDENT] = figures[PSS] = usage->resident_bytes;
+    figures[PRIVATE] = usage->private_bytes;
     figures[SWAP] = usage->swap_bytes;
     figures[DROPPABLE] = figure_add(usage->clean_file_bytes, usage->lazy_free_bytes);
     figures[COMMITTED] = usage->committed_bytes;
@@ -104,6 +109,11 @@ static struct layout lay_out(struct view *view, int width)
     unsigned absent = (total->swap_bytes <= 0) << SWAP |
                       (droppable < NOTABLE_DROPPABLE_BYTES) << DROPPABLE |
                       !view->shown->estimated << MARGIN;
+
+    /* Added up over a family, most figures would count a shared page many times. */
+    absent |= report_is_family(view->shown) ? 1U << RESIDENT | 1U << SWAP | 1U << DROPPABLE |
+                                                  1U << COMMITTED | 1U << RESERVED | 1U << PEAK
+                                            : 1U << PSS | 1U << PRIVATE;
     struct layout layout = {.columns =
                                 sheet_columns(&view->categories, titles, NAME, absent, width)};
     int room = width - columns_width(&layout.columns) - 2, longest = USUAL_NAME_WIDTH;
@@ -155,11 +165,12 @@ static bool leaks(const struct report *report, const char *name)
 static unsigned estimates_of(const struct view *view, const char *name, const struct usage *usage)
 {
     unsigned of_malloc = 1U << MALLOC | 1U << COUNT, chosen = 1U << PEAK | 1U << CHANGE;
+    unsigned in_ram = 1U << RESIDENT | 1U << PSS | 1U << PRIVATE;
 
     if (name && category_is_estimated(view->shown, &(struct category){name, *usage}))
-        return of_malloc | chosen | 1U << RESIDENT | 1U << COMMITTED | 1U << RESERVED;
+        return of_malloc | chosen | in_ram | 1U << COMMITTED | 1U << RESERVED;
 
-    unsigned apportioned = 1U << RESIDENT | (view->measures_malloc ? 0 : 1U << CHANGE);
+    unsigned apportioned = in_ram | (view->measures_malloc ? 0 : 1U << CHANGE);
 
     return (view->shown->estimated ? of_malloc | (view->measures_malloc ? chosen : 0) : 0) |
            (usage->resident_margin_bytes > 0 ? apportioned : 0);

@@ -25,6 +25,8 @@ void draw_cgroup(struct view *view, struct area *area)
     int64_t whole = MAX(cgroup->limit_bytes, cgroup->charged_bytes);
     struct pen pen = area_take_top(area);
 
+    if (report_is_family(view->shown))
+        parts.items[0].label = "the family";
     pen_printf(&pen, STYLE_HEADING, " CGROUP: %s", cgroup->path ? cgroup->path : "?");
     pen_finish(&pen, STYLE_HEADING);
     for (size_t i = 0; i < CGROUP_PART_COUNT; i++)

@@ -32,6 +32,8 @@ static void draw_keys(struct view *view, struct pen *pen)
         draw_key(pen, "Enter", "Open");
     else if (view->tab == TAB_HEAP && view->shown->heap_count > 1)
         draw_key(pen, "Up/Down", "Other heaps");
+    if (view->process && view->tab == TAB_CATEGORIES && view_sheet(view))
+        draw_key(pen, "Esc", "Family");
     if (view_sheet(view)) {
         draw_key(pen, "s", "Sort");
         draw_key(pen, "/", "Filter");
@@ -40,7 +42,10 @@ static void draw_keys(struct view *view, struct pen *pen)
     draw_key(pen, "p", view->paused ? "Resume" : "Pause");
     draw_key(pen, "w", "Save");
     if (view_sheet(view) == &view->categories)
-        draw_key(pen, "m", view->measures_malloc ? "Resident" : "Malloc");
+        draw_key(pen, "m",
+                 !view->measures_malloc          ? "Malloc"
+                 : report_is_family(view->shown) ? "Pss"
+                                                 : "Resident");
     draw_key(&last, "?", "Help");
     draw_key(&last, "q", "Quit");
 }

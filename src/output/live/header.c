@@ -3,6 +3,7 @@
 #include "nmtbpf/model/check.h"
 #include "nmtbpf/model/history.h"
 #include "nmtbpf/model/jit_summary.h"
+#include "nmtbpf/model/set_summary.h"
 #include "view.h"
 
 #include <inttypes.h>
@@ -53,6 +54,7 @@ static void draw_title(const struct view *view, struct area *area)
     const struct report *report = view->shown;
     const struct report_target *target = &report->target;
     struct pen pen = area_take_top(area);
+    const char *level = report_is_family(report) ? "family of " : view->process ? "family > " : "";
     bool has_overhead = report->overhead_ppm >= 0 && area->width >= OVERHEAD_NEEDS_WIDTH;
     AUTO_FREE char *facts =
         mem_printf("  %s%s%s%s%s%s%s  %s ", target->runtime ? target->runtime : "",
@@ -61,9 +63,9 @@ static void draw_title(const struct view *view, struct area *area)
                    has_overhead ? overhead_text(report->overhead_ppm).text : "",
                    clock_text(report->duration_ms).text);
 
-    pen_printf(&pen, STYLE_TITLE, " nmtbpf  %" PRId64 "  ", target->pid);
+    pen_printf(&pen, STYLE_TITLE, " nmtbpf  %s%" PRId64 "  ", level, target->pid);
     pen_left(&pen, STYLE_TITLE, MAX(pen.end - pen.x - text_columns(pen.look, facts), 0),
-             target->command);
+             *level ? short_command(target->command ?: "") : target->command);
     pen_text(&pen, STYLE_TITLE, facts);
 }
 
@@ -110,8 +112,8 @@ static struct pen draw_gauge(const struct view *view, struct area *area, const c
 static void draw_resident(const struct view *view, struct area *area, const struct history *history)
 {
     const struct usage *total = &view->shown->total;
-    struct pen pen =
-        draw_gauge(view, area, " RSS", total->resident_bytes, history->resident_bytes, false);
+    struct pen pen = draw_gauge(view, area, report_is_family(view->shown) ? " Pss" : " RSS",
+                                total->resident_bytes, history->resident_bytes, false);
     const struct {
         const char *label;
         int64_t bytes;
@@ -130,6 +132,25 @@ static void draw_resident(const struct view *view, struct area *area, const stru
             pen_text(&pen, STYLE_PLAIN, size.text);
         }
     }
+}
+
+static void draw_members(const struct view *view, struct area *area)
+{
+    const struct family_members *members = &view->shown->members;
+    const struct set_summary *set = view->whole->set;
+    struct pen pen = area_take_top(area);
+
+    pen_left(&pen, STYLE_LABEL, 8, " private");
+    pen_right(&pen, STYLE_STRONG, 9, bytes_figure(view->shown->total.private_bytes, false).text);
+    pen_printf(&pen, STYLE_PLAIN, " in %s process%s",
+               count_figure(members->process_count, false).text,
+               members->process_count == 1 ? "" : "es");
+    if (set && set->untracked_count > 0)
+        pen_printf(&pen, STYLE_WARNING, "  +%s untracked",
+                   count_figure(set->untracked_count, false).text);
+    if (members->ended_count > 0)
+        pen_printf(&pen, STYLE_FAINT, "  +%s ended",
+                   count_figure(members->ended_count, false).text);
 }
 
 static void draw_malloc(const struct view *view, struct area *area, const struct history *history)
@@ -183,6 +204,8 @@ static void draw_gauges(const struct view *view, struct area *area)
     const struct report *report = view->shown;
 
     draw_resident(view, area, report->history ? report->history : &none);
+    if (report_is_family(report))
+        draw_members(view, area);
     draw_malloc(view, area, report->history ? report->history : &none);
     if (report->cgroup && report->cgroup->limit_bytes > 0)
         draw_charge(report->cgroup, area);
@@ -208,16 +231,34 @@ static void draw_alert(struct area *area, enum style style, const char *badge, c
 static void draw_ending(const struct view *view, struct area *area)
 {
     const struct report_target *target = &view->latest->target;
+    const struct report *family = view->latest->family;
     struct sentence ending = ending_text(target);
     struct pen pen = area_take_top(area);
 
-    if (target->exited)
+    if (family && family->target.exited) {
+        pen_text(&pen, STYLE_BADGE, " All processes have ended. Each has its last moment.");
+        pen_finish(&pen, STYLE_BADGE);
+        return;
+    }
+    if (target->exited && !family)
         pen_printf(&pen, STYLE_BADGE, " The target %s%s.",
                    starts_with(ending.text, "killed") ? "was " : "", ending.text);
     else
         pen_text(&pen, STYLE_BADGE, " Detached.");
     pen_text(&pen, STYLE_BADGE,
              view->paused ? " p shows its last moment." : " Its last moment is shown.");
+    pen_finish(&pen, STYLE_BADGE);
+}
+
+/* Of a process that was stepped down to. */
+static void draw_departure(const struct view *view, struct area *area)
+{
+    struct sentence ending = ending_text(&view->shown->target);
+    struct pen pen = area_take_top(area);
+
+    pen_printf(&pen, STYLE_BADGE, " This process %s%s. Its last moment is shown.",
+               starts_with(ending.text, "killed") ? "was " : "",
+               ending.text[0] ? ending.text : "is no longer tracked");
     pen_finish(&pen, STYLE_BADGE);
 }
 
@@ -282,8 +323,8 @@ static void draw_state(const struct view *view, struct pen *pen)
 static struct size_text tab_label(const struct view *view, enum tab tab, size_t news, bool briefly)
 {
     static const char *const names[TAB_COUNT][2] = {
-        {"Categories"},     {"Sites"}, {"Findings"},       {"Heap"},
-        {"Cgroup", "Cgrp"}, {"JIT"},   {"Outside", "Out"}, {"Objects", "Obj"}};
+        {"Processes"},      {"Categories"}, {"Sites"},          {"Findings"},      {"Heap"},
+        {"Cgroup", "Cgrp"}, {"JIT"},        {"Outside", "Out"}, {"Objects", "Obj"}};
     struct size_text label;
 
     snprintf(label.text, sizeof(label.text), tab == TAB_FINDINGS && news ? "%s (%zu) " : "%s ",
@@ -321,7 +362,9 @@ void draw_header(const struct view *view, struct area *area)
 {
     draw_title(view, area);
     draw_gauges(view, area);
-    if (view->ended)
+    if (view->process && (view->process_is_gone || view->shown->target.exited))
+        draw_departure(view, area);
+    else if (view->ended)
         draw_ending(view, area);
     draw_alerts(view, area);
     draw_tabs(view, area);

@@ -58,7 +58,8 @@ static void save(struct view *view)
     struct error err;
 
     view->prompt = PROMPT_NONE;
-    if (view->callbacks.save(view->callbacks.context, view->shown, view->path, &err) < 0)
+    if (view->callbacks.save(view->callbacks.context, view->process ? view->shown : view->whole,
+                             view->path, &err) < 0)
         view_note(view, true, "Not saved: %s", err.text);
     else
         view_note(view, false, "Saved %s", view->path);
@@ -99,6 +100,7 @@ static void press_in_path(struct view *view, int key)
 static struct scroller *scroller_on_screen(struct view *view)
 {
     struct scroller *const tabs[TAB_COUNT] = {
+        [TAB_PROCESSES] = &view->processes.list.scroller,
         [TAB_CATEGORIES] = view->parts_category ? &view->parts : &view->categories.list.scroller,
         [TAB_SITES] = &view->sites.list.scroller,
         [TAB_FINDINGS] = &view->findings,
@@ -161,9 +163,11 @@ static void list_parts(struct view *view, const char *category)
 
 static void open_selection(struct view *view)
 {
-    if (view->selection.objects.kind != OBJECTS_HOLDERS ||
-        (view->selection.category &&
-         category_opens_into_objects(view->shown, view->selection.category))) {
+    if (view->selection.process) {
+        view_open_process(view, view->selection.process);
+    } else if (view->selection.objects.kind != OBJECTS_HOLDERS ||
+               (view->selection.category &&
+                category_opens_into_objects(view->shown, view->selection.category))) {
         view_open_objects(view, view->selection.objects);
     } else if (view->selection.category && !view->parts_category &&
                category_has_parts(view->shown, view->selection.category)) {
@@ -189,6 +193,10 @@ static void go_back(struct view *view, int key)
         list_parts(view, NULL);
     else if (view_lists_types(view))
         view_open_objects(view, (struct object_place){0});
+    else if (view->tab == TAB_CATEGORIES && view->process)
+        view_open_process(view, 0);
+    else if (report_is_family(view->shown) && (view->tab != TAB_SITES || !view->site_category))
+        view->tab = TAB_PROCESSES;
     else
         view->tab = TAB_CATEGORIES;
 }
@@ -268,7 +276,9 @@ static void press_in_pane(struct view *view, int key)
     } else if (key == 'm') {
         view->measures_malloc = !view->measures_malloc;
         view_note(view, false, "The categories' PEAK, CHANGE and TREND now show %s.",
-                  view->measures_malloc ? "live malloc bytes" : "resident bytes");
+                  view->measures_malloc           ? "live malloc bytes"
+                  : report_is_family(view->shown) ? "Pss"
+                                                  : "resident bytes");
     } else if (key == 'w' || key == KEY_F(2)) {
         ask_for_path(view);
     } else if (sheet) {

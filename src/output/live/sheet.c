@@ -1,4 +1,4 @@
-/* The columns and rows that the lists of categories and of sites share. */
+/* The columns and rows that the lists of processes, categories and sites share. */
 #include "view.h"
 
 /* From here on there is room to spell figures out. */
@@ -9,7 +9,7 @@ struct columns sheet_columns(struct sheet *sheet, const struct column *items, in
 {
     sheet->absent = absent;
     if (absent >> sheet->sort & 1)
-        sheet->sort = 0;
+        sheet->sort = __builtin_ctz(~absent);
     return (struct columns){items, count, sheet->sort, width, absent, sheet->reversed};
 }
 

@@ -11,6 +11,7 @@ enum {
     ALLOCATED,
     CALLS,
     AGE,
+    PROCESSES,
     COLUMN_COUNT,
 };
 
@@ -19,6 +20,7 @@ static const struct column titles[COLUMN_COUNT] = {
     [MARGIN] = {"+/-", FIGURE_BYTES, 76},       [COUNT] = {"COUNT", FIGURE_COUNT, 60},
     [CHANGE] = {"CHANGE", FIGURE_CHANGE, 70},   [ALLOCATED] = {"ALLOCATED", FIGURE_BYTES, 150},
     [CALLS] = {"CALLS", FIGURE_COUNT, 100},     [AGE] = {"AGE", FIGURE_AGE, 135},
+    [PROCESSES] = {"PROCS", FIGURE_COUNT, 80},
 };
 
 #define CATEGORY_NEEDS_WIDTH 100
@@ -53,6 +55,8 @@ static int64_t figure_of(const struct site *site, const struct site_memo *memo, 
         return figure_subtract(site->live_bytes, memo->live_at_baseline);
     case ALLOCATED:
         return site->allocated_bytes;
+    case PROCESSES:
+        return site->process_count;
     case CALLS:
         return site->allocated_count;
     default:
@@ -155,7 +159,7 @@ static void draw_row(struct view *view, struct pen *pen, const struct columns *c
         figures[i] = figure_of(site, &view->memos[site - view->shown->sites.items], i);
     columns_draw_figures(pen, columns, figures,
                          site_is_estimated(view->shown, site)
-                             ? ~(1U << MARGIN)
+                             ? ~(1U << MARGIN | 1U << PROCESSES)
                              : (site->resident_margin_bytes > 0) << RESIDENT);
     pen_text(pen, STYLE_PLAIN, "  ");
     if (with_category) {
@@ -208,8 +212,9 @@ void draw_sites(struct view *view, struct area *area)
 {
     struct sheet *sheet = &view->sites;
     struct list *list = &sheet->list;
-    struct columns columns =
-        sheet_columns(sheet, titles, COLUMN_COUNT, !view->shown->estimated << MARGIN, area->width);
+    unsigned absent = !view->shown->estimated << MARGIN | !report_is_family(view->shown)
+                                                              << PROCESSES;
+    struct columns columns = sheet_columns(sheet, titles, COLUMN_COUNT, absent, area->width);
     bool with_category = !view->site_category && area->width >= CATEGORY_NEEDS_WIDTH;
 
     sheet->sort_count = COLUMN_COUNT;

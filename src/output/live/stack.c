@@ -41,6 +41,17 @@ static void draw_figures(struct area *area, const struct site *site, bool estima
                    duration_text(site->mean_age_ms).text);
 }
 
+static void draw_spread(struct area *area, const struct site *site, bool estimated)
+{
+    struct pen pen = area_take_top(area);
+
+    pen_printf(&pen, STYLE_PLAIN, " Seen in %s process%s",
+               count_figure(site->process_count, false).text, site->process_count == 1 ? "" : "es");
+    if (site->ended_bytes > 0)
+        pen_printf(&pen, STYLE_PLAIN, "; those that have ended held %s more",
+                   marked_bytes(site->ended_bytes, estimated).text);
+}
+
 static void draw_frame(struct pen *pen, const struct frame *frame, size_t index, size_t lead)
 {
     enum style style = index < lead ? STYLE_FAINT : index == lead ? STYLE_STRONG : STYLE_PLAIN;
@@ -89,6 +100,8 @@ void draw_stack(struct view *view, struct area *area)
     size_t lead = site_responsible_frame(site);
 
     draw_figures(area, site, site_is_estimated(view->shown, site));
+    if (report_is_family(view->shown))
+        draw_spread(area, site, site_is_estimated(view->shown, site));
     struct pen pen = area_take_top(area);
     struct area detail = *area;
 

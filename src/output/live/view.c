@@ -1,5 +1,7 @@
 #include "view.h"
 
+#include "nmtbpf/model/processes.h"
+
 #include <stdarg.h>
 
 #define NOTE_MS 4000
@@ -17,6 +19,9 @@ void view_release(struct view *view)
     report_release(view->shown);
     report_release(view->baseline);
     report_release(view->objects_baseline);
+    report_release(view->whole);
+    report_release(view->whole_baseline);
+    table_release(&view->baseline_processes);
     report_release(view->grid_report);
     heat_grid_release(&view->grid);
     table_release(&view->baseline_sites);
@@ -24,6 +29,7 @@ void view_release(struct view *view)
     vec_for_each (step, &view->steps)
         free(*step);
     vec_free(&view->steps);
+    release_sheet(&view->processes);
     release_sheet(&view->categories);
     release_sheet(&view->sites);
     free(view->site_category);
@@ -31,13 +37,57 @@ void view_release(struct view *view)
     free((char *)view->objects.holder);
 }
 
+/* The part of `whole` that the user has chosen, with a reference; NULL if it has none such. */
+static struct report *chosen_part(const struct view *view, struct report *whole)
+{
+    if (!view->process)
+        return whole->family ? family_overview(whole) : report_retain(whole);
+
+    struct process_list processes = report_processes(whole);
+    const struct report *found = NULL;
+
+    vec_for_each (process, &processes)
+        found = process_id(*process) == view->process ? *process : found;
+    vec_free(&processes);
+    return found ? report_retain((struct report *)found) : NULL;
+}
+
+/* Takes the reference. */
+static void count_changes_from(struct view *view, struct report *baseline)
+{
+    const struct report *inspected = baseline->objects ? baseline : view->shown;
+
+    report_release(view->baseline);
+    view->baseline = baseline;
+    report_release(view->objects_baseline);
+    view->objects_baseline = inspected->objects ? report_retain((struct report *)inspected) : NULL;
+    table_release(&view->baseline_sites);
+    view->baseline_sites = (struct table){0};
+    view->memo_count = 0;
+}
+
+static void show_whole(struct view *view, struct report *whole)
+{
+    struct report *part = chosen_part(view, whole);
+
+    report_retain(whole);
+    view->process_is_gone = !part;
+    if (part) {
+        report_release(view->shown);
+        view->shown = part;
+    }
+    report_release(view->whole);
+    view->whole = whole;
+    view->selection = (struct selection){0};
+    if (!view->objects_baseline && view->shown->objects)
+        view->objects_baseline = report_retain(view->shown);
+}
+
 void view_receive(struct view *view, struct report *report)
 {
     report_release(view->latest);
     view->latest = report;
     view_set_paused(view, view->paused);
-    if (!view->baseline)
-        view_set_baseline(view);
 }
 
 void view_set_paused(struct view *view, bool paused)
@@ -45,29 +95,52 @@ void view_set_paused(struct view *view, bool paused)
     view->paused = paused;
     if (paused)
         return;
-    report_release(view->shown);
-    view->shown = report_retain(view->latest);
-    view->selection = (struct selection){0};
-    if (!view->objects_baseline && view->shown->objects)
-        view->objects_baseline = report_retain(view->shown);
+    show_whole(view, view->latest);
+    /* A process that gets its first child becomes a family, whose figures are not the same. */
+    if (!view->baseline || (view->whole->family && !view->whole_baseline->family)) {
+        view_set_baseline(view);
+        view->in_stack = false;
+    }
 }
 
 void view_set_baseline(struct view *view)
 {
-    report_release(view->baseline);
-    view->baseline = report_retain(view->shown);
-    report_release(view->objects_baseline);
-    view->objects_baseline = view->shown->objects ? report_retain(view->shown) : NULL;
-    table_release(&view->baseline_sites);
-    view->baseline_sites = (struct table){0};
-    view->memo_count = 0;
+    struct process_list processes = report_processes(view->whole);
+
+    count_changes_from(view, report_retain(view->shown));
+    report_release(view->whole_baseline);
+    view->whole_baseline = report_retain(view->whole);
+    table_release(&view->baseline_processes);
+    view->baseline_processes = (struct table){0};
+    vec_for_each (process, &processes)
+        table_put(&view->baseline_processes, process_id(*process), (void *)*process);
+    vec_free(&processes);
+}
+
+static void forget_place(struct sheet *sheet)
+{
+    sheet->filter[0] = '\0';
+    sheet->list.scroller = (struct scroller){0};
+}
+
+void view_open_process(struct view *view, uint64_t process)
+{
+    view->process = process;
+    show_whole(view, view->whole);
+    count_changes_from(view, chosen_part(view, view->whole_baseline) ?: report_retain(view->shown));
+    forget_place(&view->categories);
+    forget_place(&view->sites);
+    view->findings = view->heaps = view->holders = (struct scroller){0};
+    view->tab = process ? TAB_CATEGORIES : TAB_PROCESSES;
 }
 
 bool view_has_tab(const struct view *view, enum tab tab)
 {
-    return (tab != TAB_OUTSIDE || view->shown->outside_rss) &&
-           (tab != TAB_OBJECTS || view->shown->objects) && (tab != TAB_JIT || view->shown->jit) &&
-           (tab != TAB_CGROUP || view->shown->cgroup);
+    const struct report *shown = view->shown;
+
+    return tab != (report_is_family(shown) ? TAB_HEAP : TAB_PROCESSES) &&
+           (tab != TAB_OUTSIDE || shown->outside_rss) && (tab != TAB_OBJECTS || shown->objects) &&
+           (tab != TAB_JIT || shown->jit) && (tab != TAB_CGROUP || shown->cgroup);
 }
 
 bool view_lists_parts(const struct view *view)
@@ -98,9 +171,10 @@ struct sheet *view_sheet(struct view *view)
 {
     if (view->helping || view->in_stack || view_lists_parts(view))
         return NULL;
-    return view->tab == TAB_CATEGORIES ? &view->categories
-           : view->tab == TAB_SITES    ? &view->sites
-                                       : NULL;
+    return view->tab == TAB_PROCESSES    ? &view->processes
+           : view->tab == TAB_CATEGORIES ? &view->categories
+           : view->tab == TAB_SITES      ? &view->sites
+                                         : NULL;
 }
 
 void view_note(struct view *view, bool bad, const char *format, ...)
@@ -121,6 +195,7 @@ void view_draw(struct view *view, int width, int height)
         [TAB_FINDINGS] = draw_findings,     [TAB_HEAP] = draw_heap,
         [TAB_CGROUP] = draw_cgroup,         [TAB_JIT] = draw_jit,
         [TAB_OUTSIDE] = draw_outside,       [TAB_OBJECTS] = draw_objects,
+        [TAB_PROCESSES] = draw_processes,
     };
     struct area area = {.look = &view->look, .bottom = height, .width = width};
 

@@ -1,6 +1,7 @@
 /* What the live view shows and where the user is in it. Only the view's thread touches it. */
 #pragma once
 
+#include "../overview.h"
 #include "figures.h"
 #include "list.h"
 #include "nmtbpf/base/table.h"
@@ -8,6 +9,7 @@
 #include "paint.h"
 
 enum tab {
+    TAB_PROCESSES,
     TAB_CATEGORIES,
     TAB_SITES,
     TAB_FINDINGS,
@@ -28,10 +30,10 @@ enum prompt {
 
 #define INPUT_SIZE 256
 
-/* A list of categories or sites. */
+/* A list of processes, categories or sites. */
 struct sheet {
     struct list list;
-    int sort, sort_count; /* a column of figures; for categories, the last is the name */
+    int sort, sort_count; /* a column of figures; the last may be the name or the pid */
     unsigned absent;      /* a bit for each column that this report has no use for */
     bool reversed;
     char filter[INPUT_SIZE];
@@ -60,14 +62,20 @@ struct selection {
     const char *category; /* in the shown report */
     const struct site *site;
     struct object_place objects;
+    uint64_t process; /* a process_id */
 };
 
 struct view {
     struct live_view_callbacks callbacks;
     struct look look;
 
-    /* Each holds a reference. `shown` falls behind `latest` while paused. */
-    struct report *latest, *shown, *baseline;
+    /* Each report holds a reference. `whole` falls behind `latest` while paused. */
+    struct report *latest, *whole, *whole_baseline;
+    struct table baseline_processes; /* those of `whole_baseline`, by process_id */
+    /* The part of those that is on the screen: the family if there is one, or else a process. */
+    struct report *shown, *baseline;
+    uint64_t process;                /* the process_id of the one stepped down to, or 0 */
+    bool process_is_gone;            /* from `whole`, so that `shown` is the last known of it */
     struct report *objects_baseline; /* the first from the baseline on that has objects */
     struct table baseline_sites;     /* by id; filled when first needed */
     VEC(char *) steps;               /* of attaching */
@@ -80,7 +88,7 @@ struct view {
     struct selection selection;
     int page_rows;
 
-    struct sheet categories, sites;
+    struct sheet processes, categories, sites;
     char *site_category;     /* NULL: all of them */
     char *parts_category;    /* whose files or threads stand in for the categories; or NULL */
     struct site_memo *memos; /* one for each site; a count of 0 has them made afresh */
@@ -109,6 +117,8 @@ void view_release(struct view *view);
 void view_receive(struct view *view, struct report *report);
 void view_set_paused(struct view *view, bool paused);
 void view_set_baseline(struct view *view);
+/* Steps down to a process, or with 0 back to the family. */
+void view_open_process(struct view *view, uint64_t process);
 bool view_has_tab(const struct view *view, enum tab tab);
 bool view_lists_parts(const struct view *view);
 bool view_lists_types(const struct view *view);
@@ -164,6 +174,7 @@ struct pen row_pen(struct area *area, const struct scroller *scroller, size_t po
 void draw_progress(const struct view *view, struct area *area);
 void draw_header(const struct view *view, struct area *area);
 void draw_footer(struct view *view, struct area *area);
+void draw_processes(struct view *view, struct area *area);
 void draw_categories(struct view *view, struct area *area);
 void draw_sites(struct view *view, struct area *area);
 void draw_stack(struct view *view, struct area *area);
@@ -177,6 +188,12 @@ void draw_row_parts(struct view *view, struct area *area);
 void draw_outside(struct view *view, struct area *area);
 void draw_objects(struct view *view, struct area *area);
 void draw_help(struct view *view, struct area *area);
+
+/* processes.c */
+/* Past the folder of its first word. A title such as "php-fpm: pool /www" stays whole. */
+const char *short_command(const char *command);
+/* The same in every report of a run, and never 0. */
+uint64_t process_id(const struct report *process);
 
 /* row_parts.c */
 /* Whether it opens into files or threads, and only then into its sites. */
