@@ -8,7 +8,9 @@ import subprocess
 
 import pytest
 
+from cgroups import unit_cgroup
 from harness import NMTBPF, ROOT, TIMEOUT, Process, build, nmtbpf, wait_for
+from servers import in_cgroup
 from terminal import PROMPT, Terminal
 
 PACKAGING = ROOT / "packaging"
@@ -129,15 +131,23 @@ def unit_words(key):
     return shlex.split(line.replace("$$", "$").replace("%i", "app"))
 
 
-def test_the_units_commands_track_the_service_and_keep_its_last_report(tmp_path):
-    with Process(build("watched.c")) as target:
+@pytest.mark.parametrize("track", ["unit", "main"])
+def test_the_units_commands_track_the_service_and_keep_its_last_report(tmp_path, track):
+    """The instance is an alias of the service, which has a second process."""
+    with unit_cgroup(f"nmtbpf_{track}_{os.getpid()}") as unit, \
+            Process(*in_cgroup(unit, build("watched.c"))) as target, \
+            Process(*in_cgroup(unit, build("watched.c"))) as second:
         target.ask("")
+        second.ask("")
         (tmp_path / "systemctl").write_text(
-            f'#!/bin/sh\n[ "$*" = "show --value --property MainPID app.service" ] '
-            f"&& echo {target.pid}\n")
+            '#!/bin/sh\ncase "$*" in\n'
+            f'"show --value --property MainPID app.service") echo {target.pid} ;;\n'
+            f'"show --value --property Id app.service") echo {unit.name} ;;\nesac\n')
         (tmp_path / "systemctl").chmod(0o755)
-        env = {"PATH": f"{tmp_path}:{NMTBPF.parent}:{os.environ['PATH']}", "LISTEN": "0",
-               "OPTIONS": "--mode exact --ready-file ready"}
+        env = {**dict(setting.split("=") for setting in unit_words("Environment")),
+               "PATH": f"{tmp_path}:{NMTBPF.parent}:{os.environ['PATH']}", "LISTEN": "0",
+               "OPTIONS": "--mode exact --ready-file ready",
+               **({"TRACK": track} if track == "main" else {})}
         subprocess.run(unit_words("ExecStartPre"), cwd=tmp_path, check=True)
         kept = [f"+{name[4:].lower()}" for name in unit_words("CapabilityBoundingSet")]
         with Process("setpriv", "--no-new-privs", "--inh-caps=-all",
@@ -145,8 +155,14 @@ def test_the_units_commands_track_the_service_and_keep_its_last_report(tmp_path)
                      cwd=tmp_path, env=env) as tool:
             wait_for(lambda: (tmp_path / "ready").exists() or tool.popen.poll(), "nmtbpf")
             target.ask("big 1")
+            second.ask("big 2")
             target.popen.kill()
+            if track == "unit":
+                target.wait()
+                tool.popen.terminate()  # as systemd does
             assert tool.wait() == 0
     subprocess.run(unit_words("ExecStartPre"), cwd=tmp_path, check=True)
     report = json.loads((tmp_path / "previous.json").read_text())
     assert (report["target"]["signal"], report["total"]["malloc"]["live_bytes"]) == (9, 32768)
+    assert [child["total"]["malloc"]["live_bytes"] for child in report["children"]] \
+        == [65536] * (track == "unit")

@@ -39,3 +39,16 @@ def limited_cgroup(limit_bytes, name="", parent=None):
 
 def move_to(folder, pid):
     (folder / "cgroup.procs").write_text(str(pid))
+
+
+@contextmanager
+def unit_cgroup(name):
+    """Yields the folder that systemd would make for NAME.service, in a slice of its own."""
+    hierarchy = MOUNT / "systemd" if (MOUNT / "systemd").exists() else MOUNT
+    folder = hierarchy / f"{name}.slice" / f"{name}.service"
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        wait_for(lambda: is_removed(folder), "the cgroup to empty")
+        folder.parent.rmdir()
