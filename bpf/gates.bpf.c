@@ -16,6 +16,10 @@
 /* bpf_loop's own limit: a second or more. */
 #define MAX_SPINS (1 << 23)
 #define MAX_SPIN_ROUNDS 64
+/* Where processors are so short that the thread has not run this long, nor has nmtbpf. */
+#define LEAST_SPIN_NS (GATE_PATIENCE_NS / 10)
+/* Between two spins that were further apart, it did not run. */
+#define LONGEST_SPIN_NS 100000
 /* glibc calls _exit from the function beside exit, and musl from exit itself. */
 #define NEAR_EXIT_BYTES 4096
 
@@ -31,17 +35,24 @@ struct wait {
     __u64 stack;
     __u32 tid;
     __u32 over;
+    __u64 last_ns, spun_ns;
 };
 
 static long spin(__u32 index, struct wait *wait)
 {
     struct task_struct *task = bpf_get_current_task_btf();
     const __u64 *deadline = bpf_map_lookup_elem(&waiting, &wait->tid);
+    __u64 now = bpf_ktime_get_ns(), gap = now - wait->last_ns;
     __u8 byte;
 
-    if (deadline && bpf_ktime_get_ns() > *deadline)
+    wait->last_ns = now;
+    wait->spun_ns += gap < LONGEST_SPIN_NS ? gap : LONGEST_SPIN_NS;
+
+    bool is_in_vain = deadline && now > *deadline && wait->spun_ns > LEAST_SPIN_NS;
+
+    if (is_in_vain)
         gates_unanswered = true;
-    wait->over = !deadline || bpf_ktime_get_ns() > *deadline ||
+    wait->over = !deadline || is_in_vain ||
                  (task->pending.signal.sig[0] >> (SIGKILL - 1) & 1);
     /* Where the kernel does not preempt, this is a place at which it reschedules. */
     bpf_copy_from_user_task(&byte, sizeof(byte), (void *)wait->stack, task, 0);
@@ -133,7 +144,7 @@ int gate_entry(struct pt_regs *regs)
     if (op == GATE_EXIT_BEGINS || (op == GATE_LIBRARIES && has_loaded_nothing(process)))
         return 0;
 
-    struct wait wait = {stack_pointer(regs), visible_id(task), false};
+    struct wait wait = {.stack = stack_pointer(regs), .tid = visible_id(task)};
     __u64 deadline = bpf_ktime_get_ns() + GATE_PATIENCE_NS;
     bool waits = (process->hold || op >= GATE_MAP) && !gates_unanswered &&
                  !bpf_map_update_elem(&waiting, &wait.tid, &deadline, BPF_ANY);

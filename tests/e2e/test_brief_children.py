@@ -1,8 +1,13 @@
 """The short cuts for children that are small and soon over."""
 
+import os
+import signal
+import time
+
 import pytest
 
-from harness import build, figure, functions, launch
+from harness import Process, build, figure, functions, launch
+from puppets import launched
 
 RUNS = ["", "blocks", "blocks ballast", "refused"]
 
@@ -39,3 +44,20 @@ def test_a_fork_has_names_for_its_parents_code_after_that_has_gone(tmp_path):
     largest = max(fork["sites"], key=lambda site: site["allocated_bytes"])
     assert "printf_builtin" in {name for site in fork["sites"] for name in functions(site)}
     assert largest["allocated_bytes"] >= 300000 and largest["stack"] == "complete"
+
+
+def test_a_fork_is_held_although_nothing_ran_for_longer_than_a_gate_waits(tmp_path):
+    pinned = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    command = [*pinned, "nice", "-n", "19", build("busy_after.c")]
+    with launched(tmp_path, "--follow", "--", *command) as tracker:
+        tracker.ask("children 1")
+        tracker.suspend(signal.SIGSTOP)
+        with Process(*pinned, "sh", "-c", "while :; do :; done"):
+            tracker.popen.stdin.write(b"children 1\n")
+            time.sleep(2)  # in which it gets 30 ms at most
+            tracker.popen.send_signal(signal.SIGCONT)
+        tracker.read_line()
+        tracker.popen.stdin.close()
+        report = tracker.final()
+    assert report["complete"], report["warnings"]
+    assert [child["complete"] for child in report["children"]] == [True, True]
