@@ -376,3 +376,21 @@ def test_a_terminal_that_cannot_show_the_view_gets_summaries(terminal, target):
     terminal.start("-d", "1s", "-p", target.pid, env=["TERM=dumb"])
     terminal.wait_until(lambda _: "Total:" in terminal.screen("-S", "-"), "a summary")
     assert b"Attaching" not in terminal.log.read_bytes()
+
+
+def test_the_mouse(terminal, target):
+    watch(terminal, target)
+    terminal.click("CATEGORY")
+    terminal.wait_for("▴CATEGORY")
+    terminal.click("COMMIT")
+    terminal.wait_for("▾COMMIT")
+    terminal.click("Thread ")
+    wait_for_selected(terminal, "Thread ")
+    for _ in range(5):
+        terminal.mouse(64, 5, 10)
+    terminal.wait_until(lambda screen: re.search(r"CATEGORY.*\n>", screen), "the first row")
+    terminal.click("2 Sites")
+    terminal.wait_for("SITES")
+    terminal.click("q Quit")
+    assert_restored(terminal)
+    assert terminal.ask("mouse_any_flag") == "0"

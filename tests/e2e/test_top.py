@@ -179,16 +179,6 @@ class Screen(Terminal):
     def wait_for_selected(self, text):
         return self.wait_until(lambda screen: re.search(rf"^>.*{text}", screen, re.M), text)
 
-    def mouse(self, button, x, y):
-        """As tmux would report it, in the oldest form."""
-        for code in [button] + [3] * (button < 3):
-            self.press("-H", *(f"{byte:x}" for byte in (27, 91, 77, 32 + code, 33 + x, 33 + y)))
-
-    def click(self, text):
-        lines = self.wait_for(text).splitlines()
-        y = next(y for y, line in enumerate(lines) if text in line)
-        self.mouse(0, lines[y].index(text), y)
-
     def is_given_back(self):
         self.wait_for_prompt()
         return (self.ask("alternate_on"), self.ask("mouse_any_flag")) == ("0", "0")

@@ -46,6 +46,16 @@ class Terminal:
     def type(self, text):
         self.press("-l", "--", text)
 
+    def mouse(self, button, x, y):
+        """As tmux would report it, in the oldest form."""
+        for code in [button] + [3] * (button < 3):
+            self.press("-H", *(f"{byte:x}" for byte in (27, 91, 77, 32 + code, 33 + x, 33 + y)))
+
+    def click(self, text):
+        lines = self.wait_for(text).splitlines()
+        y = next(y for y, line in enumerate(lines) if text in line)
+        self.mouse(0, lines[y].index(text), y)
+
     def run(self, line):
         self.type(line)
         self.press("Enter")

@@ -133,6 +133,7 @@ static void draw_titles(const struct view *view, struct area *area, const struct
 
     pen_text(&pen, style, sheet->sort == NAME ? sort_arrow(&pen, !sheet->reversed) : " ");
     pen_left(&pen, style, layout->name_width, "CATEGORY");
+    pen_mark(&pen, 0, KEY_OF_COLUMN(NAME));
     columns_draw_titles(&pen, &layout->columns);
     pen_text(&pen, STYLE_HEADING, " TREND");
     pen_finish(&pen, STYLE_HEADING);

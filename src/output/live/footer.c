@@ -3,60 +3,41 @@
 
 #define MOST_NOTE_ROWS 3
 
-/* Leaves out a key that does not fit whole. */
-static void draw_key(struct pen *pen, const char *key, const char *meaning)
-{
-    if (pen->x + (int)(strlen(key) + strlen(meaning)) + 2 > pen->end)
-        return;
-    pen_printf(pen, STYLE_STRONG, " %s ", key);
-    pen_text(pen, STYLE_LABEL, meaning);
-    pen->x++;
-}
-
 static void draw_keys(struct view *view, struct pen *pen)
 {
     struct pen last = *pen;
 
     if (view->helping) {
-        draw_key(pen, "Esc", "Close help");
+        pen_key(pen, "Esc", "Close help");
         return;
     }
     pen->end -= (int)strlen(" ? Help  q Quit ");
     last.x = pen->end;
     if (view_lists_parts(view))
-        draw_key(pen, "Enter", "Sites");
+        pen_key(pen, "Enter", "Sites");
     if (view->in_stack || view_lists_parts(view) || view_lists_types(view) ||
         (view->tab == TAB_SITES && view->site_category))
-        draw_key(pen, "Esc", "Back");
+        pen_key(pen, "Esc", "Back");
     else if (view->tab <= TAB_FINDINGS || view->tab == TAB_OBJECTS)
-        draw_key(pen, "Enter", "Open");
+        pen_key(pen, "Enter", "Open");
     else if (view->tab == TAB_HEAP && view->shown->heap_count > 1)
-        draw_key(pen, "Up/Down", "Other heaps");
+        pen_key(pen, "Up/Down", "Other heaps");
     if (view->process && view->tab == TAB_CATEGORIES && view_sheet(view))
-        draw_key(pen, "Esc", "Family");
+        pen_key(pen, "Esc", "Family");
     if (view_sheet(view)) {
-        draw_key(pen, "s", "Sort");
-        draw_key(pen, "/", "Filter");
-        draw_key(pen, "b", "Baseline");
+        pen_key(pen, "s", "Sort");
+        pen_key(pen, "/", "Filter");
+        pen_key(pen, "b", "Baseline");
     }
-    draw_key(pen, "p", view->paused ? "Resume" : "Pause");
-    draw_key(pen, "w", "Save");
+    pen_key(pen, "p", view->paused ? "Resume" : "Pause");
+    pen_key(pen, "w", "Save");
     if (view_sheet(view) == &view->categories)
-        draw_key(pen, "m",
-                 !view->measures_malloc          ? "Malloc"
-                 : report_is_family(view->shown) ? "Pss"
-                                                 : "Resident");
-    draw_key(&last, "?", "Help");
-    draw_key(&last, "q", "Quit");
-}
-
-/* Shows the end of text that is too long, since that is where the user types. */
-static void draw_input(struct pen *pen, const char *label, const char *text, enum style style)
-{
-    pen_printf(pen, STYLE_LABEL, " %s: ", label);
-    while (*text && ((*text & 0xc0) == 0x80 || text_columns(pen->look, text) >= pen->end - pen->x))
-        text++;
-    pen_text(pen, style, text);
+        pen_key(pen, "m",
+                !view->measures_malloc          ? "Malloc"
+                : report_is_family(view->shown) ? "Pss"
+                                                : "Resident");
+    pen_key(&last, "?", "Help");
+    pen_key(&last, "q", "Quit");
 }
 
 static void draw_prompt(struct view *view, struct pen *pen)
@@ -65,18 +46,18 @@ static void draw_prompt(struct view *view, struct pen *pen)
 
     if (view->prompt == PROMPT_REPLACE) {
         pen_text(pen, STYLE_WARNING, " Replace the file that is there? (y/n)");
-        draw_input(pen, "File", view->path, STYLE_PLAIN);
+        pen_input(pen, "File", view->path, STYLE_PLAIN);
         return;
     }
     if (view->prompt == PROMPT_SAVE)
-        draw_input(pen, "Save as", view->path,
-                   view->path_is_suggested ? STYLE_SELECTED : STYLE_STRONG);
+        pen_input(pen, "Save as", view->path,
+                  view->path_is_suggested ? STYLE_SELECTED : STYLE_STRONG);
     else if (sheet)
-        draw_input(pen, "Filter", sheet->filter, STYLE_STRONG);
+        pen_input(pen, "Filter", sheet->filter, STYLE_STRONG);
     pen_text(pen, STYLE_SELECTED, " ");
     pen->x += 2;
-    draw_key(pen, "Enter", view->prompt == PROMPT_SAVE ? "Save" : "Keep");
-    draw_key(pen, "Esc", "Cancel");
+    pen_key(pen, "Enter", view->prompt == PROMPT_SAVE ? "Save" : "Keep");
+    pen_key(pen, "Esc", "Cancel");
 }
 
 void draw_footer(struct view *view, struct area *area)
@@ -100,8 +81,8 @@ void draw_footer(struct view *view, struct area *area)
     if (sheet && sheet->filter[0] && view->prompt != PROMPT_FILTER) {
         struct pen pen = area_take_bottom(area);
 
-        draw_input(&pen, "Filter", sheet->filter, STYLE_STRONG);
+        pen_input(&pen, "Filter", sheet->filter, STYLE_STRONG);
         pen.x += 2;
-        draw_key(&pen, "Esc", "Clear");
+        pen_key(&pen, "Esc", "Clear");
     }
 }

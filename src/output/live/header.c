@@ -352,8 +352,11 @@ static void draw_tabs(const struct view *view, struct area *area)
 
         if (!view_has_tab(view, tab))
             continue;
+        int from = pen.x;
+
         pen_printf(&pen, tab == view->tab ? style : STYLE_FAINT, " %d ", ++number);
         pen_text(&pen, style, label.text);
+        pen_mark(&pen, from, view->prompt ? NO_KEY : '0' + number);
     }
     draw_state(view, &pen);
 }

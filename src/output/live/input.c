@@ -22,13 +22,6 @@ int spots_key_at(const struct spots *spots, int y, int x)
     return key;
 }
 
-void input_start(void)
-{
-    /* All of them: curses waits for more input after an event that it is told to pass over. */
-    mousemask(ALL_MOUSE_EVENTS | REPORT_MOUSE_POSITION, NULL);
-    mouseinterval(0);
-}
-
 /* Events that came in one piece are given as one key, the latest first. */
 static int take_mouse(const struct spots *spots)
 {

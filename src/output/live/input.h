@@ -22,8 +22,6 @@ struct spots {
     VEC(struct spot) list;
 };
 
-/* Call it once curses has started. */
-void input_start(void);
 /* The next byte or KEY_ code of curses, or NO_KEY. It takes care of Ctrl-L itself. */
 int input_take(const struct spots *spots);
 /* The key of the last spot that covers the place, or NO_KEY. */

@@ -7,36 +7,6 @@
 #include <sys/stat.h>
 #include <time.h>
 
-#define ESCAPE 27
-#define DELETE 127
-#define CONTROL(letter) ((letter)&0x1f)
-#define FAR INT32_MAX
-
-static bool is_enter(int key)
-{
-    return key == '\n' || key == '\r' || key == KEY_ENTER;
-}
-
-static bool is_backspace(int key)
-{
-    return key == KEY_BACKSPACE || key == DELETE || key == CONTROL('h');
-}
-
-static void edit(char text[INPUT_SIZE], int key)
-{
-    size_t length = strlen(text);
-
-    if (is_backspace(key)) {
-        while (length && (text[--length] & 0xc0) == 0x80)
-            continue;
-    } else if (key == CONTROL('u')) {
-        length = 0;
-    } else if (key >= ' ' && key <= UCHAR_MAX && length + 1 < INPUT_SIZE) {
-        text[length++] = (char)key;
-    }
-    text[length] = '\0';
-}
-
 static void filter_changed(struct view *view, struct sheet *sheet)
 {
     sheet->list.scroller = (struct scroller){0};
@@ -45,11 +15,11 @@ static void filter_changed(struct view *view, struct sheet *sheet)
 
 static void press_in_filter(struct view *view, struct sheet *sheet, int key)
 {
-    if (is_enter(key) || key == ESCAPE)
+    if (key_is_enter(key) || key == ESCAPE)
         view->prompt = PROMPT_NONE;
-    if (is_enter(key))
+    if (key_is_enter(key))
         return;
-    edit(sheet->filter, key == ESCAPE ? CONTROL('u') : key);
+    key_edit(key == ESCAPE ? CONTROL('u') : key, sheet->filter);
     filter_changed(view, sheet);
 }
 
@@ -83,13 +53,13 @@ static void press_in_path(struct view *view, int key)
 {
     struct stat existing;
 
-    if (key == ESCAPE || (is_enter(key) && !view->path[0])) {
+    if (key == ESCAPE || (key_is_enter(key) && !view->path[0])) {
         view->prompt = PROMPT_NONE;
-    } else if (!is_enter(key)) {
-        if (view->path_is_suggested && !is_backspace(key) && key >= ' ' && key <= UCHAR_MAX)
+    } else if (!key_is_enter(key)) {
+        if (view->path_is_suggested && !key_is_backspace(key) && key >= ' ' && key <= UCHAR_MAX)
             view->path[0] = '\0';
         view->path_is_suggested = false;
-        edit(view->path, key);
+        key_edit(key, view->path);
     } else if (lstat(view->path, &existing) == 0 && !S_ISDIR(existing.st_mode)) {
         view->prompt = PROMPT_REPLACE;
     } else {
@@ -112,33 +82,6 @@ static struct scroller *scroller_on_screen(struct view *view)
     };
 
     return view->helping ? &view->help : view->in_stack ? &view->stack : tabs[view->tab];
-}
-
-/* How far a key moves the cursor. Letters are text while a prompt is open. */
-static int64_t step_of(const struct view *view, int key)
-{
-    if (view->prompt && key < KEY_MIN)
-        return 0;
-    switch (key) {
-    case KEY_UP:
-    case 'k':
-        return -1;
-    case KEY_DOWN:
-    case 'j':
-        return 1;
-    case KEY_PPAGE:
-        return -view->page_rows;
-    case KEY_NPAGE:
-        return view->page_rows;
-    case KEY_HOME:
-    case 'g':
-        return -FAR;
-    case KEY_END:
-    case 'G':
-        return FAR;
-    default:
-        return 0;
-    }
 }
 
 /* `category` is NULL for all sites. */
@@ -242,9 +185,18 @@ static void sort(struct sheet *sheet, int direction)
     sheet->list.scroller = (struct scroller){0};
 }
 
+static void sort_by(struct sheet *sheet, int column)
+{
+    sheet->reversed = column == sheet->sort && !sheet->reversed;
+    sheet->sort = column;
+    sheet->list.scroller = (struct scroller){0};
+}
+
 static void press_in_sheet(struct view *view, struct sheet *sheet, int key)
 {
-    if (key == 's' || key == '>' || key == KEY_F(6))
+    if (key_column(key) >= 0)
+        sort_by(sheet, key_column(key));
+    else if (key == 's' || key == '>' || key == KEY_F(6))
         sort(sheet, 1);
     else if (key == 'S' || key == '<')
         sort(sheet, -1);
@@ -258,9 +210,9 @@ static void press_in_pane(struct view *view, int key)
 {
     struct sheet *sheet = view_sheet(view);
 
-    if (is_enter(key) || key == KEY_RIGHT) {
+    if (key_is_enter(key) || key == KEY_RIGHT) {
         open_selection(view);
-    } else if (key == ESCAPE || key == KEY_LEFT || is_backspace(key)) {
+    } else if (key == ESCAPE || key == KEY_LEFT || key_is_backspace(key)) {
         go_back(view, key);
     } else if (key == '\t' || key == KEY_BTAB) {
         cycle_tabs(view, key == '\t' ? 1 : -1);
@@ -289,13 +241,14 @@ static void press_in_pane(struct view *view, int key)
 void view_press(struct view *view, int key)
 {
     bool quits = key == KEY_F(10) || (key == 'q' && !view->prompt && !view->helping);
+    int64_t step = key_step(key, view->page_rows, view->prompt);
 
     view->note[0] = '\0';
     view->quitting |= quits;
     if (quits || !view->shown)
         return;
-    if (step_of(view, key))
-        scroller_on_screen(view)->step += step_of(view, key);
+    if (step)
+        scroller_on_screen(view)->step += step;
     else if (view->helping)
         view->helping = false;
     else if (view->prompt == PROMPT_FILTER)

@@ -11,13 +11,13 @@
 #define TICK_MS 125
 #define MOST_STEPS 64
 #define MOST_KEYS_BETWEEN_FRAMES 64
-#define REDRAW_KEY ('l' & 0x1f)
 
 struct live_view {
     pthread_t thread;
     int wake_fd, done_fd;
     struct terminal *terminal;
     struct view view;
+    struct spots spots;
 
     pthread_mutex_t lock; /* over the mailbox: */
     struct report *report;
@@ -59,6 +59,7 @@ static bool read_mailbox(struct live_view *top)
 static void compose(struct view *view)
 {
     erase();
+    view->look.spots->list.count = 0;
     view_draw(view, COLS, LINES);
 }
 
@@ -66,14 +67,11 @@ static void compose(struct view *view)
 static void read_keys(struct view *view)
 {
     for (int count = 0; count < MOST_KEYS_BETWEEN_FRAMES && !view->quitting; count++) {
-        int key = getch();
+        int key = input_take(view->look.spots);
 
-        if (key == ERR)
+        if (key == NO_KEY)
             return;
-        if (key == REDRAW_KEY)
-            clearok(curscr, TRUE);
-        else if (key != KEY_RESIZE)
-            view_press(view, key);
+        view_press(view, key);
         compose(view);
     }
 }
@@ -121,6 +119,7 @@ static void release(struct live_view *top)
 {
     take_steps(top);
     vec_free(&top->steps);
+    vec_free(&top->spots.list);
     report_release(top->report);
     view_release(&top->view);
     cleanup_close(&top->wake_fd);
@@ -138,6 +137,7 @@ static int start(struct live_view *top, struct error *err)
     if (rc < 0)
         return rc;
     look_init(&top->view.look);
+    top->view.look.spots = &top->spots;
     rc = pthread_create(&top->thread, NULL, run, top);
     if (rc) {
         terminal_close(top->terminal);

@@ -186,6 +186,7 @@ static void draw_titles(const struct sheet *sheet, struct area *area, const stru
 
     snprintf(title, sizeof(title), "%sPID", by_pid ? sort_arrow(&pen, !sheet->reversed) : "");
     pen_right(&pen, by_pid ? STYLE_SELECTED : STYLE_HEADING, 1 + PID_WIDTH, title);
+    pen_mark(&pen, 0, KEY_OF_COLUMN(PID));
     columns_draw_titles(&pen, columns);
     pen_text(&pen, STYLE_HEADING, "  ");
     if (area->width >= TREND_NEEDS_WIDTH)

@@ -50,11 +50,13 @@ void columns_draw_titles(struct pen *pen, const struct columns *columns)
 {
     for (int i = 0; i < columns->count; i++) {
         bool sorted = i == columns->sort;
+        int from = pen->x;
         char title[32];
 
         snprintf(title, sizeof(title), "%s%s", sorted ? sort_arrow(pen, columns->reversed) : "",
                  columns->items[i].title);
         pen_right(pen, sorted ? STYLE_SELECTED : STYLE_HEADING, column_width(columns, i), title);
+        pen_mark(pen, from, KEY_OF_COLUMN(i));
     }
 }
 
@@ -96,8 +98,11 @@ int64_t sheet_key(const struct sheet *sheet, int64_t figure)
 
 struct pen row_pen(struct area *area, const struct scroller *scroller, size_t position)
 {
-    struct pen pen = area_take_top(area);
+    struct pen pen = area_take_top(area), whole = pen;
 
+    whole.x = whole.end;
+    if (position != SIZE_MAX)
+        pen_mark(&whole, 0, KEY_OF_STEP((int)position - (int)scroller->cursor));
     if (position == scroller->cursor) {
         pen.only = STYLE_SELECTED;
         struct pen bar = pen;

@@ -159,7 +159,7 @@ static void catch_signals(struct terminal *terminal)
 
 static void compose_farewell(struct terminal *terminal)
 {
-    const char *const parts[] = {key_mouse ? MOUSE_OFF : NULL, exit_attribute_mode, cursor_normal,
+    const char *const parts[] = {has_mouse() ? MOUSE_OFF : NULL, exit_attribute_mode, cursor_normal,
                                  keypad_local, exit_ca_mode ? exit_ca_mode : clear_screen};
 
     for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
@@ -191,6 +191,9 @@ int terminal_open(int wake_fd, struct terminal **out, struct error *err)
         terminal_close(terminal);
         return fail(err, -ENOTTY, "this type of terminal is not known; set TERM, or try --batch");
     }
+    /* All of them: curses waits for more input after an event that it is told to pass over. */
+    mousemask(ALL_MOUSE_EVENTS | REPORT_MOUSE_POSITION, NULL);
+    mouseinterval(0);
     compose_farewell(terminal);
     terminal->on_screen = true;
     cbreak();

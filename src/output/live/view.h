@@ -28,8 +28,6 @@ enum prompt {
     PROMPT_REPLACE,
 };
 
-#define INPUT_SIZE 256
-
 /* A list of processes, categories or sites. */
 struct sheet {
     struct list list;
@@ -131,7 +129,7 @@ __attribute__((format(printf, 3, 4))) void view_note(struct view *view, bool bad
                                                      const char *format, ...);
 void view_draw(struct view *view, int width, int height);
 
-/* keys.c. `key` is a byte or a KEY_ code of curses. The view has been drawn since it last changed.
+/* keys.c. `key` is what input_take gives. The view has been drawn since it last changed.
  */
 void view_press(struct view *view, int key);
 

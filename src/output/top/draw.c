@@ -123,7 +123,7 @@ static void draw_tabs(const struct top_screen *screen, struct area *area)
         pen_printf(&pen, is_open ? STYLE_TITLE : STYLE_PLAIN, "%s (%s) ",
                    kind == HOST_PROCESS ? "Processes" : "Cgroups",
                    count_figure((int64_t)counts[kind], false).text);
-        pen_mark(&pen, from, '1' + (int)kind);
+        pen_mark(&pen, from, screen->typing ? NO_KEY : '1' + (int)kind);
     }
 }
 

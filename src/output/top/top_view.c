@@ -45,7 +45,6 @@ int top_view_open(struct top_view *view, struct error *err)
 
     if (rc)
         return rc;
-    input_start();
     look_init(&view->screen.look);
     view->screen.look.spots = &view->spots;
     pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
