@@ -5,8 +5,10 @@
 #include "heat/grid.h"
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/model/folding.h"
+#include "nmtbpf/model/processes.h"
 #include "nmtbpf/output/json_writer.h"
 #include "nmtbpf/output/report_json.h"
+#include "overview.h"
 
 #include <zlib.h>
 
@@ -19,7 +21,7 @@ EMBED(page_body, INCLUDE("body.html"));
 EMBED(page_script,
       INCLUDE("common.js") INCLUDE("overview.js") INCLUDE("accounts.js") INCLUDE("headroom.js")
           INCLUDE("rows.js") INCLUDE("chart.js") INCLUDE("flame.js") INCLUDE("sites.js")
-              INCLUDE("objects.js") INCLUDE("heap.js") INCLUDE("main.js"));
+              INCLUDE("objects.js") INCLUDE("family.js") INCLUDE("heap.js") INCLUDE("main.js"));
 extern const char page_style[], page_body[], page_script[];
 
 /* The policy makes the browser itself refuse any request. */
@@ -49,7 +51,7 @@ static int64_t frame_index(struct page *page, const struct frame *frame)
 }
 
 /* In the order that unpackSite reads. */
-static void put_site(struct page *page, const struct site *site)
+static void put_site(struct page *page, const struct site *site, bool is_joined)
 {
     struct json_writer *json = &page->json;
     const int64_t figures[] = {
@@ -75,6 +77,10 @@ static void put_site(struct page *page, const struct site *site)
     for (size_t i = 0; i < site->frame_count; i++)
         json_put_figure(json, NULL, frame_index(page, site->frames[i]));
     json_end_array(json);
+    if (is_joined) {
+        json_put_figure(json, NULL, site->process_count);
+        json_put_figure(json, NULL, site->ended_bytes);
+    }
     json_end_array(json);
 }
 
@@ -145,6 +151,7 @@ static int put_summary(struct json_writer *json, const struct report *report, st
     memcpy(memset(&slim, 0, sizeof(slim)), report, offsetof(struct report, arena));
     slim.sites.count = slim.children.count = slim.modules.count = 0;
     slim.heaps_alone = false;
+    slim.family = NULL;
     slim.heaps = heaps;
     for (size_t i = 0; i < report->heap_count; i++) {
         heaps[i] = report->heaps[i];
@@ -158,25 +165,36 @@ static int put_summary(struct json_writer *json, const struct report *report, st
     return rc;
 }
 
-static int put_process(struct page *page, const struct report *report, int depth, struct error *err)
+static void put_members(struct json_writer *json, const struct family_members *members)
+{
+    json_begin_object(json, "members");
+    json_put_figure(json, "running", members->process_count);
+    json_put_figure(json, "ended", members->ended_count);
+    json_put_figure(json, "peakMargin", members->peak_pss_margin_bytes);
+    json_put_figure(json, "peakAt", members->peak_pss_at_ms);
+    json_put_figure(json, "atPeak", members->peak_process_count);
+    json_end_object(json);
+}
+
+static int put_process(struct page *page, const char *key, const struct report *report,
+                       struct error *err)
 {
     struct json_writer *json = &page->json;
 
-    json_begin_object(json, NULL);
-    json_put_figure(json, "depth", depth);
+    json_begin_object(json, key);
+    if (report_is_family(report))
+        put_members(json, &report->members);
     int rc = put_summary(json, report, err);
 
     json_begin_array(json, "sites");
     vec_for_each (site, &report->sites)
-        put_site(page, site);
+        put_site(page, site, report_is_family(report));
     json_end_array(json);
     json_begin_array(json, "maps");
     for (size_t i = 0; rc == 0 && i < report->heap_count; i++)
         rc = put_map(json, &report->heaps[i], err);
     json_end_array(json);
     json_end_object(json);
-    for (size_t i = 0; rc == 0 && i < report->children.count; i++)
-        rc = put_process(page, report->children.items[i], depth + 1, err);
     return rc;
 }
 
@@ -184,11 +202,15 @@ static int put_data(FILE *stream, const struct report *report, struct error *err
 {
     struct page page = {.json.out = stream};
     struct json_writer *json = &page.json;
+    struct process_list processes = report_processes(report);
+    struct report *family = report->family ? family_overview(report) : NULL;
 
     json_begin_object(json, NULL);
-    json_begin_array(json, "processes");
-    int rc = put_process(&page, report, 0, err);
+    int rc = family ? put_process(&page, "family", family, err) : 0;
 
+    json_begin_array(json, "processes");
+    for (size_t i = 0; rc == 0 && i < processes.count; i++)
+        rc = put_process(&page, NULL, processes.items[i], err);
     json_end_array(json);
     json_begin_array(json, "frames");
     vec_for_each (frame, &page.frames)
@@ -207,6 +229,8 @@ static int put_data(FILE *stream, const struct report *report, struct error *err
     }
     json_end_array(json);
     json_end_object(json);
+    report_release(family);
+    vec_free(&processes);
     vec_free(&page.frames);
     table_release(&page.frame_numbers);
     return rc;

@@ -12,6 +12,7 @@ from PIL import Image
 import made_reports as made
 from browser import Browser
 from harness import KIB, MIB, build, nmtbpf, wait_for
+from made_families import family_report
 
 HOSTILE = ["</script><script>document.title='owned'</script>", "<!--<script>",
            "<img src=x onerror=\"document.title='owned'\">", "a&amp;b \"quoted\" \\ 漢字"]
@@ -182,12 +183,59 @@ def test_names_stay_text(show):
 
 def test_each_child_can_be_shown(show):
     grandchild = report_of([site("cc1", MIB, "main", "optimise")], "cc1", 44)
-    page = show(small_report(children=[report_of([], "gcc", 43, children=[grandchild])]))
+    for peak, process in enumerate([child := report_of([], "gcc", 43), grandchild]):
+        process["total"]["peak_resident_bytes"] = peak + 1
+    root = small_report(children=[{**child, "children": [grandchild]}])
+    root["total"]["peak_resident_bytes"] = 3
+    page = show(root)
     assert [row.split()[:2] for row in page.texts("#processes tbody tr")] \
-        == [["42", "app"], ["43", "gcc"], ["44", "cc1"]]
+        == [["42", "app"], ["44", "cc1"], ["43", "gcc"]]
     page.click("#processes td", "cc1")
     assert page.text("#program") == "cc1, pid 44"
     assert "optimise" in page.text("#flame") and "serve" not in page.text("#flame")
+
+
+def focused(page):
+    return page.value("document.activeElement.innerText").split()
+
+
+def test_a_family_comes_first_and_keys_lead_to_its_processes(show):
+    page = show(family_report(200, name=HOSTILE[2]))
+    assert page.text("#program") == "Family of app"
+    assert page.texts("#tiles .tile")[0].split()[:3] == ["Pss", "610.0", "MB"]
+    assert "drip leaks in every worker" in page.text("#findings")
+    assert "pid 2 and 199 more: 2 stacks were cut" in page.text("#findings")
+    assert page.texts("#categories tbody tr")[0].split()[:5] == "app 610.0 MB 200.0 MB".split()
+    page.choose("#flame-measure", "ended")
+    assert "7.0 MB in view" in page.text("#flame-status")
+
+    assert [row.split()[0] for row in page.texts("#processes tbody tr")[:2]] == ["201", "200"]
+    page.click("#processes th", "Peak resident")
+    page.press("Enter")
+    assert focused(page) == ["Peak", "resident"]
+    page.value("document.querySelector('#processes tbody tr').focus()")
+    page.press("ArrowDown")
+    page.press("Enter")
+    assert page.text("#program") == "app, pid 200" and not page.texts("#processes")
+    page.click(".frame", "drip")
+    page.press("Escape")
+    assert page.text("#program") == "app, pid 200"
+    page.press("Escape")
+    assert (page.text("#program"), focused(page)[0]) == ("Family of app", "200")
+
+    page.click("#process-search")
+    page.type("not tracked")
+    wait_for(lambda: len(page.texts("#processes tbody tr")) == 1, "the filter")
+    assert page.text("#processes tbody").count(HOSTILE[2]) == 2
+
+
+def test_a_peak_leads_to_the_code_behind_it(show):
+    page = show(family_report(3))
+    page.click("#processes button", "burst")
+    assert page.text("#program") == "app, pid 4"
+    assert share_of_width(page, "burst") == pytest.approx(40 / 41, abs=0.002)
+    page.value("history.back()")
+    wait_for(lambda: page.text("#program") == "Family of app", "the family")
 
 
 def test_a_real_run_with_a_child(browser, tmp_path):

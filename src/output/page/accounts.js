@@ -38,10 +38,10 @@ function cgroupFacts(cgroup)
         .join(", ");
 }
 
-function showCgroup({cgroup})
+function showCgroup({report : {cgroup}, members})
 {
     const parts = cgroup && [
-        [ "This process's anonymous memory", cgroup.process_bytes ],
+        [ `${members ? "The family" : "This process"}'s anonymous memory`, cgroup.process_bytes ],
         [ "Other processes' anonymous memory", cgroup.other_processes_bytes ],
         [ "Page cache", cgroup.page_cache_bytes ],
         [ "tmpfs and shared memory", cgroup.tmpfs_bytes ],

@@ -150,8 +150,9 @@ function drawChart({times, totals, bands, spikes}, width, estimated)
     return picture;
 }
 
-function showChart({report, colourOf})
+function showChart({report, colourOf, members})
 {
+    byId("chart-measure").options[0].text = members ? "Pss" : "Resident";
     byId("history").hidden = !report.history;
     if (!report.history)
         return;
@@ -160,6 +161,8 @@ function showChart({report, colourOf})
     const {peak_at_ms, peak_bytes} = report.total.malloc;
     if (measure === "malloc_live_bytes" && hasPeak(report) && peak_at_ms <= chart.times.at(-1))
         chart.spikes.push({time : peak_at_ms, bytes : peak_bytes});
+    if (measure === "resident_bytes" && members?.peakAt > 0 && members.peakAt <= chart.times.at(-1))
+        chart.spikes.push({time : members.peakAt, bytes : report.total.peak_resident_bytes});
     const unsampled = report.history.categories.filter(
         each => !each.malloc_live_bytes.some(Boolean) && !restsOnBlocks(each.name));
     const measured = name => measure === "resident_bytes" &&

@@ -101,7 +101,22 @@ function onActivate(target, action)
 {
     target.tabIndex = 0;
     target.onclick = action;
-    target.onkeydown = event => event.key === "Enter" && action();
+    target.onkeydown = event => event.key === "Enter" && event.target === target && action();
+}
+
+// Up and Down move among the rows that can be opened.
+function moveAmongRows(event)
+{
+    const way = new Map([
+                    [ "ArrowUp", "previousSibling" ], [ "ArrowDown", "nextSibling" ]
+                ]).get(event.key);
+    let row = way && event.target.closest("tr")[way];
+    while (row && row.tabIndex < 0)
+        row = row[way];
+    if (row) {
+        event.preventDefault();
+        row.focus();
+    }
 }
 
 // Figures rank with the largest first and unknown ones last; text ranks from A.
@@ -131,6 +146,7 @@ function table(columns, items, {sort = null, step = 25, decorate = () => {}} = {
             reversed = index === sort && !reversed;
             sort = index;
             draw();
+            holder.querySelectorAll("th")[index].focus({preventScroll : true});
         });
         return cell;
     };
@@ -145,10 +161,12 @@ function table(columns, items, {sort = null, step = 25, decorate = () => {}} = {
         const more = () => {
             limit += 4 * step;
             draw();
+            holder.querySelector("tbody").rows[limit - 4 * step].focus({preventScroll : true});
         };
         holder.replaceChildren(element("table",
                                        element("thead", element("tr", ...columns.map(title))),
                                        element("tbody", ...ranked.slice(0, limit).map(row))));
+        holder.querySelector("tbody").onkeydown = moveAmongRows;
         if (items.length > limit)
             holder.append(button(`Show more (${countText(items.length - limit)} left)`, more));
     };

@@ -24,9 +24,10 @@ class Flame
     rebuild()
     {
         const path = this.focus ? this.lineage().slice(1).map(node => node.name) : [];
-        const choice = byId("flame-measure"), peak = choice.querySelector("[value=peak]");
-        peak.disabled = !hasPeak(this.process.report);
-        if (peak.disabled && peak.selected)
+        const choice = byId("flame-measure"), ended = choice.querySelector("[value=ended]");
+        choice.querySelector("[value=peak]").disabled = !hasPeak(this.process.report);
+        ended.hidden = ended.disabled = !this.process.members;
+        if (choice.selectedOptions[0].disabled)
             choice.selectedIndex = 0;
         this.measure = choice.value;
         this.inverted = byId("flame-inverted").checked;
@@ -56,8 +57,10 @@ class Flame
         const root = {name : "All", depth : 0, sites, colour : "#cfd4de"};
         const groups = this.group(root, site => site.category);
         const {report} = this.process;
-        // Resident memory that no site made is still part of its category.
-        for (const category of this.measure === "resident" ? report.categories : []) {
+        // Resident memory that no site made is still part of its category. A family's categories
+        // are in Pss, which its sites are not.
+        const whole = this.measure === "resident" && !this.process.members;
+        for (const category of whole ? report.categories : []) {
             const {name, resident_bytes} = category;
             const node =
                 groups.get(name) ?? {name, parent : root, depth : 1, sites : [], value : 0};
@@ -69,7 +72,7 @@ class Flame
         root.children = rank([...groups.values() ], node => node.value);
         root.children.forEach(node => node.colour = this.process.colourOf(node.name));
         root.value = sum(root.children, node => node.value);
-        if (this.measure === "resident" && root.value === report.total.resident_bytes)
+        if (whole && root.value === report.total.resident_bytes)
             root.estimated = false;
         return root;
     }

@@ -1,7 +1,9 @@
-// Shows one process at a time, and connects the controls.
+// Shows the family or one process at a time, and connects the controls.
 
 const shown = {
+    chosen : null,
     process : null,
+    opener : null, // what had the focus before the step down
     flame : null,
     heatMaps : []
 };
@@ -25,12 +27,17 @@ function openCategory(name)
     (section ?? byId("flames")).scrollIntoView({behavior : "smooth"});
 }
 
-async function showProcess(chosen)
+const home = data.family ?? data.processes[0];
+
+async function showProcess(chosen, measure)
 {
-    const process = shown.process = prepare(chosen), {report} = process;
+    const process = shown.process = prepare(shown.chosen = chosen), {report, members} = process;
     document.body.ariaBusy = "true";
-    showTarget(report);
-    showTiles(report);
+    byId("back").hidden = chosen === home;
+    byId("processes").hidden = chosen !== home || (data.processes.length < 2 && !members);
+    byId("flame-measure").value = measure ?? (members?.running === 0 ? "allocated" : "resident");
+    showTarget(process);
+    (members ? showFamilyTiles : showTiles)(report, members);
     showFindings(process);
     showChart(process);
     showCategories(process, openCategory);
@@ -39,7 +46,7 @@ async function showProcess(chosen)
     showThreads(report);
     showUnknownRegions(report);
     showOutside(report);
-    showCgroup(report);
+    showCgroup(process);
     showHeadroom(report);
     showJit(report);
     byId("flames").hidden = !report.categories.length && !process.sites.length;
@@ -50,6 +57,34 @@ async function showProcess(chosen)
         shown.heatMaps = heatMaps;
         document.body.ariaBusy = "false";
     }
+}
+
+// Each process has an address, so that the browser's Back works, and a link can be passed on.
+function followAddress()
+{
+    const [, index, peak] = /^#process-(\d+)(-peak)?$/.exec(location.hash) ?? [];
+    const chosen = data.processes[index] ?? home, returns = chosen === home && shown.chosen;
+    showProcess(chosen, peak && "peak");
+    if (peak) {
+        byId("flames").scrollIntoView();
+        byId("flame-measure").focus();
+    } else if (returns) {
+        shown.opener?.focus();
+    } else if (shown.opener) {
+        byId("program").focus();
+    }
+}
+
+function goTo(hash)
+{
+    history.pushState(null, "", hash);
+    followAddress();
+}
+
+function stepDown(process, opener, atPeak = false)
+{
+    shown.opener = opener;
+    goTo(`#process-${data.processes.indexOf(process)}${atPeak ? "-peak" : ""}`);
 }
 
 // Runs `action` once events have stopped coming for a moment.
@@ -70,11 +105,14 @@ function searchFlame()
 
 function onKey(event)
 {
-    if (event.target === byId("flame-search"))
+    if (event.target.type === "search")
         return;
     if (event.key === "/") {
         event.preventDefault();
         byId("flame-search").focus();
+    } else if (event.key === "Escape" && shown.flame.focus === shown.flame.root) {
+        if (shown.chosen !== home)
+            goTo("#");
     } else if (event.key === "Escape") {
         shown.flame.zoom(shown.flame.root);
     }
@@ -99,12 +137,15 @@ function connectControls()
     flame.onmousemove = event =>
         event.target.node ? shown.flame.describe(event, event.target.node) : hideTip();
     flame.onmouseleave = hideTip;
+    byId("back").firstChild.onclick = () => goTo("#");
+    byId("process-search").oninput = debounced(() => showProcesses(stepDown));
+    addEventListener("popstate", followAddress);
     addEventListener("keydown", onKey);
     addEventListener("scroll", hideTip);
     addEventListener("resize", debounced(redraw));
 }
 
-data.processes.forEach(process => process.report = JSON.parse(process.report));
+new Set([ home, ...data.processes ]).forEach(each => each.report = JSON.parse(each.report));
 connectControls();
-showProcesses(data.processes, showProcess);
-showProcess(data.processes[0]);
+showProcesses(stepDown);
+followAddress();

@@ -6,9 +6,9 @@
 
 // As category_opens_into_objects has it.
 const opensIntoObjects = ({objects, categories}, name) =>
-    objects?.types.length > 0 &&
-    name ===
-        (categories.find(each => each.name === "Malloc Before Attach")?.name ?? "Malloc Untracked");
+    objects?.types.length > 0 && name === ([ "Malloc Before Attach", "Malloc Inherited" ].find(
+                                               row => categories.some(each => each.name === row)) ??
+                                           "Malloc Untracked");
 
 function amountColumns(items)
 {

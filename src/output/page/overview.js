@@ -14,12 +14,13 @@ function endingText(target)
 const overheadText = percent => `overhead ${percent < 0.1 ? "<0.1" : percent.toFixed(1)}%`;
 const programText = target => target.program || target.command || "Heap";
 
-function showTarget(
-    {target, categories, mode, started_at, duration_ms, estimated, overhead_percent})
+function showTarget({report, members})
 {
-    const name = programText(target) + (target.pid > 0 ? `, pid ${target.pid}` : "");
+    const {target, categories, mode, started_at, duration_ms, estimated, overhead_percent} = report;
+    const name = members ? `Family of ${programText(target)}`
+                         : programText(target) + (target.pid > 0 ? `, pid ${target.pid}` : "");
     const run =
-        categories.length
+        categories.length || members
             ? [ `${mode} mode`, estimated && "estimated", overhead_percent !== null && overheadText(overhead_percent), started_at, durationText(duration_ms) ]
             : [];
     document.title = `${name} – nmtbpf`;
@@ -155,16 +156,17 @@ const restsOnBlocks = name => name === "Malloc Untracked" || name === "Malloc Ov
 const categoryIsEstimated = ({estimated}, {name, malloc}) =>
     estimated && (malloc.live_bytes > 0 || malloc.live_margin_bytes > 0 || restsOnBlocks(name));
 
-function showCategories({report, colourOf}, open)
+function showCategories({report, colourOf, members}, open)
 {
     const name = text => element("span", swatch(colourOf(text)), text);
     const most = largest(report.categories, each => each.resident_bytes);
     const estimated = each => categoryIsEstimated(report, each);
     const live = (bytes, {malloc}) => liveText(bytes, malloc.live_margin_bytes, report.estimated);
-    const columns = [
-        {title : "Category", value : each => each.name, show : name, classes : ".text"},
-        residentColumn(each => each.resident_bytes, each => each.resident_margin_bytes, estimated),
-        meterColumn(each => each.resident_bytes / most),
+    const resident =
+        residentColumn(each => each.resident_bytes, each => each.resident_margin_bytes, estimated);
+    const apportioned = each => estimated(each) || each.resident_margin_bytes > 0;
+    // Added up over a family, these would count a shared page many times.
+    const sizes = [
         report.total.swap_bytes > 0 && bytesColumn("Swapped", each => each.swap_bytes),
         report.total.huge_page_bytes > 0 && bytesColumn("Huge pages", each => each.huge_page_bytes),
         droppableBytes(report.total) >= NOTABLE_BYTES && bytesColumn("Droppable", droppableBytes),
@@ -172,6 +174,12 @@ function showCategories({report, colourOf}, open)
         bytesColumn("Peak resident", each => each.peak_resident_bytes, estimated),
         bytesColumn("Committed", each => each.committed_bytes, estimated),
         bytesColumn("Reserved", each => each.reserved_bytes, estimated),
+    ];
+    const columns = [
+        {title : "Category", value : each => each.name, show : name, classes : ".text"},
+        members ? {...resident, title : "Pss"} : resident,
+        meterColumn(each => each.resident_bytes / most),
+        ...members ? [ bytesColumn("Private", each => each.private_bytes, apportioned) ] : sizes,
         {title : "Live malloc", value : each => each.malloc.live_bytes, show : live},
         countColumn("Blocks", each => each.malloc.live_count, () => report.estimated),
         report.total.malloc.peak_bytes !== null &&
@@ -193,37 +201,4 @@ function showJit({jit})
     const map = jit?.perf_map ? ` The perf map is ${jit.perf_map}.` : "";
     fillSection("jit", jit && element("p.hint", `Live code of ${jit.runtime}.${map}`),
                 jit && table(columns, jit.kinds, {sort : 1}));
-}
-
-function showProcesses(processes, open)
-{
-    const rows = new Map();
-    const command = (text, {depth}) => element("span.code", "\u00a0\u00a0".repeat(depth), text);
-    const columns = [
-        {title : "Pid", value : each => each.report.target.pid},
-        {
-            title : "Command",
-            value : each => each.report.target.command ?? "",
-            show : command,
-            classes : ".text.wide"
-        },
-        bytesColumn("Peak resident", each => each.report.total.peak_resident_bytes),
-        bytesColumn("Peak malloc", each => each.report.total.malloc.peak_bytes),
-        bytesColumn("Live malloc", each => each.report.total.malloc.live_bytes,
-                    each => each.report.estimated),
-        countColumn("Findings", each => each.report.findings.length),
-        {title : "Ending", value : each => endingText(each.report.target), classes : ".text"},
-    ];
-    let current = processes[0];
-    const decorate = (row, process) => {
-        rows.set(process, row);
-        row.classList.toggle("current", process === current);
-        onActivate(row, () => {
-            rows.get(current).classList.remove("current");
-            row.classList.add("current");
-            open(current = process);
-        });
-    };
-    fillSection("processes",
-                processes.length > 1 && table(columns, processes, {step : 200, decorate}));
 }

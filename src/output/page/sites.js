@@ -3,10 +3,11 @@
 // In the order that put_site writes.
 function unpackSite([
     category, kind, stack, live, count, allocated, calls, resident, age, margin, peak, doubt, lead,
-    frames
+    frames, processes, ended
 ])
 {
-    const figures = {live, count, allocated, calls, resident, age, margin, peak, doubt};
+    const figures =
+        {live, count, allocated, calls, resident, age, margin, peak, doubt, processes, ended};
     return {
         category,
         mapped : kind === 1,
@@ -65,7 +66,7 @@ function offerStack(row, site)
 
 const hasPeak = report => report.total.malloc.peak_at_ms !== null;
 
-function showSites({colourOf, report}, sites, measure, narrowed)
+function showSites({colourOf, report, members}, sites, measure, narrowed)
 {
     const category = name => element("span", swatch(colourOf(name)), name);
     const estimated = site => site.estimated;
@@ -80,11 +81,15 @@ function showSites({colourOf, report}, sites, measure, narrowed)
         bytesColumn("Allocated", site => site.allocated, estimated),
         countColumn("Calls", site => site.calls, estimated),
         hasPeak(report) && bytesColumn("At peak", site => site.peak),
+        members && bytesColumn("Held by the ended", site => site.ended, estimated),
+        members && countColumn("Processes", site => site.processes),
         {title : "Mean age", value : site => site.count ? site.age : null, show : durationText},
         {title : "Category", value : site => site.category, show : category, classes : ".text"},
         siteColumn(site => site),
     ].filter(Boolean);
-    const sort = [ "resident", "live", "count", "allocated", "calls", "peak" ].indexOf(measure);
+    const sort =
+        [ "resident", "live", "count", "allocated", "calls", members ? "ended" : "peak" ].indexOf(
+            measure);
     const scope = narrowed ? "within the zoom and search" : "as in the flame graph";
     fillSection(
         "sites",
