@@ -13,6 +13,7 @@ struct account_snapshot {
     leak_suspect_list suspects; /* that the way of counting has found */
     struct growth_evidence growth;
     struct series anonymous;
+    int64_t began_ms, ended_ms;
     struct object_evidence objects;
     struct heap_set *heaps;
     const struct holder_trends *holders;
@@ -43,6 +44,7 @@ const struct account_snapshot *snapshot_create(struct report *figures, struct si
 {
     struct account_snapshot *snapshot = mem_alloc(1, sizeof(*snapshot));
     struct heap_set *heaps = observation->scan->heaps;
+    int64_t started_ms = observation->now_ms - figures->duration_ms;
 
     *snapshot = (struct account_snapshot){
         .shared = SHARED(destroy),
@@ -51,6 +53,8 @@ const struct account_snapshot *snapshot_create(struct report *figures, struct si
         .suspects = observation->allocations->suspects,
         .growth = *growth,
         .anonymous = *anonymous,
+        .began_ms = observation->fate.began_ms - started_ms,
+        .ended_ms = observation->fate.ended_ms - started_ms,
         .objects = observation->allocations->objects,
         .heaps = heaps ? heap_set_retain(heaps) : NULL,
         .holders = shared_retain(observation->holders),
@@ -69,7 +73,7 @@ const struct report *account_figures(const struct account_snapshot *snapshot)
 
 struct process_life snapshot_life(const struct account_snapshot *snapshot)
 {
-    return (struct process_life){snapshot->trends, &snapshot->anonymous};
+    return (struct process_life){snapshot->trends, &snapshot->anonymous, snapshot->began_ms, snapshot->ended_ms};
 }
 
 static void name_site(struct site *site, void *context)

@@ -107,6 +107,7 @@ static void on_loaded(void *owner, void *message)
     shared_release(process->image);
     process->image = answer->image;
     if (!process->ended && answer->is_first) {
+        process->fate.began_ms = now_ms();
         reporter_add(set->options.reporter, answer->epoch, process->accountant);
         set->handlers.on_started(set->handlers.context, process, answer->rc ? &answer->err : NULL);
     }
@@ -226,6 +227,7 @@ static void on_scanned(void *owner, void *message)
 
 void process_scan_at_exit(struct process *process, pid_t tid)
 {
+    process->fate.ended_ms = now_ms();
     if (process->image)
         accountant_scan_at_exit(
             process->accountant,
@@ -286,6 +288,7 @@ void process_end(struct process *process, enum account_ending ending)
 
     process->ended = true;
     process->ending = ending;
+    process->fate.ended_ms = process->fate.ended_ms ?: now_ms();
     epoll_ctl(set->exits_fd, EPOLL_CTL_DEL, target_pidfd(subject->target), NULL);
     probes_release_pid(subject->run.probes, &subject->bpf);
     if (!process->has_heir)

@@ -9,6 +9,7 @@
 #define REASONS (REPORT_REQUESTED + 1)
 #define NO_ROUND (-1)
 #define STALE_MS 5000
+#define YOUNG_MS 30000
 /* Whoever has paid for a walk waits that long, even if the budget recovers. */
 #define MOST_WALK_STRETCH 16
 /* Of an attached set. A thread for each at once would crowd the service off its processors. */
@@ -27,6 +28,7 @@ struct member {
 struct edition {
     enum report_reason reason;
     bool is_first, all_names, has_children;
+    bool is_point; /* of the family's history: on the beat, and not while the run ends */
     const struct account_snapshot *root;
     VEC(const struct account_snapshot *) children;
     struct report *ended; /* has nothing but the children that have, and remarks on them */
@@ -212,6 +214,7 @@ static struct edition gather_edition(struct reporter *reporter, enum report_reas
         .reason = reason,
         .is_first = !reporter->announced,
         .has_children = whole,
+        .is_point = reason == REPORT_REFRESH && reporter->members.count,
         .all_names = whole || reporter->options->refresh_names,
         .root = shared_retain(reporter->root),
         .ended = report_create(),
@@ -276,7 +279,7 @@ static struct report *make_report(struct reporter *reporter, struct edition *edi
         vec_push(&report->children, report_retain(*child));
     if (edition->has_children)
         add_living_children(reporter, edition, report);
-    if (reporter->family && edition->reason == REPORT_REFRESH)
+    if (reporter->family && edition->is_point)
         record_family(reporter, edition);
     if (reporter->family)
         family_watch_report(reporter->family, report);
@@ -343,6 +346,16 @@ static int take_reason(bool wanted[REASONS], int last)
     return NO_ROUND;
 }
 
+/* A worker that is soon replaced can be judged only by figures from late in its life, so a young
+ * one has them whenever it has aged by half. */
+static bool has_aged(const struct member *member)
+{
+    const struct report *last = member->snapshot ? account_figures(member->snapshot) : NULL;
+
+    return last && last->target.unseen_ms != FIGURE_UNKNOWN && last->duration_ms < YOUNG_MS &&
+           (now_ns() - member->asked_ns) / 1000000 >= last->duration_ms / 2;
+}
+
 /* The budget says how many are updated on each beat. Those with no figures yet are, whatever it
  * says, and a save updates only a set that is updated whole on the beat. */
 static bool has_turn(const struct reporter *reporter, struct member *member, size_t place)
@@ -359,7 +372,7 @@ static bool has_turn(const struct reporter *reporter, struct member *member, siz
         return earned >= 1 || reporter->round == REPORT_REQUESTED;
     member->turns += earned;
     if (member->turns < 0)
-        return false;
+        return has_aged(member);
     member->turns--;
     return true;
 }

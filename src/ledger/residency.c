@@ -6,10 +6,12 @@
 
 #include <sys/mman.h>
 
+#define MOST_REFINED_RSS (256 << 20)
 #define PAGES_PER_READ 4096
 /* Reading this many states costs about as much as the system calls around it. */
 #define PAGES_AHEAD 256
 #define MAX_UNKNOWN_REGIONS 10
+#define MOST_REFINED_PSS (32 << 20)
 
 struct scan {
     const struct residency_input *input;
@@ -169,6 +171,41 @@ static void measure_mappings(struct scan *scan)
     }
 }
 
+static int64_t rollup_bytes(const char *rollup, const char *label)
+{
+    const char *at = rollup ? strstr(rollup, label) : NULL;
+
+    return at ? 1024 * strtoll(at + strlen(label), NULL, 10) : FIGURE_UNKNOWN;
+}
+
+/* smaps cuts each mapping's Pss to whole KB, which is some percent of a small worker's, and does
+ * not tell its anonymous part. The rollup does neither, and is cheap where that matters. */
+static void refine_pss(const struct residency_input *input, struct residency *residency)
+{
+    AUTO_FREE char *rollup = residency->total.pss < MOST_REFINED_PSS
+                                 ? target_read_proc(input->target, "smaps_rollup", NULL)
+                                 : NULL;
+    int64_t pss = rollup_bytes(rollup, "\nPss:"), anonymous = rollup_bytes(rollup, "\nPss_Anon:");
+    struct pages *most_shared = &residency->categories[0].mapped;
+
+    if (pss <= 0)
+        return;
+    for (size_t id = 0; id < CATEGORY_ID_LIMIT; id++) {
+        struct pages *pages = &residency->categories[id].mapped;
+
+        if (pages->resident - pages->pss > most_shared->resident - most_shared->pss)
+            most_shared = pages;
+    }
+
+    int64_t cut = clamp(pss - residency->total.pss, MIN(1024 * (int64_t)input->vmas->vmas.count,
+                                                        most_shared->resident - most_shared->pss));
+
+    most_shared->pss += cut;
+    residency->total.pss += cut;
+    if (anonymous >= 0)
+        residency->anonymous_pss = anonymous;
+}
+
 static int compare_with_mapping(const void *key, const void *element)
 {
     uint64_t address = *(const uint64_t *)key;
@@ -310,6 +347,9 @@ void residency_measure(const struct residency_input *input, struct residency *re
     scan->residency = residency;
     measure_mappings(scan);
     vec_free(&scan->parts.mappings);
+    /* A process that is launched alone, as most are, has little to share. */
+    if (!input->from_start && residency->total.resident < MOST_REFINED_RSS)
+        refine_pss(input, residency);
     vec_sort(&residency->unknown_regions, lowest_first);
     residency->heap_bytes = heap->resident + heap->swapped;
     if (heap_in_unknown)

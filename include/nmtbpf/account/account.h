@@ -25,6 +25,7 @@ struct process_fate {
     int wait_status;
     int64_t peak_resident_bytes; /* the kernel's, or 0 */
     int64_t untracked_children;
+    int64_t began_ms, ended_ms; /* when its probes were live, and when it came to its exit */
     int64_t unseen_ms; /* from its birth to its probes; 0 if that was not in an attached set */
 };
 

@@ -9,6 +9,7 @@
 struct process_life {
     const struct site_trends *sites;
     const struct series *anonymous; /* resident or swapped */
+    int64_t began_ms, ended_ms;     /* without the time for which it was held at either end */
 };
 
 struct family_join;

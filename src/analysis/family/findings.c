@@ -154,7 +154,7 @@ void joined_findings_add(struct joined_findings *all, struct joined_sites *sites
         add_figures(&joined->sum, finding, is_alive);
         for (size_t i = 0; i < finding->site_count && joined->sites.count < MOST_SITES_OF_ONE; i++)
             add_site(joined, member->sites.items[finding->sites[i]]);
-        joined->oldest_ms = MAX(joined->oldest_ms, life_length_ms(process));
+        joined->oldest_ms = MAX(joined->oldest_ms, process->duration_ms);
         if (finding->kind == FINDING_LEAK && joined->site)
             joined->votes = &joined->site->votes;
         else if (finding->kind == FINDING_GROWTH && !finding->category && program)
@@ -171,7 +171,7 @@ static bool is_news(const struct joined_finding *joined, const struct table *cov
         table_get(covered, frame_hash_function(0, sum->owner)))
         return false;
     if (sum->kind == FINDING_GROWTH && joined->votes && life_votes_accuse(joined->votes) &&
-        covered->count && joined->oldest_ms <= joined->votes->longest_life_ms)
+        covered->count && joined->oldest_ms / 2 <= joined->votes->longest_life_ms)
         return false;
     if (joined->is_left_by_fork && sum->process_count >= SEVERAL_WORKERS)
         return false;
@@ -197,7 +197,8 @@ static void add_finding(struct report *family, const struct joined_finding *join
     finding.site = joined->site ? joined->site->index : FIGURE_UNKNOWN;
     finding.advice = arena_strdup(arena, joined->advice);
     finding.holder = arena_strdup(arena, joined->holder);
-    finding.text = arena_printf(arena, "%s (process %" PRId64 "%s)", joined->text, finding.pid,
+    finding.text = arena_printf(arena, "%s (%sprocess %" PRId64 "%s)", joined->text,
+                                joined->largest_is_alive ? "" : "ended ", finding.pid,
                                 finding.process_count == 1
                                     ? ""
                                     : arena_printf(arena, "; %s in %" PRId64 " processes",

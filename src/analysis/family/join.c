@@ -9,6 +9,7 @@ struct family_join {
     struct joined_findings findings; /* of the ended */
     struct table programs;           /* of struct program_votes */
     struct report *ended; /* has their losses, whether any was estimated, and `members` */
+    int64_t allocated_bytes, allocated_count; /* by all, as last reported */
 };
 
 struct family_join *family_join_create(void)
@@ -66,13 +67,35 @@ void family_join_add_ended(struct family_join *join, const struct family_member 
         table_put(&join->programs, (uintptr_t)name, program);
     }
     if (program)
-        program_vote(program, process, life->anonymous);
-    joined_sites_add_ended(join->sites, member, life->sites);
+        program_vote(program, life);
+    joined_sites_add_ended(join->sites, member, life);
     joined_findings_add(&join->findings, join->sites, member, &join->programs);
     add_doubts(join, join->ended, process);
     ended->ended_count++;
     ended->ended_allocated_bytes += MAX(process->total.malloc.allocated_bytes, 0);
     ended->ended_allocated_count += MAX(process->total.malloc.allocated_count, 0);
+}
+
+/* With the total's, these make counters: they have a process that has just gone, and never fall. */
+static void count_allocations(struct family_join *join, const struct family_member *const *members,
+                              size_t count, struct report *family)
+{
+    const struct malloc_usage *living = &family->total.malloc;
+    int64_t bytes = join->ended->members.ended_allocated_bytes;
+    int64_t calls = join->ended->members.ended_allocated_count;
+
+    for (size_t i = 0; living->allocated_bytes >= 0 && i < count; i++) {
+        bytes += MAX(members[i]->report->total.malloc.allocated_bytes, 0);
+        calls += MAX(members[i]->report->total.malloc.allocated_count, 0);
+    }
+    if (living->allocated_bytes >= 0) {
+        join->allocated_bytes = MAX(join->allocated_bytes, bytes);
+        join->allocated_count = MAX(join->allocated_count, calls);
+        bytes = MAX(join->allocated_bytes - living->allocated_bytes, 0);
+        calls = MAX(join->allocated_count - living->allocated_count, 0);
+    }
+    family->members.ended_allocated_bytes = bytes;
+    family->members.ended_allocated_count = calls;
 }
 
 void family_join_report(struct family_join *join, const struct family_member *const *members,
@@ -82,8 +105,7 @@ void family_join_report(struct family_join *join, const struct family_member *co
     struct joined_findings findings = {0};
 
     family->members.ended_count = ended->ended_count;
-    family->members.ended_allocated_bytes = ended->ended_allocated_bytes;
-    family->members.ended_allocated_count = ended->ended_allocated_count;
+    count_allocations(join, members, count, family);
     add_doubts(join, family, join->ended);
     report_add_recycled(family, joined_sites_report(join->sites, members, count, family),
                         &join->programs);

@@ -5,6 +5,7 @@
 #define LATE_UNTIL 0.92
 /* Where the exit says nothing, the two points before it have to do. */
 #define LATE_FROM_WITHOUT_EXIT 0.25
+#define ENDING_FROM 0.75
 /* Of the earlier pace. A cache that is seven eighths full by the end has less than half. */
 #define KEPT_PACE 0.6
 /* A steady leak's blocks are half as old as the worker, and churn's are young. */
@@ -38,9 +39,54 @@ static bool has_fallen(const struct series_point *first, const struct series_poi
     return false;
 }
 
-void life_vote(struct life_votes *votes, const struct life_curve *curve)
+/* From the first point with anything, so that a warm-up does not hide a leak that follows it; or
+ * from the birth, if that point is too near. */
+static double earlier_pace(const struct series_point *first, const struct series_point *start)
 {
-    if (curve->count < 2)
+    while (first < start && first->amount <= 0)
+        first++;
+
+    bool is_near = first->at_ms > start->at_ms / 3 * 2;
+
+    return MAX(series_rate_between(is_near ? (struct series_point){0} : *first, *start), 0);
+}
+
+/* Leaves out the time for which the worker was held, and all but the last point from there. */
+static void trim(struct life_curve *curve, const struct process_life *life)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < curve->count; i++) {
+        struct series_point point = curve->points[i];
+        int64_t overtime_ms = MAX(point.at_ms - life->ended_ms, 0);
+
+        if (overtime_ms && i + 1 < curve->count)
+            continue;
+        if (overtime_ms && curve->mean_age_ms >= 0)
+            curve->mean_age_ms = MAX(curve->mean_age_ms - overtime_ms, 0);
+        curve->points[kept++] =
+            (struct series_point){point.at_ms - overtime_ms - life->began_ms, point.amount};
+    }
+    curve->count = kept;
+}
+
+/* Whether it was seen to have let go of it all so late that it may have been ending already. */
+static bool was_ending(const struct life_curve *curve, int64_t life_ms)
+{
+    const struct series_point *last = &curve->points[curve->count - 1], *first = last;
+
+    while (first > curve->points && first[-1].amount == last->amount)
+        first--;
+    return first > curve->points && first < last && first->amount < first[-1].amount / 2 &&
+           (double)first->at_ms >= ENDING_FROM * (double)life_ms;
+}
+
+void life_vote(struct life_votes *votes, const struct process_life *life, struct life_curve *curve)
+{
+    int64_t life_ms = life->ended_ms - life->began_ms;
+
+    trim(curve, life);
+    if (curve->count < 2 || was_ending(curve, life_ms))
         return;
 
     const struct series_point *start = curve->points, *end = start + curve->count - 1;
@@ -49,7 +95,7 @@ void life_vote(struct life_votes *votes, const struct life_curve *curve)
     double from = frees ? LATE_FROM_WITHOUT_EXIT : LATE_FROM;
 
     end -= frees;
-    while (start < end && (double)start->at_ms < MAX(from * (double)curve->life_ms, 1))
+    while (start < end && (double)start->at_ms < MAX(from * (double)life_ms, 1))
         start++;
     if (start == end || (double)start->at_ms > LATE_UNTIL * (double)end->at_ms ||
         (start->amount <= 0 && end->amount <= 0))
@@ -66,8 +112,8 @@ void life_vote(struct life_votes *votes, const struct life_curve *curve)
     votes->fallers += falls;
     votes->gain += rises || falls ? (double)(end->amount - start->amount) : 0;
     votes->expected_gain +=
-        (double)MAX(start->amount, 0) * (double)(end->at_ms - start->at_ms) / (double)start->at_ms;
-    votes->longest_life_ms = MAX(votes->longest_life_ms, curve->life_ms);
+        earlier_pace(curve->points, start) * (double)(end->at_ms - start->at_ms) / 1000;
+    votes->longest_life_ms = MAX(votes->longest_life_ms, life->ended_ms);
     if (!rises)
         return;
     votes->risers++;
@@ -76,6 +122,13 @@ void life_vote(struct life_votes *votes, const struct life_curve *curve)
     votes->freeing_workers += frees;
     votes->bytes += end->amount;
     votes->lived_ms += end->at_ms;
+    votes->late_bytes += end->amount - start->amount;
+    votes->late_ms += end->at_ms - start->at_ms;
+}
+
+double life_votes_pace(const struct life_votes *votes)
+{
+    return 1000 * (double)votes->late_bytes / (double)MAX(votes->late_ms, 1);
 }
 
 static bool keeps_pace(const struct life_votes *votes)
@@ -90,6 +143,6 @@ bool life_votes_accuse(const struct life_votes *votes)
 
 bool life_votes_acquit(const struct life_votes *votes, int64_t age_ms)
 {
-    return votes->voters >= VOTERS_TO_ACQUIT && age_ms <= votes->longest_life_ms &&
+    return votes->voters >= VOTERS_TO_ACQUIT && age_ms / 2 <= votes->longest_life_ms &&
            !keeps_pace(votes);
 }

@@ -12,28 +12,29 @@
 /* In each: less than this is pages that are touched late. */
 #define NOTABLE_GROWTH_BYTES (1 << 20)
 
-void program_vote(struct program_votes *program, const struct report *process,
-                  const struct series *anonymous)
+void program_vote(struct program_votes *program, const struct process_life *life)
 {
-    struct series_point points[SERIES_POINTS];
+    const struct series_point *points = life->anonymous->points;
+    struct life_curve curve = {.count = life->anonymous->slots.count,
+                               .mean_age_ms = FIGURE_UNKNOWN};
 
-    for (size_t i = 0; i < anonymous->slots.count; i++)
-        points[i] = (struct series_point){
-            anonymous->points[i].at_ms, anonymous->points[i].amount - anonymous->points[0].amount};
-    life_vote(&program->votes, &(struct life_curve){points, anonymous->slots.count,
-                                                    life_length_ms(process), FIGURE_UNKNOWN});
+    for (size_t i = 0; i < curve.count; i++)
+        curve.points[i] = (struct series_point){points[i].at_ms, points[i].amount - points->amount};
+    life_vote(&program->votes, life, &curve);
 }
 
-static double pace_of(const struct life_votes *votes)
+/* What the risers have gained at their late pace, and so without their warm-up. */
+static int64_t steady_bytes(const struct life_votes *votes)
 {
-    return 1000 * (double)votes->bytes / (double)MAX(votes->lived_ms, 1);
+    return MIN((int64_t)(life_votes_pace(votes) * (double)votes->lived_ms / 1000), votes->bytes);
 }
 
 static bool keeps_rising(const struct joined_site *joined)
 {
     const struct site *site = &joined->ended;
 
-    return joined->votes.bytes >= NOTABLE_SITE_BYTES && life_votes_accuse(&joined->votes) &&
+    return steady_bytes(&joined->votes) >= NOTABLE_SITE_BYTES &&
+           life_votes_accuse(&joined->votes) &&
            !(site->kind == SITE_MMAP && own_heap_next_step(site->category));
 }
 
@@ -59,36 +60,41 @@ static struct leak_suspect suspect_of(const struct report *family, const struct 
         .bytes_per_second = bytes * 1000 / MAX(family->duration_ms, 1),
         .for_ms = votes->lived_ms / votes->workers,
         .workers = votes->workers,
-        .worker_bytes_per_second = (int64_t)pace_of(votes),
+        .worker_bytes_per_second = (int64_t)life_votes_pace(votes),
         .bytes = bytes,
     };
 }
 
-static void add_growth(struct report *family, const struct program_votes *program,
+static bool grows_notably(const struct life_votes *votes)
+{
+    return life_votes_accuse(votes) && steady_bytes(votes) / votes->workers >= NOTABLE_GROWTH_BYTES;
+}
+
+static void add_growth(struct report *family, const char *program, const struct life_votes *votes,
                        const struct joined_site *largest)
 {
-    const struct life_votes *votes = &program->votes;
     struct arena *arena = &family->arena;
     const char *cause = "";
 
-    if (largest && pace_of(&largest->votes) >= pace_of(votes) / 2)
+    if (largest && life_votes_pace(&largest->votes) >= life_votes_pace(votes) / 2)
         cause = arena_printf(
             arena, "; most of it comes from %s, and is freed as the worker ends",
             describe_place(arena, largest->ended.frames[site_responsible_frame(&largest->ended)]));
     vec_push(&family->findings,
              (struct finding){
                  .kind = FINDING_GROWTH,
-                 .bytes = votes->bytes,
+                 .bytes = steady_bytes(votes),
                  .resident_bytes = FIGURE_UNKNOWN,
                  .site = FIGURE_UNKNOWN,
-                 .bytes_per_second = votes->bytes * 1000 / MAX(family->duration_ms, 1),
+                 .bytes_per_second = steady_bytes(votes) * 1000 / MAX(family->duration_ms, 1),
                  .age_ms = FIGURE_UNKNOWN,
                  .process_count = votes->workers,
                  .text = arena_printf(arena,
                                       "Each worker of %s grows by %s/s until it ends: %" PRId64
                                       " have grown by %s in %s, on average%s",
-                                      program->program, size_text((int64_t)pace_of(votes)).text,
-                                      votes->workers, size_text(votes->bytes / votes->workers).text,
+                                      program, size_text((int64_t)life_votes_pace(votes)).text,
+                                      votes->workers,
+                                      size_text(steady_bytes(votes) / votes->workers).text,
                                       duration_text(votes->lived_ms / votes->workers).text, cause),
                  .advice =
                      "Only the workers' short lives bound it. Let one live for longer, to see "
@@ -111,7 +117,7 @@ static void judge_program(struct report *family, const joined_site_list *sites,
             continue;
         if (!is_let_go(joined)) {
             vec_push(&suspects, suspect_of(family, joined));
-            explained += pace_of(&joined->votes);
+            explained += life_votes_pace(&joined->votes);
         } else if (!largest || joined->votes.bytes > largest->votes.bytes) {
             largest = joined;
         }
@@ -119,9 +125,10 @@ static void judge_program(struct report *family, const joined_site_list *sites,
     family->target.program = program->program;
     report_add_leaks(family, &suspects, NULL, NULL);
     vec_free(&suspects);
-    if (life_votes_accuse(votes) && votes->bytes / votes->workers >= NOTABLE_GROWTH_BYTES &&
-        explained < pace_of(votes) / 3)
-        add_growth(family, program, largest);
+    if (grows_notably(votes) && explained < life_votes_pace(votes) / 3)
+        add_growth(family, program->program, votes, largest);
+    else if (largest && grows_notably(&largest->votes))
+        add_growth(family, program->program, &largest->votes, largest);
 }
 
 void report_add_recycled(struct report *family, const joined_site_list *sites,

@@ -9,8 +9,7 @@ struct program_votes {
     struct life_votes votes;
 };
 
-void program_vote(struct program_votes *program, const struct report *process,
-                  const struct series *anonymous);
+void program_vote(struct program_votes *program, const struct process_life *life);
 
 /* A leak for each cause that keeps rising, and growth for each program whose leaks do not explain
  * its rise. `programs` has struct program_votes. The family has its sites, and no findings yet. */

@@ -3,7 +3,6 @@
 #include "../site_trends.h"
 #include "nmtbpf/base/shared.h"
 #include "nmtbpf/model/figure.h"
-#include "nmtbpf/model/history.h"
 
 /* Further stacks are summed in one site for each category, with no frames. */
 #define MOST_SITES 50000
@@ -169,41 +168,28 @@ static void add_counts(struct joined_sites *all, struct joined_site *joined, str
     joined->visit = all->visits;
 }
 
-int64_t life_length_ms(const struct report *process)
-{
-    const struct history *history = process->history;
-    int64_t scanned = process->resident_sampled_at_ms;
-    size_t count = history ? history->point_count : 0;
-
-    /* One that was held at its exit was scanned then, and so after the last refresh. */
-    return process->target.from_start && count > 1 && scanned > history->time_ms[count - 2]
-               ? scanned
-               : process->duration_ms;
-}
-
 /* A site with no trend has lain level. */
 static void vote(struct joined_site *joined, const struct site *site,
-                 const struct site_trends *trends, const struct site_trend *trend, int64_t life_ms)
+                 const struct process_life *life, const struct site_trend *trend)
 {
-    struct series_point points[TREND_POINTS];
+    struct life_curve curve = {.count = life->sites->count,
+                               .mean_age_ms =
+                                   site->live_count > 2 ? site->mean_age_ms : FIGURE_UNKNOWN};
 
-    for (size_t i = 0; i < trends->count; i++)
-        points[i] =
-            (struct series_point){MIN(trends->at_ms[i], life_ms),
-                                  trend ? (int64_t)trend->points.live[i] : site->live_bytes};
-    life_vote(&joined->votes,
-              &(struct life_curve){points, trends->count, life_ms,
-                                   site->live_count > 2 ? site->mean_age_ms : FIGURE_UNKNOWN});
+    for (size_t i = 0; i < curve.count; i++)
+        curve.points[i] = (struct series_point){
+            life->sites->at_ms[i], trend ? (int64_t)trend->points.live[i] : site->live_bytes};
+    life_vote(&joined->votes, life, &curve);
 }
 
 void joined_sites_add_ended(struct joined_sites *all, const struct family_member *member,
-                            const struct site_trends *trends)
+                            const struct process_life *life)
 {
     const struct report *process = member->report;
     struct table by_id = {0};
 
     all->visits++;
-    vec_for_each (trend, &trends->sites)
+    vec_for_each (trend, &life->sites->sites)
         table_put(&by_id, trend->alone.site_id, trend);
     for (size_t i = 0; i < process->sites.count; i++) {
         const struct site *site = &process->sites.items[i];
@@ -212,7 +198,7 @@ void joined_sites_add_ended(struct joined_sites *all, const struct family_member
         /* Two stacks of one process may have the same names, and it has one vote. */
         if (joined->visit != all->visits && site->frame_count && site->live_bytes >= 0 &&
             !site_is_estimated(process, site))
-            vote(joined, site, trends, table_get(&by_id, site->id), life_length_ms(process));
+            vote(joined, site, life, table_get(&by_id, site->id));
         add_counts(all, joined, &joined->ended, site);
         joined->ended.ended_bytes = joined->ended.live_bytes;
         joined->ended.ended_count = joined->ended.live_count;

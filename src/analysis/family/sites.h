@@ -24,7 +24,7 @@ const struct frame *joined_frame(struct joined_sites *all, const struct frame *f
 
 void joined_sites_match(struct joined_sites *all, struct family_member *member);
 void joined_sites_add_ended(struct joined_sites *all, const struct family_member *member,
-                            const struct site_trends *trends);
+                            const struct process_life *life);
 
 typedef VEC(struct joined_site *) joined_site_list;
 
@@ -32,6 +32,3 @@ typedef VEC(struct joined_site *) joined_site_list;
 const joined_site_list *joined_sites_report(struct joined_sites *all,
                                             const struct family_member *const *members,
                                             size_t count, struct report *family);
-
-/* When the process ended: its last report was made a little later. */
-int64_t life_length_ms(const struct report *process);

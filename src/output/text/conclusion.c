@@ -163,11 +163,21 @@ static void print_own_finding(FILE *out, const struct report *root, const struct
     print_finding(out, process, finding, process == root ? "" : whose);
 }
 
+/* What a master has loaded and never frees may be larger, but does not rise. */
+static const struct finding *find_worst(const struct report *family)
+{
+    vec_for_each (finding, &family->findings) {
+        if (finding->kind != FINDING_LEAK || finding->bytes_per_second > 0)
+            return finding->bytes_per_second > 0 ? finding : family->findings.items;
+    }
+    return family->findings.items;
+}
+
 /* A finding of one process alone is told as that process has it, with all that is known there. */
 static void print_family_finding(FILE *out, const struct report *root,
                                  const struct process_list *processes)
 {
-    const struct finding *finding = root->family->findings.items;
+    const struct finding *finding = find_worst(root->family);
     AUTO_FREE char *whose = mem_printf(" (%s process%s)", count_text(finding->process_count).text,
                                        finding->process_count == 1 ? "" : "es");
 
