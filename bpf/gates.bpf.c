@@ -52,8 +52,7 @@ static long spin(__u32 index, struct wait *wait)
 
     if (is_in_vain)
         gates_unanswered = true;
-    wait->over = !deadline || is_in_vain ||
-                 (task->pending.signal.sig[0] >> (SIGKILL - 1) & 1);
+    wait->over = !deadline || is_in_vain || (task->pending.signal.sig[0] >> (SIGKILL - 1) & 1);
     /* Where the kernel does not preempt, this is a place at which it reschedules. */
     bpf_copy_from_user_task(&byte, sizeof(byte), (void *)wait->stack, task, 0);
     return wait->over != 0;

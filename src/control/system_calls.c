@@ -32,6 +32,8 @@ enum call_stop system_call_at_stop(pid_t tid)
         if (call.entry.nr == spawning_calls[i])
             return CALL_SPAWNS;
     }
+    if (call.entry.nr == SYS_rt_sigreturn)
+        return CALL_ENDS_HANDLER;
     return call.entry.nr == SYS_ptrace ? CALL_PTRACE : CALL_OTHER;
 }
 
@@ -52,12 +54,15 @@ bool system_call_ends_thread_alone(pid_t tid)
            thread_fact(tid, "status", "\nThreads:", 10) > 1;
 }
 
+bool thread_catches(pid_t tid, int signal)
+{
+    return SIGNAL_BIT(signal) & thread_fact(tid, "status", "\nSigCgt:", 16);
+}
+
 static bool ignores(pid_t tid, int signal)
 {
-    uint64_t caught = thread_fact(tid, "status", "\nSigCgt:", 16);
-
-    return SIGNAL_BIT(signal) & ~caught &
-           (IGNORED_BY_DEFAULT | thread_fact(tid, "status", "\nSigIgn:", 16));
+    return !thread_catches(tid, signal) &&
+           SIGNAL_BIT(signal) & (IGNORED_BY_DEFAULT | thread_fact(tid, "status", "\nSigIgn:", 16));
 }
 
 bool system_call_undo_interruption(pid_t tid, int signal)

@@ -7,6 +7,7 @@
 enum call_stop {
     CALL_RETURNS,
     CALL_SPAWNS, /* a fork or an exec, or a call that the C library makes on the way to one */
+    CALL_ENDS_HANDLER,
     CALL_PTRACE,
     CALL_OTHER,
 };
@@ -21,5 +22,6 @@ bool system_call_undo_interruption(pid_t tid, int signal);
 /* Per architecture: the same, whatever the signal. */
 bool system_call_restart(pid_t tid);
 /* The process that a thread belongs to. */
+bool thread_catches(pid_t tid, int signal);
 pid_t thread_group_of(pid_t tid);
 pid_t parent_of(pid_t pid);

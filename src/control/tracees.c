@@ -23,6 +23,7 @@ struct tracee {
     pid_t tid, pid;
     enum escort escort;
     unsigned holds, calls_to_watch;
+    unsigned handlers;   /* of signals, that run between its gate and the call */
     int64_t seize_at_ns; /* it spins at a gate until then; 0 once it is under ptrace */
     pid_t held_parent;
     bool unborn;    /* a child to be tracked, before its first stop */
@@ -224,7 +225,7 @@ static void end_escort(struct tracee *tracee)
 {
     if (tracee->escort < ESCORT_TO_EXEC)
         tracee->escort = ESCORT_NONE;
-    tracee->calls_to_watch = 0;
+    tracee->calls_to_watch = tracee->handlers = 0;
 }
 
 static void on_system_call(struct tracees *tracees, struct tracee *tracee)
@@ -239,9 +240,11 @@ static void on_system_call(struct tracees *tracees, struct tracee *tracee)
             tracees->handlers.on_given_up(tracees->handlers.context, tracee->pid,
                                           UNDER_OTHER_TRACER);
         tracee->escort = ESCORT_NONE;
+    } else if (call == CALL_ENDS_HANDLER && tracee->handlers) {
+        tracee->handlers--;
     } else if (call != CALL_RETURNS && tracee->calls_to_watch &&
                (!--tracee->calls_to_watch ||
-                (call == CALL_OTHER && tracee->escort == ESCORT_CALL))) {
+                (call != CALL_SPAWNS && tracee->escort == ESCORT_CALL && !tracee->handlers))) {
         end_escort(tracee);
     }
 }
@@ -295,6 +298,9 @@ static void on_signal(struct tracees *tracees, struct tracee *tracee, int signal
     /* A call that starts again also starts its timeout again, so that must not become a habit. */
     if (system_call_undo_interruption(tracee->tid, signal) && tracee->escort == ESCORT_ALWAYS)
         give_up_process(tracees, tracee->pid, "ptrace was disturbing it");
+    /* A shell hears of one child while it waits at the gate for the next. */
+    if (tracee->escort == ESCORT_CALL && thread_catches(tracee->tid, signal))
+        tracee->handlers++;
     resume(tracees, tracee, signal);
 }
 

@@ -61,3 +61,9 @@ def test_a_fork_is_held_although_nothing_ran_for_longer_than_a_gate_waits(tmp_pa
         report = tracker.final()
     assert report["complete"], report["warnings"]
     assert [child["complete"] for child in report["children"]] == [True, True]
+
+
+def test_a_handler_that_runs_between_a_gate_and_its_fork_loses_no_child(tmp_path):
+    report = launch(tmp_path, build("brief.c"), "signals", options=["--follow"])
+    assert report["complete"], report["warnings"]
+    assert [child["losses"] for child in report["children"]] == [{}] * 8
