@@ -217,7 +217,10 @@ void draw_categories(struct view *view, struct area *area)
             view->selection.category = category->name;
     }
     if (!end)
-        area_paragraph(&rows, STYLE_FAINT, "No category matches the filter. Esc clears it.", 1);
+        area_paragraph(&rows, STYLE_FAINT,
+                       view->categories.filter[0] ? "No category matches the filter. Esc clears it."
+                                                  : "No process is running.",
+                       1);
     area->top = rows.top;
     struct pen pen = area_take_top(area);
 
