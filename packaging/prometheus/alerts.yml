@@ -2,24 +2,29 @@
 groups:
   - name: nmtbpf
     rules:
+      # A leak in many workers is one alert, from the family's series.
       - alert: NativeMemoryLeak
         expr: >-
-          sum without (estimated) (nmtbpf_leak_bytes) > 64 * 1024 * 1024
-          and sum without (estimated) (nmtbpf_leak_bytes_per_second) > 0
+          (sum without (estimated) (nmtbpf_family_leak_bytes) > 64 * 1024 * 1024
+            and sum without (estimated) (nmtbpf_family_leak_bytes_per_second) > 0)
+          or on (job, instance, function)
+          (sum without (estimated) (nmtbpf_leak_bytes) > 64 * 1024 * 1024
+            and sum without (estimated) (nmtbpf_leak_bytes_per_second) > 0)
         for: 15m
         labels:
           severity: warning
         annotations:
           summary: >-
-            {{ $labels.program }} leaks in {{ $labels.function }}, which holds about
+            {{ $labels.program }} leaks in {{ $labels.function }}, which has taken about
             {{ $value | humanize1024 }}B
           description: The whole stack is in /report.html and /debug/pprof/heap.
 
-      # Each limit has a series: an ancestor's, memory.high, vm.max_map_count and so on. The last
-      # part serves an older nmtbpf, which has only the parts of the charge.
+      # Each limit has a series: an ancestor's, memory.high, vm.max_map_count and so on. The third
+      # part serves an older nmtbpf, which has only the parts of the charge. Processes that share a
+      # limit share an alert.
       - alert: NativeMemoryNearLimit
         expr: >-
-          nmtbpf_limit_used_ratio > 0.95
+          max without (pid) (nmtbpf_limit_used_ratio > 0.95
           or (nmtbpf_limit_used_ratio > 0.7
             and predict_linear(nmtbpf_limit_used_ratio[30m], 3600) > 1)
           or (sum without (part) (nmtbpf_cgroup_part_bytes{part!="page_cache"})
@@ -28,7 +33,9 @@ groups:
               sum without (part) (nmtbpf_cgroup_part_bytes{part!="page_cache"})
               / nmtbpf_cgroup_limit_bytes
             )[30m:1m], 3600) > 1
-            unless nmtbpf_cgroup_room_bytes)
+            unless nmtbpf_cgroup_room_bytes))
+          or on (job, instance)
+          1 - nmtbpf_family_cgroup_room_bytes / nmtbpf_family_cgroup_limit_bytes > 0.95
         for: 5m
         labels:
           severity: critical
@@ -49,7 +56,9 @@ groups:
           description: The report has the last caller, and the room below each limit.
 
       - alert: NativeMemoryOomKill
-        expr: increase(nmtbpf_cgroup_oom_kills_total[10m]) > 0
+        expr: >-
+          increase(nmtbpf_family_cgroup_oom_kills_total[10m]) > 0
+          or on (job, instance) increase(nmtbpf_cgroup_oom_kills_total[10m]) > 0
         labels:
           severity: critical
         annotations:
@@ -82,7 +91,7 @@ groups:
           description: The findings in /report.html say whether malloc_trim would return it.
 
       - alert: NmtbpfLosesEvents
-        expr: nmtbpf_complete == 0
+        expr: nmtbpf_family_complete == 0 or on (job, instance) nmtbpf_complete == 0
         for: 5m
         labels:
           severity: warning
@@ -101,7 +110,7 @@ groups:
           summary: An allocator of {{ $labels.program }} is not traced, so leaks may go unseen
 
       - alert: NmtbpfCostsTooMuch
-        expr: nmtbpf_overhead_ratio > 0.1
+        expr: nmtbpf_family_overhead_ratio > 0.1 or on (job, instance) nmtbpf_overhead_ratio > 0.1
         for: 10m
         labels:
           severity: warning
@@ -111,7 +120,10 @@ groups:
           description: Use --mode auto, or a lower --max-overhead.
 
       - alert: NmtbpfIsStale
-        expr: nmtbpf_duration_seconds == nmtbpf_duration_seconds offset 15m
+        expr: >-
+          nmtbpf_family_duration_seconds == nmtbpf_family_duration_seconds offset 15m
+          or (nmtbpf_duration_seconds == nmtbpf_duration_seconds offset 15m
+            unless on (job, instance) nmtbpf_family_duration_seconds)
         labels:
           severity: warning
         annotations:

@@ -1,6 +1,7 @@
 #include "nmtbpf/model/folding.h"
 #include "nmtbpf/model/processes.h"
 #include "nmtbpf/output/profiles.h"
+#include "overview.h"
 
 #include <inttypes.h>
 
@@ -31,18 +32,24 @@ static void write_site(FILE *out, const struct site *site)
     fprintf(out, " %" PRId64 "\n", site->live_bytes);
 }
 
-int folded_write(FILE *out, const void *report, struct error *err)
+int folded_write(FILE *out, const void *context, struct error *err)
 {
+    const struct report *report = context;
     struct process_list processes = report_processes(report);
 
     (void)err;
     vec_for_each (process, &processes) {
+        if (process_has_left(report, *process))
+            continue;
         vec_for_each (site, &(*process)->sites) {
             if (site->kind != SITE_MALLOC || site->live_bytes <= 0)
                 continue;
             if (processes.count > 1) {
                 write_name(out, (*process)->target.program);
-                fprintf(out, "-%" PRId64 ";", (*process)->target.pid);
+                /* Without it, a service's workers are joined by whatever reads the lines. */
+                if (!report->set)
+                    fprintf(out, "-%" PRId64, (*process)->target.pid);
+                putc_unlocked(';', out);
             }
             /* The format has no other place to say so. */
             if ((*process)->estimated)

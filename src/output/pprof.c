@@ -6,6 +6,7 @@
 #include "nmtbpf/model/peak.h"
 #include "nmtbpf/model/processes.h"
 #include "nmtbpf/output/profiles.h"
+#include "overview.h"
 #include "wording.h"
 
 #include <time.h>
@@ -40,7 +41,9 @@ struct profile {
     /* Numbers, from 1, by the hash of what they stand for. */
     struct table strings, mappings, functions, locations;
     struct table frames; /* locations by the address of a frame, which is quicker to find */
+    struct table comments;
     const struct report *process;
+    bool has_left; /* so that nothing of the process is in use */
 };
 
 static void put_varint(struct message *message, uint64_t value)
@@ -196,8 +199,9 @@ static void put_sample(struct profile *profile, const struct site *site, const c
 {
     static const struct frame no_stack = {.function = "[no stack]"};
     static const struct frame *const no_frames[] = {&no_stack};
-    const int64_t figures[] = {site->allocated_count, site->allocated_bytes, site->live_count,
-                               site->live_bytes};
+    const int64_t figures[] = {site->allocated_count, site->allocated_bytes,
+                               profile->has_left ? 0 : site->live_count,
+                               profile->has_left ? 0 : site->live_bytes};
     struct message sample = {0}, locations = {0}, values = {0};
 
     for (size_t first = 0, i = 0; i < site->frame_count; i++) {
@@ -224,7 +228,10 @@ static void put_sample(struct profile *profile, const struct site *site, const c
 
 static void put_comment(struct profile *profile, const char *text)
 {
-    put_number(&profile->pending, PROFILE_COMMENT, string_index(profile, text));
+    uint64_t number;
+
+    if (assign_number(&profile->comments, hash_text(0, text), &number))
+        put_number(&profile->pending, PROFILE_COMMENT, string_index(profile, text));
 }
 
 static void put_process(struct profile *profile, const struct report *process)
@@ -265,6 +272,19 @@ static void put_process(struct profile *profile, const struct report *process)
         put_comment(profile, *warning);
 }
 
+/* Or the difference of two profiles would fall with each worker that is folded. */
+static void put_folded(struct profile *profile, const struct report *report)
+{
+    const struct folded_children *folded = report->folded_children;
+
+    profile->process = report;
+    put_sample(profile,
+               &(struct site){.category = CATEGORY_UNKNOWN,
+                              .allocated_bytes = folded->malloc_allocated_bytes,
+                              .allocated_count = folded->malloc_allocated_count},
+               "folded");
+}
+
 static void put_value_type(struct profile *profile, unsigned field, const char *type,
                            const char *unit)
 {
@@ -298,8 +318,9 @@ static void put_header(struct profile *profile, const struct report *report)
         put_number(&profile->pending, PROFILE_DURATION, (uint64_t)report->duration_ms * 1000000);
 }
 
-int pprof_write(FILE *out, const void *report, struct error *err)
+int pprof_write(FILE *out, const void *context, struct error *err)
 {
+    const struct report *report = context;
     struct profile profile = {.out = out};
 
     if (deflateInit2(&profile.zip, Z_BEST_SPEED, Z_DEFLATED, GZIP_WINDOW_BITS, 8,
@@ -309,8 +330,12 @@ int pprof_write(FILE *out, const void *report, struct error *err)
     struct process_list processes = report_processes(report);
 
     put_header(&profile, report);
-    vec_for_each (process, &processes)
+    vec_for_each (process, &processes) {
+        profile.has_left = process_has_left(report, *process);
         put_process(&profile, *process);
+    }
+    if (report->set && report->folded_children)
+        put_folded(&profile, report);
     compress_pending(&profile, Z_FINISH);
     deflateEnd(&profile.zip);
     vec_free(&processes);
@@ -320,5 +345,6 @@ int pprof_write(FILE *out, const void *report, struct error *err)
     table_release(&profile.functions);
     table_release(&profile.locations);
     table_release(&profile.frames);
+    table_release(&profile.comments);
     return 0;
 }

@@ -8,6 +8,7 @@ import pytest
 import made_reports as made
 from exposition import Metrics, promtool
 from harness import MIB, ROOT, nmtbpf
+from made_families import HOUR_MS, family_report, worker
 from made_reports import save, site
 
 RULES = ROOT / "packaging" / "prometheus" / "alerts.yml"
@@ -34,6 +35,40 @@ def report_of_everything():
             "jit": {"runtime": "v8", "kinds": [{"name": "regexp", "code_bytes": 9, "entries": 1}]},
             "heaps": [{"kind": "glibc", "used_bytes": 1, "free_bytes": 2, "reclaimable_bytes": 3,
                        "pinned_bytes": 4}]}
+
+
+def family_of_everything():
+    report = {**report_of_everything(), **family_report(3), "complete": True, "losses": {}}
+    family = report["family"]
+    family.update(estimated=True, cgroup=report["cgroup"])
+    family["total"]["malloc"]["live_margin_bytes"] = 1
+    family["findings"][0].update(margin_bytes=1, margin_bytes_per_second=1)
+    return report
+
+
+def test_a_family_has_series_without_a_pid(metrics_of):
+    metrics = metrics_of(family_report(3))
+    assert metrics.select("family_pss_bytes") == [({"program": "app"}, 19 * MIB)]
+    assert [metrics.value(f"family_{name}") for name in
+            ("processes", "untracked_processes", "ended_processes_total")] == [4, 1, 7]
+    assert metrics.value("family_malloc_allocated_bytes_total") == (1 << 40) + 3 * MIB
+    assert metrics.by("family_leak_bytes", "function") == {"drip": 10 * MIB}
+    assert metrics.by("family_category_private_bytes", "category") == {"app": 3 * MIB}
+
+
+def test_only_workers_that_stay_have_series_once_many_have_ended(metrics_of):
+    def pids(report):
+        metrics = metrics_of(report)
+        return sorted(metrics.by("resident_bytes", "pid")), metrics.value("processes_omitted")
+
+    for ended, expected in (15, (["1", "2", "7", "8", "9"], 0)), (16, (["1", "2", "8", "9"], 1)):
+        report = family_report(1, ended)
+        report["children"] += [worker(7, age_ms=HOUR_MS - 1), worker(8, age_ms=HOUR_MS),
+                               worker(9, age_ms=1)]
+        report["children"][-1]["target"]["program"] = "other"
+        assert pids(report) == expected
+    report["target"]["exit_code"] = 0
+    assert pids(report) == (["2", "8", "9"], 1)
 
 
 def test_metrics_are_the_reports_figures(metrics_of):
@@ -103,7 +138,8 @@ def test_the_manual_lists_every_metric_and_no_other(metrics_of):
     table = manual.partition("\n## Metrics")[2].partition("\n## ")[0]
     listed = {name for row in re.findall(r"^\| (`.*?) \|", table, re.M)
               for name in re.findall(r"`(\w+)`", row)}
-    served = {name for name, _, _ in metrics_of(report_of_everything()).samples}
+    served = {name for report in (report_of_everything(), family_of_everything())
+              for name, _, _ in metrics_of(report).samples}
     assert listed == served
     assert set(re.findall(r"nmtbpf_(\w+)", RULES.read_text())) <= served
     assert all(f"`{alert}`" in manual for alert in re.findall(r"alert: (\w+)", RULES.read_text()))
@@ -112,13 +148,15 @@ def test_the_manual_lists_every_metric_and_no_other(metrics_of):
 def rule_test(text, changes, firing):
     """Two hours of a report's own series, which stay as they are but for `changes`."""
     series = {'up{job="nmtbpf"}': "1+0x120"}
+    used = tuple(set(re.findall(r"nmtbpf_\w+", RULES.read_text())))
     for line in text.splitlines():
-        if not line.startswith("#"):
+        if line.startswith(used):
             name, _, value = line.rpartition(" ")
             series[name] = f"{value}+{60 if 'duration' in name else 0}x120"
     for pattern, values in changes.items():
-        [name] = [name for name in series if re.search(pattern, name)]
-        series[name] = values
+        names = [name for name in series if re.search(pattern, name)]
+        assert len(names) == 1 or names and "nmtbpf_family" in text, pattern
+        series.update(dict.fromkeys(names, values))
     samples = [{"labels": f'{{alertname="{alert}"}}', "value": 1} for alert in firing]
     return {"interval": "1m",
             "input_series": [{"series": name, "values": each} for name, each in series.items()],
@@ -154,6 +192,19 @@ def test_each_alert_fires_on_its_own_trouble_alone(tmp_path):
         rule_test(older, {'part="page_cache"': f"0+{0.6 * MIB}x120"}, []),
         rule_test(text, {'part="page_cache"': f"0+{0.6 * MIB}x120"}, []),
         rule_test(text_of(tmp_path, {**healthy, "mode": "maps"}), troubles["NmtbpfIsBlind"], [])]
+    # Each is one alert, though the family and several of its processes have the trouble.
+    family = family_of_everything()
+    family["children"] = [{**healthy, "target": {**healthy["target"], "pid": pid}}
+                          for pid in (2, 3)]
+    family = text_of(tmp_path, family)
+    tests += [rule_test(family, troubles[alert], [alert]) for alert in
+              ("NativeMemoryLeak", "NativeMemoryNearLimit", "NativeMemoryOomKill",
+               "NmtbpfLosesEvents", "NmtbpfIsStale")]
+    tests += [
+        rule_test(family, {}, []),
+        rule_test(family, {"family_leak_bytes{": f"{MIB}+{MIB}x120"}, ["NativeMemoryLeak"]),
+        rule_test(family, {"family_cgroup_room": "1+0x120"}, ["NativeMemoryNearLimit"]),
+        rule_test(family, {"family_overhead": "0.4+0x120"}, ["NmtbpfCostsTooMuch"])]
     promtool("check", "rules", RULES)
     promtool("test", "rules", save(tmp_path, "tests.yml", json.dumps(
         {"rule_files": [str(RULES)], "evaluation_interval": "1m", "tests": tests})))

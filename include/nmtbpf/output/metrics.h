@@ -13,5 +13,5 @@
 #define METRICS_MAX_LEAKS 5       /* likewise */
 #define METRICS_MAX_DETAILS 16    /* causes of loss, and kinds of JIT code */
 
-/* An output_writer (file.h) for a `const struct report *` and its children that still run. */
+/* An output_writer (file.h) for a `const struct report *`, its family and its running children. */
 int metrics_write(FILE *out, const void *report, struct error *err);

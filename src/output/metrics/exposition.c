@@ -38,7 +38,7 @@ static void put_label(struct label_text *text, struct label label)
     put_text(text, label.value[length] ? "...\"" : "\"");
 }
 
-void exposition_add(struct exposition *exposition, const struct family *family, int64_t value,
+void exposition_add(struct exposition *exposition, const struct metric *metric, int64_t value,
                     struct labels labels)
 {
     struct label_text text = {0};
@@ -51,7 +51,7 @@ void exposition_add(struct exposition *exposition, const struct family *family, 
         put_label(&text, labels.items[i]);
     vec_push(&text, '\0');
 
-    uint64_t key = hash_text(hash_text(0, family->name), text.items);
+    uint64_t key = hash_text(hash_text(0, metric->name), text.items);
     size_t place = (size_t)table_get(&exposition->index, key);
 
     if (place) {
@@ -60,39 +60,39 @@ void exposition_add(struct exposition *exposition, const struct family *family, 
         sample->value = figure_add(sample->value, value);
     } else {
         vec_push(&exposition->samples,
-                 (struct sample){family, arena_strdup(&exposition->arena, text.items), value});
+                 (struct sample){metric, arena_strdup(&exposition->arena, text.items), value});
         table_put(&exposition->index, key, (void *)exposition->samples.count);
     }
     vec_free(&text);
 }
 
-static int by_family_and_labels(const void *left, const void *right)
+static int by_metric_and_labels(const void *left, const void *right)
 {
     const struct sample *a = left, *b = right;
-    int order = COMPARE(a->family, b->family);
+    int order = COMPARE(a->metric, b->metric);
 
     return order ? order : strcmp(a->labels, b->labels);
 }
 
-static void write_heading(FILE *out, const struct family *family)
+static void write_heading(FILE *out, const struct metric *metric)
 {
-    const char *ending = strrchr(family->name, '_');
+    const char *ending = strrchr(metric->name, '_');
 
-    fprintf(out, "# HELP nmtbpf_%s %s\n# TYPE nmtbpf_%s %s\n", family->name, family->help,
-            family->name, ending && strcmp(ending, "_total") == 0 ? "counter" : "gauge");
+    fprintf(out, "# HELP nmtbpf_%s %s\n# TYPE nmtbpf_%s %s\n", metric->name, metric->help,
+            metric->name, ending && strcmp(ending, "_total") == 0 ? "counter" : "gauge");
 }
 
 void exposition_write(struct exposition *exposition, FILE *out)
 {
-    const struct family *last = NULL;
+    const struct metric *last = NULL;
 
-    vec_sort(&exposition->samples, by_family_and_labels);
+    vec_sort(&exposition->samples, by_metric_and_labels);
     vec_for_each (sample, &exposition->samples) {
         if (sample->value == FIGURE_UNKNOWN)
             continue;
-        if (!last || sample->family != last)
-            write_heading(out, sample->family);
-        last = sample->family;
+        if (!last || sample->metric != last)
+            write_heading(out, sample->metric);
+        last = sample->metric;
         fprintf(out, *sample->labels ? "nmtbpf_%s{%s} " : "nmtbpf_%s%s ", last->name,
                 sample->labels);
         if (last->divisor)

@@ -1,4 +1,4 @@
-/* Gathers samples in any order, and writes them a family at a time, as the text format demands. */
+/* Gathers samples in any order, and writes them a metric at a time, as the text format demands. */
 #pragma once
 
 #include "nmtbpf/base/table.h"
@@ -6,7 +6,7 @@
 
 #define MAX_LABELS 3
 
-struct family {
+struct metric {
     const char *name; /* after "nmtbpf_". One that ends in "_total" is a counter. */
     const char *help;
     int64_t divisor; /* from the report's unit to the metric's; 0 where they are the same */
@@ -20,7 +20,7 @@ struct labels {
 };
 
 struct sample {
-    const struct family *family;
+    const struct metric *metric;
     const char *labels; /* as they are written */
     int64_t value;
 };
@@ -35,8 +35,8 @@ struct exposition {
 
 /* An unknown value makes no sample. Values of one series are added up, since a scraper would refuse
  * the second. */
-void exposition_add(struct exposition *exposition, const struct family *family, int64_t value,
+void exposition_add(struct exposition *exposition, const struct metric *metric, int64_t value,
                     struct labels labels);
-/* Families must be members of one array, whose order they keep. */
+/* Metrics must be members of one array, whose order they keep. */
 void exposition_write(struct exposition *exposition, FILE *out);
 void exposition_release(struct exposition *exposition);

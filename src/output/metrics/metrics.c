@@ -1,9 +1,8 @@
 /* Which figures of a report become metrics. Their names and labels are a public interface. */
 #include "nmtbpf/output/metrics.h"
 
-#include "exposition.h"
+#include "../overview.h"
 #include "nmtbpf/model/cgroup_charge.h"
-#include "nmtbpf/model/folding.h"
 #include "nmtbpf/model/headroom.h"
 #include "nmtbpf/model/heap_summary.h"
 #include "nmtbpf/model/jit_summary.h"
@@ -12,15 +11,14 @@
 #include "nmtbpf/model/processes.h"
 #include "nmtbpf/model/row_parts.h"
 #include "nmtbpf/output/report_json.h"
+#include "parts.h"
 
 #include <inttypes.h>
 
-#define OTHERS "(other)"
-#define MS 1000
-#define PPM 1000000
+#define LONG_LIFE_MS (60 * 60 * 1000)
 
 /* clang-format off */
-enum metric {
+enum {
     BUILD_INFO, PROCESSES_OMITTED,
     TARGET_INFO, DURATION, ESTIMATED, COMPLETE, ALLOCATOR_TRACED, LOSSES, WARNINGS, OVERHEAD,
     MAX_OVERHEAD, BURSTS,
@@ -36,7 +34,7 @@ enum metric {
     OUTSIDE_MALLOC,
 };
 
-static const struct family families[] = {
+static const struct metric metrics[] = {
     [BUILD_INFO] = {"build_info", "The version of nmtbpf.", 0},
     [PROCESSES_OMITTED] = {"processes_omitted", "Running child processes that have no series.", 0},
     [TARGET_INFO] = {"target_info", "The target's allocator and runtime, and the mode.", 0},
@@ -113,16 +111,6 @@ static const struct family families[] = {
 };
 /* clang-format on */
 
-/* The arguments after the value are labels: {"name", value}. */
-#define ADD(to, metric, value, ...)                                                                \
-    exposition_add(to, &families[metric], value, (struct labels){.items = {__VA_ARGS__}})
-
-/* On the series itself, so that no graph shows an estimate unmarked or joins it to counts. */
-static struct label estimate_label(bool estimated)
-{
-    return (struct label){"estimated", estimated ? "true" : "false"};
-}
-
 static void add_run(struct exposition *to, const struct report *report)
 {
     const struct report_target *target = &report->target;
@@ -188,44 +176,6 @@ static void add_category(struct exposition *to, const struct report *report,
     ADD(to, CATEGORY_LIVE_BLOCKS, blocks->live_count, name, of_malloc);
     if (report->estimated)
         ADD(to, CATEGORY_LIVE_MARGIN, blocks->live_margin_bytes, name, of_malloc);
-}
-
-/* A leak goes by its responsible function, whose name outlasts a restart and a rebuild. */
-static void add_leak(struct exposition *to, const struct report *report, const struct finding *leak,
-                     bool is_named)
-{
-    const struct site *site = leak->site >= 0 ? &report->sites.items[leak->site] : NULL;
-    struct frame_text function = {"[no stack]"};
-
-    if (site && site->frame_count)
-        function = frame_text(site->frames[site_responsible_frame(site)]);
-
-    bool is_estimated = site ? site_is_estimated(report, site) : report->estimated;
-    struct label category = {"category", site ? site->category : CATEGORY_UNKNOWN};
-    struct label name = {"function", function.text}, estimated = estimate_label(is_estimated);
-
-    if (!is_named)
-        category.value = name.value = OTHERS;
-    ADD(to, LEAK, leak->bytes, category, name, estimated);
-    ADD(to, LEAK_RATE, leak->bytes_per_second, category, name, estimated);
-    if (is_estimated) {
-        ADD(to, LEAK_MARGIN, leak->margin_bytes, category, name, estimated);
-        ADD(to, LEAK_RATE_MARGIN, leak->margin_bytes_per_second, category, name, estimated);
-    }
-}
-
-static void add_findings(struct exposition *to, const struct report *report)
-{
-    size_t leaks = 0;
-
-    /* A zero says that there is none, where a missing series would say nothing. */
-    for (const struct kind *kind = finding_kinds; kind->name; kind++)
-        ADD(to, FINDINGS, 0, {"kind", kind->name});
-    vec_for_each (finding, &report->findings) {
-        ADD(to, FINDINGS, 1, {"kind", KIND_NAME(finding_kinds, finding)});
-        if (finding->kind == FINDING_LEAK)
-            add_leak(to, report, finding, leaks++ < METRICS_MAX_LEAKS);
-    }
 }
 
 static void add_heap(struct exposition *to, const struct heap_summary *heap)
@@ -309,7 +259,7 @@ static void add_process(struct exposition *to, const struct report *report)
 
         add_category(to, report, category, i < METRICS_MAX_CATEGORIES ? category->name : OTHERS);
     }
-    add_findings(to, report);
+    add_findings(to, &metrics[FINDINGS], report);
     for (size_t i = 0; i < report->heap_count; i++)
         add_heap(to, &report->heaps[i]);
     if (report->jit)
@@ -330,6 +280,42 @@ static int most_resident_first(const void *left, const void *right)
     return order ? order : COMPARE(a->target.pid, b->target.pid);
 }
 
+/* Each pid that is scraped leaves series in the database. So once a program's processes have been
+ * seen to come and go, only those that stay have series. `ended` counts them by program. */
+static bool is_passing(const struct report *report, const struct table *ended,
+                       const struct report *process)
+{
+    int64_t count = (int64_t)table_get(ended, hash_text(0, process->target.program));
+
+    return report->family && (count >= METRICS_MAX_PROCESSES || report->folded_children) &&
+           process->duration_ms < MIN(report->family->duration_ms / 2, LONG_LIFE_MS);
+}
+
+/* Leaves in the list those that get series, and returns how many running children do not. */
+static size_t choose_processes(const struct report *report, struct process_list *processes)
+{
+    struct table ended = {0};
+    size_t first = !process_has_left(report, report), kept = first, running = first;
+
+    vec_for_each (process, processes) {
+        uint64_t key = hash_text(0, (*process)->target.program);
+
+        if ((*process)->target.exited)
+            table_put(&ended, key, (void *)((uintptr_t)table_get(&ended, key) + 1));
+    }
+    for (size_t i = 1; i < processes->count; i++) {
+        const struct report *child = processes->items[i];
+
+        running += !child->target.exited;
+        if (!child->target.exited && !is_passing(report, &ended, child))
+            processes->items[kept++] = child;
+    }
+    qsort(processes->items + first, kept - first, sizeof(*processes->items), most_resident_first);
+    processes->count = MIN(kept, METRICS_MAX_PROCESSES);
+    table_release(&ended);
+    return running - processes->count;
+}
+
 int metrics_write(FILE *out, const void *context, struct error *err)
 {
     const struct report *report = context;
@@ -340,20 +326,14 @@ int metrics_write(FILE *out, const void *context, struct error *err)
 
     struct process_list processes = report_processes(report);
     struct exposition exposition = {0};
-    size_t running = 1;
+    size_t omitted = choose_processes(report, &processes);
 
-    for (size_t i = 1; i < processes.count; i++) {
-        if (!processes.items[i]->target.exited)
-            processes.items[running++] = processes.items[i];
-    }
-    qsort(processes.items + 1, running - 1, sizeof(*processes.items), most_resident_first);
-
-    size_t shown = MIN(running, METRICS_MAX_PROCESSES);
-
+    if (report->family)
+        write_family_metrics(out, report);
     ADD(&exposition, BUILD_INFO, 1, {"version", NMTBPF_VERSION});
-    ADD(&exposition, PROCESSES_OMITTED, (int64_t)(running - shown));
-    for (size_t i = 0; i < shown; i++)
-        add_process(&exposition, processes.items[i]);
+    ADD(&exposition, PROCESSES_OMITTED, (int64_t)omitted);
+    vec_for_each (process, &processes)
+        add_process(&exposition, *process);
     exposition_write(&exposition, out);
     exposition_release(&exposition);
     vec_free(&processes);
