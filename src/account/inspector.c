@@ -235,6 +235,15 @@ static void start(struct inspector *inspector, struct attempt plan)
     inspector->attempt = attempt;
 }
 
+static int64_t used_bytes(const struct heap_set *set)
+{
+    int64_t bytes = 0;
+
+    vec_for_each (heap, &set->heaps)
+        bytes += heap->used_bytes;
+    return bytes;
+}
+
 static int64_t own_heaps_bytes(const struct heap_set *set)
 {
     int64_t bytes = 0;
@@ -279,6 +288,8 @@ void inspector_step(struct inspector *inspector, const struct scan *scan, const 
     const struct subject *subject = inspector->options.subject;
     int64_t at_ms = now_ms() - subject->started_ms;
 
+    if (scan->heaps)
+        holder_watch_note_walk(inspector->watch, used_bytes(scan->heaps));
     inspector_latest(inspector);
 
     if (inspector->attempt || !scan->heaps || !scan->residency || at_ms < inspector->next_ms)

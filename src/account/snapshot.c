@@ -73,7 +73,8 @@ const struct report *account_figures(const struct account_snapshot *snapshot)
 
 struct process_life snapshot_life(const struct account_snapshot *snapshot)
 {
-    return (struct process_life){snapshot->trends, &snapshot->anonymous, snapshot->began_ms, snapshot->ended_ms};
+    return (struct process_life){snapshot->trends, &snapshot->anonymous, snapshot->began_ms,
+                                 snapshot->ended_ms};
 }
 
 static void name_site(struct site *site, void *context)
@@ -125,7 +126,8 @@ static void add_findings(const struct account_snapshot *snapshot, struct report 
                            snapshot->holders->at_ms, name_site, (void *)snapshot);
     if (snapshot->holders)
         report_name_holders(report, snapshot->holders);
-    report_add_small_objects(report, &snapshot->objects, name_site, (void *)snapshot);
+    report_add_small_objects(report, &snapshot->objects, snapshot->holders, name_site,
+                             (void *)snapshot);
     vec_free(&accused);
     vec_free(&candidates);
 }

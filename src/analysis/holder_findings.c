@@ -7,6 +7,7 @@
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/base/text.h"
 #include "nmtbpf/model/growth_summary.h"
+#include "nmtbpf/model/heap_summary.h"
 #include "nmtbpf/model/row_parts.h"
 
 /* One pass over a busy heap misses a few pointers, so fewer blocks say nothing of all. */
@@ -17,6 +18,12 @@
 /* Of a finding of growth, for a holder to be worth naming. */
 #define NAMED_PERCENT 20
 #define NAMED_HOLDERS 3
+#define LEAST_SINCE_MS 2000
+/* A busy holder differs by less from one inspection to the next, and so may have any rate. */
+#define LEAST_MATCHED_BYTES (64 << 10)
+
+const char unheld_advice[] =
+    "`nmtbpf inspect -p PID` tells whether they are lost, and their types.";
 
 /* Some blocks that have one holder, or one type under it. */
 struct held {
@@ -163,7 +170,7 @@ static void name_by_rate(struct report *report, const struct holder_trends *tren
     vec_for_each (other, &report->findings)
         matches += match && other != leak && other->bytes_per_second > 0 &&
                    is_alike(other->bytes_per_second, rate_of(trends, match));
-    if (matches == 1 && match && match->path)
+    if (matches == 1 && match && match->path && match->grown_bytes >= LEAST_MATCHED_BYTES)
         say_holder(report, leak, match->path, main_type(match));
 }
 
@@ -230,6 +237,22 @@ static bool has_not_lasted(const struct report *report, const struct finding *gr
            rate > RATE_TOLERANCE * MAX(report->growth->bytes_per_second, growth->bytes_per_second);
 }
 
+/* They may also fall on two teeth of a saw. The heaps then fall by as much as the holder seems to
+ * have gained, and have not kept its pace since. */
+static bool may_be_sawtooth(const struct report *report, const struct holder_trends *trends,
+                            const struct rising_holder *holder)
+{
+    int64_t grown = -trends->inspection->objects.bytes, since_ms = 0;
+
+    for (size_t i = 0; i < report->heap_count; i++) {
+        grown += report->heaps[i].used_bytes;
+        since_ms = MAX(since_ms, report->heaps[i].walked_at_ms - trends->at_ms);
+    }
+    return trends->fallen_bytes > holder->grown_bytes / 2 &&
+           (since_ms < LEAST_SINCE_MS ||
+            RATE_TOLERANCE * grown < rate_of(trends, holder) * since_ms / 1000);
+}
+
 /* Returns whether the first that it names has most of the growth. */
 static bool name_in_growth(struct report *report, const struct holder_trends *trends,
                            struct finding *growth)
@@ -244,7 +267,8 @@ static bool name_in_growth(struct report *report, const struct holder_trends *tr
         int64_t rate = MIN(rate_of(trends, holder), trends->grown_bytes * 1000 / trends->span_ms);
 
         if (rate <= 0 || rate < growth->bytes_per_second / 100 * NAMED_PERCENT ||
-            is_taken(report, trends, holder) || has_not_lasted(report, growth, rate))
+            is_taken(report, trends, holder) || has_not_lasted(report, growth, rate) ||
+            may_be_sawtooth(report, trends, holder))
             continue;
         growth->text = arena_printf(arena, "%s%s %s %s %s/s%s", growth->text, named ? "," : ";",
                                     holder->path ?: "blocks to which no pointer was found",
@@ -254,12 +278,12 @@ static bool name_in_growth(struct report *report, const struct holder_trends *tr
             continue;
         is_explained = true;
         growth->holder = holder->path;
-        growth->advice =
-            holder->path ? arena_printf(arena,
-                                        "Bound %s, or take out of it what is done with. "
-                                        "--detail shows what it holds.",
-                                        holder->path)
-                         : "`nmtbpf inspect -p PID` tells whether they are lost, and their types.";
+        growth->advice = holder->path
+                             ? arena_printf(arena,
+                                            "Bound %s, or take out of it what is done with. "
+                                            "--detail shows what it holds.",
+                                            holder->path)
+                             : unheld_advice;
     }
     if (growth->holder)
         growth->text =

@@ -11,13 +11,14 @@
 
 /* What is kept of one. */
 struct tally {
-    int64_t at_ms, all_bytes;
+    int64_t at_ms, took_ms, all_bytes;
     struct table bytes; /* by key_of */
 };
 
 struct holder_watch {
     struct tally tallies[KEPT_INSPECTIONS]; /* the oldest first */
     size_t count;
+    int64_t peak_bytes, fallen_bytes;
 };
 
 struct change {
@@ -37,6 +38,12 @@ void holder_watch_destroy(struct holder_watch *watch)
     for (size_t i = 0; i < watch->count; i++)
         table_release(&watch->tallies[i].bytes);
     free(watch);
+}
+
+void holder_watch_note_walk(struct holder_watch *watch, int64_t used_bytes)
+{
+    watch->peak_bytes = MAX(watch->peak_bytes, used_bytes);
+    watch->fallen_bytes = MAX(watch->fallen_bytes, watch->peak_bytes - used_bytes);
 }
 
 /* Without a type, of all that the holder has. */
@@ -70,7 +77,7 @@ static int64_t bytes_in(const struct tally *tally, uint64_t key)
 
 static struct tally take_tally(const struct object_summary *objects, int64_t at_ms)
 {
-    struct tally tally = {at_ms, .all_bytes = objects->bytes};
+    struct tally tally = {at_ms, objects->inspect_ms, .all_bytes = objects->bytes};
 
     add_to(&tally.bytes, key_of(NULL, NULL), MAX(objects->bytes - objects->held_bytes, 0));
     for (size_t i = 0; i < objects->holder_count; i++) {
@@ -246,6 +253,8 @@ const struct holder_trends *holder_watch_observe(struct holder_watch *watch,
     *placements = (struct placements){0};
     if (trends->span_ms > 0) {
         trends->grown_bytes = inspection->objects.bytes - watch->tallies[0].all_bytes;
+        trends->longest_ms = MAX(inspection->objects.inspect_ms, watch->tallies[0].took_ms);
+        trends->fallen_bytes = watch->fallen_bytes;
         find_rising(watch, trends);
         share_out_gains(watch, trends);
         *placements = place_samples(watch, trends);

@@ -16,6 +16,9 @@ struct leak {
     struct leak_suspect growth; /* zeroed if it does not grow */
 };
 
+/* The advice of a finding of growth in blocks to which no pointer was found. */
+extern const char unheld_advice[];
+
 /* "parse_line at parse.c:12" */
 const char *describe_place(struct arena *arena, const struct frame *frame);
 /* A function that the owner has come to. */

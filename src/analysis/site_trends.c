@@ -255,6 +255,8 @@ static struct rising_cause describe_rise(const struct holder_trends *holders, st
         if (site->live_count <= 0 || !(group->whole.bytes_per_second || member->leaks_alone))
             continue;
         cause.bytes += site->live_bytes;
+        if (site->mean_age_ms > 0)
+            cause.renewed_per_second += site->live_bytes / site->mean_age_ms * 500;
         if (holders) {
             struct site_holding holding = holder_trends_of_site(holders, site->id);
 

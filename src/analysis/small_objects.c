@@ -4,6 +4,7 @@
 #include "nmtbpf/analysis/small_objects.h"
 
 #include "leak.h"
+#include "nmtbpf/analysis/holders.h"
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/base/text.h"
 #include "nmtbpf/model/folding.h"
@@ -24,6 +25,10 @@
 #define MAX_CALLERS 2
 /* Of a finding of growth. It is in resident bytes, and measured over another time. */
 #define EXPLAINED_SHARE 0.6
+#define LEAST_SHARE 0.3
+#define ADVICE                                                                                     \
+    "Bound %s. It has only risen so far, as a cache that is still filling would: if it may be "    \
+    "one, watch for longer."
 
 /* One site's lasting objects in a group. Rates are in bytes a second. */
 struct party {
@@ -212,9 +217,30 @@ static const char *describe(struct arena *arena, const struct verdict *verdict)
                         duration_text(verdict->for_ms).text, verdict->samples);
 }
 
-/* Removes the finding on the heap or its arenas that the verdicts explain. Returns its holder. */
-static const char *explain_growth(struct report *report, const char *category,
-                                  const verdict_list *verdicts)
+/* In bytes a second; 0 without a holder. */
+static double gain_of(const struct holder_trends *holders, const char *path)
+{
+    for (size_t i = 0; holders && path && i < holders->rising_count; i++) {
+        if (holders->rising[i].path && strcmp(holders->rising[i].path, path) == 0)
+            return (double)holders->rising[i].grown_bytes * 1000 / (double)holders->span_ms;
+    }
+    return 0;
+}
+
+/* Also if its holder leaves too little of it for half of what the verdicts say is made. */
+static bool is_explained(const struct finding *growth, const struct holder_trends *holders,
+                         double rate)
+{
+    double all = (double)growth->bytes_per_second;
+
+    return rate >= EXPLAINED_SHARE * all ||
+           (rate >= LEAST_SHARE * all && all - gain_of(holders, growth->holder) <= rate / 2);
+}
+
+/* Removes the finding on the heap or its arenas that the verdicts explain, and returns it. */
+static struct finding explain_growth(struct report *report, const char *category,
+                                     const verdict_list *verdicts,
+                                     const struct holder_trends *holders)
 {
     double bytes = 0, rate = 0;
 
@@ -229,48 +255,64 @@ static const char *explain_growth(struct report *report, const char *category,
         report->growth = arena_copy(&report->arena, &growth, sizeof(growth));
     }
     vec_for_each (finding, &report->findings) {
-        const char *holder = finding->holder;
+        struct finding explained = *finding;
 
         if ((finding->kind == FINDING_GROWTH || finding->pool) && finding->category &&
-            strcmp(finding->category, category) == 0 &&
-            rate >= EXPLAINED_SHARE * (double)finding->bytes_per_second) {
+            strcmp(finding->category, category) == 0 && is_explained(finding, holders, rate)) {
             *finding = report->findings.items[--report->findings.count];
-            return holder;
+            return explained;
         }
     }
-    return NULL;
+    return (struct finding){0};
 }
 
-static void add_finding(struct report *report, const char *category, const char *holder,
-                        const struct verdict *verdict)
+/* The probes cannot tell who makes the objects that Python reuses. So all that the holder gains is
+ * the same leak. */
+static void take_over(struct arena *arena, struct finding *leak, const struct finding *growth,
+                      const struct holder_trends *holders)
 {
-    struct arena *arena = &report->arena;
-    const char *text = describe(arena, verdict);
+    int64_t gain = MIN(llround(gain_of(holders, growth->holder)), growth->bytes_per_second);
+    int64_t rest = gain - leak->bytes_per_second;
 
-    vec_push(&report->findings,
-             (struct finding){
-                 .kind = FINDING_LEAK,
-                 .bytes = llround(verdict->bytes),
-                 .resident_bytes = llround(verdict->bytes),
-                 .margin_bytes = llround(verdict->bytes * verdict->margin),
-                 .site = FIGURE_UNKNOWN,
-                 .owner = verdict->owner,
-                 .category = category,
-                 .bytes_per_second = llround(verdict->rate),
-                 .margin_bytes_per_second = llround(verdict->rate * verdict->margin),
-                 .age_ms = verdict->for_ms,
-                 .holder = holder,
-                 .text = holder ? arena_printf(arena, "%s; held by %s", text, holder) : text,
-                 .advice = arena_printf(
-                     arena,
-                     "Bound %s. It has only risen so far, as a "
-                     "cache that is still filling would: if it may be one, watch for longer.",
-                     holder ?: "whatever keeps what is made here"),
-             });
+    if (growth->advice == unheld_advice) {
+        leak->text = arena_printf(arena, "%s; no pointer to them was found", leak->text);
+        leak->advice = unheld_advice;
+    }
+    if (!growth->holder)
+        return;
+    leak->holder = growth->holder;
+    leak->text = arena_printf(arena, "%s; held by %s", leak->text, leak->holder);
+    leak->advice = arena_printf(arena, ADVICE, leak->holder);
+    if (rest <= leak->margin_bytes_per_second)
+        return;
+    leak->text =
+        arena_printf(arena, "%s, which gains %s/s in all", leak->text, size_text(gain).text);
+    leak->bytes_per_second += rest;
+    leak->margin_bytes_per_second += rest;
+}
+
+static struct finding make_finding(struct arena *arena, const char *category,
+                                   const struct verdict *verdict)
+{
+    return (struct finding){
+        .kind = FINDING_LEAK,
+        .bytes = llround(verdict->bytes),
+        .resident_bytes = llround(verdict->bytes),
+        .margin_bytes = llround(verdict->bytes * verdict->margin),
+        .site = FIGURE_UNKNOWN,
+        .owner = verdict->owner,
+        .category = category,
+        .bytes_per_second = llround(verdict->rate),
+        .margin_bytes_per_second = llround(verdict->rate * verdict->margin),
+        .age_ms = verdict->for_ms,
+        .text = describe(arena, verdict),
+        .advice = arena_printf(arena, ADVICE, "whatever keeps what is made here"),
+    };
 }
 
 void report_add_small_objects(struct report *report, const struct object_evidence *evidence,
-                              site_namer name_site, void *context)
+                              const struct holder_trends *holders, site_namer name_site,
+                              void *context)
 {
     const struct growth_figures *growth = &evidence->growth;
     verdict_list verdicts = {0};
@@ -296,11 +338,16 @@ void report_add_small_objects(struct report *report, const struct object_evidenc
     }
 
     const char *category = evidence->samples->category;
-    const char *holder = verdicts.count ? explain_growth(report, category, &verdicts) : NULL;
+    struct finding explained =
+        verdicts.count ? explain_growth(report, category, &verdicts, holders) : (struct finding){0};
 
-    /* That holder has most of the growth, so it is that of a function which has too. */
-    vec_for_each (verdict, &verdicts)
-        add_finding(report, category, verdict->rate > USUAL_CALLER * all_rates ? holder : NULL,
-                    verdict);
+    vec_for_each (verdict, &verdicts) {
+        struct finding leak = make_finding(&report->arena, category, verdict);
+
+        /* Its holder has most of the growth, so it is that of a function which has too. */
+        if (verdict->rate > USUAL_CALLER * all_rates)
+            take_over(&report->arena, &leak, &explained, holders);
+        vec_push(&report->findings, leak);
+    }
     vec_free(&verdicts);
 }

@@ -168,8 +168,9 @@ static enum answer ask_holders(const struct holder_trends *holders,
     if (cause->holding.bytes < cause->bytes / 4 ||
         cause->holding.bytes < MIN_HELD_BLOCKS * cause->largest_bytes)
         return NOT_KNOWN;
+    /* What is replaced during an inspection may be under no holder, or be counted twice. */
     if ((double)MIN(cause->holding.grown_bytes, holders->grown_bytes) >= PILED_SHARE * (double)own)
-        return GROWS;
+        return cause->renewed_per_second * holders->longest_ms / 1000 < own / 2 ? GROWS : NOT_KNOWN;
     return cause->holding.grown_bytes < own / 4 && cause->holding.bytes > cause->bytes / 2
                ? DOES_NOT_GROW
                : NOT_KNOWN;

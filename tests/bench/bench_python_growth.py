@@ -1,19 +1,17 @@
 """What half a minute of `nmtbpf -p PID` makes of seeded Python services, by where they leak to.
 
-The seeds are chosen as for bench_growth.py. The true rate is that of the service's resident memory.
+The seeds are chosen as for bench_growth.py. The true rate comes from weighing the leak's items.
 """
 
 import json
 import os
 import tempfile
-import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from growing_python import accused, draw, is_right, running
+from growing_python import accused, draw, is_right, running, true_rate
 from harness import nmtbpf
-from puppets import proc_bytes
 from results import Results
 
 SECONDS = 29  # attaching and the final report take the rest
@@ -23,7 +21,7 @@ SEEDS = list(map(int, os.environ.get("GROWTH_SEEDS", "").split())) or \
     range(FIRST, FIRST + int(os.environ.get("GROWTH_COUNT", 100)))
 
 
-def outcome(service, report, true_rate):
+def outcome(service, report, wanted):
     """One leak may be in two heaps, each with a finding."""
     rising = [each for each in report["findings"] if each["kind"] in ("leak", "growth")]
     if accused(service, report):
@@ -35,16 +33,15 @@ def outcome(service, report, true_rate):
     if not is_right(service, report, rising[0]):
         return "unexplained"
     rate = sum(each["bytes_per_second"] or 0 for each in rising if is_right(service, report, each))
-    return "right" if abs(rate / true_rate - 1) <= 0.25 else "rate off"
+    return "right" if abs(rate / wanted - 1) <= 0.25 else "rate off"
 
 
 def one_run(seed):
     service = draw(seed)
+    rate = true_rate(service)
     with running(service) as target, tempfile.TemporaryDirectory() as folder:
         path = Path(os.environ.get("GROWTH_REPORTS", folder)) / f"python-{seed}.json"
-        began, before = time.monotonic(), proc_bytes(target.pid, "status", "RssAnon")
         done = nmtbpf("-q", "-d", SECONDS, "--json", path, "-p", target.pid)
-        rate = (proc_bytes(target.pid, "status", "RssAnon") - before) / (time.monotonic() - began)
         assert done.returncode == 0, done.stderr
         report = json.loads(path.read_text())
     result = outcome(service, report, rate)

@@ -52,7 +52,8 @@ def check_everywhere(folder, python):
         report = tracker.stop()
     assert_as_tracebacks(report, stacks)
     assert report["target"]["runtime"] == "cpython"
-    assert report["warnings"] == []
+    # An emulated guest may not get through a walk so soon.
+    assert [each for each in report["warnings"] if "its first walk" not in each] == []
     return report
 
 

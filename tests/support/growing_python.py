@@ -6,7 +6,7 @@ import re
 from dataclasses import asdict, dataclass, field
 
 from growing import between
-from harness import KIB, MIB, TARGETS, functions
+from harness import KIB, MIB, TARGETS, functions, run
 from puppets import started
 from python_heaps import DEBIANS_PYTHON
 
@@ -59,6 +59,12 @@ def draw(seed):
 
 def running(service):
     return started(DEBIANS_PYTHON, TARGETS / "python_growing.py", json.dumps(asdict(service)))
+
+
+def true_rate(service):
+    """Its resident memory also grows as its caches move to the arenas of their threads."""
+    return service.per_second * float(run(
+        DEBIANS_PYTHON, TARGETS / "python_growing.py", json.dumps(asdict(service)), "weigh"))
 
 
 def names_of(report, finding):

@@ -7,6 +7,7 @@ import functools
 import importlib
 import itertools
 import json
+import mmap
 import sys
 import threading
 import time
@@ -113,6 +114,19 @@ def serve():
             Ring()
 
 
+def weigh():
+    """The resident bytes of one item that stays."""
+    def resident():
+        with open("/proc/self/statm") as figures:
+            return int(figures.read().split()[1]) * mmap.PAGESIZE
+
+    before, count = resident(), (32 << 20) // PLAN.size
+    kept = [make(PLAN.kind, PLAN.size, number) for number in range(count)]
+    return (resident() - before) / len(kept)
+
+
+if "weigh" in sys.argv:
+    sys.exit(print(PLAN.size if PLAN.place == "buffer" else weigh()))
 for name in PLAN.imports:
     importlib.import_module(name)
 BATCH = []

@@ -13,6 +13,7 @@
 struct heap {
     int64_t orders, sessions, unheld;
     bool leak_is_unheld, is_unsampled;
+    int64_t fallen, gained_since; /* between the two inspections; in ten seconds after them */
 };
 
 static void destroy(void *self)
@@ -62,6 +63,8 @@ static const struct holder_trends *after(struct heap heap, struct placements *pl
     struct holder_watch *watch = holder_watch_create();
 
     shared_release(observe(watch, 1, (struct heap){100, .sessions = 100}, NULL));
+    holder_watch_note_walk(watch, (200 + heap.fallen) * MIB);
+    holder_watch_note_walk(watch, 200 * MIB);
 
     const struct holder_trends *trends = observe(watch, 11, heap, placements);
 
@@ -94,6 +97,10 @@ static void expect(struct heap heap, enum finding_kind kind, const char *categor
 
     report->own_heaps = &(struct own_heap){.category = "libpython"};
     report->own_heap_count = 1;
+    report->heaps = &(struct heap_summary){.used_bytes = trends->inspection->objects.bytes +
+                                                         heap.gained_since * MIB,
+                                           .walked_at_ms = 21000};
+    report->heap_count = 1;
     vec_push(&report->sites, (struct site){.id = LEAK_SITE});
     vec_push(&report->findings,
              (struct finding){kind, .sites = &site, .site_count = kind == FINDING_LEAK,
@@ -132,6 +139,10 @@ static void growth_names_the_holders_only_in_a_heap_that_is_inspected(void **sta
     expect((struct heap){110, .sessions = 101}, FINDING_GROWTH, NULL, "orders", gain);
     expect((struct heap){110, .sessions = 100}, FINDING_GROWTH, "libpython", "orders", gain);
     expect((struct heap){110, .sessions = 100}, FINDING_GROWTH, "V8 Heap", "", "");
+    /* A sawtooth, and a leak beside one. */
+    expect((struct heap){110, 100, .fallen = 12}, FINDING_GROWTH, NULL, "", "");
+    expect((struct heap){110, 100, .fallen = 12, .gained_since = 8}, FINDING_GROWTH, NULL, "orders",
+           gain);
     /* Blocks that move from one holder to another are no growth. */
     expect((struct heap){110, .sessions = 90}, FINDING_GROWTH, NULL, "", "");
 }

@@ -229,6 +229,27 @@ static void only_growth_that_replaces_older_blocks_is_dropped(void **state)
     assert_int_equal(suspects_left(0, 0), 1);
 }
 
+static void a_holders_gain_proves_nothing_if_as_much_is_replaced_during_an_inspection(void **state)
+{
+    (void)state;
+    for (int is_renewed = 0; is_renewed < 2; is_renewed++) {
+        struct turnover turnover = {0};
+        struct holder_trends holders = {.span_ms = 4000, .longest_ms = 200, .grown_bytes = 4000};
+        bool is_turnover;
+        struct rising_cause cause = {1 << 20,
+                                     1000,
+                                     is_renewed ? 100000 : 1000,
+                                     {1 << 20, 4000},
+                                     .is_turnover = &is_turnover};
+
+        turnover_observe(&turnover, 1000, 50000, 0, NULL);
+        turnover_observe(&turnover, 2000, 50000, 1000, NULL);
+        turnover.rates.holders = &holders;
+        turnover_judge(&turnover.rates, 0, &(rising_cause_list){&cause, 1, 1});
+        assert_int_equal(is_turnover, is_renewed);
+    }
+}
+
 static void a_turnover_that_has_ended_clears_no_leak_however_the_heap_swings(void **state)
 {
     (void)state;
@@ -272,6 +293,7 @@ int main(void)
         cmocka_unit_test(leaking_sites_are_found_and_joined),
         cmocka_unit_test(the_largest_owners_are_listed_and_two_or_more_others_summed),
         cmocka_unit_test(only_growth_that_replaces_older_blocks_is_dropped),
+        cmocka_unit_test(a_holders_gain_proves_nothing_if_as_much_is_replaced_during_an_inspection),
         cmocka_unit_test(a_turnover_that_has_ended_clears_no_leak_however_the_heap_swings),
         cmocka_unit_test(missing_stacks_are_warned_of),
     };

@@ -2,6 +2,7 @@
 #include "../../src/runtime/cpython/lines.h"
 #include "../../src/runtime/script_functions.h"
 #include "made_sites.h"
+#include "nmtbpf/analysis/holders.h"
 #include "nmtbpf/analysis/small_objects.h"
 #include "unit.h"
 
@@ -131,6 +132,8 @@ struct example {
     double least_seconds;
     struct maker makers[3];
     struct arena *arena;
+    const struct holder_trends *holders; /* with these, the heap grows twice as fast */
+    size_t findings;
 };
 
 static void name_maker(struct site *site, void *context)
@@ -161,12 +164,23 @@ static void check_example(struct example example)
         }
     }
     example.arena = &report->arena;
-    report_add_small_objects(report, &evidence, name_maker, &example);
+    if (example.holders)
+        vec_push(&report->findings,
+                 (struct finding){FINDING_GROWTH, .category = "python3", .holder = "kept",
+                                  .bytes_per_second = 2LL * GROWING_BLOCKS * BLOCK_BYTES,
+                                  .text = "The heap"});
+    report_add_small_objects(report, &evidence, example.holders, name_maker, &example);
 
     const char *text = report->findings.count ? report->findings.items->text : NULL;
 
     if (example.beginning ? !text || !starts_with(text, example.beginning) : text != NULL)
         fail_msg("for %s: %s", example.makers[0].stack, text ?: "no finding");
+    if (example.holders) {
+        assert_int_equal(report->findings.count, example.findings);
+        assert_int_equal(report->findings.items->bytes_per_second,
+                         2 * GROWING_BLOCKS * BLOCK_BYTES);
+        assert_string_equal(report->findings.items->holder, "kept");
+    }
     vec_free(&samples.objects);
     report_release(report);
 }
@@ -198,6 +212,21 @@ static void a_function_is_blamed_if_the_others_cannot_be(void **state)
         check_example(examples[i]);
 }
 
+static void a_function_and_a_holder_are_one_leak_if_there_is_no_room_for_two(void **state)
+{
+    (void)state;
+    for (int is_all = 0; is_all < 2; is_all++) {
+        struct holder_trends holders = {
+            .span_ms = 1000,
+            .rising = {{"kept", .grown_bytes = (1LL + is_all) * GROWING_BLOCKS * BLOCK_BYTES}},
+            .rising_count = 1};
+
+        check_example((struct example){is_all ? "keep at" : "The heap", 1,
+                                       .makers = {{"~!keep@a.py:2" TOP, "str", 100}},
+                                       .holders = &holders, .findings = 2 - is_all});
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -206,6 +235,7 @@ int main(void)
         cmocka_unit_test(text_is_cut_between_characters),
         cmocka_unit_test(pieces_may_come_twice_and_never_leave_a_hole),
         cmocka_unit_test(a_function_is_blamed_if_the_others_cannot_be),
+        cmocka_unit_test(a_function_and_a_holder_are_one_leak_if_there_is_no_room_for_two),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

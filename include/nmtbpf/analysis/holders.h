@@ -17,9 +17,11 @@ struct holder_trends {
     struct shared shared;
     const struct inspection *inspection;
     int64_t at_ms, span_ms;                          /* the latter is 0 for the first */
+    int64_t longest_ms;                              /* that either of the two took */
     struct rising_holder rising[MAX_RISING_HOLDERS]; /* the fastest first */
     size_t rising_count;
     int64_t grown_bytes;      /* of all blocks */
+    int64_t fallen_bytes;     /* the most that walks have seen them fall by, in the run so far */
     struct table seen, gains; /* private */
 };
 
@@ -36,6 +38,8 @@ struct holder_watch;
 
 struct holder_watch *holder_watch_create(void);
 void holder_watch_destroy(struct holder_watch *watch);
+/* Takes the used bytes of all heaps, from any walk. */
+void holder_watch_note_walk(struct holder_watch *watch, int64_t used_bytes);
 /* Both results are the caller's. `at_ms` is on the clock of a report's duration_ms. */
 const struct holder_trends *holder_watch_observe(struct holder_watch *watch,
                                                  const struct inspection *inspection, int64_t at_ms,

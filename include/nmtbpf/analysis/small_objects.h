@@ -6,6 +6,8 @@
 #include "nmtbpf/base/shared.h"
 #include "nmtbpf/runtime/object_pools.h"
 
+struct holder_trends;
+
 /* A block that was made in a window, and has been the same ever since. */
 struct lasting_object {
     uint64_t site;
@@ -34,6 +36,8 @@ struct object_evidence {
 };
 
 /* Adds a finding for each function without which the growth of some sizes cannot be explained. It
- * comes after the findings of growth, and takes the place of one that it explains. */
+ * comes after the findings of growth, and takes the place of one that it explains. `holders` may
+ * be NULL. */
 void report_add_small_objects(struct report *report, const struct object_evidence *evidence,
-                              site_namer name_site, void *context);
+                              const struct holder_trends *holders, site_namer name_site,
+                              void *context);

@@ -35,6 +35,7 @@ void turnover_observe_resident(struct turnover *turnover, const struct report *r
 /* The malloc sites of one cause that keeps growing. */
 struct rising_cause {
     int64_t bytes, bytes_per_second;
+    int64_t renewed_per_second;            /* in bytes, as the age of its blocks suggests */
     struct site_holding holding;           /* the sum over its sites */
     int64_t smallest_bytes, largest_bytes; /* of its sites' mean blocks */
     bool *is_turnover;                     /* for the answer */
