@@ -31,8 +31,11 @@
 
 /* About what each costs, which gives its rate while nothing is stretched. */
 #define UPDATE_SECONDS 0.0015
-static const double turn_seconds[BUDGET_TURNS] = {
-    [TURN_SURVEY] = 0.025, [TURN_FOCUS] = 0.1, [TURN_STANDING] = 0.025, [TURN_OBJECTS] = 0.025};
+static const double turn_seconds[BUDGET_TURNS] = {[TURN_SURVEY] = 0.025,
+                                                  [TURN_FOCUS] = 0.1,
+                                                  [TURN_STANDING] = 0.025,
+                                                  [TURN_OBJECTS] = 0.025,
+                                                  [TURN_BIRTH] = 0.01};
 
 struct budget {
     /* These never change. */

@@ -213,6 +213,15 @@ bool process_set_has_slot(const struct process_set *set)
     return set->processes.count < set->options.tracker->max_processes + SPARE_SLOTS / 2;
 }
 
+size_t process_set_starting_count(const struct process_set *set)
+{
+    size_t count = 0;
+
+    vec_for_each (process, &set->processes)
+        count += !(*process)->image;
+    return count;
+}
+
 void process_load_libraries(struct process *process, pid_t tid, uint64_t code_bytes)
 {
     loader_update(process->libraries, code_bytes, when_loaded(process, tid));

@@ -45,6 +45,8 @@ struct process_start {
 int process_set_start(struct process_set *set, struct process_start start, struct error *err);
 /* Whether one more leaves a slot for an exec. */
 bool process_set_has_slot(const struct process_set *set);
+/* How many the loader has yet to answer for. */
+size_t process_set_starting_count(const struct process_set *set);
 /* Takes the answers of the other threads. */
 void process_set_serve(struct process_set *set);
 /* Readable when one has exited. */

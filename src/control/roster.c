@@ -15,6 +15,8 @@
 #define NEWBORN_NS (500 * MS)
 /* One that the budget could not pay for at its birth is tracked if it lives so long. */
 #define PROVEN_AGE_NS (10000 * MS)
+/* In a longer line for the loader, short-lived processes would all end before their turn. */
+#define MOST_STARTING 2
 #define RESTART_PATIENCE_MS 10000
 /* A process that is moved into a cgroup is found by looking. Otherwise that only mends a full ring.
  */
@@ -31,6 +33,7 @@ enum standing {
     NEW,
     BORROWING, /* its parent's memory, until it runs a program */
     TRACKED,
+    QUEUED, /* for longer than a newborn should be */
     UNPAID,
     CROWDED,
     REFUSED,
@@ -100,7 +103,7 @@ void roster_destroy(struct roster *roster)
 
 static bool is_left_out(const struct entry *entry)
 {
-    return entry->standing == UNPAID || entry->standing == CROWDED || entry->standing == REFUSED;
+    return entry->standing >= QUEUED && entry->standing <= REFUSED;
 }
 
 static void set_standing(struct roster *roster, struct entry *entry, enum standing standing)
@@ -189,6 +192,18 @@ static int by_size(const void *left, const void *right)
     return COMPARE(b->facts.resident_bytes, a->facts.resident_bytes) ?: COMPARE(a->pid, b->pid);
 }
 
+/* Those that have shown that they last, the largest first; then those with most of their life left.
+ */
+static int by_promise(const void *left, const void *right)
+{
+    const struct entry *a = *(struct entry *const *)left, *b = *(struct entry *const *)right;
+    bool is_young = a->standing == NEW && a->born_ns;
+
+    if (is_young != (b->standing == NEW && b->born_ns))
+        return is_young ? 1 : -1;
+    return is_young ? COMPARE(b->born_ns, a->born_ns) : by_size(left, right);
+}
+
 static void sort_by_size(entry_list *list)
 {
     if (list->count)
@@ -226,11 +241,17 @@ static bool make_room(struct roster *roster, const struct entry *wanted, entry_l
 
 static void admit(struct roster *roster, struct entry *entry, entry_list *tracked, int64_t now)
 {
+    struct budget *budget = roster->parts->collect.budget;
     struct error err;
 
-    if (entry->born_ns && now < entry->born_ns + PROVEN_AGE_NS &&
-        !budget_admits(roster->parts->collect.budget)) {
+    if (entry->born_ns && now < entry->born_ns + PROVEN_AGE_NS && entry->standing != QUEUED &&
+        !budget_admits(budget) && !budget_take_turn(budget, TURN_BIRTH, now)) {
         set_standing(roster, entry, UNPAID);
+    } else if (entry->born_ns && roster->tracked < roster->options->max_processes &&
+               process_set_starting_count(roster->set) >= MOST_STARTING) {
+        schedule(roster, entry, now + GRACE_NS);
+        if (now >= entry->born_ns + NEWBORN_NS)
+            set_standing(roster, entry, QUEUED);
     } else if (!make_room(roster, entry, tracked)) {
         set_standing(roster, entry, CROWDED);
     } else if (!process_set_has_slot(roster->set)) {
@@ -249,11 +270,12 @@ static void admit_due(struct roster *roster, int64_t now, bool reviews)
     roster->admit_due_ns = INT64_MAX;
     table_for_each (slot, &roster->entries) {
         struct entry *entry = slot->value;
-        bool is_due = entry->standing == NEW ? entry->due_ns <= now : reviews && is_left_out(entry);
+        bool waits = entry->standing == NEW || entry->standing == QUEUED;
+        bool is_due = waits ? entry->due_ns <= now : reviews && is_left_out(entry);
 
-        if (is_due)
+        if (is_due && (reviews || !entry->facts.name[0]))
             census_read(entry->pid, &entry->facts);
-        else if (entry->standing == NEW)
+        if (waits && !is_due)
             roster->admit_due_ns = MIN(roster->admit_due_ns, entry->due_ns);
         /* What the budget has in hand is best spent on one that has its life before it. */
         if (is_due && entry->standing != REFUSED &&
@@ -268,7 +290,8 @@ static void admit_due(struct roster *roster, int64_t now, bool reviews)
                 vec_push(&tracked, entry);
         }
     }
-    sort_by_size(&due);
+    if (due.count)
+        qsort(due.items, due.count, sizeof(struct entry *), by_promise);
     sort_by_size(&tracked);
     vec_for_each (entry, &due)
         admit(roster, *entry, &tracked, now);
@@ -399,6 +422,7 @@ void roster_handle(struct roster *roster, const struct event *event)
             schedule(roster, entry, at_ns + GRACE_NS);
     } else if (event->kind == EVENT_KIN_EXEC && entry && entry->standing != TRACKED &&
                entry->standing != UNPAID) {
+        entry->facts = (struct process_facts){0};
         schedule(roster, entry, at_ns + GRACE_NS);
     } else if (event->kind == EVENT_KIN_EXIT && entry) {
         forget(roster, entry);
@@ -481,6 +505,7 @@ int roster_check_outcome(const struct roster *roster, struct error *err)
 static const char *reason_of(const struct entry *entry)
 {
     return entry->standing == CROWDED  ? "there are more than --max-processes"
+           : entry->standing == QUEUED ? "it is waiting for its probes"
            : entry->standing == UNPAID ? "--max-overhead could not pay for it at its birth"
                                        : entry->refusal;
 }
@@ -507,6 +532,11 @@ static void warn_of_left_out(const struct roster *roster, const entry_list *left
                     " more, with %s resident; raise --max-processes",
                     roster->options->max_processes, counts[CROWDED],
                     size_text(bytes[CROWDED]).text);
+    if (counts[QUEUED])
+        report_warn(report,
+                    "the figures leave out %" PRId64 " new processes, with %s resident, which are "
+                    "waiting for their probes",
+                    counts[QUEUED], size_text(bytes[QUEUED]).text);
     if (counts[UNPAID])
         report_warn(
             report,
@@ -544,10 +574,11 @@ static void warn_of_excess(const struct roster *roster, const struct set_summary
 {
     if (collector_keeps_to_limit(roster->options->collector) &&
         budget_is_exceeded(roster->parts->collect.budget))
-        report_warn(report,
-                    "the last minute has cost %.1f%% of a core, which is over --max-overhead; a "
-                    "longer --interval or --save-every lowers that",
-                    (double)set->overhead_ppm / PPM_PER_PERCENT);
+        report_warn(
+            report,
+            "the last minute has cost %.1f%% of a core, which is over --max-overhead: reports, "
+            "and taking inherited probes out of each new child, cannot be put off",
+            (double)set->overhead_ppm / PPM_PER_PERCENT);
 }
 
 void roster_describe(void *context, struct report *report)

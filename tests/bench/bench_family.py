@@ -14,7 +14,7 @@ from puppets import footprint
 from results import Results
 
 WORKERS = 200
-ROUNDS, SETTLE_SECONDS, STRETCH_SECONDS = 4, 15, 10
+ROUNDS, SETTLE_SECONDS, STRETCH_SECONDS = 3, 15, 10
 CHURNED, CHURN_STEPS = 10_000, 5
 
 
@@ -41,19 +41,21 @@ def attach_to(folder, workers):
         master.ask(f"busy {workers} 0")
         began = time.monotonic()
         with follow(folder, master) as tracker:
-            ready = time.monotonic() - began
+            ready, work = time.monotonic() - began, cpu_seconds(tracker.pid)
             time.sleep(5)
             assert len(living(tracker.snapshot())) == workers + 1
             sizes = footprint(tracker.pid), unwind_bytes(tracker.pid)
             began = time.monotonic()
             tracker.stop()
-            return ready, time.monotonic() - began, *sizes
+            return ready, work, time.monotonic() - began, *sizes
 
 
 def measure_attach(results, folder):
-    _, _, one, tables_of_one = attach_to(folder, 1)
-    ready, gone, many, tables = map(median, zip(*(attach_to(folder, WORKERS) for _ in range(3))))
+    *_, one, tables_of_one = attach_to(folder, 1)
+    rounds = [attach_to(folder, WORKERS) for _ in range(3)]
+    ready, work, gone, many, tables = map(median, zip(*rounds))
     results.at_most(f"attach to {WORKERS} workers", ready, 3, "s")
+    results.show("  of processor time", work, "s")
     results.show("detach", gone, "s")
     results.at_most("nmtbpf's memory for each", (many - one) / (WORKERS - 1) / MIB, 1, "MB")
     results.at_most("unwind tables, against those for one worker", tables / tables_of_one, 1.1, "x")
@@ -87,20 +89,21 @@ def measure_throughput(results, folder):
 
 
 def measure_churn(results, folder):
-    """In exact mode each worker gets probes; by default, those that the budget pays for."""
+    """Memory that is flat says little unless many of the workers have had probes."""
     for mode in ("exact", "auto"):
         with brood() as master, follow(folder, master, "--mode", mode) as tracker:
             sizes, before, began = [], cpu_seconds(tracker.pid), time.monotonic()
             for _ in range(CHURN_STEPS):
-                master.ask(f"recycle {CHURNED // CHURN_STEPS} 20 200")
+                master.ask(f"recycle {CHURNED // CHURN_STEPS} 40 200")
                 sizes.append(footprint(tracker.pid))
             own = (cpu_seconds(tracker.pid) - before) / (time.monotonic() - began)
             seen = tracker.stop()["set"]
         assert seen["born_count"] + seen["missed_count"] == CHURNED
-        results.show(f"{CHURNED} workers of 0.2 s, --mode {mode}: got probes", seen["born_count"])
-        results.show("  from birth to probes", seen["mean_unseen_ms"], "ms")
+        results.at_least(f"{CHURNED} workers of 0.2 s, --mode {mode}: got probes",
+                         seen["born_count"], CHURNED / 10 if mode == "exact" else 1)
         results.show("  nmtbpf's own work, of one core", 100 * own, "%")
-        results.show("  its memory at the end", sizes[-1] / MIB, "MB")
+        for step, size in enumerate(sizes, 1):
+            results.show(f"  its memory after {step * CHURNED // CHURN_STEPS}", size / MIB, "MB")
         results.at_most("  against that after 4,000", sizes[-1] / sizes[1], 1.1, "x")
 
 

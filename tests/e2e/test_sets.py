@@ -105,6 +105,13 @@ def test_descendants_are_tracked_whenever_they_come_and_whatever_they_run(tmp_pa
     assert json.loads(nmtbpf("report", tracker.path, "--json", "-").stdout)["set"] == report["set"]
 
 
+def test_a_crowd_of_newborns_all_get_probes_in_the_end(tmp_path):
+    with brood() as master, follow(tmp_path, master, *EXACT) as tracker:
+        master.ask("busy 12 0")
+        report = report_of(tracker, [master.pid, *children(master.pid)])
+    assert report["complete"] and report["set"]["born_count"] == 12
+
+
 def test_what_cannot_be_tracked_is_listed_and_the_rest_go_on(tmp_path):
     small = build("pause_32.c", "-m32", "-nostdlib", "-static")
     with started(build("lifecycle.c")) as target, Process(small) as odd:

@@ -52,6 +52,7 @@ enum budget_turn {
     TURN_FOCUS,
     TURN_STANDING,
     TURN_OBJECTS,
+    TURN_BIRTH, /* for a sample of those that it does not admit */
     BUDGET_TURNS,
 };
 
