@@ -18,6 +18,8 @@
 #define MAX_SPIN_ROUNDS 64
 /* Where processors are so short that the thread has not run this long, nor has nmtbpf. */
 #define LEAST_SPIN_NS (GATE_PATIENCE_NS / 10)
+/* Beyond its deadline, for an nmtbpf that lives and does not answer. */
+#define LONGEST_DELAY_NS (9ULL * GATE_PATIENCE_NS)
 /* Between two spins that were further apart, it did not run. */
 #define LONGEST_SPIN_NS 100000
 /* glibc calls _exit from the function beside exit, and musl from exit itself. */
@@ -30,6 +32,8 @@ DEFINE_HASH(exits, 1 << 12, __u32 /* epoch */, struct exit_registers);
 /* A thread has waited in vain, so nmtbpf is dead or stopped. Until that shows life again, nobody
  * waits: the kernel cannot remove a link while a thread is in a gate, and there may be many. */
 bool gates_unanswered;
+/* Till then nmtbpf counts as alive, even if its main thread is held up in the kernel. */
+__u64 alive_until_ns;
 
 struct wait {
     __u64 stack;
@@ -48,7 +52,8 @@ static long spin(__u32 index, struct wait *wait)
     wait->last_ns = now;
     wait->spun_ns += gap < LONGEST_SPIN_NS ? gap : LONGEST_SPIN_NS;
 
-    bool is_in_vain = deadline && now > *deadline && wait->spun_ns > LEAST_SPIN_NS;
+    bool is_in_vain = deadline && now > *deadline && wait->spun_ns > LEAST_SPIN_NS &&
+                      (now > alive_until_ns || now > *deadline + LONGEST_DELAY_NS);
 
     if (is_in_vain)
         gates_unanswered = true;

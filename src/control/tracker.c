@@ -2,7 +2,7 @@
  * the other threads. It waits for none of them until the end. */
 #include "lifecycle.h"
 
-#include "nmtbpf/abi/gate_abi.h"
+#include "nmtbpf/probe/gates.h"
 
 #include <poll.h>
 #include <sys/eventfd.h>
@@ -14,6 +14,7 @@ struct tracker {
     struct rule_set rules;
     struct signals signals;
     struct mailbox *requests;
+    struct mailbox *pulse; /* NULL unless children are held */
     struct process_set_options parts;
     struct downloads *downloads;
     struct launch *launch; /* NULL when attached */
@@ -122,6 +123,11 @@ static unsigned wanted_gates(const struct tracker_options *options)
            (options->command && options->follow ? 1U << GATE_FORK | 1U << GATE_SPAWN : 0);
 }
 
+static void on_first_pulse(void *probes, void *message)
+{
+    (void)probes, (void)message;
+}
+
 static int start(struct tracker *tracker, struct error *err)
 {
     const struct tracker_options *options = &tracker->options;
@@ -131,6 +137,10 @@ static int start(struct tracker *tracker, struct error *err)
 
     if (rc || (rc = load_probes(tracker, err)))
         return rc;
+    if (options->command && options->follow) {
+        tracker->pulse = mailbox_start("pulse", parts->run.probes, probes_show_life);
+        mailbox_send(tracker->pulse, on_first_pulse, NULL, 0);
+    }
     parts->tracker = options;
     parts->run.rules = &tracker->rules;
     tracker->downloads = downloads_create();
@@ -287,6 +297,7 @@ void tracker_destroy(struct tracker *tracker)
     if (!tracker)
         return;
     mailbox_destroy(tracker->requests);
+    mailbox_destroy(tracker->pulse);
     roster_destroy(tracker->roster);
     budget_destroy(tracker->parts.collect.budget);
     event_queues_destroy(tracker->parts.queues);

@@ -10,6 +10,12 @@ bool probes_keep_waiting(struct probes *probes, pid_t tid)
     return !bpf_map_update_elem(bpf_map__fd(probes->bpf->maps.waiting), &tid, &deadline, BPF_EXIST);
 }
 
+int64_t probes_show_life(void *probes, int64_t now)
+{
+    ((struct probes *)probes)->bpf->bss->alive_until_ns = now + GATE_PATIENCE_NS;
+    return now + GATE_PATIENCE_NS / 4;
+}
+
 void probes_let_pass(struct probes *probes, pid_t tid)
 {
     probes->bpf->bss->gates_unanswered = false;

@@ -1,5 +1,6 @@
 """The short cuts for children that are small and soon over."""
 
+import ctypes
 import os
 import signal
 import time
@@ -10,6 +11,7 @@ from harness import Process, build, figure, functions, launch
 from puppets import launched
 
 RUNS = ["", "blocks", "blocks ballast", "refused"]
+PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT = 17, 0x4206, 0x4207
 
 
 @pytest.fixture(scope="module")
@@ -67,3 +69,19 @@ def test_a_handler_that_runs_between_a_gate_and_its_fork_loses_no_child(tmp_path
     report = launch(tmp_path, build("brief.c"), "signals", options=["--follow"])
     assert report["complete"], report["warnings"]
     assert [child["losses"] for child in report["children"]] == [{}] * 8
+
+
+def test_a_fork_is_held_while_only_the_main_thread_is_held_up(tmp_path):
+    ptrace = ctypes.CDLL(None).ptrace
+    with launched(tmp_path, "--follow", "--", build("busy_after.c")) as tracker:
+        tracker.ask("children 1")
+        assert not any(ptrace(request, tracker.pid, None, None)
+                       for request in (PTRACE_SEIZE, PTRACE_INTERRUPT))
+        os.waitpid(tracker.pid, 0)
+        tracker.popen.stdin.write(b"children 1\n")
+        time.sleep(2)  # twice what a gate waits for a dead nmtbpf
+        assert ptrace(PTRACE_DETACH, tracker.pid, None, None) == 0
+        tracker.read_line()
+        tracker.popen.stdin.close()
+        report = tracker.final()
+    assert report["complete"] and len(report["children"]) == 2, report["warnings"]

@@ -9,6 +9,9 @@
 /* Makes it wait for another GATE_PATIENCE_NS. False if it does not wait, or has given up. */
 bool probes_keep_waiting(struct probes *probes, pid_t tid);
 void probes_let_pass(struct probes *probes, pid_t tid);
+/* A timer_handler for a thread that does nothing else, and so waits for no lock. While it runs,
+ * gates wait longer for an answer. */
+int64_t probes_show_life(void *probes, int64_t now);
 /* Which calls the gates on mappings stop. `code` NULL forgets the process. */
 void probes_guard_code(struct probes *probes, const struct tracked_process *process,
                        const struct guarded_code *code);
