@@ -65,40 +65,40 @@ def test_one_process_has_no_family(tmp_path):
     assert launch(tmp_path, "sh", "-c", "exec true", options=["--follow"])["family"] is None
 
 
-def feed(tracker, target, line):
-    """Has the target do that six times, with a refresh after each. Returns the next report."""
-    for _ in range(6):
-        target.ask(line)
-        tracker.path.unlink(missing_ok=True)
-        wait_for(tracker.path.exists, "a report")
-    return tracker.snapshot()
-
-
 FORKED_TABLE = sys.executable, TARGETS / "forked_table.py"
 OFTEN = "--mode", "maps", "--interval", "100ms", "--save-every", "100ms"
+COPIED = pytest.approx(6 * 40000 * 176, rel=0.15)
+
+
+def wait_for_copies(reports):
+    """The finding, once it has all that six reads have copied."""
+    return wait_for(lambda: [each for each in of_kind(reports() or {"findings": []}, "unshared")
+                             if each["bytes"] == COPIED], "the copies to be found")[0]
 
 
 def test_copied_pages_are_a_finding_of_the_family(tmp_path):
     with Tracker(tmp_path, *OFTEN, "--follow", "--", *FORKED_TABLE) as tracker:
-        child = int(tracker.ask("nothing"))
-        feed(tracker, tracker, "read")
-        private = proc_bytes(child, "smaps_rollup", "Private_Dirty")
+        child = int([tracker.ask("read") for _ in range(6)][0])
+        finding = wait_for_copies(lambda: (tracker.latest() or {}).get("family"))
+        assert proc_bytes(child, "smaps_rollup", "Private_Dirty") == COPIED
         tracker.popen.stdin.close()
-        [finding] = of_kind(tracker.final()["family"], "unshared")
+        tracker.final()
     assert (finding["pid"], finding["process_count"]) == (child, 1)
-    assert finding["bytes"] == pytest.approx(private, rel=0.15)
 
 
 def test_new_pages_are_no_copies(tmp_path):
     with Process(*FORKED_TABLE) as target:
         with Tracker(tmp_path, *OFTEN, "-p", target.ask("nothing")) as tracker:
-            assert not of_kind(feed(tracker, target, "grow"), "unshared")
-            feed(tracker, target, "read")
-            [finding] = of_kind(tracker.stop(), "unshared")
+            for _ in range(6):
+                target.ask("grow")
+            wait_for(lambda: tracker.latest() and tracker.latest()["growth"]["bytes"] > 40 * MIB,
+                     "the growth")
+            assert not of_kind(tracker.latest(), "unshared")
+            for _ in range(6):
+                target.ask("read")
+            assert "shared with the parent" in wait_for_copies(tracker.latest)["text"]
         target.popen.stdin.close()
         target.wait()
-    assert "shared with the parent" in finding["text"]
-    assert finding["bytes"] == pytest.approx(6 * 40000 * 176, rel=0.15)
 
 
 def share(folder, own, spike=0):

@@ -314,6 +314,8 @@ static void test_only_copies_are_unshared(void **state)
 {
     (void)state;
     assert_int_equal(UNSHARED({200, 0, 0}, {200, 50, 50}, {200, 120, 120}), 120);
+    /* It copies on between the reading of its pages and that of its faults. */
+    assert_int_equal(UNSHARED({200, 0, 0}, {200, 50, 100}, {200, 120, 120}), 120);
     /* It also grows. */
     assert_int_equal(UNSHARED({200, 0, 0}, {300, 150, 150}), 50);
     /* It only grows, or churns. */
@@ -328,6 +330,24 @@ static void test_only_copies_are_unshared(void **state)
     assert_int_equal(UNSHARED({200, 0, 0}, {200, 12, 12}), 0);
 }
 
+static void test_copies_on_the_way_out_are_no_finding(void **state)
+{
+    (void)state;
+    for (int64_t at_ms = 1000; at_ms <= 9000; at_ms += 8000) {
+        struct unsharing watch = {0};
+        struct report *report = report_create();
+
+        report->target.exited = true;
+        report->duration_ms = 10000;
+        unsharing_observe(&watch, (struct sharing_sample){.resident_bytes = 100 * MIB});
+        unsharing_observe(&watch, (struct sharing_sample){at_ms, 100 * MIB, 50 * MIB, 50 * MIB});
+        unsharing_observe(&watch, (struct sharing_sample){9900, 100 * MIB, 90 * MIB, 90 * MIB});
+        unsharing_report(&watch, report);
+        assert_int_equal(report->findings.count, at_ms == 1000);
+        report_release(report);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -335,6 +355,7 @@ int main(void)
         cmocka_unit_test(test_what_is_freed_in_the_end_is_growth),
         cmocka_unit_test(test_a_family_is_read_back),
         cmocka_unit_test(test_only_copies_are_unshared),
+        cmocka_unit_test(test_copies_on_the_way_out_are_no_finding),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

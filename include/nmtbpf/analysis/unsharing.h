@@ -15,7 +15,9 @@ struct unsharing {
     bool has_sample;
     struct sharing_sample last;
     int64_t copied_bytes;
-    int64_t since_ms, until_ms; /* when that began, and when it last rose by much */
+    int64_t spare_faulted_bytes; /* faults are read after the pages, and so may be a sample ahead */
+    int64_t notable_ms;          /* when it became enough for a finding */
+    int64_t since_ms, until_ms;  /* when that began, and when it last rose by much */
 };
 
 void unsharing_observe(struct unsharing *watch, struct sharing_sample sample);

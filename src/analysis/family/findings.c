@@ -11,6 +11,7 @@
 #define MOST_SITES_OF_ONE 256
 /* So many forked processes that leave the same are workers, which customarily end untidily. */
 #define SEVERAL_WORKERS 3
+#define SHORT_LIFE_MS 10000
 
 struct joined_finding {
     struct finding sum; /* its words and its pid are those of the largest; it has no sites */
@@ -21,6 +22,7 @@ struct joined_finding {
     joined_site_list sites;
     const struct life_votes *votes; /* that may acquit it; or NULL */
     int64_t oldest_ms;
+    bool has_master;      /* a process that is no fork */
     bool is_left_by_fork; /* at an exit, and not seen to rise */
 };
 
@@ -154,6 +156,7 @@ void joined_findings_add(struct joined_findings *all, struct joined_sites *sites
         add_figures(&joined->sum, finding, is_alive);
         for (size_t i = 0; i < finding->site_count && joined->sites.count < MOST_SITES_OF_ONE; i++)
             add_site(joined, member->sites.items[finding->sites[i]]);
+        joined->has_master |= !process->target.forked;
         joined->oldest_ms = MAX(joined->oldest_ms, process->duration_ms);
         if (finding->kind == FINDING_LEAK && joined->site)
             joined->votes = &joined->site->votes;
@@ -170,8 +173,9 @@ static bool is_news(const struct joined_finding *joined, const struct table *cov
     if (sum->kind == FINDING_LEAK && sum->owner &&
         table_get(covered, frame_hash_function(0, sum->owner)))
         return false;
-    if (sum->kind == FINDING_GROWTH && joined->votes && life_votes_accuse(joined->votes) &&
-        covered->count && joined->oldest_ms / 2 <= joined->votes->longest_life_ms)
+    /* One short life could not tell the cause of its growth, and the family's findings do. */
+    if (sum->kind == FINDING_GROWTH && joined->votes && covered->count && !joined->has_master &&
+        joined->oldest_ms <= MAX(2 * joined->votes->longest_life_ms, SHORT_LIFE_MS))
         return false;
     if (joined->is_left_by_fork && sum->process_count >= SEVERAL_WORKERS)
         return false;

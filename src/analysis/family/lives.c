@@ -70,25 +70,28 @@ static void trim(struct life_curve *curve, const struct process_life *life)
     curve->count = kept;
 }
 
-/* Whether it was seen to have let go of it all so late that it may have been ending already. */
-static bool was_ending(const struct life_curve *curve, int64_t life_ms)
+/* An interpreter takes a while to end, so the life is over once it has let go of its objects.
+ * Returns how long that was. */
+static int64_t trim_ending(struct life_curve *curve, int64_t life_ms)
 {
     const struct series_point *last = &curve->points[curve->count - 1], *first = last;
 
     while (first > curve->points && first[-1].amount == last->amount)
         first--;
-    return first > curve->points && first < last && first->amount < first[-1].amount / 2 &&
-           (double)first->at_ms >= ENDING_FROM * (double)life_ms;
+    if (first == curve->points || first->amount >= first[-1].amount / 2 ||
+        (double)first->at_ms < ENDING_FROM * (double)life_ms)
+        return life_ms;
+    curve->count = first - curve->points + 1;
+    return first->at_ms;
 }
 
 void life_vote(struct life_votes *votes, const struct process_life *life, struct life_curve *curve)
 {
-    int64_t life_ms = life->ended_ms - life->began_ms;
-
     trim(curve, life);
-    if (curve->count < 2 || was_ending(curve, life_ms))
+    if (curve->count < 2)
         return;
 
+    int64_t life_ms = trim_ending(curve, life->ended_ms - life->began_ms);
     const struct series_point *start = curve->points, *end = start + curve->count - 1;
     /* An interpreter frees all its objects as it ends, and C++ its globals. */
     bool frees = end->amount < end[-1].amount / 2;

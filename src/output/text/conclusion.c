@@ -167,8 +167,10 @@ static void print_own_finding(FILE *out, const struct report *root, const struct
 static const struct finding *find_worst(const struct report *family)
 {
     vec_for_each (finding, &family->findings) {
-        if (finding->kind != FINDING_LEAK || finding->bytes_per_second > 0)
-            return finding->bytes_per_second > 0 ? finding : family->findings.items;
+        if (finding->bytes_per_second > 0 || finding->kind == FINDING_UNSHARED)
+            return finding;
+        if (finding->kind != FINDING_LEAK)
+            break;
     }
     return family->findings.items;
 }
