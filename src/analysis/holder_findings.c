@@ -121,7 +121,7 @@ static bool is_outgrown(const struct holder_trends *trends, const char *path, in
         if (holder->path && strcmp(holder->path, path) == 0 &&
             RATE_TOLERANCE * rate_of(trends, holder) >= leak_rate)
             return false;
-        another_fits |= holder->path && is_alike(rate_of(trends, holder), leak_rate);
+        another_fits |= holder->path && RATE_TOLERANCE * rate_of(trends, holder) >= leak_rate;
     }
     return another_fits;
 }

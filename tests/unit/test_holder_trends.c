@@ -118,6 +118,8 @@ static void a_leak_is_held_where_its_blocks_are(void **state)
     (void)state;
     expect((struct heap){110, .sessions = 110}, FINDING_LEAK, NULL, "orders",
            "; held by orders as Order");
+    /* Its blocks are mostly a flat cache's, and the rest may be a part of what grows. */
+    expect((struct heap){100, .sessions = 150}, FINDING_LEAK, NULL, "", "");
     expect((struct heap){100, 110, 10, .leak_is_unheld = true}, FINDING_LEAK, NULL, "",
            "; no pointer to these blocks was found");
 }
