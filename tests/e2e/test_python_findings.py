@@ -55,7 +55,9 @@ def test_the_line_that_makes_small_objects(tmp_path, python):
     report = first_report(tmp_path, python, "cache pair_up leak_sessions", "small objects")
     (finding,) = [each for each in leaks(report) if "small objects" in each["text"]]
     assert "for leak_sessions at python_leaks.py:" in finding["text"]
-    assert [line.split(" = ")[0] for line in accused(report).values()] == ["self.items"]
+    # The dictionary that keeps them may have been enlarged often enough for a finding of its own.
+    assert {line.split(" = ")[0] for line in accused(report).values()} - {"kept[number]"} \
+        == {"self.items"}
 
 
 def test_the_holder_is_named_among_a_million_objects(tmp_path):
