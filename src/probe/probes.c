@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 
 #define MAX_LARGE_BLOCKS (1 << 17)
-#define DESCRIPTORS_TO_LOAD 32 /* at least: one for each map and program */
+#define SPARE_DESCRIPTORS 8 /* for BTF and libbpf's trials, beside maps, programs and links */
 /* No block has it, and its slot is not free yet. */
 #define DYING_EPOCH UINT32_MAX
 
@@ -85,10 +85,11 @@ static int connect_maps(struct probes *probes, struct error *err)
 }
 
 /* libbpf takes a trial that fails for a feature that the kernel lacks, and then fails otherwise. */
-static bool lacks_descriptors(void)
+static bool lacks_descriptors(const struct bpf_object_skeleton *parts)
 {
+    int needed = parts->map_cnt + 2 * parts->prog_cnt + SPARE_DESCRIPTORS;
     AUTO_CLOSE int lowest = open("/", O_PATH | O_CLOEXEC);
-    AUTO_CLOSE int highest = fcntl(lowest, F_DUPFD_CLOEXEC, lowest + DESCRIPTORS_TO_LOAD);
+    AUTO_CLOSE int highest = fcntl(lowest, F_DUPFD_CLOEXEC, lowest + needed);
 
     return highest < 0;
 }
@@ -111,7 +112,7 @@ static int load(struct probes *probes, struct error *err)
     /* This attaches the tracepoints alone: the uprobes name no file. */
     if (!rc)
         rc = probes_bpf__attach(probes->bpf);
-    if (rc && !is_shortage(-rc) && lacks_descriptors())
+    if (rc && !is_shortage(-rc) && lacks_descriptors(probes->bpf->skeleton))
         rc = -EMFILE;
     if (is_shortage(-rc))
         return fail(err, rc, "cannot load the BPF programs: %s", error_text(-rc));
