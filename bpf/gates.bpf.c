@@ -39,7 +39,9 @@ struct wait {
     __u64 stack;
     __u32 tid;
     __u32 over;
-    __u64 last_ns, spun_ns;
+    /* `run_ns` is a clock that goes only while the thread runs. It does not start at 0: Linux 6.1
+     * verifies one turn of a loop, and would cut out the test that no single turn can pass. */
+    __u64 began_ns, last_ns, run_ns;
 };
 
 static long spin(__u32 index, struct wait *wait)
@@ -50,9 +52,10 @@ static long spin(__u32 index, struct wait *wait)
     __u8 byte;
 
     wait->last_ns = now;
-    wait->spun_ns += gap < LONGEST_SPIN_NS ? gap : LONGEST_SPIN_NS;
+    wait->run_ns += gap < LONGEST_SPIN_NS ? gap : LONGEST_SPIN_NS;
 
-    bool is_in_vain = deadline && now > *deadline && wait->spun_ns > LEAST_SPIN_NS &&
+    bool is_in_vain = deadline && now > *deadline &&
+                      wait->run_ns - wait->began_ns > LEAST_SPIN_NS &&
                       (now > alive_until_ns || now > *deadline + LONGEST_DELAY_NS);
 
     if (is_in_vain)
@@ -148,8 +151,8 @@ int gate_entry(struct pt_regs *regs)
     if (op == GATE_EXIT_BEGINS || (op == GATE_LIBRARIES && has_loaded_nothing(process)))
         return 0;
 
-    struct wait wait = {.stack = stack_pointer(regs), .tid = visible_id(task)};
-    __u64 deadline = bpf_ktime_get_ns() + GATE_PATIENCE_NS;
+    __u64 now = bpf_ktime_get_ns(), deadline = now + GATE_PATIENCE_NS;
+    struct wait wait = {stack_pointer(regs), visible_id(task), false, now, now, now};
     bool waits = (process->hold || op >= GATE_MAP) && !gates_unanswered &&
                  !bpf_map_update_elem(&waiting, &wait.tid, &deadline, BPF_ANY);
     struct event event = {

@@ -205,3 +205,15 @@ def test_kill_9_while_the_probes_are_being_removed_leaves_none(tmp_path, program
                 time.sleep(moments.uniform(0, 0.003))  # chooses the moment; waits for nothing
                 tracker.popen.kill()
             wait_for(lambda: breakpoints_in(target.pid) == 0, "the probes to go")
+
+
+def test_a_gate_opens_when_nmtbpf_is_stopped(tmp_path):
+    with launched(tmp_path, "--follow", "--", build("busy_after.c")) as tracker:
+        tracker.ask("children 1")
+        tracker.suspend(signal.SIGSTOP)
+        try:
+            tracker.ask("children 1")
+        finally:
+            tracker.popen.send_signal(signal.SIGCONT)
+        tracker.popen.stdin.close()
+        assert not tracker.final()["complete"]

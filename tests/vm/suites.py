@@ -14,7 +14,7 @@ SUITES = {
                    "a_launch_sees_a_later_library*(default)"],
         "mappings": ["reserve_commit_touch*(default)"],
         "stacks": ["every_kind_of_frame*(gcc)"],
-        "lifecycle": ["a_forked_child*(default)", "a_strict_seccomp*(default)"],
+        "lifecycle": ["a_forked_child*(default)", "a_strict_seccomp*(default)", "a_gate_opens*"],
         "bursts": ["bursts_do_not_provoke*"],
         "python_frames": ["the_depth_counts*"],
     },
