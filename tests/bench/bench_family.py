@@ -83,7 +83,8 @@ def measure_throughput(results, folder):
         alone.append(throughput(master))
     kept = [2 * rate / (alone[i] + alone[i + 1]) for i, rate in enumerate(tracked)]
     results.show("requests a second, alone", median(alone))
-    results.show("  spread between rounds", 100 * (max(alone) - min(alone)) / median(alone), "%")
+    results.at_most("  spread between rounds, for the next to mean anything",
+                    100 * (max(alone) - min(alone)) / median(alone), 6, "%")
     results.at_most("  lost while attached", 100 * (1 - median(kept)), 3, "%")
     results.at_most("nmtbpf's own work, of one core", 100 * median(own), 5, "%")
 
