@@ -166,7 +166,8 @@ that fails, the previous one stays whole. *-* is stdout, except with a launched
 command.
 
 *--json* _FILE_
-	The whole report, from which every other output can be made later.
+	The whole report, from which every other output can be made later. A name
+	that ends in .gz is compressed. Every command reads gzip, whatever the name.
 
 *--html* _FILE_
 	One self-contained page, with findings, charts and a flame graph.

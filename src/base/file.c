@@ -11,6 +11,7 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
+#include <zlib.h>
 
 #define MAX_SYMLINKS 40
 
@@ -19,6 +20,7 @@ struct output_file {
     int dir_fd;
     int stream_fd; /* stdout, a device or a pipe; -1 for a regular file */
     struct file_owner owner;
+    bool is_compressed;
 };
 
 int file_read(int dir_fd, const char *path, size_t limit, char **data, size_t *size)
@@ -226,6 +228,16 @@ int output_file_open(const char *path, struct file_owner owner, struct output_fi
     return 0;
 }
 
+int output_file_open_json(const char *path, struct output_file **out, struct error *err)
+{
+    const char *extension = strrchr(path, '.');
+    int rc = output_file_open(path, file_owner_of_sudo(), out, err);
+
+    if (!rc)
+        (*out)->is_compressed = extension && strcasecmp(extension, ".gz") == 0;
+    return rc;
+}
+
 void output_file_close(struct output_file *file)
 {
     if (!file)
@@ -242,11 +254,35 @@ bool output_file_is_stream(const struct output_file *file)
     return file->stream_fd >= 0;
 }
 
+bool output_file_is_compressed(const struct output_file *file)
+{
+    return file->is_compressed;
+}
+
+static ssize_t write_packed(void *packed, const char *data, size_t size)
+{
+    return (ssize_t)gzfwrite(data, 1, size, packed);
+}
+
+static int close_packed(void *packed)
+{
+    return gzclose(packed) == Z_OK ? 0 : EOF;
+}
+
+/* Takes `fd`, if it succeeds. */
+static FILE *open_packed(int fd)
+{
+    gzFile packed = gzdopen(fd, "w");
+    cookie_io_functions_t calls = {.write = write_packed, .close = close_packed};
+
+    return packed ? fopencookie(packed, "w", calls) : NULL;
+}
+
 /* Takes `fd`. */
 static int write_to(const struct output_file *file, int fd, output_writer writer,
                     const void *context, struct error *err)
 {
-    FILE *stream = fdopen(fd, "w");
+    FILE *stream = file->is_compressed ? open_packed(fd) : fdopen(fd, "w");
 
     if (!stream) {
         int rc = fail_errno(err, "cannot write %s", file->path);
@@ -262,6 +298,13 @@ static int write_to(const struct output_file *file, int fd, output_writer writer
     if (fclose(stream) && !rc)
         rc = fail_errno(err, "cannot write %s", file->path);
     return rc;
+}
+
+int gzip_write(int fd, output_writer writer, const void *context, struct error *err)
+{
+    struct output_file file = {.path = "a compressed report", .is_compressed = true};
+
+    return write_to(&file, fcntl(fd, F_DUPFD_CLOEXEC, 3), writer, context, err);
 }
 
 int output_file_write(struct output_file *file, output_writer writer, const void *context,

@@ -172,7 +172,7 @@ static bool save_diffs(const char *path, const report_diff_list *diffs)
 {
     struct output_file *file = NULL;
     struct error err;
-    bool failed = output_file_open(path, file_owner_of_sudo(), &file, &err) ||
+    bool failed = output_file_open_json(path, &file, &err) ||
                   output_file_write(file, diffs_write_json, diffs, &err);
 
     if (failed)

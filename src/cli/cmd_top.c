@@ -231,7 +231,7 @@ static int start(struct top *top, struct error *err)
                    live_view_is_possible();
     int64_t duration = options->tracker.duration_ms ?: is_live ? 0 : BATCH_DURATION_MS;
     struct rlimit files;
-    int rc = json ? output_file_open(json, file_owner_of_sudo(), &top->json, err) : 0;
+    int rc = json ? output_file_open_json(json, &top->json, err) : 0;
 
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});

@@ -6,19 +6,20 @@
 #include "nmtbpf/output/profiles.h"
 #include "nmtbpf/output/report_json.h"
 
+#include <fnmatch.h>
+
 static output_writer writer_for(const char *path)
 {
     static const struct {
-        const char *extension;
+        const char *pattern;
         output_writer writer;
     } formats[] = {
-        {".html", html_write},   {".png", heatmap_write_png}, {".gz", pprof_write},
-        {".pprof", pprof_write}, {".folded", folded_write},
+        {"*.html", html_write}, {"*.png", heatmap_write_png}, {"*.json.gz", report_write_json},
+        {"*.gz", pprof_write},  {"*.pprof", pprof_write},     {"*.folded", folded_write},
     };
-    const char *extension = strrchr(path, '.');
 
-    for (size_t i = 0; extension && i < ARRAY_SIZE(formats); i++) {
-        if (strcasecmp(extension, formats[i].extension) == 0)
+    for (size_t i = 0; i < ARRAY_SIZE(formats); i++) {
+        if (fnmatch(formats[i].pattern, path, FNM_CASEFOLD) == 0)
             return formats[i].writer;
     }
     return report_write_json;
@@ -27,7 +28,9 @@ static output_writer writer_for(const char *path)
 static int save(void *tracker, const struct report *report, const char *path, struct error *err)
 {
     struct output_file *file;
-    int rc = output_file_open(path, file_owner_of_sudo(), &file, err);
+    output_writer writer = writer_for(path);
+    int rc = writer == report_write_json ? output_file_open_json(path, &file, err)
+                                         : output_file_open(path, file_owner_of_sudo(), &file, err);
 
     (void)tracker;
     if (rc)
@@ -35,7 +38,7 @@ static int save(void *tracker, const struct report *report, const char *path, st
     if (output_file_is_stream(file))
         rc = fail(err, -EINVAL, "%s is not a plain file; choose another name", path);
     else
-        rc = output_file_write(file, writer_for(path), report, err);
+        rc = output_file_write(file, writer, report, err);
     output_file_close(file);
     return rc;
 }

@@ -32,7 +32,9 @@ int outputs_open(struct outputs *outputs, const struct options *options, struct 
             return fail(err, -EINVAL,
                         "stdout is a terminal, and the output is binary; name a file");
 
-        int rc = output_file_open(path, file_owner_of_sudo(), &outputs->files[format], err);
+        struct output_file **file = &outputs->files[format];
+        int rc = format == OUTPUT_JSON ? output_file_open_json(path, file, err)
+                                       : output_file_open(path, file_owner_of_sudo(), file, err);
 
         if (rc)
             return rc;

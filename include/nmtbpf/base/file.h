@@ -31,10 +31,16 @@ struct output_file;
  */
 int output_file_open(const char *path, struct file_owner owner, struct output_file **out,
                      struct error *err);
+/* The same for --json: the file goes to whoever ran sudo, and is compressed if its name ends in
+ * .gz. */
+int output_file_open_json(const char *path, struct output_file **out, struct error *err);
 void output_file_close(struct output_file *file);
 
 /* Writes the content. Errors on the stream are noticed by the caller. */
 typedef int (*output_writer)(FILE *stream, const void *context, struct error *err);
+
+/* Adds what `writer` writes to `fd`, which stays open, as one gzip member. Returns 0 or -errno. */
+int gzip_write(int fd, output_writer writer, const void *context, struct error *err);
 
 /* Replaces the file with what `writer` writes, mode 0644 less the umask. On any failure the
  * previous content stays whole. */
@@ -43,3 +49,4 @@ int output_file_write(struct output_file *file, output_writer writer, const void
 
 /* True for stdout, a device or a pipe, where a second write would append to the first. */
 bool output_file_is_stream(const struct output_file *file);
+bool output_file_is_compressed(const struct output_file *file);

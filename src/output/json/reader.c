@@ -4,10 +4,11 @@
 #include "nmtbpf/model/report.h"
 
 #include <ctype.h>
+#include <fcntl.h>
 #include <math.h>
 #include <stdarg.h>
 
-#define BUFFER_BYTES (256 * 1024)
+#define BUFFER_BYTES (64 * 1024)
 #define LONGEST_FLAT_OBJECT 4096
 #define SAFE_DIGITS 18 /* cannot overflow */
 #define LARGEST_PERCENT 1e9
@@ -15,7 +16,9 @@
 
 void json_reader_open(struct json_reader *json, int fd)
 {
-    *json = (struct json_reader){.fd = fd, .line = 1, .buffer = mem_alloc(BUFFER_BYTES + 1, 1)};
+    *json = (struct json_reader){.file = gzdopen(fcntl(fd, F_DUPFD_CLOEXEC, 3), "r"),
+                                 .line = 1,
+                                 .buffer = mem_alloc(BUFFER_BYTES + 1, 1)};
     json->at = json->end = json->buffer;
     /* Editors on Windows put a byte order mark first. */
     for (const char *mark = "\xef\xbb\xbf"; *mark && json_peek(json) == *mark; mark++)
@@ -24,6 +27,7 @@ void json_reader_open(struct json_reader *json, int fd)
 
 void json_reader_close(struct json_reader *json)
 {
+    gzclose(json->file);
     free(json->buffer);
     vec_free(&json->text);
 }
@@ -53,9 +57,14 @@ static bool fill(struct json_reader *json)
     if (json->at < json->end)
         return true;
 
-    ssize_t got = TEMP_FAILURE_RETRY(read(json->fd, json->buffer, BUFFER_BYTES));
+    int got = gzread(json->file, json->buffer, BUFFER_BYTES), status = Z_ERRNO;
 
-    if (got < 0)
+    gzerror(json->file, &status);
+    if (status == Z_BUF_ERROR)
+        stop(json, JSON_UNREADABLE, "its compressed data are truncated; copy or save it again");
+    else if (status == Z_DATA_ERROR)
+        stop(json, JSON_UNREADABLE, "its compressed data are damaged; copy or save it again");
+    else if (got < 0 || status == Z_ERRNO)
         stop(json, JSON_UNREADABLE, strerror(errno));
     json->at = json->buffer;
     json->end = json->buffer + MAX(got, 0);

@@ -8,6 +8,8 @@
 #include "nmtbpf/base/error.h"
 #include "nmtbpf/base/vec.h"
 
+#include <zlib.h>
+
 #define JSON_MAX_BYTES (4LL << 30)
 #define JSON_MAX_STRING_BYTES (256 << 20)
 #define JSON_MAX_DEPTH 64
@@ -25,15 +27,16 @@ struct json_reader {
     struct error cause;
     int64_t line;
 
-    int fd;
+    gzFile file;
     char *buffer, *at, *end; /* *end is NUL */
-    int64_t bytes_read;
+    int64_t bytes_read;      /* once unpacked */
     int depth;
     uint64_t in_object; /* a bit for each depth */
     bool after_value;   /* in the innermost array or object */
     VEC(char) text;
 };
 
+/* `fd` gives JSON or gzip, and stays the caller's. */
 void json_reader_open(struct json_reader *json, int fd);
 void json_reader_close(struct json_reader *json);
 

@@ -11,7 +11,7 @@ static const struct help_entry entries[] = {
     {"m", "PEAK, CHANGE and TREND show resident bytes, or live malloc"},
     {"b", "set the baseline: CHANGE counts from this moment"},
     {"p Space", "pause the screen; tracking goes on"},
-    {"w", "save the report: .json, .html, .png, .pb.gz or .folded"},
+    {"w", "save the report: .json, .json.gz, .html, .png, .pb.gz or .folded"},
     {"q", "detach and print the summary; the target keeps running"},
     {"COLUMNS", NULL},
     {"RESIDENT", "in RAM now; the categories add up to the process's RSS"},
