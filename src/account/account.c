@@ -4,6 +4,7 @@
 #include "nmtbpf/analysis/outside_growth.h"
 #include "nmtbpf/analysis/turnover.h"
 #include "nmtbpf/analysis/unsharing.h"
+#include "nmtbpf/base/clock.h"
 #include "nmtbpf/model/headroom.h"
 #include "nmtbpf/model/history.h"
 
@@ -60,8 +61,6 @@ static void fill_target(const struct subject *subject, const struct observation 
 {
     const struct process_fate *fate = &observation->fate;
     struct report_target *target = &report->target;
-    char started[32];
-    struct tm parts;
 
     target->pid = subject->bpf.pid;
     target->command = subject->command;
@@ -78,8 +77,9 @@ static void fill_target(const struct subject *subject, const struct observation 
         target->exit_code = WEXITSTATUS(fate->wait_status);
     else if (fate->has_status)
         target->signal = WTERMSIG(fate->wait_status);
-    strftime(started, sizeof(started), "%FT%TZ", gmtime_r(&subject->started_at, &parts));
-    report->started_at = arena_strdup(&report->arena, started);
+    report->started_at =
+        arena_strdup(&report->arena, time_text(subject->started_at * 1000, TIME_RFC3339).text);
+    report->taken_at = observation->wall_ms;
     report->duration_ms = observation->now_ms - subject->started_ms;
     report->resident_sampled_at_ms = observation->scan->residency
                                          ? observation->scan->scanned_ms - subject->started_ms

@@ -5,6 +5,7 @@
 #include "spikes.h"
 #include "stack_names.h"
 
+#include "nmtbpf/base/clock.h"
 #include "nmtbpf/base/pacer.h"
 
 /* Reading smaps takes the target's mmap lock, so scans get at most one part in this of the time. */
@@ -231,6 +232,7 @@ static const struct account_snapshot *update(struct accountant *accountant, bool
     const struct account_snapshot *snapshot =
         account_update(accountant->account, &(struct observation){
                                                 .now_ms = now_ms(),
+                                                .wall_ms = wall_ms(),
                                                 .on_beat = on_beat,
                                                 .image = accountant->image,
                                                 .allocations = allocations,

@@ -2,6 +2,7 @@
 #include "commands.h"
 #include "nmtbpf/analysis/heap_verdicts.h"
 #include "nmtbpf/analysis/object_verdicts.h"
+#include "nmtbpf/base/clock.h"
 #include "nmtbpf/base/text.h"
 #include "nmtbpf/inspect/inspect.h"
 #include "nmtbpf/target/opener.h"
@@ -180,6 +181,7 @@ static enum exit_code read_and_show(const struct options *options, heap_reader r
     enum exit_code status = EXIT_FAILED;
 
     report->heaps_alone = true;
+    report->taken_at = wall_ms();
     if (outputs_open(&outputs, options, &err) || read_heaps(options, read, report, &err))
         log_message("%s", err.text);
     else

@@ -279,6 +279,8 @@ static struct report *make_report(struct reporter *reporter, struct edition *edi
         vec_push(&report->children, report_retain(*child));
     if (edition->has_children)
         add_living_children(reporter, edition, report);
+    vec_for_each (child, &report->children)
+        report->taken_at = MAX(report->taken_at, (*child)->taken_at);
     if (reporter->family && edition->is_point)
         record_family(reporter, edition);
     if (reporter->family)

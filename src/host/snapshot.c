@@ -1,5 +1,6 @@
 #include "snapshot.h"
 
+#include "nmtbpf/base/clock.h"
 #include "nmtbpf/base/text.h"
 
 /* What is known of an entry beside what is shown. */
@@ -251,7 +252,7 @@ struct host_snapshot *snapshot_of_host(const struct machine *machine,
     AUTO_FREE struct working *working = mem_alloc(most, sizeof(*working));
     struct draft draft = {.snapshot = snapshot, .working = working};
 
-    snapshot->taken_at = time(NULL);
+    snapshot->taken_at = wall_ms();
     snapshot->entries = arena_alloc(&snapshot->arena, most, sizeof(*snapshot->entries));
     add_whole(&draft, machine);
     vec_for_each (group, &processes->groups->all)

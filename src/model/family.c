@@ -22,6 +22,7 @@ void family_complete(struct report *report)
     }
     family->mode = report->mode;
     family->started_at = report->started_at;
+    family->taken_at = report->taken_at;
     family->resident_sampled_at_ms = family->duration_ms;
     vec_for_each (loss, &family->losses)
         family->complete &= loss->count == 0;

@@ -33,6 +33,7 @@ struct report *report_copy(const struct report *original, const void *storage)
     vec_unshare(&report->categories);
     vec_unshare(&report->sites);
     vec_unshare(&report->findings);
+    vec_unshare(&report->past_findings);
     vec_unshare(&report->rules);
     vec_unshare(&report->modules);
     report->family = NULL;
@@ -61,6 +62,7 @@ void report_release(struct report *report)
     vec_free(&report->categories);
     vec_free(&report->sites);
     vec_free(&report->findings);
+    vec_free(&report->past_findings);
     vec_free(&report->rules);
     vec_free(&report->modules);
     vec_free(&report->children);

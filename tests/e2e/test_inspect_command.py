@@ -31,7 +31,8 @@ def test_the_saved_inspection_is_shown_again_as_it_was(tmp_path):
         text = inspect(target, "--json", tmp_path / "saved.json")
     saved = json.loads((tmp_path / "saved.json").read_text())
     validate(saved)
-    assert saved.keys() == {"format", "version", "warnings", "findings", "heaps", "objects"}
+    assert saved.keys() == {"format", "version", "taken_at", "warnings", "findings", "heaps",
+                            "objects"}
     assert saved["objects"]["unreachable"]["count"] == 40000
     assert [(each["kind"], each["bytes"]) for each in saved["findings"]] \
         == [("unreachable", 40000 * NODE_BYTES)]

@@ -1,3 +1,4 @@
+#include "nmtbpf/base/clock.h"
 #include "nmtbpf/base/pacer.h"
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/base/text.h"
@@ -5,6 +6,7 @@
 #include "unit.h"
 
 #include <locale.h>
+#include <time.h>
 #include <wchar.h>
 
 static void table_agrees_with_an_array(void **state)
@@ -97,6 +99,37 @@ static void paced_work_keeps_to_its_share(void **state)
     assert_true(spent >= (now - began) / 20);
 }
 
+static void times_are_read_as_they_are_written(void **state)
+{
+    (void)state;
+    static const char *const refused[] = {"",
+                                          "2027-01-05",
+                                          "2027-01-05T14:05:30",
+                                          "2027-02-31T14:05:30Z",
+                                          "2027-01-05T24:05:30Z",
+                                          "2027-01-05T14:05:30Zx",
+                                          "2027-01-05T14:05:30.Z",
+                                          "1969-01-05T14:05:30Z"};
+    uint64_t seed = 1;
+    int64_t ms;
+
+    setenv("TZ", "CET-1", 1);
+    tzset();
+    assert_true(parse_rfc3339("2027-01-05t09:35:30.25678-04:30", &ms));
+    assert_int_equal(ms, 1799157930256);
+    assert_string_equal(time_text(ms, TIME_RFC3339).text, "2027-01-05T14:05:30Z");
+    assert_string_equal(time_text(ms, TIME_LOCAL).text, "2027-01-05 15:05:30 CET");
+    assert_string_equal(time_text(ms, TIME_OF_DAY).text, "15:05:30");
+    for (size_t i = 0; i < ARRAY_SIZE(refused); i++)
+        assert_false(parse_rfc3339(refused[i], &ms));
+    for (int i = 0; i < 10000; i++) {
+        int64_t written = 1000 + 1000 * (int64_t)random_below(&seed, 253402300799);
+
+        assert_true(parse_rfc3339(time_text(written, TIME_RFC3339).text, &ms));
+        assert_int_equal(ms, written);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -105,6 +138,7 @@ int main(void)
         cmocka_unit_test(cleaned_text_is_always_valid_utf8),
         cmocka_unit_test(paced_work_keeps_to_its_share),
         cmocka_unit_test(durations_read_as_documented),
+        cmocka_unit_test(times_are_read_as_they_are_written),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -38,7 +38,7 @@ struct stack_source {
 struct holder_trends;
 
 struct observation {
-    int64_t now_ms;
+    int64_t now_ms, wall_ms;
     /* Whether it counts towards trends and the history. Only those on the run's own beat do, so
      * that findings do not depend on who asks for a report, and when. */
     bool on_beat;

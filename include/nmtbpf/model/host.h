@@ -54,7 +54,7 @@ struct host_entry {
 
 struct host_snapshot {
     struct arena arena;
-    time_t taken_at;
+    int64_t taken_at;    /* as in clock.h */
     int64_t duration_ms; /* since the first scan */
     int64_t total_bytes, swap_total_bytes;
     struct host_entry whole;

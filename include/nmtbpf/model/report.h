@@ -110,6 +110,17 @@ struct finding {
     const char *advice; /* what to do next; NULL if the text says it */
     const char *other_kind;
     int64_t process_count, pid; /* in a family alone; the pid is that of its text, or 0 */
+    int64_t first_seen_at;      /* since when it has been a finding, as in clock.h; may be 0 */
+};
+
+/* A finding that is no longer current, as it was when it was largest. */
+struct past_finding {
+    enum finding_kind kind;
+    int64_t bytes;
+    const char *category; /* or NULL */
+    const char *text;
+    int64_t first_seen_at, last_seen_at;
+    const char *other_kind;
 };
 
 struct loss {
@@ -173,6 +184,8 @@ struct report {
     bool is_at_peak;  /* it comes from report_at_peak */
     struct report_target target;
     const char *started_at; /* RFC 3339, UTC */
+    int64_t taken_at;       /* as in clock.h, so 0 in a report that was saved without it */
+    const char *trigger;    /* the condition that it was taken for, or NULL */
     int64_t duration_ms, resident_sampled_at_ms;
     const char *mode;
     bool estimated;             /* the malloc figures come from sampling */
@@ -193,6 +206,7 @@ struct report {
     VEC(struct category) categories;            /* the most resident first */
     VEC(struct site) sites;                     /* in no order */
     VEC(struct finding) findings;               /* the most resident first */
+    VEC(struct past_finding) past_findings;     /* the last to end first */
     VEC(struct rule) rules;
     VEC(struct report_module) modules;
     VEC(struct report *) children; /* each holds a reference */

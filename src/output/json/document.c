@@ -196,6 +196,7 @@ static void read_children(struct loader *loader, const struct field *field, void
 
 static const struct codec children_codec = {write_children, read_children, NULL};
 
+#define TAKEN_AT_FIELD FIELD(struct report, taken_at, time)
 #define WARNINGS_FIELD FIELD(struct report, warnings, vec, .shape = &text_shape)
 #define FINDINGS_FIELD FIELD(struct report, findings, vec, .shape = &finding_shape)
 #define HEAPS_FIELD LIST(struct report, heaps, heap_count, heap_shape)
@@ -265,6 +266,8 @@ static const struct codec family_codec = {.write = write_family, .read = read_fa
 
 static const struct field report_fields[] = {
     FIELD(struct report, target, object, .shape = &target_shape, .required = true),
+    TAKEN_AT_FIELD,
+    FIELD(struct report, trigger, text),
     FIELD(struct report, started_at, text),
     FIELD(struct report, duration_ms, figure),
     FIELD(struct report, resident_sampled_at_ms, figure),
@@ -311,8 +314,8 @@ static const struct field report_fields[] = {
 };
 static const struct shape report_shape = SHAPE(struct report, report_fields);
 
-static const struct field heap_report_fields[] = {WARNINGS_FIELD, FINDINGS_FIELD, HEAPS_FIELD,
-                                                  OBJECTS_FIELD};
+static const struct field heap_report_fields[] = {TAKEN_AT_FIELD, WARNINGS_FIELD, FINDINGS_FIELD,
+                                                  HEAPS_FIELD, OBJECTS_FIELD};
 static const struct shape heap_report_shape = SHAPE(struct report, heap_report_fields);
 
 static void write_report(struct json_writer *json, const struct shape *shape, const void *report)

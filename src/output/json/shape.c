@@ -1,5 +1,7 @@
 #include "shape.h"
 
+#include "nmtbpf/base/clock.h"
+
 /* Every VEC has this layout. */
 struct any_vec {
     char *items;
@@ -186,6 +188,20 @@ static void read_text(struct loader *loader, const struct field *field, void *ob
         pool_intern(&loader->strings, json_take_text(loader->json));
 }
 
+static void write_time(struct json_writer *json, const struct field *field, const void *object)
+{
+    int64_t ms = MEMBER(int64_t, object, field->offset);
+    struct time_text time = time_text(ms, TIME_RFC3339);
+
+    json_put_text(json, field->key, ms ? time.text : NULL);
+}
+
+static void read_time(struct loader *loader, const struct field *field, void *object)
+{
+    if (!parse_rfc3339(json_take_text(loader->json) ?: "", &MEMBER(int64_t, object, field->offset)))
+        json_reject(loader->json, "expected a time such as \"2027-01-05T14:05:30Z\"");
+}
+
 void shape_write_flag(struct json_writer *json, const struct field *field, const void *object)
 {
     json_put_bool(json, field->key, MEMBER(bool, object, field->offset));
@@ -297,6 +313,7 @@ static void read_vec(struct loader *loader, const struct field *field, void *obj
 const struct codec figure_codec = {write_figure, read_figure, clear_figure};
 const struct codec percent_codec = {write_percent, read_percent, clear_figure};
 const struct codec text_codec = {write_text, read_text, NULL};
+const struct codec time_codec = {.write = write_time, .read = read_time};
 const struct codec flag_codec = {shape_write_flag, shape_read_flag, NULL};
 const struct codec address_codec = {write_address, read_address, NULL};
 const struct codec choice_codec = {write_choice, read_choice, NULL};

@@ -76,6 +76,7 @@ struct shape {
 extern const struct codec figure_codec;  /* int64_t */
 extern const struct codec percent_codec; /* int64_t millionths, written as a percentage */
 extern const struct codec text_codec;    /* const char * */
+extern const struct codec time_codec;    /* int64_t, as in clock.h */
 extern const struct codec flag_codec;    /* bool */
 extern const struct codec address_codec; /* uint64_t */
 extern const struct codec choice_codec;  /* an enum */

@@ -1,5 +1,6 @@
 /* For scripts: a row is a line, and each figure one word. */
 #include "../json/shape.h"
+#include "nmtbpf/base/clock.h"
 #include "nmtbpf/output/top.h"
 #include "table.h"
 
@@ -101,14 +102,12 @@ int top_write_json(FILE *out, const void *context, struct error *err)
 {
     const struct host_snapshot *snapshot = context;
     struct json_writer json = {.out = out, .pretty_depth = 2};
-    char taken_at[32];
 
     (void)err;
-    strftime(taken_at, sizeof(taken_at), "%FT%TZ", gmtime_r(&snapshot->taken_at, &(struct tm){0}));
     json_begin_object(&json, NULL);
     json_put_text(&json, "format", "nmtbpf-top");
     json_put_figure(&json, "version", FORMAT_VERSION);
-    json_put_text(&json, "taken_at", taken_at);
+    json_put_text(&json, "taken_at", time_text(snapshot->taken_at, TIME_RFC3339).text);
     json_put_figure(&json, "duration_ms", snapshot->duration_ms);
     shape_write_list(&json, "warnings", &text_shape, snapshot->warnings.items,
                      snapshot->warnings.count);
