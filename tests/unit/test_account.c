@@ -7,6 +7,7 @@
 
 #define RECORDING "tests/samples/version-1-children.json"
 #define LEAK_BYTES_A_SECOND 50000
+#define STARTED_AT 1799157930000
 
 struct rig {
     struct stack_source stacks;
@@ -103,7 +104,11 @@ static const struct account_snapshot *observe(struct rig *rig, int64_t at_ms, in
     }
 
     const struct account_snapshot *snapshot = account_update(
-        rig->account, &(struct observation){at_ms, on_beat, &rig->image, allocations,
+        rig->account, &(struct observation){.now_ms = at_ms,
+                                            .wall_ms = STARTED_AT + at_ms,
+                                            .on_beat = on_beat,
+                                            .image = &rig->image,
+                                            .allocations = allocations,
                                             .scan = &(struct scan){.summary = &rig->mappings}});
 
     alloc_snapshot_destroy(allocations);
