@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 
@@ -9,6 +10,7 @@ import pytest
 import yaml
 
 from harness import BUILD, ROOT, TIMEOUT, environment, run
+from overlay import on_a_copy_of_the_system
 from suites import check_out
 
 MANUAL = (ROOT / "docs" / "ci.md").read_text()
@@ -92,5 +94,6 @@ def test_the_build_finds_another_kernels_bpftool_or_says_how_to_get_one(tmp_path
 def test_the_package_that_has_the_tool_is_installed(tmp_path, ubuntu, listing, package):
     script(tmp_path / "bin" / "apt-cache", f"echo '{listing}'")
     script(tmp_path / "bin" / "apt-get", 'echo "$@"')
-    done = shell(f"{ROOT}/packaging/install-packages build", ubuntu)
+    done = shell(shlex.join(on_a_copy_of_the_system(
+        tmp_path, ROOT / "packaging/install-packages", "build")), ubuntu)
     assert done.stdout.splitlines()[-1].endswith(f"--no-install-recommends {package}"), done.stdout
