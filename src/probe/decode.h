@@ -70,7 +70,7 @@ struct decoder;
 /* NULL if the file is for another machine. */
 struct decoder *decoder_create(const struct elf_file *file);
 void decoder_destroy(struct decoder *decoder);
-bool decode(struct decoder *decoder, uint64_t vaddr, struct instruction *out);
+bool decode_instruction(struct decoder *decoder, uint64_t vaddr, struct instruction *out);
 
 /* `argument` counts from 1. */
 int argument_register(unsigned argument);

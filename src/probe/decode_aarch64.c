@@ -274,7 +274,7 @@ static bool describe_branch(const struct decoder *decoder, uint32_t word, struct
     return true;
 }
 
-bool decode(struct decoder *decoder, uint64_t vaddr, struct instruction *out)
+bool decode_instruction(struct decoder *decoder, uint64_t vaddr, struct instruction *out)
 {
     uint32_t word;
 

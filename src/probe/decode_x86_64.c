@@ -298,7 +298,7 @@ static bool has_refused_prefix(const cs_insn *insn)
            (prefix[1] && prefix[1] != X86_PREFIX_FS && prefix[1] != X86_PREFIX_GS);
 }
 
-bool decode(struct decoder *decoder, uint64_t vaddr, struct instruction *out)
+bool decode_instruction(struct decoder *decoder, uint64_t vaddr, struct instruction *out)
 {
     uint8_t bytes[LONGEST_INSTRUCTION];
     const uint8_t *code = bytes;

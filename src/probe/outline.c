@@ -30,7 +30,7 @@ static bool follow(struct decoder *decoder, uint64_t start, struct outline *outl
         if (at - start >= MAX_OUTLINE_BYTES || seen[at - start])
             continue;
         seen[at - start] = true;
-        decoded = decode(decoder, at, &insn);
+        decoded = decode_instruction(decoder, at, &insn);
         if (!decoded)
             break;
         outline->size = MAX(outline->size, insn.next - start);

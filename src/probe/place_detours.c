@@ -50,7 +50,7 @@ static struct place *arrive(struct detour_search *search, struct way *way)
         place = arena_alloc(&search->arena, 1, sizeof(*place));
         memcpy(place->holds, way->holds, sizeof(way->holds));
         table_put(&search->places, way->vaddr, place);
-        if (!decode(search->decoder, way->vaddr, &place->insn))
+        if (!decode_instruction(search->decoder, way->vaddr, &place->insn))
             place->insn.kind = INSTRUCTION_TRAP;
     }
     place->was_large |= way->is_large;

@@ -10,7 +10,8 @@ static uint64_t first_jump_target(struct decoder *decoder, const struct probe_re
     uint64_t lowest = UINT64_MAX, end = request->vaddr + MIN(request->size, MAX_SCANNED_BYTES);
     struct instruction insn;
 
-    for (uint64_t at = request->vaddr; at < end && decode(decoder, at, &insn); at = insn.next) {
+    for (uint64_t at = request->vaddr; at < end && decode_instruction(decoder, at, &insn);
+         at = insn.next) {
         bool jumps = insn.kind == INSTRUCTION_JUMP || insn.kind == INSTRUCTION_BRANCH;
 
         if (jumps && insn.target > request->vaddr)
@@ -90,7 +91,8 @@ struct probe_point place_entry(struct decoder *decoder, const struct probe_reque
     hold_arguments(holds);
     make_cookie(request, holds, &entry.cookie);
     for (int i = 0; i < MAX_PROLOGUE_INSTRUCTIONS && point.vaddr < limit; i++) {
-        if (!decode(decoder, point.vaddr, &insn) || !make_cookie(request, holds, &point.cookie))
+        if (!decode_instruction(decoder, point.vaddr, &insn) ||
+            !make_cookie(request, holds, &point.cookie))
             break;
         point.cookie |= (uint64_t)frame.bytes / 8 << COOKIE_FRAME_SHIFT |
                         (frame.linked ? COOKIE_FRAME_LINKED : 0);

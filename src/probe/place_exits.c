@@ -78,7 +78,8 @@ static struct node *node_at(struct graph *graph, uint64_t vaddr)
         return node;
     node = arena_alloc(&graph->arena, 1, sizeof(*node));
     table_put(&graph->nodes, vaddr, node);
-    if (graph->order.count < MAX_INSTRUCTIONS && decode(graph->search->decoder, vaddr, &node->insn))
+    if (graph->order.count < MAX_INSTRUCTIONS &&
+        decode_instruction(graph->search->decoder, vaddr, &node->insn))
         vec_push(&graph->order, node);
     else
         graph->failed = true;
@@ -121,7 +122,7 @@ static bool calls_memset(const struct graph *graph, const struct instruction *ca
     struct instruction stub = {.next = call->target, .kind = INSTRUCTION_PLAIN};
 
     for (int i = 0; i < MAX_STUB_INSTRUCTIONS && stub.kind == INSTRUCTION_PLAIN; i++) {
-        if (!call->target || !decode(graph->search->decoder, stub.next, &stub))
+        if (!call->target || !decode_instruction(graph->search->decoder, stub.next, &stub))
             return false;
     }
     return goes_to_memset(graph, stub.kind == INSTRUCTION_JUMP_VIA_SLOT ? &stub : call);
@@ -405,11 +406,12 @@ static bool cover_system_call(const struct graph *graph, const struct instructio
     struct instruction insn, next;
 
     place.frame_bytes = cfa_offset - return_address_bytes();
-    if (table_get(&graph->nodes, call->next) || !decode(search->decoder, call->next, &insn))
+    if (table_get(&graph->nodes, call->next) ||
+        !decode_instruction(search->decoder, call->next, &insn))
         return false;
     while (!insn.emulated && insn.kind == INSTRUCTION_PLAIN && !writes(&insn, place.reg) &&
-           !table_get(&graph->nodes, insn.next) && decode(search->decoder, insn.next, &next) &&
-           next.steppable) {
+           !table_get(&graph->nodes, insn.next) &&
+           decode_instruction(search->decoder, insn.next, &next) && next.steppable) {
         place.frame_bytes -= insn.stack_change;
         insn = next;
     }

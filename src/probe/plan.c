@@ -110,7 +110,7 @@ static void plan_function(struct planner *planner, const struct probe_request *r
 
     /* The symbol may be a lie, and the kernel refuses a whole link for one bad instruction. */
     placement.failed =
-        !decode(planner->search.decoder, request->vaddr, &first) ||
+        !decode_instruction(planner->search.decoder, request->vaddr, &first) ||
         first.kind == INSTRUCTION_TRAP || (first.refused && entry.vaddr == request->vaddr) ||
         (request->result != RESULT_UNUSED && !plan_exits(planner, request, &placement));
     if (!placement.failed) {

@@ -83,7 +83,7 @@ static bool decode_to(struct search *search, uint64_t vaddr)
          search->row++)
         search->decoded_to = rows[search->row].kind == UNWIND_NONE ? 0 : rows[search->row].vaddr;
     for (; search->decoded_to < vaddr; search->decoded_to = insn.next) {
-        if (!search->decoded_to || !decode(search->decoder, search->decoded_to, &insn))
+        if (!search->decoded_to || !decode_instruction(search->decoder, search->decoded_to, &insn))
             return false;
     }
     return true;
@@ -133,12 +133,13 @@ static enum placing find_branch(const struct search *search, const uint8_t *code
     struct instruction insn;
     struct move move;
 
-    if (!decode(search->decoder, point->vaddr, &insn))
+    if (!decode_instruction(search->decoder, point->vaddr, &insn))
         return MISSED;
     holds[frame_register()] = HELD_FRAME;
     holds[words[head.base]] = HELD_POOL;
     holds[words[head.reg]] = HELD_BLOCK;
-    for (int i = 0; i < MAX_INSTRUCTIONS && decode(search->decoder, insn.next, &insn); i++) {
+    for (int i = 0; i < MAX_INSTRUCTIONS && decode_instruction(search->decoder, insn.next, &insn);
+         i++) {
         const uint8_t *at = code + (insn.vaddr - point->vaddr);
 
         if (insn.emulated && at > store) {
