@@ -12,7 +12,7 @@ SHIPPED = \
 	packaging/systemd/nmtbpf@.service:lib/systemd/system/nmtbpf@.service \
 	packaging/prometheus/alerts.yml:share/nmtbpf/alerts.yml \
 	docs/report.schema.json:share/nmtbpf/report.schema.json \
-	$(foreach file,$(wildcard *.md docs/*.* docs/images/*),$(file):share/doc/nmtbpf/$(file))
+	$(foreach file,$(wildcard *.md docs/*.* docs/*/*),$(file):share/doc/nmtbpf/$(file))
 ZSH_FOLDER := site-functions
 
 shipped = $(foreach pair,$(SHIPPED),$(word $(1),$(subst :, ,$(pair))))
