@@ -173,10 +173,17 @@ def test_version_1_reports_make_every_output(tmp_path, name, texts):
     assert all((tmp_path / each).stat().st_size for each in formats)
 
 
-def test_the_manual_names_every_field_of_the_schema():
-    manual = (ROOT / "docs" / "report-format.md").read_text()
-    fields = {name for shape in SCHEMA["$defs"].values() for name in shape.get("properties", ())}
-    assert len(fields) > 100 and [name for name in fields if f"`{name}`" not in manual] == []
+def fields_of(shape, path):
+    for name, field in shape.get("properties", {}).items():
+        yield f"{path}.{name}", field
+        yield from fields_of(field.get("items", field), f"{path}.{name}")
+
+
+def test_the_schema_describes_every_field():
+    fields = dict(each for name, shape in SCHEMA["$defs"].items()
+                  for each in fields_of(shape, name))
+    assert len(fields) > 400 and "set.untracked.reason" in fields
+    assert [path for path, field in fields.items() if not field.get("description")] == []
 
 
 def test_a_failed_output_does_not_stop_the_summary(tmp_path):
