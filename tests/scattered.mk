@@ -1,4 +1,4 @@
-# Every row of the ledger against a seeded program's own account: see docs/accounting.md.
+# Every row of the ledger against a seeded program's own account: see docs/testing.md.
 
 .PHONY: test-scattered
 

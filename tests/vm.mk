@@ -1,4 +1,4 @@
-# The end-to-end tests in guests, under QEMU's software emulation: see docs/kernels.md.
+# The end-to-end tests in guests, under QEMU's software emulation: see docs/testing.md.
 
 GUESTS := 6.1 6.12 arm64
 JIT_PACKAGES := qemu-user,binutils

@@ -1,3 +1,9 @@
+/* A function is a pool if it has a name such as arena_alloc and gets chunks of one size or of round
+ * sizes, or if its blocks double, are never freed and have several callers. One large size for
+ * several unrelated callers, with no telling name, only may be one.
+ *
+ * It is a wrapper of malloc if another caller frees what it gets there, and it is named like an
+ * allocator or serves several sizes. */
 #include "causes.h"
 
 #include "nmtbpf/base/table.h"

@@ -1,3 +1,8 @@
+/* A size class rises if it has gone up in three steps or more, over 4 s or more, by three times as
+ * much as it ever fell, and has not since paused for twice as long as it did before. That passes
+ * over a full cache, whose classes are flat however long its blocks live, and a sawtooth that has
+ * fallen. In a heap that only fragments, other classes fall as fast. Where walks are few or none,
+ * the resident size of the allocator's mappings stands in, and two walks still narrow its sizes. */
 #include "nmtbpf/analysis/heap_growth.h"
 
 #include <math.h>

@@ -1,4 +1,4 @@
-/* What a config file's sections, keys and values mean. docs/config.md describes them. */
+/* What a config file's sections, keys and values mean. docs/ci.md describes them. */
 #include "nmtbpf/analysis/config.h"
 
 #include "ini.h"

@@ -1,7 +1,10 @@
 /* A search from all roots at once, breadth first, that takes only each block's best edges. Those
  * alone do not lead into a ring, or past a block whose owner is itself unreached. So whenever they
  * run out, it takes the best of the edges that it has passed over, and goes on. A container is one
- * step, however long its chain of nodes. */
+ * step, however long its chain of nodes.
+ *
+ * Strict dominators would leave much with no owner, and a search from one root after another would
+ * let a stale word take a whole table. */
 #include "claims.h"
 
 #include "nmtbpf/base/table.h"

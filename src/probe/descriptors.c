@@ -1,3 +1,5 @@
+/* A BPF iterator that is tied to the process lists them. sock_diag would need each socket's network
+ * namespace and walk the host's tables, and pidfd_getfd changes a socket's cgroup class. */
 #include "nmtbpf/probe/descriptors.h"
 
 #include "internal.h"

@@ -1,3 +1,7 @@
+/* Takes the first emulated instruction that every call passes exactly once while the arguments are
+ * still in known registers, or else the entry. On x86-64 the kernel emulates `push`, jumps,
+ * relative calls and `nop`. The probe's cookie names the registers, so one program serves a whole
+ * family of functions. */
 #include "placement.h"
 
 #define MAX_PROLOGUE_INSTRUCTIONS 48
