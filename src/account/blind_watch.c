@@ -5,6 +5,7 @@
 #include "nmtbpf/base/text.h"
 #include "nmtbpf/heap/heap.h"
 #include "nmtbpf/runtime/runtime.h"
+#include "nmtbpf/target/glance.h"
 
 /* Blocks that an allocator uses itself, and those in caches that a walk cannot see into. */
 #define WALK_SLACK_BYTES (2 << 20)
@@ -38,9 +39,9 @@ static int64_t growth_of(struct baseline *baseline, int64_t figure)
 
 static int64_t status_bytes(const char *status, const char *label)
 {
-    const char *at = status ? strstr(status, label) : NULL;
+    int64_t kb = glance_number(status, label);
 
-    return at ? 1024 * strtoll(at + strlen(label), NULL, 10) : 0;
+    return 1024 * MAX(kb, 0);
 }
 
 struct blind_watch *blind_watch_create(const struct subject *subject)

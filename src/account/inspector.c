@@ -1,6 +1,7 @@
 #include "inspector.h"
 
 #include "nmtbpf/base/pacer.h"
+#include "tracked_blocks.h"
 
 #include <malloc.h>
 #include <pthread.h>
@@ -87,9 +88,10 @@ static bool pass_block(void *context, uint64_t address, const struct block *bloc
     if (listing->attempt->only_samples &&
         (!(block->category & BLOCK_FOCUSED) || (int32_t)(block->born_ms - listing->window_ms) >= 0))
         return true;
-    return listing->visit(listing->context,
-                          &(struct tracked_block){address, block->size, block->site,
-                                                  block->category % CATEGORY_ID_LIMIT});
+
+    struct tracked_block tracked = as_tracked(address, block);
+
+    return listing->visit(listing->context, &tracked);
 }
 
 static int list_blocks(void *context, heap_block_visitor visit, void *visit_context)

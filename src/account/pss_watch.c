@@ -1,5 +1,7 @@
 #include "pss_watch.h"
 
+#include "nmtbpf/target/glance.h"
+
 #define PROC_TEXT_BYTES 4096
 
 struct pss_process pss_process_open(const struct target *target)
@@ -24,9 +26,9 @@ static void read_sizes(int fd, const char *const labels[2], int64_t sizes[2])
 
     text[MAX(size, 0)] = '\0';
     for (size_t i = 0; i < 2; i++) {
-        const char *at = strstr(text, labels[i]);
+        int64_t kb = glance_number(text, labels[i]);
 
-        sizes[i] = at ? 1024 * strtoll(at + strlen(labels[i]), NULL, 10) : 0;
+        sizes[i] = 1024 * MAX(kb, 0);
     }
 }
 

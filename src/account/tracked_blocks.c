@@ -15,7 +15,7 @@ struct block_listing {
 
 typedef VEC(struct tracked_block) block_list;
 
-static struct tracked_block as_tracked(uint64_t address, const struct block *block)
+struct tracked_block as_tracked(uint64_t address, const struct block *block)
 {
     return (struct tracked_block){address, block->size, block->site,
                                   block->category % CATEGORY_ID_LIMIT};

@@ -47,7 +47,8 @@ void mailbox_deliver(struct mailbox *box)
     memset(&box->letters, 0, sizeof(box->letters));
     pthread_mutex_unlock(&box->lock);
     vec_for_each (letter, &letters) {
-        letter->handle(box->owner, letter->message);
+        if (letter->handle)
+            letter->handle(box->owner, letter->message);
         if (!letter->handled) {
             free(letter->message);
             continue;

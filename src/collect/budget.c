@@ -101,15 +101,10 @@ static int64_t on_timer(void *owner, int64_t now)
     return due_ns;
 }
 
-static void on_nothing(void *owner, void *message)
-{
-    (void)owner, (void)message;
-}
-
 void budget_start(struct budget *budget)
 {
     budget->mailbox = mailbox_start("budget", budget, on_timer);
-    mailbox_send(budget->mailbox, on_nothing, NULL, 0);
+    mailbox_send(budget->mailbox, NULL, NULL, 0);
 }
 
 void budget_count_own_work(struct budget *budget)

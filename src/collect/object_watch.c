@@ -295,18 +295,12 @@ struct object_watch *object_watch_create(const struct collect_settings *settings
     return watch;
 }
 
-static void on_nothing(void *owner, void *message)
-{
-    (void)owner;
-    (void)message;
-}
-
 void object_watch_pause(struct object_watch *watch, bool paused)
 {
     if (!watch)
         return;
     watch->paused = paused;
-    mailbox_call(watch->mailbox, on_nothing, NULL);
+    mailbox_call(watch->mailbox, NULL, NULL);
 }
 
 void object_watch_destroy(struct object_watch *watch)

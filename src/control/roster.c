@@ -204,12 +204,6 @@ static int by_promise(const void *left, const void *right)
     return is_young ? COMPARE(b->born_ns, a->born_ns) : by_size(left, right);
 }
 
-static void sort_by_size(entry_list *list)
-{
-    if (list->count)
-        qsort(list->items, list->count, sizeof(struct entry *), by_size);
-}
-
 /* Its figures go, or it would count as alive with them for ever. The root stays. */
 static bool oust(struct roster *roster, struct entry *entry)
 {
@@ -290,9 +284,8 @@ static void admit_due(struct roster *roster, int64_t now, bool reviews)
                 vec_push(&tracked, entry);
         }
     }
-    if (due.count)
-        qsort(due.items, due.count, sizeof(struct entry *), by_promise);
-    sort_by_size(&tracked);
+    vec_sort(&due, by_promise);
+    vec_sort(&tracked, by_size);
     vec_for_each (entry, &due)
         admit(roster, *entry, &tracked, now);
     vec_free(&due);
@@ -591,7 +584,7 @@ void roster_describe(void *context, struct report *report)
         if (is_left_out(slot->value))
             vec_push(&left_out, slot->value);
     }
-    sort_by_size(&left_out);
+    vec_sort(&left_out, by_size);
 
     AUTO_FREE char *cgroup = roster->cgroup ? text_clean(mem_strdup(roster->cgroup)) : NULL;
     const struct set_summary set = {

@@ -21,7 +21,7 @@ bool system_call_ends_thread_alone(pid_t tid);
 bool system_call_undo_interruption(pid_t tid, int signal);
 /* Per architecture: the same, whatever the signal. */
 bool system_call_restart(pid_t tid);
-/* The process that a thread belongs to. */
 bool thread_catches(pid_t tid, int signal);
+/* The process that a thread belongs to. */
 pid_t thread_group_of(pid_t tid);
 pid_t parent_of(pid_t pid);

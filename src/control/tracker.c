@@ -123,11 +123,6 @@ static unsigned wanted_gates(const struct tracker_options *options)
            (options->command && options->follow ? 1U << GATE_FORK | 1U << GATE_SPAWN : 0);
 }
 
-static void on_first_pulse(void *probes, void *message)
-{
-    (void)probes, (void)message;
-}
-
 static int start(struct tracker *tracker, struct error *err)
 {
     const struct tracker_options *options = &tracker->options;
@@ -139,7 +134,7 @@ static int start(struct tracker *tracker, struct error *err)
         return rc;
     if (options->command && options->follow) {
         tracker->pulse = mailbox_start("pulse", parts->run.probes, probes_show_life);
-        mailbox_send(tracker->pulse, on_first_pulse, NULL, 0);
+        mailbox_send(tracker->pulse, NULL, NULL, 0);
     }
     parts->tracker = options;
     parts->run.rules = &tracker->rules;

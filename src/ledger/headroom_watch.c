@@ -1,11 +1,11 @@
 #include "nmtbpf/ledger/headroom_watch.h"
+#include "nmtbpf/target/glance.h"
 
 #include "mapping_sources.h"
 
 #include "nmtbpf/base/file.h"
 #include "nmtbpf/base/text.h"
 
-#include <ctype.h>
 #include <fcntl.h>
 
 /* A thread, a library or a large block each come with a few. */
@@ -100,13 +100,9 @@ static void add_gauge(struct renewal *renewal, struct headroom now)
  * which the kernel lets no name of a process put there. */
 static int64_t number_after(const char *text, const char *label)
 {
-    const char *at = text ? strstr(text, label) : NULL;
+    int64_t number = glance_number(text, label);
 
-    if (!at)
-        return FIGURE_UNKNOWN;
-    at += strlen(label);
-    at += strspn(at, " \t");
-    return isdigit((unsigned char)*at) ? strtoll(at, NULL, 10) : FIGURE_UNKNOWN;
+    return number < 0 ? FIGURE_UNKNOWN : number;
 }
 
 /* False if the process has died meanwhile. */

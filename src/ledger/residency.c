@@ -3,6 +3,7 @@
 #include "small_blocks.h"
 
 #include "nmtbpf/base/text.h"
+#include "nmtbpf/target/glance.h"
 
 #include <sys/mman.h>
 
@@ -171,13 +172,6 @@ static void measure_mappings(struct scan *scan)
     }
 }
 
-static int64_t rollup_bytes(const char *rollup, const char *label)
-{
-    const char *at = rollup ? strstr(rollup, label) : NULL;
-
-    return at ? 1024 * strtoll(at + strlen(label), NULL, 10) : FIGURE_UNKNOWN;
-}
-
 /* smaps cuts each mapping's Pss to whole KB, which is some percent of a small worker's, and does
  * not tell its anonymous part. The rollup does neither, and is cheap where that matters. */
 static void refine_pss(const struct residency_input *input, struct residency *residency)
@@ -185,7 +179,8 @@ static void refine_pss(const struct residency_input *input, struct residency *re
     AUTO_FREE char *rollup = residency->total.pss < MOST_REFINED_PSS
                                  ? target_read_proc(input->target, "smaps_rollup", NULL)
                                  : NULL;
-    int64_t pss = rollup_bytes(rollup, "\nPss:"), anonymous = rollup_bytes(rollup, "\nPss_Anon:");
+    int64_t pss = 1024 * glance_number(rollup, "\nPss:");
+    int64_t anonymous = 1024 * glance_number(rollup, "\nPss_Anon:");
     struct pages *most_shared = &residency->categories[0].mapped;
 
     if (pss <= 0)

@@ -13,7 +13,7 @@ const struct set_summary *set_summary_copy(const struct set_summary *set, struct
         untracked[i].program = arena_strdup(arena, untracked[i].program);
         untracked[i].reason = arena_strdup(arena, untracked[i].reason);
     }
-    copy->cgroup = set->cgroup ? arena_strdup(arena, set->cgroup) : NULL;
+    copy->cgroup = arena_strdup(arena, set->cgroup);
     copy->untracked = untracked;
     return copy;
 }

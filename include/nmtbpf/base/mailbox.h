@@ -8,6 +8,7 @@
 
 struct mailbox;
 
+/* With NULL for one, a message only lets the timer run. */
 typedef void (*message_handler)(void *owner, void *message);
 /* Does what is due by the clock. Returns the now_ns at which more will be, or INT64_MAX. */
 typedef int64_t (*timer_handler)(void *owner, int64_t now_ns);
