@@ -63,7 +63,7 @@ static __always_inline bool step_by_frame_pointer(struct walk *walk)
 
     /* A null ends a chain of frame pointers. Anywhere else it is just what the register held. */
     if (!fp)
-        return end_walk(walk, walk->by_frame_pointer ? WALK_COMPLETE : WALK_BROKEN);
+        return end_walk(walk, walk->is_on_chain ? WALK_COMPLETE : WALK_BROKEN);
     /* Go calls C on another stack, so the chain may lead downwards. */
     walk->at.sp = fp;
     walk->by_frame_pointer = true;

@@ -79,10 +79,12 @@ GLOBAL int walk_frame(struct walk *walk, __u32 epoch, __u64 salt)
 
     strip_signature(&walk->at);
     if (!walk->at.ip)
-        return !end_walk(walk, walk->by_frame_pointer ? WALK_COMPLETE : WALK_BROKEN);
+        return !end_walk(walk,
+                         walk->by_frame_pointer & walk->is_on_chain ? WALK_COMPLETE : WALK_BROKEN);
     get_frame_rule(epoch, salt, walk->at.ip, &rule);
     /* Without a branch, since the verifier would follow all the rest on both sides of one. */
     walk->hides = walk->hides >> 1 | (walk->hides & rule.flags / CODE_ALLOCATOR);
+    walk->is_on_chain = walk->by_frame_pointer & ~(rule.flags / FRAME_UNCERTAIN);
     if (walk->count < walk->frames_to_search)
         note_parked_calls(walk, epoch);
     if (rule.kind == UNWIND_SIGNAL)
@@ -160,7 +162,7 @@ static __always_inline void walk_hiding(const struct tracked *who, __u32 hides, 
     walk->count = 0;
     walk->end = WALK_BROKEN;
     walk->rule = walk->category = walk->first_category = walk->first_flags = 0;
-    walk->by_frame_pointer = walk->met_unknown_file = walk->inside = 0;
+    walk->by_frame_pointer = walk->is_on_chain = walk->met_unknown_file = walk->inside = 0;
     walk->frames_to_search = who->process->parked_calls ? MAX_FRAMES_IN_A_CALL : 0;
     bpf_loop(begin_script_walk(walk, who->epoch, maps_heap), walk_step, &context, 0);
     end_script_walk(walk);

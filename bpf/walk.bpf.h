@@ -40,6 +40,9 @@ struct walk {
     __u32 count, end;
     __u32 rule, category, first_category, first_flags;
     __u32 by_frame_pointer, met_unknown_file;
+    /* A frame pointer has led to this frame, and it is known to be code. Without that the register
+     * may hold the address of any object, and a null in it ends nothing. */
+    __u32 is_on_chain;
     __u32 hides;                    /* HIDES_*: frames that are stepped over and not recorded */
     __u32 frames_to_search, inside; /* for parked calls; INSIDE_* for those that were found */
     __u64 last_address, fp_address; /* of the last word that was read, and of the one in at.fp */

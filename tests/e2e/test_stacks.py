@@ -114,6 +114,9 @@ def test_missing_stacks_are_warned_of_with_their_share(tmp_path):
     (share,) = re.findall(r"(\d+)% of live malloc bytes .* lack a full stack",
                           str(report["warnings"]))
     assert int(share) == round(100 * broken / sum(site["live_bytes"] for site in sites)) > 90
+    # The frame pointer's register holds the addresses of objects, some of them zeroed.
+    assert {site["stack"] for site in report["sites"]
+            if any(frame["module"] == "containers" for frame in site["frames"])} == {"broken"}
     assert launch(tmp_path, build("containers.cpp"))["warnings"] == []
 
 
