@@ -25,15 +25,6 @@ struct lifecycle {
     struct error err;
 };
 
-void lifecycle_stop(struct lifecycle *lifecycle)
-{
-    if (lifecycle->stage >= LIFECYCLE_ENDING)
-        return;
-    lifecycle->stage = LIFECYCLE_ENDING;
-    process_set_end_all(lifecycle->set);
-    tracees_give_up(lifecycle->tracees);
-}
-
 static void fail_to_start(struct lifecycle *lifecycle, int rc, const struct error *err)
 {
     lifecycle->rc = fail(&lifecycle->err, rc, "%s", err->text);
@@ -303,6 +294,29 @@ static void handle_events(struct lifecycle *lifecycle)
     vec_free(&list.events);
 }
 
+static void note_exits(struct lifecycle *lifecycle)
+{
+    for (uint32_t epoch; (epoch = process_set_next_exited(lifecycle->set));) {
+        handle_events(lifecycle);
+
+        struct process *process = process_set_find_epoch(lifecycle->set, epoch);
+
+        if (process)
+            process_note_exit(process, NULL);
+    }
+}
+
+void lifecycle_stop(struct lifecycle *lifecycle)
+{
+    if (lifecycle->stage >= LIFECYCLE_ENDING)
+        return;
+    lifecycle->stage = LIFECYCLE_ENDING;
+    /* systemd stops nmtbpf as soon as the service has died, and the report must say how. */
+    note_exits(lifecycle);
+    process_set_end_all(lifecycle->set);
+    tracees_give_up(lifecycle->tracees);
+}
+
 static bool has_run_its_course(const struct lifecycle *lifecycle)
 {
     if (lifecycle->roster)
@@ -322,14 +336,7 @@ int64_t lifecycle_serve(struct lifecycle *lifecycle)
         handle_events(lifecycle);
         tracees_serve(lifecycle->tracees, tid);
     }
-    for (uint32_t epoch; (epoch = process_set_next_exited(lifecycle->set));) {
-        handle_events(lifecycle);
-
-        struct process *process = process_set_find_epoch(lifecycle->set, epoch);
-
-        if (process)
-            process_note_exit(process, NULL);
-    }
+    note_exits(lifecycle);
 
     int64_t due_ns = lifecycle->roster && lifecycle->stage < LIFECYCLE_ENDING
                          ? roster_tick(lifecycle->roster, now_ns())

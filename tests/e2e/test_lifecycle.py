@@ -131,6 +131,17 @@ def test_the_final_report_describes_the_last_moment(tmp_path, program, how, code
     assert report["total"]["resident_bytes"] > 0 and report["total"]["reserved_bytes"] > 0
 
 
+def test_a_death_just_before_the_request_to_stop_is_in_the_report(tmp_path, program):
+    """systemd stops nmtbpf as soon as the service has died."""
+    with attached(tmp_path, program) as (target, tracker):
+        tracker.suspend(signal.SIGSTOP)
+        target.popen.kill()
+        target.wait()
+        tracker.popen.terminate()
+        tracker.popen.send_signal(signal.SIGCONT)
+        assert tracker.final()["target"]["signal"] == signal.SIGKILL
+
+
 def test_holding_a_launched_process_shows_it_no_signal(tmp_path, program):
     with launched(tmp_path, "--", program) as tracker:
         assert tracker.ask("churn 20") == "0"
