@@ -156,7 +156,7 @@ static void enrol(struct roster *roster, pid_t pid, int64_t now)
     entry = add(roster, pid);
 
     bool is_read = census_read(pid, &entry->facts);
-    int64_t born_ns = now - entry->facts.age_ms * MS;
+    int64_t born_ns = now - census_age_ms(&entry->facts) * MS;
 
     if (roster->cgroup && (!is_read || entry->facts.is_kernel_thread || pid == getpid() ||
                            entry->facts.parent == getpid())) {
@@ -361,7 +361,7 @@ static void start_oldest(struct roster *roster)
         struct entry *entry = slot->value;
 
         if (entry->standing == NEW &&
-            (!oldest || (COMPARE(entry->facts.age_ms, oldest->facts.age_ms)
+            (!oldest || (COMPARE(oldest->facts.started_ms, entry->facts.started_ms)
                              ?: COMPARE(oldest->pid, entry->pid)) > 0))
             oldest = entry;
     }

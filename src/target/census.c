@@ -3,6 +3,7 @@
 #include "nmtbpf/base/file.h"
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/base/text.h"
+#include "nmtbpf/target/glance.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -34,22 +35,25 @@ bool census_read(pid_t pid, struct process_facts *facts)
 {
     AUTO_FREE char *stat = read_proc(pid, "stat");
     const char *name = stat ? strchr(stat, '(') : NULL, *rest = name ? strrchr(name, ')') : NULL;
-    int64_t flags, ticks, pages;
-    struct timespec uptime;
 
-    if (!rest || sscanf(rest,
-                        ") %*c %d %*s %*s %*s %*s %" SCNd64 " %*s %*s %*s %*s %*s %*s %*s %*s %*s "
-                        "%*s %*s %*s %" SCNd64 " %*s %" SCNd64,
-                        &facts->parent, &flags, &ticks, &pages) != 4)
+    if (!rest)
         return false;
-    clock_gettime(CLOCK_BOOTTIME, &uptime);
     snprintf(facts->name, sizeof(facts->name), "%.*s", (int)(rest - name - 1), name + 1);
     text_clean(facts->name);
-    facts->is_kernel_thread = flags & PF_KTHREAD;
-    facts->age_ms =
-        uptime.tv_sec * 1000 + uptime.tv_nsec / 1000000 - ticks * 1000 / sysconf(_SC_CLK_TCK);
-    facts->resident_bytes = pages * (int64_t)page_size();
+    facts->parent = (pid_t)glance_stat_field(stat, STAT_PARENT);
+    facts->is_kernel_thread = glance_stat_field(stat, STAT_FLAGS) & PF_KTHREAD;
+    facts->started_ms =
+        (int64_t)glance_stat_field(stat, STAT_START_TIME) * 1000 / sysconf(_SC_CLK_TCK);
+    facts->resident_bytes = (int64_t)(glance_stat_field(stat, STAT_RESIDENT_PAGES) * page_size());
     return true;
+}
+
+int64_t census_age_ms(const struct process_facts *facts)
+{
+    struct timespec uptime;
+
+    clock_gettime(CLOCK_BOOTTIME, &uptime);
+    return uptime.tv_sec * 1000 + uptime.tv_nsec / 1000000 - facts->started_ms;
 }
 
 int64_t census_anonymous_bytes(pid_t pid)

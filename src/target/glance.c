@@ -72,6 +72,15 @@ int64_t glance_number(const char *text, const char *label)
     return isdigit((unsigned char)*at) ? strtoll(at, NULL, 10) : -1;
 }
 
+uint64_t glance_stat_field(const char *stat, enum stat_field number)
+{
+    const char *at = stat ? strrchr(stat, ')') : NULL;
+
+    for (unsigned field = 2; at && field < number; field++)
+        at = strchr(at + 1, ' ');
+    return at ? strtoull(at, NULL, 10) : 0;
+}
+
 /* Each label begins with a line feed, which the kernel lets no name put there. */
 static bool take_memory(const char *text, pid_t thread, struct glance_status *status)
 {

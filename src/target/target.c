@@ -5,6 +5,7 @@
 #include "mounts.h"
 #include "nmtbpf/base/file.h"
 #include "nmtbpf/base/text.h"
+#include "nmtbpf/target/glance.h"
 #include "nmtbpf/target/opener.h"
 
 #include <elf.h>
@@ -18,11 +19,6 @@
 #define COMMAND_LIMIT 4096
 #define PF_KTHREAD 0x00200000
 #define PF_FORKNOEXEC 0x40
-#define STAT_FLAGS 9
-#define STAT_MINOR_FAULTS 10
-#define STAT_START_TIME 22
-#define STAT_ARGUMENTS_START 48
-#define STAT_ARGUMENTS_END 49
 
 /* The text after "NAME:" in a status file, or "". */
 static const char *status_field(const char *status, const char *name)
@@ -320,23 +316,13 @@ int target_read_status(const struct target *target, struct target_status *status
     return 0;
 }
 
-/* Numbered as in proc(5). 0 if it is missing. */
-static uint64_t stat_field(const char *stat, int number)
-{
-    const char *at = stat ? strrchr(stat, ')') : NULL;
-
-    for (int field = 2; at && field < number; field++)
-        at = strchr(at + 1, ' ');
-    return at ? strtoull(at, NULL, 10) : 0;
-}
-
 /* The kernel reads cmdline from the process's stack, and would bring that back from swap. A process
  * that sets its title may have let it run on into the environment, which follows. */
 char *target_read_arguments(const struct target *target, size_t *size)
 {
     AUTO_FREE char *stat = target_read_proc(target, "stat", NULL);
-    uint64_t start = align_down(stat_field(stat, STAT_ARGUMENTS_START), page_size());
-    uint64_t end = MAX(stat_field(stat, STAT_ARGUMENTS_END), start + 2 * page_size());
+    uint64_t start = align_down(glance_stat_field(stat, STAT_ARGUMENTS_START), page_size());
+    uint64_t end = MAX(glance_stat_field(stat, STAT_ARGUMENTS_END), start + 2 * page_size());
     size_t pages = (MIN(end - start, PROC_FILE_LIMIT) - 1) / page_size() + 1;
     AUTO_FREE uint8_t *states = mem_alloc(pages, 1);
 
@@ -413,14 +399,14 @@ bool target_is_forked(const struct target *target)
 {
     AUTO_FREE char *stat = read_at(target->proc_fd, "stat", NULL);
 
-    return stat_field(stat, STAT_FLAGS) & PF_FORKNOEXEC;
+    return glance_stat_field(stat, STAT_FLAGS) & PF_FORKNOEXEC;
 }
 
 int64_t target_minor_faults(const struct target *target)
 {
     AUTO_FREE char *stat = read_at(target->proc_fd, "stat", NULL);
 
-    return (int64_t)stat_field(stat, STAT_MINOR_FAULTS);
+    return (int64_t)glance_stat_field(stat, STAT_MINOR_FAULTS);
 }
 
 time_t target_start_time(const struct target *target)
@@ -431,5 +417,5 @@ time_t target_start_time(const struct target *target)
     if (!stat || clock_gettime(CLOCK_BOOTTIME, &uptime) != 0)
         return 0;
     return time(NULL) - uptime.tv_sec +
-           (time_t)stat_field(stat, STAT_START_TIME) / sysconf(_SC_CLK_TCK);
+           (time_t)glance_stat_field(stat, STAT_START_TIME) / sysconf(_SC_CLK_TCK);
 }

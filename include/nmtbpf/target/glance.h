@@ -34,6 +34,20 @@ char *glance_file(int proc_fd, pid_t pid, const char *name);
 /* The number that follows `label` in such a file, or -1. */
 int64_t glance_number(const char *text, const char *label);
 
+/* Numbered as in proc(5). */
+enum stat_field {
+    STAT_PARENT = 4,
+    STAT_FLAGS = 9,
+    STAT_MINOR_FAULTS = 10,
+    STAT_START_TIME = 22,
+    STAT_RESIDENT_PAGES = 24,
+    STAT_ARGUMENTS_START = 48,
+    STAT_ARGUMENTS_END = 49,
+};
+
+/* Of the text of a `stat` file. 0 if it is missing. */
+uint64_t glance_stat_field(const char *stat, enum stat_field number);
+
 /* The start of the command line, on one line and clean, for the caller to free. NULL if there is
  * none, or if it may be in swap. This alone may wait for the process, for any length of time. */
 char *glance_command(int proc_fd, pid_t pid);
