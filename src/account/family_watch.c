@@ -126,7 +126,7 @@ static void on_end(void *owner, void *message)
 {
     struct family_watch *watch = owner;
     const struct ending *ending = message;
-    struct member never_added = {.pss = {.rollup_fd = -1, .status_fd = -1}}, *member = &never_added;
+    struct member never_added = {.pss = PSS_PROCESS_UNOPENED}, *member = &never_added;
 
     vec_for_each (each, &watch->members)
         member = each->epoch == ending->epoch ? each : member;
@@ -135,7 +135,8 @@ static void on_end(void *owner, void *message)
 
         family_member_update(watch->join, &member->joined, ending->report);
         family_join_add_ended(watch->join, &member->joined, &life);
-        pss_watch_note_end(&watch->pss, &member->pss, &ending->report->total, age_ms(watch));
+        pss_watch_note_end(&watch->pss, &member->pss, &ending->report->total,
+                           snapshot_minor_faults(ending->snapshot), age_ms(watch));
     }
     if (!ending->report || ending->report->target.exited) {
         release_member(member);

@@ -7,7 +7,8 @@
 struct pss_process pss_process_open(const struct target *target)
 {
     return (struct pss_process){.rollup_fd = target_open_proc(target, "smaps_rollup"),
-                                .status_fd = target_open_proc(target, "status")};
+                                .status_fd = target_open_proc(target, "status"),
+                                .stat_fd = target_open_proc(target, "stat")};
 }
 
 void pss_process_close(const struct pss_process *process)
@@ -16,15 +17,31 @@ void pss_process_close(const struct pss_process *process)
         close(process->rollup_fd);
     if (process->status_fd >= 0)
         close(process->status_fd);
+    if (process->stat_fd >= 0)
+        close(process->stat_fd);
+}
+
+static const char *read_text(int fd, char text[PROC_TEXT_BYTES])
+{
+    ssize_t size = pread(fd, text, PROC_TEXT_BYTES - 1, 0);
+
+    text[MAX(size, 0)] = '\0';
+    return text;
+}
+
+static int64_t read_minor_faults(int fd)
+{
+    char text[PROC_TEXT_BYTES];
+
+    return (int64_t)glance_stat_field(read_text(fd, text), STAT_MINOR_FAULTS);
 }
 
 /* Two lines of "LABEL N kB". Zeros once the process has no memory. */
 static void read_sizes(int fd, const char *const labels[2], int64_t sizes[2])
 {
     char text[PROC_TEXT_BYTES];
-    ssize_t size = pread(fd, text, sizeof(text) - 1, 0);
 
-    text[MAX(size, 0)] = '\0';
+    read_text(fd, text);
     for (size_t i = 0; i < 2; i++) {
         int64_t kb = glance_number(text, labels[i]);
 
@@ -58,10 +75,12 @@ void pss_watch_sample(struct pss_watch *watch, struct pss_process *const *proces
 {
     AUTO_FREE int64_t(*rollups)[2] = mem_alloc(count, sizeof(*rollups));
     AUTO_FREE int64_t(*first)[2] = mem_alloc(count, sizeof(*first));
+    AUTO_FREE int64_t *faults = mem_alloc(count, sizeof(*faults));
     static const char *const status_labels[] = {"\nVmRSS:", "\nVmHWM:"};
     int64_t sum = 0, alive = 0, status[2];
 
     for (size_t i = 0; i < count; i++) {
+        faults[i] = read_minor_faults(processes[i]->stat_fd);
         read_sizes(processes[i]->status_fd, status_labels, first[i]);
         read_sizes(processes[i]->rollup_fd, (const char *[]){"\nPss:", "\nRss:"}, rollups[i]);
     }
@@ -72,9 +91,12 @@ void pss_watch_sample(struct pss_watch *watch, struct pss_process *const *proces
         if (!status[0] || !rollups[i][1])
             continue;
         /* Pages that it has let go of meanwhile may have been counted in full for another. */
-        now.pss_bytes = MAX(rollups[i][0] - MAX(first[i][0] - status[0], 0), 0);
-        now.resident_bytes = MIN(first[i][0], status[0]);
+        int64_t let_go = MAX(MIN(first[i][0], rollups[i][1]) - status[0], 0);
+
+        now.pss_bytes = MAX(rollups[i][0] - let_go, 0);
+        now.resident_bytes = rollups[i][1] - let_go;
         now.peak_resident_bytes = first[i][1];
+        now.minor_faults = faults[i];
         watch->unseen_bytes += note_spike(watch, processes[i], &now, at_ms);
         *processes[i] = now;
         sum += now.pss_bytes;
@@ -88,15 +110,19 @@ void pss_watch_sample(struct pss_watch *watch, struct pss_process *const *proces
 }
 
 void pss_watch_note_end(struct pss_watch *watch, const struct pss_process *process,
-                        const struct usage *last, int64_t at_ms)
+                        const struct usage *last, int64_t minor_faults, int64_t at_ms)
 {
     struct pss_process end = {.pss_bytes = MAX(last->pss_bytes, 0),
                               .resident_bytes = MAX(last->resident_bytes, 0),
                               .peak_resident_bytes = MAX(last->peak_resident_bytes, 0)};
+    /* Its Pss also rises as others let go of what it shares with them, and the sum stays. A page
+     * that is new to the family raises its Rss, or is a copy that it took a fault for. */
+    int64_t most_new = MAX(end.resident_bytes - process->resident_bytes, 0) +
+                       MAX(minor_faults - process->minor_faults, 0) * (int64_t)page_size();
+    int64_t gain = MIN(MAX(end.pss_bytes - process->pss_bytes, 0), most_new);
 
     raise_peak(watch, end.pss_bytes, 1, at_ms);
-    watch->unseen_bytes +=
-        MAX(end.pss_bytes - process->pss_bytes, 0) + note_spike(watch, process, &end, at_ms);
+    watch->unseen_bytes += gain + note_spike(watch, process, &end, at_ms);
     watch->ceiling_bytes = MAX(watch->ceiling_bytes, watch->last_bytes + watch->unseen_bytes);
 }
 

@@ -13,7 +13,7 @@ struct account_snapshot {
     leak_suspect_list suspects; /* that the way of counting has found */
     struct growth_evidence growth;
     struct series anonymous;
-    int64_t began_ms, ended_ms;
+    int64_t began_ms, ended_ms, minor_faults;
     struct object_evidence objects;
     struct heap_set *heaps;
     const struct holder_trends *holders;
@@ -55,6 +55,7 @@ const struct account_snapshot *snapshot_create(struct report *figures, struct si
         .anonymous = *anonymous,
         .began_ms = observation->fate.began_ms - started_ms,
         .ended_ms = observation->fate.ended_ms - started_ms,
+        .minor_faults = observation->scan->minor_faults,
         .objects = observation->allocations->objects,
         .heaps = heaps ? heap_set_retain(heaps) : NULL,
         .holders = shared_retain(observation->holders),
@@ -75,6 +76,11 @@ struct process_life snapshot_life(const struct account_snapshot *snapshot)
 {
     return (struct process_life){snapshot->trends, &snapshot->anonymous, snapshot->began_ms,
                                  snapshot->ended_ms};
+}
+
+int64_t snapshot_minor_faults(const struct account_snapshot *snapshot)
+{
+    return snapshot->minor_faults;
 }
 
 static void name_site(struct site *site, void *context)

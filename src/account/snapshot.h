@@ -14,3 +14,5 @@ const struct account_snapshot *snapshot_create(struct report *figures, struct si
                                                struct stack_source *stacks);
 /* It lasts as long as the snapshot. */
 struct process_life snapshot_life(const struct account_snapshot *snapshot);
+/* By the end of the scan that its resident bytes are from. */
+int64_t snapshot_minor_faults(const struct account_snapshot *snapshot);
