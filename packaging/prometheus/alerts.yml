@@ -19,21 +19,30 @@ groups:
             {{ $value | humanize1024 }}B
           description: The whole stack is in /report.html and /debug/pprof/heap.
 
-      # Each limit has a series: an ancestor's, memory.high, vm.max_map_count and so on. The third
-      # part serves an older nmtbpf, which has only the parts of the charge. Processes that share a
-      # limit share an alert.
+      # Each limit has a series: an ancestor's, memory.high, vm.max_map_count and so on. Processes
+      # that share a limit share one. The second part serves an older nmtbpf, which has only the
+      # parts of the charge.
+      - record: limit:nmtbpf_used:ratio
+        expr: >-
+          max without (pid) (nmtbpf_limit_used_ratio
+          or (sum without (part) (nmtbpf_cgroup_part_bytes{part!="page_cache"})
+            / nmtbpf_cgroup_limit_bytes unless nmtbpf_cgroup_room_bytes))
+
+      # A line through a warm-up points at the limit long after that has ended. So use must also be
+      # rising now, without slowing down; or else the line is drawn only through use above 70%.
       - alert: NativeMemoryNearLimit
         expr: >-
-          max without (pid) (nmtbpf_limit_used_ratio > 0.95
-          or (nmtbpf_limit_used_ratio > 0.7
-            and predict_linear(nmtbpf_limit_used_ratio[30m], 3600) > 1)
-          or (sum without (part) (nmtbpf_cgroup_part_bytes{part!="page_cache"})
-              / nmtbpf_cgroup_limit_bytes > 0.7
-            and predict_linear((
-              sum without (part) (nmtbpf_cgroup_part_bytes{part!="page_cache"})
-              / nmtbpf_cgroup_limit_bytes
-            )[30m:1m], 3600) > 1
-            unless nmtbpf_cgroup_room_bytes))
+          limit:nmtbpf_used:ratio > 0.95
+          or (limit:nmtbpf_used:ratio > 0.7
+            and (predict_linear(limit:nmtbpf_used:ratio[30m], 3600) > 1
+              or limit:nmtbpf_used:ratio >= max_over_time(limit:nmtbpf_used:ratio[30m]))
+            and predict_linear(limit:nmtbpf_used:ratio[3m], 3600) > 1
+            unless deriv(limit:nmtbpf_used:ratio[3m])
+              < deriv(limit:nmtbpf_used:ratio[3m] offset 3m) / 2)
+          or (limit:nmtbpf_used:ratio
+            and min_over_time(limit:nmtbpf_used:ratio[20m]) > 0.7
+            and limit:nmtbpf_used:ratio offset 20m
+            and predict_linear(limit:nmtbpf_used:ratio[20m], 3600) > 1)
           or on (job, instance)
           1 - nmtbpf_family_cgroup_room_bytes / nmtbpf_family_cgroup_limit_bytes > 0.95
         for: 5m
@@ -66,7 +75,8 @@ groups:
 
       - alert: NativeMemoryGrowsOutsideRss
         expr: >-
-          nmtbpf_outside_rss_bytes > 256 * 1024 * 1024
+          nmtbpf_outside_rss_bytes
+          and min_over_time(nmtbpf_outside_rss_bytes[15m]) > 256 * 1024 * 1024
           and deriv(nmtbpf_outside_rss_bytes[15m]) > 16 * 1024
         for: 15m
         labels:

@@ -1,6 +1,8 @@
 """The metrics of saved reports, and the alert rules on them."""
 
 import json
+import math
+import random
 import re
 
 import pytest
@@ -206,5 +208,44 @@ def test_each_alert_fires_on_its_own_trouble_alone(tmp_path):
         rule_test(family, {"family_cgroup_room": "1+0x120"}, ["NativeMemoryNearLimit"]),
         rule_test(family, {"family_overhead": "0.4+0x120"}, ["NmtbpfCostsTooMuch"])]
     promtool("check", "rules", RULES)
+    promtool("test", "rules", save(tmp_path, "tests.yml", json.dumps(
+        {"rule_files": [str(RULES)], "evaluation_interval": "1m", "tests": tests})))
+
+
+def test_limits_alert_on_growth_that_goes_on_and_never_on_a_warm_up(tmp_path):
+    """Each course is a function of the minute, with the minutes between which the alert begins."""
+    def ramp(top, minutes):
+        return lambda minute: top * min(minute / minutes, 1)
+
+    noise = random.Random(1)
+    courses = [
+        (ramp(0.75, 2), None), (ramp(0.9, 2), None), (ramp(0.85, 10), None), (ramp(0.75, 40), None),
+        (lambda minute: 0.85 * (1 - math.exp(-minute / 3)), None),
+        (lambda minute: ramp(0.75, 2)(minute % 25), None),  # deploys
+        (lambda minute: ramp(0.78, 2)(minute) + noise.uniform(0, 0.02), None),
+        (lambda minute: ramp(0.72, 2)(minute) + minute % 4 / 50, None),  # a collected heap
+        (lambda minute: ramp(0.75, 2)(minute) + minute / 1000, None),
+        (ramp(0.97, 2), (6, 8)),
+        (lambda minute: ramp(0.6, 2)(minute) + max(minute - 30, 0) * 0.03, (38, 40)),
+        (lambda minute: ramp(0.75, 2)(minute) + minute * 0.005, (7, 15)),
+        (lambda minute: ramp(0.72, 2)(minute) + minute * 0.004 + minute % 4 / 50, (7, 30)),
+        (lambda minute: ramp(0.72, 2)(minute) + minute // 10 * 0.04, (7, 35))]
+
+    def case(alert, name, course, begins):
+        def fired_by(minute, expected):
+            return {"expr": f'count(count_over_time(ALERTS{{alertname="{alert}",'
+                            f'alertstate="firing"}}[{minute}m]))',
+                    "eval_time": f"{minute}m",
+                    "exp_samples": [{"labels": "{}", "value": 1}] * expected}
+
+        values = " ".join(f"{course(step / 4):f}" for step in range(4 * 90))
+        return {"interval": "15s", "input_series": [{"series": name, "values": values}],
+                "promql_expr_test": [fired_by(begins[0], False), fired_by(begins[1], True)]
+                if begins else [fired_by(89, False)]}
+
+    tests = [case("NativeMemoryNearLimit", 'nmtbpf_limit_used_ratio{pid="1"}', *each)
+             for each in courses]
+    tests += [case("NativeMemoryGrowsOutsideRss", "nmtbpf_outside_rss_bytes", *each) for each in
+              [(ramp(1024 * MIB, 10), None), (ramp(1800 * MIB, 90), (15, 45))]]
     promtool("test", "rules", save(tmp_path, "tests.yml", json.dumps(
         {"rule_files": [str(RULES)], "evaluation_interval": "1m", "tests": tests})))
