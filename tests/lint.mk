@@ -9,9 +9,9 @@ SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci packaging tests)
 ANALYSER_STEPS ?= 20000
 
 # These are older than the check by ESLint.
-OLD_JAVASCRIPT := $(addprefix src/output/page/,accounts.js chart.js common.js flame.js heap.js \
-	main.js overview.js sites.js) tests/targets/jit/jit_target.js tests/targets/late/service.js
-JAVASCRIPT = $(filter-out $(OLD_JAVASCRIPT),$(call tree,-name '*.js'))
+OLD_JAVASCRIPT := tests/targets/jit/jit_target.js tests/targets/late/service.js
+PAGE_SCRIPTS := $(wildcard src/output/page/*.js)
+JAVASCRIPT = $(filter-out $(OLD_JAVASCRIPT) $(PAGE_SCRIPTS),$(call tree,-name '*.js'))
 ACYCLIC := $(filter src/control/% src/collect/% src/account/%,$(SOURCES))
 
 .PHONY: lint lint-tidy lint-layers lint-circles lint-js format
@@ -28,9 +28,12 @@ lint-circles: $(ACYCLIC:%.c=$(BUILD)/obj/%.o)
 	$(PYTHON) tests/lint/circles.py $^
 
 # Only Debian's own node looks for Debian's modules unasked.
+ESLINT := NODE_PATH=/usr/share/nodejs eslint --format unix --no-eslintrc --config tests/lint/eslint.json
+
+# The page's files run as one script, and are checked as one.
 lint-js:
-	$(if $(JAVASCRIPT),NODE_PATH=/usr/share/nodejs eslint --format unix --no-eslintrc \
-		--config tests/lint/eslint.json $(JAVASCRIPT))
+	cat $(PAGE_SCRIPTS) | $(ESLINT) --stdin --stdin-filename page.js
+	$(if $(JAVASCRIPT),$(ESLINT) $(JAVASCRIPT))
 
 lint-tidy: $(TIDIED:%=$(BUILD)/tidy/%.ok)
 

@@ -9,6 +9,7 @@
 #include "nmtbpf/output/json_writer.h"
 #include "nmtbpf/output/report_json.h"
 #include "overview.h"
+#include "page/words.h"
 
 #include <zlib.h>
 
@@ -18,19 +19,23 @@
 
 EMBED(page_style, INCLUDE("page.css"));
 EMBED(page_body, INCLUDE("body.html"));
+/* clang-format off */
 EMBED(page_script,
-      INCLUDE("common.js") INCLUDE("overview.js") INCLUDE("accounts.js") INCLUDE("headroom.js")
-          INCLUDE("rows.js") INCLUDE("chart.js") INCLUDE("flame.js") INCLUDE("sites.js")
-              INCLUDE("objects.js") INCLUDE("family.js") INCLUDE("heap.js") INCLUDE("main.js"));
+      INCLUDE("common.js") INCLUDE("address.js") INCLUDE("table.js") INCLUDE("verdict.js")
+      INCLUDE("overview.js") INCLUDE("accounts.js") INCLUDE("headroom.js") INCLUDE("rows.js")
+      INCLUDE("chart.js") INCLUDE("flame.js") INCLUDE("sites.js")
+      INCLUDE("objects.js") INCLUDE("family.js") INCLUDE("heap.js") INCLUDE("live.js")
+      INCLUDE("main.js"));
+/* clang-format on */
 extern const char page_style[], page_body[], page_script[];
 
-/* The policy makes the browser itself refuse any request. */
-static const char page_head[] =
-    "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
-    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; img-src data:; "
-    "script-src 'unsafe-inline'; style-src 'unsafe-inline'\">\n"
-    "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
-    "<link rel=\"icon\" href=\"data:,\">\n<title>nmtbpf</title>\n";
+/* The policy makes the browser itself refuse any request, but a live page's to its own server. */
+#define PAGE_HEAD                                                                                  \
+    "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"                              \
+    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; img-src data:; "   \
+    "script-src 'unsafe-inline'; style-src 'unsafe-inline'%s\">\n"                                 \
+    "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"                   \
+    "<link rel=\"icon\" href=\"data:,\">\n<title>nmtbpf</title>\n"
 
 struct page {
     struct json_writer json;
@@ -139,19 +144,28 @@ static int put_map(struct json_writer *json, const struct heap_summary *heap, st
     return rc;
 }
 
+/* Without its children and its family. It is not to be released. */
+static struct report alone(const struct report *report)
+{
+    struct report copy = {0};
+
+    /* Another thread may be changing what comes after the arena. */
+    memcpy(&copy, report, offsetof(struct report, arena));
+    copy.children.count = 0;
+    copy.family = NULL;
+    return copy;
+}
+
 /* As a string, which keeps it from ending the <script> that it stands in. */
 static int put_summary(struct json_writer *json, const struct report *report, struct error *err)
 {
     AUTO_FREE struct heap_summary *heaps = mem_alloc(report->heap_count, sizeof(*heaps));
     mem_text text = {0};
     FILE *stream = mem_text_open(&text);
-    struct report slim;
+    struct report slim = alone(report);
 
-    /* Another thread may be changing what comes after the arena. */
-    memcpy(memset(&slim, 0, sizeof(slim)), report, offsetof(struct report, arena));
-    slim.sites.count = slim.children.count = slim.modules.count = 0;
+    slim.sites.count = slim.modules.count = 0;
     slim.heaps_alone = false;
-    slim.family = NULL;
     slim.heaps = heaps;
     for (size_t i = 0; i < report->heap_count; i++) {
         heaps[i] = report->heaps[i];
@@ -176,17 +190,20 @@ static void put_members(struct json_writer *json, const struct family_members *m
     json_end_object(json);
 }
 
+/* The view that the page opens with has the verdict on the `whole` run; for others that is NULL. */
 static int put_process(struct page *page, const char *key, const struct report *report,
-                       struct error *err)
+                       const struct report *whole, struct error *err)
 {
     struct json_writer *json = &page->json;
+    struct report own = alone(report);
 
     json_begin_object(json, key);
+    put_process_words(json, report, whole ?: &own);
     if (report_is_family(report))
         put_members(json, &report->members);
     int rc = put_summary(json, report, err);
 
-    json_begin_array(json, "sites");
+    json_begin_array(json, "packedSites");
     vec_for_each (site, &report->sites)
         put_site(page, site, report_is_family(report));
     json_end_array(json);
@@ -198,7 +215,7 @@ static int put_process(struct page *page, const char *key, const struct report *
     return rc;
 }
 
-static int put_data(FILE *stream, const struct report *report, struct error *err)
+static int put_data(FILE *stream, const struct report *report, bool is_live, struct error *err)
 {
     struct page page = {.json.out = stream};
     struct json_writer *json = &page.json;
@@ -206,11 +223,13 @@ static int put_data(FILE *stream, const struct report *report, struct error *err
     struct report *family = report->family ? family_overview(report) : NULL;
 
     json_begin_object(json, NULL);
-    int rc = family ? put_process(&page, "family", family, err) : 0;
+    int rc = family ? put_process(&page, "family", family, report, err) : 0;
 
+    json_put_bool(json, "live", is_live);
+    put_run_words(json, report);
     json_begin_array(json, "processes");
     for (size_t i = 0; rc == 0 && i < processes.count; i++)
-        rc = put_process(&page, NULL, processes.items[i], err);
+        rc = put_process(&page, NULL, processes.items[i], i || family ? NULL : report, err);
     json_end_array(json);
     json_begin_array(json, "frames");
     vec_for_each (frame, &page.frames)
@@ -236,12 +255,23 @@ static int put_data(FILE *stream, const struct report *report, struct error *err
     return rc;
 }
 
-int html_write(FILE *stream, const void *report, struct error *err)
+static int write_page(FILE *stream, const struct report *report, bool is_live, struct error *err)
 {
-    fprintf(stream, "%s<style>\n%s</style>\n%s<script id=\"data\" type=\"application/json\">",
-            page_head, page_style, page_body);
-    int rc = put_data(stream, report, err);
+    fprintf(stream,
+            PAGE_HEAD "<style>\n%s</style>\n%s<script id=\"data\" type=\"application/json\">",
+            is_live ? "; connect-src 'self'" : "", page_style, page_body);
+    int rc = put_data(stream, report, is_live, err);
 
     fprintf(stream, "</script>\n<script>\n\"use strict\";\n%s</script>\n</html>\n", page_script);
     return rc;
+}
+
+int html_write(FILE *stream, const void *report, struct error *err)
+{
+    return write_page(stream, report, false, err);
+}
+
+int html_write_live(FILE *stream, const void *report, struct error *err)
+{
+    return write_page(stream, report, true, err);
 }

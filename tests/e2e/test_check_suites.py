@@ -1,6 +1,7 @@
 """`nmtbpf check` and `nmtbpf limits` on suites of many processes."""
 
 import json
+import re
 import random
 import subprocess
 from html.parser import HTMLParser
@@ -8,7 +9,6 @@ from xml.etree import ElementTree
 
 import pytest
 
-from browser import Browser
 from harness import KIB, MIB, nmtbpf
 from made_reports import frame, save, site
 from report_schema import validate
@@ -236,16 +236,15 @@ def test_users_text_stays_text(tmp_path, check, text):
     assert f"> {shown}" in next(root.iter("failure")).text
 
 
-def test_the_page_tells_a_suite_by_cause(tmp_path, check):
+def test_the_page_tells_a_suite_by_cause(tmp_path, check, page):
     check(suite(process("./t <a>", 1024), process("./t b", 2048)),
           LEAKS + "[suppress]\nfunction = gone\n", 3)
     nmtbpf("report", tmp_path / "verdict.json", "--html", tmp_path / "page.html")
-    with Browser(tmp_path) as page:
-        page.open(tmp_path / "page.html")
-        assert page.texts("#findings summary") == ["work < main: 3.0 KB of malloc_live, in 2 tests"]
-        page.value("document.querySelector('#findings details').open = true")
-        assert page.texts("#findings li") == ["./t b", "./t <a>"]
-        assert "gone (line 5) is unused" in page.texts("#findings")[0] and not page.errors()
+    page.open(tmp_path / "page.html")
+    assert re.search(r"FAIL\s+work left 3.0 KB at exit, in 2 tests"
+                     r".*2.0 KB  ./t b\n.*1.0 KB  ./t <a>",
+                     page.text("#limits"), re.S)
+    assert "gone (line 5) is unused" in page.text("#limits") and not page.errors()
 
 
 def test_a_large_verdict_fits_a_comment_and_is_the_same_when_saved(tmp_path, check):

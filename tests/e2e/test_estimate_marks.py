@@ -7,7 +7,6 @@ import subprocess
 import pytest
 
 import made_reports as made
-from browser import Browser
 from harness import MIB, nmtbpf
 from made_reports import save, site
 from report_schema import validate
@@ -37,7 +36,7 @@ def test_the_summary(sampled):
         assert part in text
 
 
-def test_resident_bytes_that_are_apportioned(tmp_path):
+def test_resident_bytes_that_are_apportioned(tmp_path, page):
     margin = {"resident_margin_bytes": 3 * MIB}
     report = made.report(site("app", 30 * MIB, "drip", "main", **margin),
                          site("libz", 8 * MIB, "inflate", "main", resident_margin_bytes=0))
@@ -51,13 +50,12 @@ def test_resident_bytes_that_are_apportioned(tmp_path):
     validate(again)
     for entries in again["categories"], again["sites"]:
         assert entries[0]["resident_margin_bytes"] == 3 * MIB
-    with Browser(tmp_path / "chromium") as page:
-        page.open(tmp_path / "page.html")
-        for table in "#categories", "#sites":
-            rows = page.texts(f"{table} tbody tr")
-            assert "~30.0 MB ± 3.0 MB" in rows[0] and "".join(rows).count("~") == 1
-        page.hover(".frame", "drip")
-        assert "~30.0 MB" in page.text("#tip")
+    page.open(tmp_path / "page.html")
+    for table in "#categories", "#sites":
+        rows = page.texts(f"{table} tbody tr")
+        assert "~30.0 MB ± 3.0 MB" in rows[0] and "".join(rows).count("~") == 1
+    page.hover(".frame", "drip")
+    assert "~30.0 MB" in page.text("#tip")
 
 
 def test_a_diff_with_either_side_estimated(sampled, counted):
@@ -85,7 +83,7 @@ def test_profiles(tmp_path, sampled):
     assert "40MB, 100% of 40MB total" in top
 
 
-def test_the_page(tmp_path):
+def test_the_page(tmp_path, page):
     def series(resident, live):
         return {"resident_bytes": [resident * MIB] * 3, "malloc_live_bytes": [live * MIB] * 3}
 
@@ -95,23 +93,22 @@ def test_the_page(tmp_path):
         "categories": [{"name": "app", **series(40, 40)}, {"name": "libmap", **series(8, 0)}]}
     sampled = save(tmp_path, "sampled.json", {**made.sampled_report(), "history": history})
     assert nmtbpf("report", sampled, "--html", tmp_path / "page.html").returncode == 0
-    with Browser(tmp_path / "chromium") as page:
-        page.open(tmp_path / "page.html")
-        assert "overhead 2.5%" in page.text("header")
-        assert "Figures marked ~ come from sampling in 12 bursts" in page.text("#findings")
-        assert re.search(r"Live malloc\s+~40.0 MB\s+± 2.0 MB", page.text("#tiles"), re.I)
-        for table in "#categories", "#sites":
-            rows = page.texts(f"{table} tbody tr")
-            assert "~40.0 MB ± 2.0 MB" in rows[0] and "8.0 MB" in rows[1] and "~" not in rows[1]
-        page.hover("#chart")
-        assert re.search(r"750ms\n52.0 MB\n.*app\n~40.0 MB", page.text("#tip"), re.S)
-        assert "libmap\n8.0 MB" in page.text("#tip")
-        assert page.text("#flame-status").startswith("52.0 MB in view")
-        page.hover(".frame", "drip")
-        assert "~40.0 MB" in page.text("#tip")
-        assert re.search(r"0x7f0000000000\s+4.0 MB\s+8.0 MB.*anon:cache", page.text("#regions"))
-        assert "80.0% of the 100.0 MB limit, growing by 1.0 MB/s" in page.text("#cgroup")
-        assert re.search(r"tmpfs and shared memory\s+12.0 MB", page.text("#cgroup"))
+    page.open(tmp_path / "page.html")
+    assert "overhead 2.5%" in page.text("header")
+    assert "figures marked ~ come from sampling in 12 bursts" in page.text("#findings")
+    assert re.search(r"Live malloc\s+~40.0 MB\s+± 2.0 MB", page.text("#tiles"), re.I)
+    for table in "#categories", "#sites":
+        rows = page.texts(f"{table} tbody tr")
+        assert "~40.0 MB ± 2.0 MB" in rows[0] and "8.0 MB" in rows[1] and "~" not in rows[1]
+    page.hover("#chart")
+    assert re.search(r"750ms\n52.0 MB\n.*app\n~40.0 MB", page.text("#tip"), re.S)
+    assert "libmap\n8.0 MB" in page.text("#tip")
+    assert page.text("#flame-status").startswith("52.0 MB in view")
+    page.hover(".frame", "drip")
+    assert "~40.0 MB" in page.text("#tip")
+    assert re.search(r"0x7f0000000000\s+4.0 MB\s+8.0 MB.*anon:cache", page.text("#regions"))
+    assert "80.0% of the 100.0 MB limit, growing by 1.0 MB/s" in page.text("#cgroup")
+    assert re.search(r"tmpfs and shared memory\s+12.0 MB", page.text("#cgroup"))
 
 
 def test_the_live_view_of_real_bursts(tmp_path):

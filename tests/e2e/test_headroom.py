@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 import made_reports as made
-from browser import Browser
 from cgroups import limited_cgroup, move_to
 from exposition import Metrics
 from harness import BUILD, GIB, MIB, attach, build, nmtbpf, wait_for
@@ -124,14 +123,13 @@ def test_an_operator_that_throws_has_failed_once_at_most(tmp_path, library):
     assert report["failed_allocations"]["malloc_count"] == {"c": 10, "jemalloc": 0}[library]
 
 
-def test_the_page_shows_the_room(tmp_path):
+def test_the_page_shows_the_room(tmp_path, page):
     saved = made.save(tmp_path, "report.json", {**made.sampled_report(), **made.LIMITS})
     assert nmtbpf("report", saved, "-q", "--html", tmp_path / "page.html").returncode == 0
-    with Browser(tmp_path / "chromium") as page:
-        page.open(tmp_path / "page.html")
-        text = page.text("#headroom")
+    page.open(tmp_path / "page.html")
+    text = page.text("#headroom")
     assert re.search(r"Cgroup /\s+40.0 MB\s+100.0 MB\s+60.0 MB\s+40s\s+Mappings.*\s+52,424", text)
-    assert "At least 2 malloc calls and 1 mapping call got no memory" in text
+    assert "at least 2 malloc calls and 1 mapping call got no memory" in text
 
 
 def test_the_live_view_shows_the_room(tmp_path):

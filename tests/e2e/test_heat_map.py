@@ -7,7 +7,6 @@ from collections import Counter
 import pytest
 from PIL import Image
 
-from browser import Browser
 from harness import GIB, MIB, Process, build, nmtbpf
 from heaps import occupancy, only_heap, segment
 from terminal import Terminal
@@ -75,17 +74,16 @@ def test_the_colours_keep_their_order_in_grey(scattered, tmp_path):
     assert all(lighter - darker >= 25 for lighter, darker in zip(greys, greys[1:]))
 
 
-def test_a_sparse_64_gb_segment_in_every_form(tmp_path):
-    path, page = tmp_path / "segment", tmp_path / "heap.html"
+def test_a_sparse_64_gb_segment_in_every_form(tmp_path, page):
+    path, html = tmp_path / "segment", tmp_path / "heap.html"
     with segment("file", path, 64 * GIB) as target:
         target.do("mix", 2000)
-        done = nmtbpf("heap", path, "--png", tmp_path / "map.png", "--html", page,
+        done = nmtbpf("heap", path, "--png", tmp_path / "map.png", "--html", html,
                       env={"LC_ALL": "C"})
     assert done.returncode == 0, done.stderr
     assert "~ not resident, skipped: 64.0 GB" in done.stdout
     assert len("".join(ROW.findall(done.stdout))) > 100
     assert Counter(Image.open(tmp_path / "map.png").convert("RGB").getdata())[COLOURS[4]] > 10_000
-    assert page.stat().st_size < MIB
-    with Browser(tmp_path / "chromium") as browser:
-        browser.open(page)
-        assert "64.0 GB in view; one cell is 1 page" in browser.text("#heaps")
+    assert html.stat().st_size < MIB
+    page.open(html)
+    assert "64.0 GB in view; one cell is 1 page" in page.text("#heaps")

@@ -95,6 +95,30 @@ def test_every_route_serves_the_latest_report(served):
     assert b"/debug/pprof/heap\n" in server.get("/")
 
 
+def test_the_index_leads_to_a_page_that_stays_fresh(page, tmp_path):
+    def wait_for_site(figure):
+        wait_for(lambda: re.search(rf"\t{figure}\t.*keep_big", page.text("#sites"), re.S), figure)
+
+    with serving(tmp_path) as (target, server):
+        target.ask("big 320")
+        server.wait_for_live(10 * MIB)
+        origin = "http://%s:%d" % server.address
+        page.visit("Page.navigate", url=origin)
+        links = dict(page.value("[...document.links].map(each => [each.innerText, each.href])"))
+        assert {"/metrics", "/report.json", "/debug/pprof/heap"} <= links.keys()
+        assert all(address == origin + path for path, address in links.items())
+        page.open(links["/report.html"] + "#flame=live&search=keep_big")
+        wait_for_site("10.0 MB")
+        page.tab_to("#sites tbody tr")
+        page.press("Enter")
+        target.ask("big 320")
+        wait_for_site("20.0 MB")
+        assert "20.0 MB" in page.focused() and "watched.c" in page.text("#sites .stack")
+        assert not page.texts("#stale") and not page.errors()
+    wait_for(lambda: "no longer renewed" in page.text("#stale"), "the page to notice the end")
+    assert "Matched: 20.0 MB" in page.text("#flame-status")
+
+
 def test_pprof_reads_the_url(served, tmp_path):
     def pprof(*options):
         url = "http://%s:%d/debug/pprof/heap" % served[1].address

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import json
 import random
 import re
 
@@ -10,37 +9,12 @@ import pytest
 from PIL import Image
 
 import made_reports as made
-from browser import Browser
-from harness import KIB, MIB, build, nmtbpf, wait_for
+from harness import KIB, MIB, build, launch, wait_for
 from made_families import family_report
 
 HOSTILE = ["</script><script>document.title='owned'</script>", "<!--<script>",
            "<img src=x onerror=\"document.title='owned'\">", "a&amp;b \"quoted\" \\ 漢字"]
 CELL, GUTTER = 24, 124
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    with Browser(tmp_path_factory.mktemp("chromium")) as started:
-        yield started
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Converts a report and opens its page. The page must raise no error and fetch nothing."""
-    page = tmp_path / "page.html"
-
-    def open_page(report, **options):
-        (tmp_path / "report.json").write_text(json.dumps(report))
-        done = nmtbpf("report", tmp_path / "report.json", "-q", "--html", page)
-        assert done.returncode == 0, done.stderr
-        browser.open(page, **options)
-        return browser
-
-    yield open_page
-    assert not browser.errors()
-    assert {url for url in browser.requests() if not url.startswith(("data:", "blob:"))} \
-        == {page.as_uri()}
 
 
 def usage(resident, live):
@@ -138,7 +112,8 @@ def test_findings_losses_and_warnings_come_first(show):
              "kinds": [{"name": "baseline", "code_bytes": 3 * MIB, "entries": 9}]}))
     assert page.box("#findings")["y"] < page.box("#flames")["y"]
     page.click("#findings summary")
-    for text in "keeps growing", "compress_log", "1,234 table_full", "stacks are missing":
+    assert "table_full: 1234" in page.text("#alarms")
+    for text in "keeps growing", "compress_log", "stacks are missing":
         assert text in page.text("#findings")
     assert re.search(r"baseline\s+3.0 MB\s+9", page.text("#jit"))
 
@@ -177,6 +152,7 @@ def test_names_stay_text(show):
     assert all(name in page.text("#findings") for name in HOSTILE)
     page.hover(".frame", "onerror")
     assert HOSTILE[2] in page.text("#tip")
+    assert HOSTILE[2] in page.text("#verdict")
     assert page.value("[document.title, document.images.length, document.scripts.length]") \
         == [f"{HOSTILE[0]}, pid 42 – nmtbpf", 0, 2]
 
@@ -196,7 +172,7 @@ def test_each_child_can_be_shown(show):
 
 
 def focused(page):
-    return page.value("document.activeElement.innerText").split()
+    return page.focused().split()
 
 
 def test_a_family_comes_first_and_keys_lead_to_its_processes(show):
@@ -213,7 +189,7 @@ def test_a_family_comes_first_and_keys_lead_to_its_processes(show):
     page.click("#processes th", "Peak resident")
     page.press("Enter")
     assert focused(page) == ["Peak", "resident"]
-    page.value("document.querySelector('#processes tbody tr').focus()")
+    page.press("Tab")
     page.press("ArrowDown")
     page.press("Enter")
     assert page.text("#program") == "app, pid 200" and not page.texts("#processes")
@@ -234,23 +210,24 @@ def test_a_peak_leads_to_the_code_behind_it(show):
     page.click("#processes button", "burst")
     assert page.text("#program") == "app, pid 4"
     assert share_of_width(page, "burst") == pytest.approx(40 / 41, abs=0.002)
-    page.value("history.back()")
-    wait_for(lambda: page.text("#program") == "Family of app", "the family")
+    page.back()
+    assert page.text("#program") == "Family of app"
 
 
-def test_a_real_run_with_a_child(browser, tmp_path):
-    done = nmtbpf("-q", "--follow", "--html", tmp_path / "run.html", "--",
-                  "sh", "-c", 'echo big 640 | "$0"', build("watched.c"))
-    assert done.returncode == 0, done.stderr
-    browser.open(tmp_path / "run.html")
-    rows = browser.texts("#processes tbody tr")
-    browser.click("#processes tbody tr", next(row for row in rows if "-c" not in row.split()))
-    browser.wait_until_drawn()
-    assert browser.text("#program").startswith("watched, pid ")
-    assert "keep_big" in browser.text("#findings")
-    browser.choose("#flame-measure", "live")
-    browser.hover(".frame", "keep_big")
-    assert "20.0 MB" in browser.text("#tip")
+def test_a_real_run_with_a_child(page, tmp_path):
+    report = launch(tmp_path, "sh", "-c", 'echo big 640 | "$0"', build("watched.c"),
+                    options=["--follow", "--html", tmp_path / "run.html"])
+    child, = [each for each in report["children"] if each["target"]["program"] == "watched"]
+    page.open(tmp_path / "run.html")
+    page.click("#processes tbody td:first-child", str(child["target"]["pid"]))
+    page.wait_until_drawn()
+    assert page.text("#program") == f"watched, pid {child['target']['pid']}"
+    assert "keep_big" in page.text("#findings")
+    assert re.search(r"Verdict: .* keep_big\n.*LINE\s+\S*/watched.c:\d+",
+                     page.text("#verdict"), re.S)
+    page.choose("#flame-measure", "live")
+    page.hover(".frame", "keep_big")
+    assert "20.0 MB" in page.text("#tip")
 
 
 def test_one_site_among_100000_can_be_found(show):
@@ -312,7 +289,7 @@ def test_a_holder_opens_into_its_types_by_keyboard_in_a_narrow_window(show, name
     assert re.search(r"90.0 MB\s+550,000\s+sessions \[app\]", page.text("#objects"))
     assert re.search(r"Lost\s+2.0 MB\s+21,000 blocks", page.text("#objects .figures"))
     assert not page.texts(".opened")
-    page.value("document.querySelector('#objects tr[tabindex]').focus()")
+    page.tab_to("#objects tbody tr")
     page.press("Enter")
     for words in f"› {name}.user", f"GET /{name}", "likely made by open_session (inferred)":
         assert words in page.text(".opened")
@@ -321,3 +298,28 @@ def test_a_holder_opens_into_its_types_by_keyboard_in_a_narrow_window(show, name
     page.press("Enter")
     assert not page.texts(".opened") and "owned" not in page.value("document.title")
     assert not show(small_report()).texts("#objects")
+
+
+def test_zooming_out_of_the_heat_map_stays_where_the_reader_has_gone(show):
+    def in_view():
+        return tuple(map(int, page.value("view.get('heap0')").split("-")))
+
+    count = 100_000
+    page = show(small_report(heaps=[heap_of(bytes([3] + [100] * (count - 1)), range(count))]))
+    page.tab_to(".map > canvas")
+    page.press("Enter", "Enter", "Enter")
+    assert page.text("#tip").endswith("1 page (4.0 KB): resident, 3% used")
+    page.press("ArrowRight")
+    assert page.text("#tip").startswith("0x7f0000001000")
+    page.tab_to("#heaps [data-key$=later]")
+    page.press(*["Enter"] * 20)
+    for is_from_link in False, True:
+        first, end = in_view()
+        hint = page.text("#heaps .hint")
+        if is_from_link:
+            page.reload()
+            assert page.text("#heaps .hint") == hint
+        page.click("#heaps button", "Zoom out")
+        wide_first, wide_end = in_view()
+        assert 0 < wide_first <= first < end <= wide_end
+        assert (wide_end - wide_first) / (end - first) == pytest.approx(4, abs=0.1)

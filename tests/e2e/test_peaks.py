@@ -9,7 +9,6 @@ from collections import Counter
 import pytest
 
 import made_reports as made
-from browser import Browser
 from harness import MIB, Process, Tracker, build, functions, launch, nmtbpf, run
 from profiles import pprof_top
 from report_schema import validate
@@ -106,19 +105,17 @@ def test_a_report_without_a_peak_is_refused(spiked, tmp_path):
     assert nmtbpf("report", old, "--at", "noon").returncode == 2
 
 
-def test_the_page_shows_the_peak(spiked, tmp_path):
+def test_the_page_shows_the_peak(spiked, tmp_path, page):
     nmtbpf("report", spiked[0], "--html", tmp_path / "page.html")
-    with Browser(tmp_path) as page:
-        page.open(tmp_path / "page.html")
-        assert re.search("At the peak, after .*300.0 MB nightly_report",
-                         page.texts("#findings")[0], re.S)
-        assert re.fullmatch(r"30\d.\d MB after .*", page.value(LABEL))
-        page.choose("#chart-measure", "malloc_live_bytes")
-        assert page.value(LABEL).startswith("300.0 MB after")
-        page.choose("#flame-measure", "peak")
-        assert "nightly_report" in page.texts("#flame .frame")
-        assert "nightly_report" in page.texts("#sites tbody tr")[0]
-        assert not page.errors()
+    page.open(tmp_path / "page.html")
+    assert re.search("at the peak, after .*300.0 MB +nightly_report", page.text("#limits"), re.S)
+    assert re.fullmatch(r"30\d.\d MB after .*", page.value(LABEL))
+    page.choose("#chart-measure", "malloc_live_bytes")
+    assert page.value(LABEL).startswith("300.0 MB after")
+    page.choose("#flame-measure", "peak")
+    assert "nightly_report" in page.texts("#flame .frame")
+    assert "nightly_report" in page.texts("#sites tbody tr")[0]
+    assert not page.errors()
 
 
 def test_racing_threads_leave_sites_that_add_up_to_the_peak(tmp_path):

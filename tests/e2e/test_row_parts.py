@@ -10,7 +10,6 @@ import pytest
 
 import made_reports as made
 import services
-from browser import Browser
 from harness import KIB, MIB, Process, attach, build, category, nmtbpf, resident
 from planted import look, look_late, near, plant
 from puppets import proc_bytes, started
@@ -211,7 +210,7 @@ def test_rows_open_in_the_live_view(tmp_path, target):
         terminal.wait_for_prompt()
 
 
-def test_saved_rows_in_the_summary_and_on_the_page(tmp_path):
+def test_saved_rows_in_the_summary_and_on_the_page(tmp_path, page):
     name = "<img src=x onerror=alert(1)>"
     saved = made.save(tmp_path, "rows.json", made.add_row_parts(made.report(), name))
     done = nmtbpf("report", saved, "--detail", "--scale", "MB", "--html", tmp_path / "page.html")
@@ -221,22 +220,22 @@ def test_saved_rows_in_the_summary_and_on_the_page(tmp_path):
                  "Outside Rss: page tables=1MB, steady",
                  "socket buffers=9MB #12, shrinking by 2.0 KB/s", "(others): 6MB #5"]:
         assert f"{line}\n" in done.stdout
-    with Browser(tmp_path / "chromium") as page:
-        def rows(section):
-            return [row.split("\t") for row in page.texts(f"#{section} tbody tr")]
 
-        page.open(tmp_path / "page.html")
-        page.click("#categories tbody tr", "Mapped Files")
-        assert page.text("#files button") == "Show all categories"
-        assert rows("files") == [["30.0 MB", "2.0 MB", "28.0 MB", "Mapped Files", f"/db/{name}"],
-                                 ["1.0 MB", "0 B", "–", "Mapped Files", "(7 smaller files)"]]
-        assert [row[1:3] for row in rows("threads")] == [
-            [name, "3.0 MB"], ["(9 more threads)", "2.0 MB"],
-            ["(other stacks, as of ended threads)", "1.0 MB"], ["fibre", "–"]]
-        assert [row[:4] for row in rows("outside")[2:]] == [
-            ["Memfds and unlinked tmpfs files", "50.0 MB", "25", "+4.0 MB/s"],
-            ["44.0 MB", "20", f"/memfd:{name}"], ["6.0 MB", "5", "(others)"]]
-        assert not page.errors() and not page.value("document.images.length")
+    def rows(section):
+        return [row.split("\t") for row in page.texts(f"#{section} tbody tr")]
+
+    page.open(tmp_path / "page.html")
+    page.click("#categories tbody tr", "Mapped Files")
+    assert page.text("#files button") == "Show all categories"
+    assert rows("files") == [["30.0 MB", "2.0 MB", "28.0 MB", "Mapped Files", f"/db/{name}"],
+                             ["1.0 MB", "0 B", "–", "Mapped Files", "(7 smaller files)"]]
+    assert [row[1:3] for row in rows("threads")] == [
+        [name, "3.0 MB"], ["(9 more threads)", "2.0 MB"],
+        ["(other stacks, as of ended threads)", "1.0 MB"], ["fibre", "–"]]
+    assert [row[:4] for row in rows("outside")[2:]] == [
+        ["Memfds and unlinked tmpfs files", "50.0 MB", "25", "+4.0 MB/s"],
+        ["44.0 MB", "20", f"/memfd:{name}"], ["6.0 MB", "5", "(others)"]]
+    assert not page.errors() and not page.value("document.images.length")
 
 
 SQLITE = """

@@ -6,13 +6,16 @@ import os
 import select
 import shutil
 import subprocess
-from pathlib import Path
 
 from harness import TIMEOUT, wait_for
 
 FLAGS = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
+         "--no-proxy-server", "--disable-smooth-scrolling",
          "--disable-background-networking", "--disable-component-update",
-         "--host-resolver-rules=MAP * ~NOTFOUND", "--remote-debugging-pipe"]
+         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--remote-debugging-pipe"]
+KEY_CODES = {"Tab": 9, "Enter": 13, "Escape": 27, " ": 32, "PageUp": 33, "PageDown": 34, "End": 35,
+             "Home": 36, "ArrowLeft": 37, "ArrowUp": 38, "ArrowRight": 39, "ArrowDown": 40}
+SHIFT = 8
 
 
 class Browser:
@@ -29,6 +32,8 @@ class Browser:
         self.session = self.call("Target.attachToTarget", flatten=True, **target)
         for domain in "Runtime", "Log", "Network":
             self.call(f"{domain}.enable")
+        self.call("Emulation.setFocusEmulationEnabled", enabled=True)
+        self.call("Emulation.setTimezoneOverride", timezoneId="UTC")
 
     def __enter__(self):
         return self
@@ -38,13 +43,17 @@ class Browser:
         self.process.__exit__(None, None, None)
 
     def call(self, method, **params):
+        message = self._ask(method, **params)
+        assert "error" not in message, message
+        return message["result"]
+
+    def _ask(self, method, **params):
         self.last_id += 1
         request = {"id": self.last_id, "method": method, "params": params, **self.session}
         self.process.stdin.write(json.dumps(request).encode() + b"\0")
         while (message := self._receive()).get("id") != self.last_id:
             self.events.append(message)
-        assert "error" not in message, message
-        return message["result"]
+        return message
 
     def _receive(self):
         while b"\0" not in self.unread:
@@ -55,19 +64,40 @@ class Browser:
         message, self.unread = self.unread.split(b"\0", 1)
         return json.loads(message)
 
-    def open(self, path, width=1280, height=900, dark=False):
-        self.events.clear()
+    def open(self, place, width=1280, height=900, dark=False):
+        """Loads a file or a URL anew, even if only its fragment differs."""
+        self.leave()
         self.call("Emulation.setDeviceMetricsOverride", width=width, height=height,
                   deviceScaleFactor=1, mobile=False)
         self.call("Emulation.setEmulatedMedia", features=[
             {"name": "prefers-color-scheme", "value": "dark" if dark else "light"}])
-        # The page before may still answer for a moment.
-        self.value('document.body?.setAttribute("aria-busy", "true")')
-        self.call("Page.navigate", url=Path(path).as_uri())
+        self.visit("Page.navigate", url=place if isinstance(place, str) else place.as_uri())
+        self.wait_until_drawn()
+
+    def visit(self, method, **params):
+        """Waits for the next document, since the one before may answer for a moment yet."""
+        self.value("window.isLeft = true")
+        self.call(method, **params)
+        wait_for(lambda: self.peek("!window.isLeft && document.readyState === 'complete'"),
+                 "the next document")
+
+    def leave(self):
+        self.visit("Page.navigate", url="about:blank")
+        self.events.clear()
+
+    def reload(self):
+        self.visit("Page.reload")
+        self.wait_until_drawn()
+
+    def back(self):
+        """To an earlier view of this document."""
+        self.call("Runtime.evaluate", awaitPromise=True, expression="""new Promise(done => {
+            addEventListener("popstate", () => done(), {once: true});
+            history.back(); })""")
         self.wait_until_drawn()
 
     def wait_until_drawn(self):
-        wait_for(lambda: self.value("document.body?.ariaBusy") == "false" or self.errors(),
+        wait_for(lambda: self.peek("document.body?.ariaBusy") == "false" or self.errors(),
                  "the page to be drawn")
         assert not self.errors()
 
@@ -75,6 +105,11 @@ class Browser:
         answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
         assert "exceptionDetails" not in answer, answer
         return answer["result"].get("value")
+
+    def peek(self, expression):
+        """None while one document gives way to another."""
+        return self._ask("Runtime.evaluate", expression=expression, returnByValue=True) \
+            .get("result", {}).get("result", {}).get("value")
 
     def errors(self):
         return [event["params"] for event in self.events
@@ -117,9 +152,33 @@ class Browser:
         for kind in "mousePressed", "mouseReleased":
             self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **place)
 
-    def press(self, key):
-        for kind in "keyDown", "keyUp":
-            self.call("Input.dispatchKeyEvent", type=kind, key=key)
+    def drag(self, selector, start, end):
+        """Both are in pixels from the top left corner."""
+        place = self.hover(selector, at=start)
+        self.call("Input.dispatchMouseEvent", type="mousePressed", button="left", clickCount=1,
+                  **place)
+        place = {"x": place["x"] + end[0] - start[0], "y": place["y"] + end[1] - start[1]}
+        for kind in "mouseMoved", "mouseReleased":
+            self.call("Input.dispatchMouseEvent", type=kind, button="left", **place)
+
+    def press(self, *keys, shift=False):
+        for key in keys:
+            event = {"key": key, "windowsVirtualKeyCode": KEY_CODES.get(key, 0),
+                     "modifiers": shift * SHIFT}
+            self.call("Input.dispatchKeyEvent", type="keyDown", **event,
+                      text="\r" if key == "Enter" else key if len(key) == 1 else "")
+            self.call("Input.dispatchKeyEvent", type="keyUp", **event)
+
+    def tab_to(self, selector):
+        """Presses Tab until such an element has the focus. Returns how often."""
+        for presses in range(100):
+            if self.value(f"document.activeElement.matches({json.dumps(selector)})"):
+                return presses
+            self.press("Tab")
+        raise AssertionError(f"Tab does not reach {selector}")
+
+    def focused(self):
+        return self.value("document.activeElement.innerText")
 
     def type(self, text):
         self.call("Input.insertText", text=text)

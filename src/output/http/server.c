@@ -18,6 +18,7 @@
 #define MOST_ANSWER_BYTES ((size_t)32 << 20)
 #define SWEEP_MS 500
 #define PLAIN_TEXT "text/plain; charset=utf-8"
+#define HTML_TEXT "text/html; charset=utf-8"
 
 struct http_server {
     union http_address address;
@@ -41,19 +42,23 @@ static const struct route {
     output_writer writer;
     bool is_small; /* however many sites there are */
 } routes[] = {
-    {"/", PLAIN_TEXT, write_index, true},
+    {"/", HTML_TEXT, write_index, true},
     {"/metrics", METRICS_CONTENT_TYPE, metrics_write, true},
     {"/report.json", "application/json", report_write_json, false},
-    {"/report.html", "text/html; charset=utf-8", html_write, false},
+    {"/report.html", HTML_TEXT, html_write_live, false},
     {"/debug/pprof/heap", "application/octet-stream", pprof_write, false},
 };
 
+/* Each path has a line to itself, for curl and grep. Links are relative, for a proxy. */
 static int write_index(FILE *out, const void *report, struct error *err)
 {
     (void)report, (void)err;
-    fputs("nmtbpf " NMTBPF_VERSION " serves:\n", out);
+    fputs("<!DOCTYPE html><title>nmtbpf</title><link rel=\"icon\" href=\"data:,\">"
+          "<meta name=\"color-scheme\" content=\"light dark\">\n"
+          "nmtbpf " NMTBPF_VERSION " serves:\n",
+          out);
     for (size_t i = 1; i < ARRAY_SIZE(routes); i++)
-        fprintf(out, "%s\n", routes[i].path);
+        fprintf(out, "<p><a href=\".%s\">\n%s\n</a>", routes[i].path, routes[i].path);
     return 0;
 }
 

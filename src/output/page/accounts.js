@@ -11,7 +11,7 @@ function showUnknownRegions({unknown_regions : regions})
         {title : "Access", value : each => each.permissions ?? "", show : code, classes : ".text"},
         {title : "Name", value : each => each.name ?? "", classes : ".text.wide"},
     ];
-    fillSection("regions", regions.length && table(columns, regions, {sort : 1}));
+    fillSection("regions", regions.length && table("regions", columns, regions, {sort : 1}));
 }
 
 function limitText({charged_bytes, limit_bytes})
@@ -21,24 +21,21 @@ function limitText({charged_bytes, limit_bytes})
                : `${shareText(charged_bytes, limit_bytes)} of the ${bytesText(limit_bytes)} limit`;
 }
 
-function cgroupFacts(cgroup)
+function cgroupFacts(cgroup, outlook)
 {
-    const {bytes_per_second : rate, time_to_limit_ms : left, swap_bytes, oom_kills} = cgroup;
+    const {swap_bytes, oom_kills} = cgroup;
     return [
         `${bytesText(cgroup.charged_bytes)} charged`,
         limitText(cgroup),
         cgroup.room_bytes !== null && `${bytesText(cgroup.room_bytes)} of room`,
-        rate === 0
-            ? "steady"
-            : rate && `${rate > 0 ? "growing" : "shrinking"} by ${bytesText(Math.abs(rate))}/s`,
-        left !== null && `at the limit in ${durationText(left)}`,
+        outlook,
         swap_bytes > 0 && `${bytesText(swap_bytes)} swapped`,
         oom_kills > 0 && counted(oom_kills, "OOM kill"),
     ].filter(Boolean)
         .join(", ");
 }
 
-function showCgroup({report : {cgroup}, members})
+function showCgroup({report : {cgroup}, members, words})
 {
     const parts = cgroup && [
         [ `${members ? "The family" : "This process"}'s anonymous memory`, cgroup.process_bytes ],
@@ -53,6 +50,8 @@ function showCgroup({report : {cgroup}, members})
         bytesColumn("Size", ([, bytes ]) => bytes),
         meterColumn(([, bytes ]) => Math.max(bytes / cgroup.charged_bytes, 0)),
     ];
-    fillSection("cgroup", cgroup && element("p.hint", `${cgroup.path}: ${cgroupFacts(cgroup)}.`),
-                cgroup && table(columns, parts));
+    fillSection("cgroup",
+                cgroup &&
+                    element("p.hint", `${cgroup.path}: ${cgroupFacts(cgroup, words.outlook)}.`),
+                cgroup && table("cgroup", columns, parts));
 }

@@ -1,7 +1,7 @@
 // What every part of the page uses. Text from a report only ever becomes text nodes.
 
 const byId = id => document.getElementById(id);
-const data = JSON.parse(byId("data").textContent);
+let data;
 
 // Okabe and Ito's colours, which readers with any kind of colour blindness can tell apart.
 const PALETTE = [ "#56b4e9", "#e69f00", "#2bb58f", "#cc79a7", "#e8dc4a", "#3d8fd1", "#e3743a" ];
@@ -22,6 +22,16 @@ function button(text, onclick)
     return Object.assign(element("button", text), {onclick});
 }
 
+function link(key, text, action)
+{
+    const made = keyed(key, element("button.link", text));
+    made.onclick = event => {
+        event.stopPropagation();
+        action();
+    };
+    return made;
+}
+
 function swatch(colour)
 {
     const made = element("span.swatch");
@@ -38,13 +48,27 @@ function meter(share)
 
 function tile(name, value, detail = null)
 {
-    return element("div.tile", element("span", name), element("b", value),
+    return element("div.tile", element("span", name),
+                   element(value.includes(SPOILED_MARK) ? "b.warning" : "b", value),
                    detail && element("span", detail));
 }
 
 const sum = (items, figureOf) => items.reduce((total, item) => total + (figureOf(item) ?? 0), 0);
 const largest = (items, figureOf) =>
     items.reduce((most, item) => Math.max(most, figureOf(item)), 0);
+
+const clamp = (value, least, most) => Math.max(Math.min(value, most), least);
+
+// Figures rank with the largest first and unknown ones last; text ranks from A.
+function rank(items, value, reversed)
+{
+    const order = (a, b) => typeof a === "string" ? a.localeCompare(b) : b - a;
+    return items.map(item => [value(item), item])
+        .sort(([ a ], [ b ]) => (a === null) - (b === null) || (a === null ? 0
+                                                                : reversed ? order(b, a)
+                                                                           : order(a, b)))
+        .map(([, item ]) => item);
+}
 
 function bytesText(bytes)
 {
@@ -57,11 +81,15 @@ function bytesText(bytes)
 }
 
 const countText = count => count === null ? "–" : count.toLocaleString("en-US");
-const marked = (text, figure, estimated) => (estimated && figure ? "~" : "") + text(figure);
-const liveText = (bytes, margin, estimated) =>
-    marked(bytesText, bytes, estimated) + (margin ? ` ± ${bytesText(margin)}` : "");
-const counted = (count, noun, estimated) =>
-    `${marked(countText, count, estimated)} ${noun}${count === 1 ? "" : "s"}`;
+
+// A figure's marks are a set of these: it comes from sampling, and it rests on lost events.
+const ESTIMATED = 1, SPOILED = 2, SPOILED_MARK = "?";
+const marked = (text, figure, marks) => (marks & ESTIMATED && figure ? "~" : "") + text(figure) +
+                                        (marks & SPOILED && figure !== null ? SPOILED_MARK : "");
+const liveText = (bytes, margin, marks) =>
+    marked(bytesText, bytes, marks) + (margin ? ` ± ${bytesText(margin)}` : "");
+const counted = (count, noun, marks) =>
+    `${marked(countText, count, marks)} ${noun}${count === 1 ? "" : "s"}`;
 const shareText = (part, whole) => `${(whole ? 100 * part / whole : 0).toFixed(1)}%`;
 
 function durationText(ms)
@@ -79,17 +107,32 @@ function durationText(ms)
     return `${Math.floor(ms / bigSize)}${big}${rest ? ` ${rest}${small}` : ""}`;
 }
 
-function showTip(event, ...rows)
+// In the reader's own zone, which it names: "2027-01-05 15:05:30 UTC". It takes what Date does.
+const CLOCK_FORMAT = new Intl.DateTimeFormat("sv-SE", {
+    year : "numeric",
+    month : "2-digit",
+    day : "2-digit",
+    hour : "2-digit",
+    minute : "2-digit",
+    second : "2-digit",
+    timeZoneName : "short"
+});
+const clockText = time => isNaN(new Date(time)) ? "?" : CLOCK_FORMAT.format(new Date(time));
+// When a run was so old; or null.
+const clockAt = ({started_at}, ms) => ms !== null && Date.parse(started_at) + ms || null;
+
+// `place` is a mouse event, or has a clientX and a clientY like one.
+function showTip(place, ...rows)
 {
     const tip = byId("tip");
     tip.replaceChildren(...rows.filter(Boolean).map(row => element("div", row)));
     tip.hidden = false;
     tip.style.left = tip.style.top = "0";
-    const place = (at, size, room) =>
-        `${at + 16 + size < room ? at + 16 : Math.max(at - 16 - size, 0)}px`;
+    const fit = (at, size, room) => at + 16 + size < room ? at + 16 : Math.max(at - 16 - size, 0);
     const [width, height] = [ tip.offsetWidth, tip.offsetHeight ];
-    tip.style.left = place(event.clientX, width, document.documentElement.clientWidth);
-    tip.style.top = place(event.clientY, height, innerHeight);
+    tip.style.left =
+        `${scrollX + fit(place.clientX, width, document.documentElement.clientWidth)}px`;
+    tip.style.top = `${scrollY + fit(place.clientY, height, innerHeight)}px`;
 }
 
 function hideTip()
@@ -97,88 +140,24 @@ function hideTip()
     byId("tip").hidden = true;
 }
 
-function onActivate(target, action)
+// For a tip at a point within an element.
+function placeIn(within, x, y)
 {
-    target.tabIndex = 0;
-    target.onclick = action;
-    target.onkeydown = event => event.key === "Enter" && event.target === target && action();
+    const {left, top} = within.getBoundingClientRect();
+    return {clientX : left + x, clientY : top + y};
 }
 
-// Up and Down move among the rows that can be opened.
-function moveAmongRows(event)
+// `actions` has a function for each key. With Ctrl or Alt a key stays the browser's.
+function onKeys(target, actions)
 {
-    const way = new Map([
-                    [ "ArrowUp", "previousSibling" ], [ "ArrowDown", "nextSibling" ]
-                ]).get(event.key);
-    let row = way && event.target.closest("tr")[way];
-    while (row && row.tabIndex < 0)
-        row = row[way];
-    if (row) {
+    target.addEventListener("keydown", event => {
+        if (event.target !== target || event.ctrlKey || event.altKey || event.metaKey ||
+            !Object.hasOwn(actions, event.key))
+            return;
         event.preventDefault();
-        row.focus();
-    }
+        actions[event.key](event);
+    });
 }
-
-// Figures rank with the largest first and unknown ones last; text ranks from A.
-function rank(items, value, reversed)
-{
-    const order = (a, b) => typeof a === "string" ? a.localeCompare(b) : b - a;
-    return items.map(item => [value(item), item])
-        .sort(([ a ], [ b ]) => (a === null) - (b === null) || (a === null ? 0
-                                                                : reversed ? order(b, a)
-                                                                           : order(a, b)))
-        .map(([, item ]) => item);
-}
-
-// A table that sorts by a click on a title, and shows `step` more rows at a time.
-// A column is {title, value(item), show(value, item), classes}; `decorate(row, item)` sees each
-// row.
-function table(columns, items, {sort = null, step = 25, decorate = () => {}} = {})
-{
-    const holder = element("div");
-    let reversed = false, limit = step;
-    const title = (column, index) => {
-        const cell = element(`th${column.classes ?? ""}`, column.title);
-        if (index === sort)
-            cell.ariaSort =
-                reversed === !column.classes?.includes(".text") ? "ascending" : "descending";
-        onActivate(cell, () => {
-            reversed = index === sort && !reversed;
-            sort = index;
-            draw();
-            holder.querySelectorAll("th")[index].focus({preventScroll : true});
-        });
-        return cell;
-    };
-    const row = item => {
-        const made = element("tr", ...columns.map(({value, show = String, classes = ""}) => element(
-                                                      `td${classes}`, show(value(item), item))));
-        decorate(made, item);
-        return made;
-    };
-    const draw = () => {
-        const ranked = sort === null ? items : rank(items, columns[sort].value, reversed);
-        const more = () => {
-            limit += 4 * step;
-            draw();
-            holder.querySelector("tbody").rows[limit - 4 * step].focus({preventScroll : true});
-        };
-        holder.replaceChildren(element("table",
-                                       element("thead", element("tr", ...columns.map(title))),
-                                       element("tbody", ...ranked.slice(0, limit).map(row))));
-        holder.querySelector("tbody").onkeydown = moveAmongRows;
-        if (items.length > limit)
-            holder.append(button(`Show more (${countText(items.length - limit)} left)`, more));
-    };
-    draw();
-    return holder;
-}
-
-// `estimated(item)` tells whether the item's figure comes from sampling.
-const figureColumn = text => (title, value, estimated = () => false) =>
-    ({title, value, show : (figure, item) => marked(text, figure, estimated(item))});
-const bytesColumn = figureColumn(bytesText), countColumn = figureColumn(countText);
-const meterColumn = share => ({title : "", value : share, show : meter, classes : ".wide"});
 
 // Fills a section, or hides it if there is nothing to show.
 function fillSection(id, ...content)
@@ -187,10 +166,3 @@ function fillSection(id, ...content)
     byId(id).hidden = !shown.length;
     byId(id).querySelector(".body").replaceChildren(...shown);
 }
-// As print_resident has it.
-const residentColumn = (value, margin, sampled) => ({
-    title : "Resident",
-    value,
-    show : (bytes, item) => sampled(item) ? marked(bytesText, bytes, true)
-                                          : liveText(bytes, margin(item), margin(item) > 0)
-});

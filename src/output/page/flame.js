@@ -14,41 +14,35 @@ function frameColour(module)
 
 class Flame
 {
+    // As the view has it. Its zoom is followed as far as that exists.
     constructor(process)
     {
-        this.process = process;
-        this.rebuild();
-    }
-
-    // Reads the controls. The zoom stays where it was, as far as that still exists.
-    rebuild()
-    {
-        const path = this.focus ? this.lineage().slice(1).map(node => node.name) : [];
         const choice = byId("flame-measure"), ended = choice.querySelector("[value=ended]");
-        choice.querySelector("[value=peak]").disabled = !hasPeak(this.process.report);
-        ended.hidden = ended.disabled = !this.process.members;
-        if (choice.selectedOptions[0].disabled)
-            choice.selectedIndex = 0;
-        this.measure = choice.value;
-        this.inverted = byId("flame-inverted").checked;
-        this.unfolded = byId("flame-unfolded").checked;
+        const usual = process.members?.running === 0 ? "allocated" : "resident";
+        choice.querySelector("[value=peak]").disabled = !hasPeak(process.report);
+        ended.hidden = ended.disabled = !process.members;
+        this.process = process;
+        this.measure = followMenu(choice, view.get("flame") || usual);
+        this.inverted = byId("flame-inverted").checked = view.has("inverted");
+        this.unfolded = byId("flame-unfolded").checked = view.has("wrappers");
+        this.wanted = (byId("flame-search").value = view.get("search") ?? "").toLowerCase();
         this.figureText = [ "count", "calls" ].includes(this.measure) ? countText : bytesText;
         this.root = this.plant();
         this.search();
-        this.zoomAlong(path);
+        this.zoomAlong(view.getAll("zoom"));
     }
 
     amountText(amount, sites)
     {
-        const estimated = site => site.estimated || (this.measure === "resident" && site.doubt > 0);
-        return marked(this.figureText, amount, sites.some(estimated));
+        const marks = site => site.marks | (this.measure === "resident" && site.doubt > 0);
+        return marked(this.figureText, amount, sites.reduce((all, site) => all | marks(site), 0));
     }
 
-    // A node that stands for a whole category or process says itself whether it is an estimate.
-    nodeText({value, sites, estimated})
+    // A node that stands for a whole category or process has marks of its own.
+    nodeText({value, sites, marks})
     {
-        return estimated === undefined ? this.amountText(value, sites)
-                                       : marked(this.figureText, value, estimated);
+        return marks === undefined ? this.amountText(value, sites)
+                                   : marked(this.figureText, value, marks);
     }
 
     plant()
@@ -65,15 +59,14 @@ class Flame
             const node =
                 groups.get(name) ?? {name, parent : root, depth : 1, sites : [], value : 0};
             node.value = Math.max(node.value, resident_bytes);
-            node.estimated =
-                categoryIsEstimated(report, category) || category.resident_margin_bytes > 0;
+            node.marks = categoryMarks(report, category) | category.resident_margin_bytes > 0;
             groups.set(name, node);
         }
         root.children = rank([...groups.values() ], node => node.value);
         root.children.forEach(node => node.colour = this.process.colourOf(node.name));
         root.value = sum(root.children, node => node.value);
         if (whole && root.value === report.total.resident_bytes)
-            root.estimated = false;
+            root.marks = 0;
         return root;
     }
 
@@ -114,19 +107,35 @@ class Flame
             const groups = this.group(node, site => this.frameAt(site, node.depth - 1)?.name);
             node.children = rank([...groups.values() ], child => child.value);
             for (const child of node.children) {
-                child.module = this.frameAt(child.sites[0], node.depth - 1).module;
+                child.frame = this.frameAt(child.sites[0], node.depth - 1);
+                child.module = child.frame.module;
                 child.colour = child.module === undefined ? "#cfd4de" : frameColour(child.module);
             }
         }
         return node.children;
     }
 
-    lineage()
+    lineage(last = this.focus)
     {
         const nodes = [];
-        for (let node = this.focus; node; node = node.parent)
+        for (let node = last; node; node = node.parent)
             nodes.unshift(node);
         return nodes;
+    }
+
+    pathOf(node)
+    {
+        return this.lineage(node).slice(1).map(each => each.name);
+    }
+
+    // The reader's own zoom. If the frame that had the keys is gone, the new widest one gets them.
+    zoomTo(names)
+    {
+        const hadKeys = byId("flame").contains(document.activeElement);
+        setView({zoom : names}, true);
+        keepingFocus(() => this.zoomAlong(names));
+        if (hadKeys && document.activeElement === document.body)
+            this.focus.box?.focus({preventScroll : true});
     }
 
     zoomAlong(names)
@@ -152,7 +161,7 @@ class Flame
             this.wanted ? `Matched: ${this.amountText(found, sites)} (${
                               shareText(found, node.value)}) in ${counted(sites.length, "site")}.`
             : node.value
-                ? `${this.nodeText(node)} in view. Click a frame to zoom in; Esc zooms out.`
+                ? `${this.nodeText(node)} in view. A click or Enter zooms to a frame, and Esc out.`
                 : "Nothing to show for this measure.";
         showSites(this.process, sites, this.measure, node !== this.root || Boolean(this.wanted));
     }
@@ -162,13 +171,16 @@ class Flame
         return Boolean(text?.toLowerCase().includes(this.wanted));
     }
 
+    matchesFrame({name, module, file, line})
+    {
+        return [ name, module, file && `${file}:${line}` ].some(text => this.matches(text));
+    }
+
     search()
     {
-        this.wanted = byId("flame-search").value.toLowerCase();
         if (!this.wanted)
             return;
-        const hits =
-            data.frames.map(frame => this.matches(frame.name) || this.matches(frame.module));
+        const hits = data.frames.map(frame => this.matchesFrame(frame));
         for (const site of this.root.sites)
             site.matched = this.matches(site.category) || site.frames.some(index => hits[index]);
     }
@@ -178,13 +190,16 @@ class Flame
         const made = element("div.frame", pixels >= NARROWEST_LABEL && node.name);
         made.style.cssText = `left:${100 * left}%;width:${100 * width}%;` +
                              `top:${node.depth * FLAME_ROW}px;background:${node.colour}`;
-        made.node = node;
+        node.box = keyed(`frame ${this.pathOf(node)}`, Object.assign(made, {node, left}));
+        Object.assign(
+            made,
+            {tabIndex : node === this.focus ? 0 : -1, role : "button", ariaLabel : node.name});
         if (node.depth < this.focus.depth)
             made.classList.add("above");
         if (this.wanted && node.depth) {
-            made.classList.add(this.matches(node.name) || this.matches(node.module) ? "matched"
-                               : node.sites.some(site => site.matched)              ? "leads"
-                                                                                    : "unmatched");
+            made.classList.add(this.matchesFrame(node.frame ?? node)   ? "matched"
+                               : node.sites.some(site => site.matched) ? "leads"
+                                                                       : "unmatched");
         }
         return made;
     }
@@ -209,14 +224,59 @@ class Flame
             }
         }
         holder.replaceChildren(boxes);
+        this.connect(holder);
         holder.style.height = `${(deepest + 1) * FLAME_ROW}px`;
     }
 
-    describe(event, node)
+    // Up goes to the caller, Down to the largest callee, and Left and Right along the row.
+    neighbour({node}, key)
+    {
+        const row = rank([...byId("flame").children ].filter(box => box.node.depth === node.depth),
+                         box => -box.left);
+        const at = row.indexOf(node.box);
+        return new Map([
+                   [ "ArrowUp", node.parent?.box ?? node.box ],
+                   [
+                       "ArrowDown",
+                       node.children?.find(child => child.box?.isConnected)?.box ?? node.box
+                   ],
+                   [ "ArrowLeft", row[at - 1] ?? node.box ],
+                   [ "ArrowRight", row[at + 1] ?? node.box ]
+               ])
+            .get(key);
+    }
+
+    connect(holder)
+    {
+        holder.onclick = ({target}) => target.node && this.zoomTo(this.pathOf(target.node));
+        holder.onmousemove = event =>
+            event.target.node ? this.describe(event, event.target.node) : hideTip();
+        holder.onmouseleave = hideTip;
+        holder.onkeydown = event => {
+            const next = this.neighbour(event.target, event.key);
+            if (event.altKey || !(next || event.key === "Enter" || event.key === " "))
+                return;
+            event.preventDefault();
+            if (next)
+                next.focus();
+            else
+                event.target.click();
+        };
+        for (const box of holder.children) {
+            box.onblur = hideTip;
+            box.onfocus = () => {
+                holder.querySelector("[tabindex='0']").tabIndex = -1;
+                box.tabIndex = 0;
+                this.describe(placeIn(box, 0, FLAME_ROW / 2), box.node);
+            };
+        }
+    }
+
+    describe(place, node)
     {
         const share = shareText(node.value, this.root.value);
         showTip(
-            event, element("b.code", node.name), node.module,
+            place, element("b.code", node.name), node.module, node.frame?.file,
             `${this.nodeText(node)} (${share} of all) in ${counted(node.sites.length, "site")}`);
     }
 }

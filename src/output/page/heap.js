@@ -19,13 +19,15 @@ const MAP = {
 
 const heatOf = percent => Math.min(Math.ceil(percent / 25), HEAT.full);
 
-async function unpackPages(base64)
+async function unpackPages(map)
 {
-    const text = atob(base64), packed = new Uint8Array(text.length);
+    if (typeof map.pages !== "string")
+        return;
+    const text = atob(map.pages), packed = new Uint8Array(text.length);
     for (let i = 0; i < text.length; i++)
         packed[i] = text.charCodeAt(i);
     const stream = new Blob([ packed ]).stream().pipeThrough(new DecompressionStream("deflate"));
-    return new Uint8Array(await new Response(stream).arrayBuffer());
+    map.pages = new Uint8Array(await new Response(stream).arrayBuffer());
 }
 
 function paintCell(context, x, y, size, {heat, thin})
@@ -65,27 +67,65 @@ function legendEntry(sample, text)
 // Pages are numbered through all regions. The map shows those from `first` up to `end`.
 class HeatMap
 {
-    constructor(regions, pages)
+    // The view has that range under `id`.
+    constructor(id, {regions, pages})
     {
-        Object.assign(this, {regions, pages, first : 0, end : pages.length, wider : []});
+        const [first, end] = (view.get(id) ?? "").split("-").map(each => parseInt(each));
+        const isValid = first >= 0 && first < end && end <= pages.length;
+        Object.assign(this, {id, regions, pages, wider : [], cursor : 0},
+                      isValid ? {first, end} : {first : 0, end : pages.length});
         regions.reduce((first, region) => (region.first = first) + region.count, 0);
-        this.canvas = element("canvas");
+        this.canvas = keyed(id, element("canvas"));
+        Object.assign(this.canvas, {tabIndex : 0, role : "img", ariaLabel : "Heat map of pages"});
+        this.outline = element("div.cell");
         this.status = element("span.hint");
         this.legend = element("div.legend");
         this.buttons = {
             earlier : button("◂ Earlier", () => this.pan(-1)),
             later : button("Later ▸", () => this.pan(1)),
             in : button("Zoom in", () => this.zoomIn(this.cells.length >> 1)),
-            out : button("Zoom out", () => this.zoomOut(1)),
-            reset : button("Whole heap", () => this.zoomOut(Infinity)),
+            out : button("Zoom out", () => this.zoomOut()),
+            reset : button("Whole heap", () => this.showWhole()),
         };
+        Object.entries(this.buttons).forEach(([ name, each ]) => keyed(`${id} ${name}`, each));
         this.element =
             element("div", element("div.bar", this.status, ...Object.values(this.buttons)),
-                    element("div.map", this.canvas, this.legend));
-        this.canvas.onmousemove = event => this.describe(event);
+                    element("div.map", this.canvas, this.outline, this.legend));
+        this.canvas.onmousemove = event => this.describe(event, this.cellUnder(event));
         this.canvas.onmouseleave = hideTip;
         this.canvas.onclick = event =>
-            event.shiftKey ? this.zoomOut(1) : this.zoomIn(this.cellUnder(event));
+            event.shiftKey ? this.zoomOut() : this.zoomIn(this.cellUnder(event));
+        this.connectKeys();
+    }
+
+    connectKeys()
+    {
+        const move = step => () => this.pointAt(this.cursor + step());
+        const zoom = action => () => {
+            const page = this.cells[this.cursor].first;
+            action();
+            this.pointAt(this.cells.findIndex(cell => cell.end > page));
+        };
+        this.canvas.onfocus = () =>
+            this.canvas.matches(":focus-visible") && this.pointAt(this.cursor);
+        this.canvas.onblur = hideTip;
+        onKeys(this.canvas, {
+            ArrowLeft : move(() => -1),
+            ArrowRight : move(() => 1),
+            ArrowUp : move(() => -this.across),
+            ArrowDown : move(() => this.across),
+            Enter : zoom(() => this.zoomIn(this.cursor)),
+            "+" : zoom(() => this.zoomIn(this.cursor)),
+            "-" : zoom(() => this.zoomOut()),
+        });
+    }
+
+    pointAt(index)
+    {
+        const {size, across} = this, cursor = this.cursor = clamp(index, 0, this.cells.length - 1);
+        const x = MAP.gutter + cursor % across * size, y = Math.floor(cursor / across) * size;
+        this.outline.style.cssText = `translate:${x}px ${y}px;width:${size}px;height:${size}px`;
+        this.describe(placeIn(this.canvas, x, y), cursor);
     }
 
     // The runs of pages in view that are resident or in use.
@@ -194,11 +234,13 @@ class HeatMap
         this.legend.replaceChildren(...[...entries, thin].filter(Boolean));
         this.status.textContent =
             `${bytesText((this.end - this.first) * PAGE_BYTES)} in view; one cell is ` +
-            `${counted(this.scale, "page")}. Click to zoom in, Shift-click to zoom out.`;
+            `${counted(this.scale, "page")}. A click or Enter zooms in, and Shift-click or - out.`;
         this.buttons.earlier.disabled = this.first === 0;
         this.buttons.later.disabled = this.end === this.pages.length;
         this.buttons.in.disabled = this.scale === 1 && this.size === MAP.cellSizes[0];
-        this.buttons.out.disabled = this.buttons.reset.disabled = !this.wider.length;
+        this.buttons.out.disabled = this.buttons.reset.disabled =
+            this.end - this.first === this.pages.length;
+        this.cursor = Math.min(this.cursor, this.cells.length - 1);
     }
 
     // An index into the cells, or -1.
@@ -216,30 +258,49 @@ class HeatMap
         const count = Math.ceil(this.cells.length / MAP.zoom);
         const from = Math.min(Math.max(index - (count >> 1), 0), this.cells.length - count);
         this.wider.push([ this.first, this.end ]);
-        [this.first, this.end] = [ this.cells[from].first, this.cells[from + count - 1].end ];
+        this.show([ this.cells[from].first, this.cells[from + count - 1].end ]);
+    }
+
+    show([ first, end ])
+    {
+        Object.assign(this, {first, end});
+        setView({[this.id] : end - first < this.pages.length && `${first}-${end}`});
         hideTip();
         this.draw();
     }
 
-    zoomOut(steps)
+    showWhole()
     {
-        for (; steps > 0 && this.wider.length; steps--)
-            [this.first, this.end] = this.wider.pop();
-        this.draw();
+        this.wider = [];
+        this.show([ 0, this.pages.length ]);
     }
 
+    // The range, moved as far as the heap allows.
+    shifted([ first, end ], by)
+    {
+        const step = clamp(by, -first, this.pages.length - end);
+        return [ first + step, end + step ];
+    }
+
+    zoomOut()
+    {
+        const count = this.end - this.first, wide = Math.min(count * MAP.zoom, this.pages.length);
+        this.show(this.wider.pop() ??
+                  this.shifted([ 0, wide ], this.first - Math.floor((wide - count) / 2)));
+    }
+
+    // The wider ranges move along, so that zooming out stays where the reader has gone.
     pan(direction)
     {
-        const count = this.end - this.first;
-        this.first = Math.min(Math.max(this.first + direction * Math.ceil(count / 2), 0),
-                              this.pages.length - count);
-        this.end = this.first + count;
-        this.draw();
+        const range = this.shifted([ this.first, this.end ],
+                                   direction * Math.ceil((this.end - this.first) / 2));
+        this.wider = this.wider.map(each => this.shifted(each, range[0] - this.first));
+        this.show(range);
     }
 
-    describe(event)
+    describe(place, index)
     {
-        const cell = this.cells[this.cellUnder(event)];
+        const cell = this.cells[index];
         if (!cell)
             return hideTip();
         const {label, address} = this.locate(cell.first), count = cell.end - cell.first;
@@ -247,7 +308,7 @@ class HeatMap
         const state = !cell.resident ? `not resident, ${cell.absentUsed ? "in use" : "free"}`
                       : count === 1  ? `resident, ${use}`
                                      : `${countText(cell.resident)} resident, ${use}`;
-        showTip(event, element("b.code", address), label,
+        showTip(place, element("b.code", address), label,
                 `${counted(count, "page")} (${bytesText(count * PAGE_BYTES)}): ${state}`);
     }
 }
@@ -268,7 +329,7 @@ function heapFigures(heap)
                        .map(([ name, bytes, detail ]) => tile(name, bytesText(bytes), detail)));
 }
 
-function sizeHistogram(sizes, title, kind)
+function sizeHistogram(id, sizes, title, kind)
 {
     const classes =
         sizes
@@ -286,11 +347,11 @@ function sizeHistogram(sizes, title, kind)
         bytesColumn("Bytes", each => each.bytes),
         {title : "", value : each => each.bytes / most, show : meter, classes : ".wide"},
     ];
-    return classes.length > 0 &&
-           element("div.scroll", element("h3", title), table(columns, classes, {step : 48}));
+    return classes.length > 0 && element("div.scroll", element("h3", title),
+                                         table(`${id}-${kind}`, columns, classes, {step : 48}));
 }
 
-function pinTable(heap, sites)
+function pinTable(id, heap, sites)
 {
     const pins = heap.pins.filter(pin => sites[pin.site]);
     const columns = [
@@ -298,30 +359,27 @@ function pinTable(heap, sites)
         bytesColumn("Bytes", pin => pin.block_bytes),
         siteColumn(pin => sites[pin.site]),
     ];
-    const decorate = (row, pin) => offerStack(row, sites[pin.site]);
+
     return pins.length > 0 &&
            element("div.scroll", element("h3", "Sites whose blocks pin sparse pages"),
-                   table(columns, pins, {sort : 0, step : 5, decorate}));
+                   siteTable(`${id}-pins`, columns, pins, {sort : 0, step : 5},
+                             pin => sites[pin.site]));
 }
 
-// Resolves to the heat maps, once they are drawn.
-async function showHeaps({report, maps, sites})
+function heapSection(id, heap, map, sites)
 {
-    const holders = report.heaps.map(() => element("div"));
-    byId("heaps").replaceChildren(...report.heaps.map(
-        (heap, i) => element(
-            "section", element("h2", `Heap: ${heap.name}${heap.partial ? " (partial)" : ""}`),
-            heap.note && element("p.hint.warning", heap.note), heapFigures(heap), holders[i],
-            pinTable(heap, sites),
-            element("div.sizes", sizeHistogram(heap.sizes, "Blocks in use, by size", "used"),
-                    sizeHistogram(heap.sizes, "Free blocks, by size", "free")))));
-    const drawn = [];
-    for (const [i, {regions, pages}] of maps.entries()) {
-        if (!sum(regions, region => region.count))
-            continue;
-        drawn.push(new HeatMap(regions, await unpackPages(pages)));
-        holders[i].append(drawn.at(-1).element);
-        drawn.at(-1).draw();
-    }
-    return drawn;
+    return element(
+        "section", element("h2", `Heap: ${heap.name}${heap.partial ? " (partial)" : ""}`),
+        heap.note && element("p.hint.warning", heap.note), heapFigures(heap), map && map.element,
+        pinTable(id, heap, sites),
+        element("div.sizes", sizeHistogram(id, heap.sizes, "Blocks in use, by size", "used"),
+                sizeHistogram(id, heap.sizes, "Free blocks, by size", "free")));
+}
+
+function showHeaps({report, maps, sites})
+{
+    const drawn = maps.map((map, i) => map.pages.length > 0 && new HeatMap(`heap${i}`, map));
+    byId("heaps").replaceChildren(
+        ...report.heaps.map((heap, i) => heapSection(`heap${i}`, heap, drawn[i], sites)));
+    drawn.forEach(map => map && map.draw());
 }

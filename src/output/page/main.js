@@ -1,90 +1,149 @@
 // Shows the family or one process at a time, and connects the controls.
 
 const shown = {
-    chosen : null,
     process : null,
-    opener : null, // what had the focus before the step down
+    opener : null, // the key of what had the focus before the step down
     flame : null,
-    heatMaps : []
+
+    width : 0,
+    turn : 0
 };
+
+const home = () => data.family ?? data.processes[0];
+const hasSeveral = () => data.processes.length > 1 || Boolean(data.family);
+
+// These leave what a process's own probes have counted as it is.
+const HARMLESS_LOSSES = [ "jit_event_dropped", "child_not_tracked", "child_not_kept" ];
+
+function readReport(process)
+{
+    const report = process.report = JSON.parse(process.report), causes = Object.keys(report.losses);
+    const isHarmless = !process.members && causes.length > 0 &&
+                       causes.every(cause => HARMLESS_LOSSES.includes(cause));
+    report.spoiled = report.complete || isHarmless ? 0 : SPOILED;
+    report.marks = report.estimated | report.spoiled;
+}
+
+// A process is named by its pid, which fresh figures keep. Shards may share one: "7", "7.2".
+function load(text)
+{
+    const seen = new Map();
+    data = JSON.parse(text);
+    new Set([ home(), ...data.processes ]).forEach(readReport);
+    for (const process of data.processes) {
+        const {pid} = process.report.target, count = (seen.get(pid) ?? 0) + 1;
+        seen.set(pid, count);
+        process.name = count > 1 ? `${pid}.${count}` : `${pid}`;
+    }
+    return followAddress();
+}
 
 function prepare(process)
 {
-    const sites = process.sites.map(unpackSite);
-    sites.forEach(site => site.estimated = process.report.estimated && !site.mapped);
-    for (const {kind, site} of process.report.findings) {
-        if (kind === "leak" && sites[site])
-            sites[site].leaks = true;
-    }
-    return {...process, sites, colourOf : categoryColours(process.report)};
+    const {report} = process;
+    process.sites = process.packedSites.map(unpackSite);
+    for (const site of process.sites)
+        site.marks = (report.estimated && !site.mapped) | report.spoiled;
+    for (const finding of report.findings)
+        sitesOf(finding, process.sites).forEach(site => site.tag ??= data.tags[finding.kind]);
+    process.colourOf = categoryColours(report);
 }
 
 function openCategory(name)
 {
     const {report} = shown.process;
-    const section = opensIntoObjects(report, name) ? byId("objects") : openParts(report, name);
-    shown.flame.zoomAlong([ name ]);
-    (section ?? byId("flames")).scrollIntoView({behavior : "smooth"});
+    const section = (opensIntoObjects(report, name) ? byId("objects") : openParts(report, name)) ??
+                    byId("flames");
+    shown.flame.zoomTo([ name ]);
+    section.scrollIntoView();
+    section.querySelector(".frame[tabindex='0'], th[tabindex='0']")?.focus({preventScroll : true});
 }
 
-const home = data.family ?? data.processes[0];
-
-async function showProcess(chosen, measure)
+function drawProcess(process)
 {
-    const process = shown.process = prepare(shown.chosen = chosen), {report, members} = process;
-    document.body.ariaBusy = "true";
-    byId("back").hidden = chosen === home;
-    byId("processes").hidden = chosen !== home || (data.processes.length < 2 && !members);
-    byId("flame-measure").value = measure ?? (members?.running === 0 ? "allocated" : "resident");
+    const {report, members} = process, isHome = process === home();
+    const others = isHome ? data.processes.filter(each => each !== process) : [];
+    byId("back").hidden = isHome;
+    byId("processes").hidden = !isHome || !hasSeveral();
+    byId("flames").hidden = !report.categories.length && !process.sites.length;
+
     showTarget(process);
+    showAlarms(process, others);
+    showVerdict(process, others);
+    showLimits(process);
     (members ? showFamilyTiles : showTiles)(report, members);
     showFindings(process);
+    if (!byId("processes").hidden)
+        showProcesses();
     showChart(process);
-    showCategories(process, openCategory);
+    showCategories(process);
     showObjects(process);
     showFiles(report);
     showThreads(report);
     showUnknownRegions(report);
     showOutside(report);
     showCgroup(process);
-    showHeadroom(report);
+    showHeadroom(process);
     showJit(report);
-    byId("flames").hidden = !report.categories.length && !process.sites.length;
     shown.flame = new Flame(process);
-    byId("sites").hidden = !process.sites.length;
-    const heatMaps = await showHeaps(process);
-    if (process === shown.process) {
-        shown.heatMaps = heatMaps;
-        document.body.ariaBusy = "false";
-    }
+    showHeaps(process);
+    byId("text").hidden = !isHome || !data.summary;
+    byId("text").querySelector("pre").textContent = data.summary;
 }
 
-// Each process has an address, so that the browser's Back works, and a link can be passed on.
-function followAddress()
+async function draw()
 {
-    const [, index, peak] = /^#process-(\d+)(-peak)?$/.exec(location.hash) ?? [];
-    const chosen = data.processes[index] ?? home, returns = chosen === home && shown.chosen;
-    showProcess(chosen, peak && "peak");
-    if (peak) {
+    const process = data.processes.find(each => each.name === view.get("pid")) ?? home();
+    const turn = ++shown.turn;
+    document.body.ariaBusy = "true";
+    await Promise.all(process.maps.map(unpackPages));
+    if (turn !== shown.turn)
+        return;
+    const moved = shown.process && shown.process.name !== process.name;
+    if (!process.sites)
+        prepare(process);
+    shown.process = process;
+    shown.width = innerWidth;
+    keepingFocus(() => drawProcess(process));
+    if (moved)
+        focusAfterStep(process === home());
+    document.body.ariaBusy = "false";
+}
+
+function focusAfterStep(isBack)
+{
+    hideTip();
+    if (isBack) {
+        focusOn(shown.opener);
+    } else if (view.get("flame")) {
         byId("flames").scrollIntoView();
         byId("flame-measure").focus();
-    } else if (returns) {
-        shown.opener?.focus();
-    } else if (shown.opener) {
+    } else {
         byId("program").focus();
     }
 }
 
-function goTo(hash)
+function followAddress()
 {
-    history.pushState(null, "", hash);
-    followAddress();
+    readAddress();
+    return draw();
 }
 
-function stepDown(process, opener, atPeak = false)
+// What was chosen within one process means nothing in another.
+function goTo(changes)
 {
-    shown.opener = opener;
-    goTo(`#process-${data.processes.indexOf(process)}${atPeak ? "-peak" : ""}`);
+    const own = [...view.keys() ].filter(key => /^(flame|zoom|search|files|heap\d+)$/.test(key));
+    setView({...Object.fromEntries(own.map(key => [key, null])), ...changes}, true);
+    draw();
+}
+
+// With a measure, it opens at the flame graph.
+function stepDown(process, measure = null)
+{
+    shown.opener = document.activeElement.dataset.key;
+    goTo({pid : process === home() ? null : process.name, flame : measure});
+    if (process === home())
+        byId("flames").scrollIntoView();
 }
 
 // Runs `action` once events have stopped coming for a moment.
@@ -97,55 +156,58 @@ function debounced(action)
     };
 }
 
-function searchFlame()
-{
-    shown.flame.search();
-    shown.flame.zoom(shown.flame.focus);
-}
-
+// Esc undoes one thing: the zoom, the search, and then the step down. A search box empties itself.
 function onKey(event)
 {
-    if (event.target.type === "search")
-        return;
-    if (event.key === "/") {
+    const isTyping = event.target.type === "search";
+    if (event.key === "/" && !isTyping) {
         event.preventDefault();
         byId("flame-search").focus();
-    } else if (event.key === "Escape" && shown.flame.focus === shown.flame.root) {
-        if (shown.chosen !== home)
-            goTo("#");
-    } else if (event.key === "Escape") {
-        shown.flame.zoom(shown.flame.root);
+    } else if (event.key !== "Escape" || (isTyping && event.target.value)) {
+        return;
+    } else if (shown.flame.focus !== shown.flame.root) {
+        shown.flame.zoomTo([]);
+    } else if (view.has("search")) {
+        changeFlame({search : null});
+    } else if (shown.process !== home()) {
+        goTo({pid : null});
     }
 }
 
-function redraw()
+function changeFlame(changes)
 {
-    showChart(shown.process);
-    shown.flame.draw();
-    shown.heatMaps.forEach(map => map.draw());
+    setView(changes);
+    keepingFocus(() => shown.flame = new Flame(shown.process));
+}
+
+// The view takes each letter at once, so that fresh figures cannot undo the typing.
+function connectSearch(id, key, redraw)
+{
+    const later = debounced(redraw);
+    byId(id).oninput = ({target}) => {
+        setView({[key] : target.value});
+        later();
+    };
 }
 
 function connectControls()
 {
-    const flame = byId("flame");
-    byId("chart-measure").onchange = () => showChart(shown.process);
-    for (const id of ["flame-measure", "flame-inverted", "flame-unfolded"])
-        byId(id).onchange = () => shown.flame.rebuild();
-    byId("flame-search").oninput = debounced(searchFlame);
-    byId("flame-reset").onclick = () => shown.flame.zoom(shown.flame.root);
-    flame.onclick = ({target}) => target.node && shown.flame.zoom(target.node);
-    flame.onmousemove = event =>
-        event.target.node ? shown.flame.describe(event, event.target.node) : hideTip();
-    flame.onmouseleave = hideTip;
-    byId("back").firstChild.onclick = () => goTo("#");
-    byId("process-search").oninput = debounced(() => showProcesses(stepDown));
+    byId("chart-measure").onchange = ({target}) => {
+        setView({chart : target.value});
+        showChart(shown.process);
+    };
+    byId("flame-measure").onchange = ({target}) =>
+        changeFlame({flame : target.value, "sort-sites" : null});
+    byId("flame-inverted").onchange = ({target}) => changeFlame({inverted : +target.checked});
+    byId("flame-unfolded").onchange = ({target}) => changeFlame({wrappers : +target.checked});
+    byId("flame-reset").onclick = () => shown.flame.zoomTo([]);
+    byId("back").firstChild.onclick = () => goTo({pid : null});
+    connectSearch("flame-search", "search", () => changeFlame({}));
+    connectSearch("process-search", "filter", () => keepingFocus(showProcesses));
     addEventListener("popstate", followAddress);
     addEventListener("keydown", onKey);
-    addEventListener("scroll", hideTip);
-    addEventListener("resize", debounced(redraw));
+    addEventListener("resize", debounced(() => innerWidth !== shown.width && draw()));
 }
 
-new Set([ home, ...data.processes ]).forEach(each => each.report = JSON.parse(each.report));
 connectControls();
-showProcesses(stepDown);
-followAddress();
+load(byId("data").textContent).then(stayFresh);

@@ -1,9 +1,5 @@
 // What an inspection found: holders, types and lost blocks.
 
-/* global bytesColumn, bytesText, countColumn, counted, durationText, element, fillSection */
-/* global largest, leadName, meterColumn, onActivate, shareText, stackList, table, tile */
-/* exported opensIntoObjects, showObjects */
-
 // As category_opens_into_objects has it.
 const opensIntoObjects = ({objects, categories}, name) =>
     objects?.types.length > 0 && name === ([ "Malloc Before Attach", "Malloc Inherited" ].find(
@@ -24,43 +20,26 @@ function amountColumns(items)
 
 const nameColumn = (title, value, show) => ({title, value, show, classes : ".text.name"});
 
-function makerLine(site)
+function makerLine(key, site)
 {
     const words = [ "likely made by ", element("b", leadName(site)), " (inferred)" ];
-    return element("details", element("summary", ...words), stackList(site));
+    return disclosure(key, words, () => [stackList(site)]);
 }
 
-function typeCell(type, sites)
+function typeCell(id, type, sites)
 {
     const site = sites[type.maker];
     return element("div.code", element(type.is_rest ? "span.faint" : "b", type.name),
                    type.hint && element("span.faint", ` (${type.hint})`),
                    type.chain.length > 0 && element("div.faint", `via ${type.chain.join(" › ")}`),
-                   site?.frames.length > 0 && makerLine(site),
+                   site?.frames.length > 0 && makerLine(`${id} maker ${type.name}`, site),
                    ...type.previews.map(text => element("div", element("q", text))));
 }
 
-function typeTable(types, sites, title = "Type")
+function typeTable(id, types, sites, title = "Type")
 {
-    const name = nameColumn(title, type => type.name, (_, type) => typeCell(type, sites));
-    return table([...amountColumns(types), name ], types, {step : 10});
-}
-
-// A click on the row shows the holder's types under it, and a second one hides them.
-function offerTypes(row, holder, sites)
-{
-    let opened = null;
-    row.ariaExpanded = "false";
-    onActivate(row, () => {
-        opened?.remove();
-        opened = opened ? null
-                        : element("tr.opened",
-                                  Object.assign(element("td", typeTable(holder.types, sites)),
-                                                {colSpan : row.cells.length}));
-        row.ariaExpanded = String(opened !== null);
-        if (opened)
-            row.after(opened);
-    });
+    const name = nameColumn(title, type => type.name, (_, type) => typeCell(id, type, sites));
+    return table(id, [...amountColumns(types), name ], types, {step : 10});
 }
 
 function holderTable(holders, sites)
@@ -70,8 +49,8 @@ function holderTable(holders, sites)
                 module && !path.startsWith(module) && element("span.faint", ` [${module}]`),
                 types.length > 0 && element("span.faint", ` → ${types[0].name}`));
     const columns = [...amountColumns(holders), nameColumn("Holder", each => each.path, cell) ];
-    const decorate = (row, holder) => holder.types.length && offerTypes(row, holder, sites);
-    return table(columns, holders, {step : 10, decorate});
+    const detail = ({path, types}) => types.length && (() => typeTable(`in-${path}`, types, sites));
+    return table("holders", columns, holders, {step : 10, name : each => each.path, detail});
 }
 
 function objectFigures({objects, duration_ms : now})
@@ -95,8 +74,8 @@ function lostTables(lost, sites)
     return lost.count > 0
                ? [
                      element("h3", "Lost: no pointer leads there"),
-                     hasRoots && typeTable(lost.roots, sites, "First blocks, with all that they hold"),
-                     typeTable(lost.types, sites, "Every lost block"),
+                     hasRoots && typeTable("roots", lost.roots, sites, "First blocks, with all that they hold"),
+                     typeTable("lost", lost.types, sites, "Every lost block"),
                  ]
                : [];
 }
@@ -109,7 +88,7 @@ function showObjects({report, sites})
     fillSection("objects", objectFigures(report), lost.note && element("p.hint", lost.note),
                 holders.length && element("h3", "Holders"),
                 holders.length &&
-                    element("p.hint", "What keeps blocks alive. Click one for its types."),
+                    element("p.hint", "What keeps blocks alive. Open one for its types."),
                 holders.length && holderTable(holders, sites), element("h3", "Types"),
-                typeTable(types, sites), ...lostTables(lost, sites));
+                typeTable("types", types, sites), ...lostTables(lost, sites));
 }

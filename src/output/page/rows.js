@@ -1,9 +1,5 @@
 // What the categories open into, and what the process holds outside Rss.
 
-/* global button, byId, bytesColumn, bytesText, countColumn, counted, element, fillSection */
-/* global largest, meterColumn, sum, table, tile */
-/* exported NOTABLE_BYTES, openParts, rowTiles, sharedBytes, showOutside, showThreads */
-
 // Every process has a few MB of library pages, which are clean and shared.
 const NOTABLE_BYTES = 16 << 20;
 
@@ -14,9 +10,16 @@ const pathColumn = (title, value) =>
 const droppableBytes = ({clean_file_bytes : clean, lazy_free_bytes : lazy}) =>
     clean === null || lazy === null ? null : clean + lazy;
 
-// `category` is null for all of them.
-function showFiles(report, category = null)
+function chooseFiles(report, category)
 {
+    setView({files : category});
+    showFiles(report);
+}
+
+function showFiles(report)
+{
+    const category =
+        report.files.find(each => each.category === view.get("files"))?.category ?? null;
     const others = report.other_files.map(
         each => ({...each, path : `(${counted(each.count, "smaller file")})`}));
     const files =
@@ -30,10 +33,11 @@ function showFiles(report, category = null)
         {title : "Category", value : each => each.category, classes : ".text"},
         pathColumn("File", each => each.path),
     ].filter(Boolean);
-    const hint = element("p.hint", "The kernel can drop clean pages, and read them again. ",
-                         category && button("Show all categories", () => showFiles(report)));
+    const hint =
+        element("p.hint", "The kernel can drop clean pages, and read them again. ",
+                category && button("Show all categories", () => chooseFiles(report, null)));
     fillSection("files", files.length && hint,
-                files.length && table(columns, files, {sort : 0, step : 10}));
+                files.length && table("files", columns, files, {sort : 0, step : 10}));
 }
 
 function showThreads({threads, thread_totals : all, categories})
@@ -59,7 +63,7 @@ function showThreads({threads, thread_totals : all, categories})
     ];
     const hint = `${counted(all.count, "thread")}, with ${bytesText(all.stack_resident_bytes)}`;
     fillSection("threads", element("p.hint", `${hint} of stack in RAM.`),
-                table(columns, rows, {sort : 2, step : 10}));
+                table("threads", columns, rows, {sort : 2, step : 10}));
 }
 
 // The section that a category opens into, or null if its sites tell it better.
@@ -67,10 +71,10 @@ function openParts(report, category)
 {
     if (category === "Thread" && report.thread_totals)
         return byId("threads");
-    if (!["Program Images", "Mapped Files", "Shared Memory"].includes(category) ||
+    if (!FILE_CATEGORIES.includes(category) ||
         !report.files.some(each => each.category === category))
         return null;
-    showFiles(report, category);
+    chooseFiles(report, category);
     return byId("files");
 }
 
@@ -117,8 +121,8 @@ function showOutside({outside_rss : outside})
         {title : "Growth", value : each => each.rate, show : growth},
         meterColumn(each => each.bytes / whole),
     ];
-    fillSection("outside", table(columns, parts),
+    fillSection("outside", table("outside", columns, parts),
                 listed.length &&
-                    table([...sizes, pathColumn("Held file", each => each.path) ],
+                    table("held", [...sizes, pathColumn("Held file", each => each.path) ],
                           others.count > 0 ? [...listed, others ] : listed, {step : 10}));
 }

@@ -35,7 +35,15 @@ function stackList(site)
                        element("p.hint.text", `Stack: ${data.stackEndings[site.stack]}.`));
 }
 
-const leadName = site => data.frames[site.frames[site.lead]]?.name ?? NO_STACK;
+const leadFrame = site => data.frames[site.frames[site.lead]];
+const leadName = site => leadFrame(site)?.name ?? NO_STACK;
+
+// "parser.c:12", or null.
+function leadLine(site)
+{
+    const {file, line} = leadFrame(site) ?? {};
+    return file && line ? `${file.split("/").at(-1)}:${line}` : null;
+}
 
 function siteColumn(siteOf)
 {
@@ -43,56 +51,72 @@ function siteColumn(siteOf)
         const site = siteOf(item);
         const callers = site.frames.slice(site.lead + 1, site.lead + 6);
         return element(
-            "span.code", site.leaks === true && element("b.alert", "LEAK "),
+            "span.code", Boolean(site.tag) && element("b.alert", `${site.tag} `),
             site.mapped && element("span.faint", "mmap "), element("b", name),
+            leadLine(site) && element("span.place", ` ${leadLine(site)}`),
             element("span.faint", ...callers.map(index => ` ← ${data.frames[index].name}`)));
     };
-    return {title : "Site", value : item => leadName(siteOf(item)), show, classes : ".text.wide"};
+    return {
+        title : "Site",
+        value : item => leadName(siteOf(item)),
+        show,
+        classes : ".text.wide.site"
+    };
 }
 
-// A click on the row shows the site's stack under it, and a second one hides it.
-function offerStack(row, site)
+// Its rows open into their stacks.
+function siteTable(id, columns, items, options, siteOf = site => site)
 {
-    let opened = null;
-    onActivate(row, () => {
-        opened?.remove();
-        opened = opened ? null
-                        : element("tr", Object.assign(element("td", stackList(site)),
-                                                      {colSpan : row.cells.length}));
-        if (opened)
-            row.after(opened);
-    });
+    const frameName = index => `${data.frames[index].name}:${data.frames[index].line}`;
+    const name = item => `${siteOf(item).category} ${siteOf(item).frames.map(frameName)}`;
+    const detail = item => () => stackList(siteOf(item));
+    return table(id, columns, items, {...options, name, detail});
 }
 
 const hasPeak = report => report.total.malloc.peak_at_ms !== null;
 
-function showSites({colourOf, report, members}, sites, measure, narrowed)
+function showSites({colourOf, report, members, words, sites : all}, sites, measure, narrowed)
 {
+    if (!all.length)
+        return fillSection("sites");
     const category = name => element("span", swatch(colourOf(name)), name);
-    const estimated = site => site.estimated;
-    const columns = [
-        residentColumn(site => site.resident, site => site.doubt, estimated),
-        {
-            title : "Live",
-            value : site => site.live,
-            show : (live, site) => liveText(live, site.margin, site.estimated)
-        },
-        countColumn("Blocks", site => site.count, estimated),
-        bytesColumn("Allocated", site => site.allocated, estimated),
-        countColumn("Calls", site => site.calls, estimated),
-        hasPeak(report) && bytesColumn("At peak", site => site.peak),
-        members && bytesColumn("Held by the ended", site => site.ended, estimated),
-        members && countColumn("Processes", site => site.processes),
-        {title : "Mean age", value : site => site.count ? site.age : null, show : durationText},
-        {title : "Category", value : site => site.category, show : category, classes : ".text"},
-        siteColumn(site => site),
-    ].filter(Boolean);
-    const sort =
-        [ "resident", "live", "count", "allocated", "calls", members ? "ended" : "peak" ].indexOf(
-            measure);
+    const marks = site => site.marks;
+    const figures =
+        Object
+            .entries({
+                resident : residentColumn(site => site.resident, site => site.doubt, marks),
+                live : {
+                    title : "Live",
+                    value : site => site.live,
+                    show : (live, site) => liveText(live, site.margin, site.marks)
+                },
+                count : countColumn("Blocks", site => site.count, marks),
+                allocated : bytesColumn("Allocated", site => site.allocated, marks),
+                calls : countColumn("Calls", site => site.calls, marks),
+                peak : hasPeak(report) &&
+                           bytesColumn("At peak", site => site.peak, () => report.spoiled),
+                ended : members && bytesColumn("Held by the ended", site => site.ended, marks),
+                processes : members && countColumn("Processes", site => site.processes),
+                age : {
+                    title : "Mean age",
+                    value : site => site.count ? site.age : null,
+                    show : durationText
+                },
+                category : {
+                    title : "Category",
+                    value : site => site.category,
+                    show : category,
+                    classes : ".text"
+                },
+            })
+            .filter(([, column ]) => column);
+    const columns = figures.map(([ key, column ]) => key === measure ? column : extra(column));
+    const sort = figures.findIndex(([ key ]) => key === measure);
     const scope = narrowed ? "within the zoom and search" : "as in the flame graph";
     fillSection(
         "sites",
-        element("p.hint", `${counted(sites.length, "site")}, ${scope}. Click one for its stack.`),
-        sites.length && table(columns, sites, {sort, step : 15, decorate : offerStack}));
+        element("p.hint", `${counted(sites.length, "site")}, ${scope}. Open one for its stack.`),
+        sites.length &&
+            siteTable("sites", [...columns, siteColumn(site => site) ], sites, {sort, step : 15}),
+        words.stacks && element("p.hint.lines", words.stacks));
 }

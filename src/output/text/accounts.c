@@ -49,11 +49,12 @@ void print_unknown_regions(FILE *out, const struct report *report,
     }
 }
 
-void print_cgroup(FILE *out, const struct cgroup_charge *cgroup, const char *own_label,
-                  enum scale scale)
+void print_cgroup(FILE *out, const struct report *report, const char *own_label, enum scale scale)
 {
+    const struct cgroup_charge *cgroup = report->cgroup;
     struct cgroup_parts parts = cgroup_parts(cgroup);
-    struct sentence outlook = cgroup_outlook_text(cgroup);
+    struct sentence outlook =
+        report->target.exited ? (struct sentence){""} : cgroup_outlook_text(cgroup);
 
     fprintf(out, "Cgroup: %s\n" UNDER_CGROUP "charged=%s", cgroup->path ? cgroup->path : "?",
             scaled_text(cgroup->charged_bytes, scale).text);

@@ -98,7 +98,7 @@ static void print_nothing_found(FILE *out, const struct report *report, bool has
     fputs("\nVerdict: no findings", out);
     if (report->duration_ms >= 0)
         fprintf(out, " in %s", duration_text(report->duration_ms).text);
-    fputs(has_doubts ? ", but see the warnings above\n" : "\n", out);
+    fputs(has_doubts ? ", but see the warnings\n" : "\n", out);
     if (!report->target.exited)
         print_row(out, "Next:", "If you expected growth, watch for longer, and under load.");
 }

@@ -195,7 +195,7 @@ void print_family(FILE *out, const struct report *report, const struct summary_o
         print_sites(out, family, options);
     fputc('\n', out);
     if (family->cgroup)
-        print_cgroup(out, family->cgroup, "these processes", options->scale);
+        print_cgroup(out, family, "these processes", options->scale);
     print_findings(out, family, options);
 }
 

@@ -12,7 +12,12 @@ void print_headroom(FILE *out, const struct report *report)
         if (!headroom_is_notable(&report->headroom[i]))
             continue;
 
-        AUTO_FREE char *text = headroom_text(&report->headroom[i]);
+        struct headroom limit = report->headroom[i];
+
+        if (report->target.exited)
+            limit.time_to_limit_ms = limit.growth_per_minute = FIGURE_UNKNOWN;
+
+        AUTO_FREE char *text = headroom_text(&limit);
 
         fprintf(out, "%-7s %s\n", opening, text);
         opening = "";

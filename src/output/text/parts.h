@@ -76,5 +76,4 @@ void print_pages(FILE *out, const char *opening, const char *closing, const stru
                  int64_t hugetlb_bytes, enum scale scale);
 void print_unknown_regions(FILE *out, const struct report *report,
                            const struct summary_options *options);
-void print_cgroup(FILE *out, const struct cgroup_charge *cgroup, const char *own_label,
-                  enum scale scale);
+void print_cgroup(FILE *out, const struct report *report, const char *own_label, enum scale scale);

@@ -183,7 +183,7 @@ static void print_notes(FILE *out, const struct report *report,
     if (report->outside_rss)
         print_outside_rss(out, report->outside_rss, options);
     if (report->cgroup)
-        print_cgroup(out, report->cgroup, "this process", options->scale);
+        print_cgroup(out, report, "this process", options->scale);
     print_headroom(out, report);
     print_findings(out, report, options);
     print_caveats(out, "", report);

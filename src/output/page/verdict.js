@@ -1,0 +1,143 @@
+// What the terminal concludes: losses, the verdict, limits and findings. Their words come from the
+// code that prints them there (words.c); here they are only laid out.
+
+// "Label: text" at the margin, with deeper lines that carry it on.
+function labelledLines(printed = "")
+{
+    const rows = [];
+    for (const line of printed.split("\n").filter(Boolean)) {
+        const [, label = "", text = line] = /^ {0,2}(\w[\w ]*): +(.*)/s.exec(line) ?? [];
+        if (line.startsWith("   ") && rows.length)
+            rows.at(-1).text += ` ${line.trim()}`;
+        else
+            rows.push({label, text});
+    }
+    return rows;
+}
+
+function findingRow(tone, badge, ...content)
+{
+    return element("div.finding", element(`span.badge.${tone}`, badge), element("div", ...content));
+}
+
+const LOSS_LABEL = "Incomplete";
+const lossText = ({words}) => labelledLines(words.caveats).find(row => row.label === LOSS_LABEL);
+
+// A row for each of the first few, and the rest behind one more.
+function fewRows(key, rows, noun)
+{
+    const FIRST_SHOWN = 5, rest = rows.slice(FIRST_SHOWN);
+    return [
+        ...rows.slice(0, FIRST_SHOWN).map(make => make()),
+        rest.length > 0 && disclosure(key, counted(rest.length, noun),
+                                      () => rest.slice(0, 200).map(make => make())),
+    ];
+}
+
+function processLink(process, place)
+{
+    const {target} = process.report;
+    return link(`${place} ${process.name}`, `${programText(target)}, pid ${target.pid}`,
+                () => stepDown(process));
+}
+
+function killRow(process, isShown)
+{
+    const {report, words} = process, at = clockAt(report, report.duration_ms);
+    return findingRow("alert", "Ended", !isShown && processLink(process, "kill"), !isShown && ": ",
+                      words.ending, at !== null && ` at ${clockText(at)}`);
+}
+
+// `others` are the processes that the view stands for, beside its own.
+function showAlarms(process, others)
+{
+    const loss = lossText(process);
+    const legend = `. Those that rest on them are marked ${SPOILED_MARK}`;
+    const lossRow = each => () =>
+        findingRow("warning", LOSS_LABEL, processLink(each, "loss"), ": ", lossText(each).text);
+    const killed =
+        [ process, ...others ].filter(each => each.report.target.oom_killed && !each.members);
+    fillSection(
+        "alarms", loss && findingRow("warning", LOSS_LABEL, loss.text, legend),
+        ...fewRows("losses", others.filter(lossText).map(lossRow), "more loss report"),
+        ...fewRows("kills", killed.map(each => () => killRow(each, each === process)), "more kill"),
+        process.report.trigger &&
+            findingRow("warning", "Trigger", element("span.code", process.report.trigger)));
+}
+
+function showVerdict(process, others)
+{
+    const [title, ...rows] = labelledLines(process.words.verdict);
+    const all = [ process, ...others ].map(each => each.report);
+    const isClean = all.every(report => report.complete && !report.warnings.length);
+    const tone = all.some(report => report.findings.length) ? ".alert"
+                 : isClean && !process.report.objects       ? ".good"
+                                                            : "";
+    const row = ({label, text}) =>
+        findingRow("faint", label, label === "Line" ? element("span.code", text) : text);
+    fillSection("verdict", title && element(`h2${tone}`, `${title.label}: ${title.text}`),
+                ...rows.map(row));
+}
+
+// The terminal puts the worst last, where it stays on the screen, and a page puts it first.
+function showLimits({report : {check}})
+{
+    const TONES = new Map([
+        [ "FAIL", "alert" ], [ "cause", "alert" ], [ "UNSURE", "warning" ], [ "", "faint" ],
+        [ "ok", "good" ]
+    ]);
+    if (!check)
+        return fillSection("limits");
+    const blocks = data.limits.trimEnd().split(/\n(?! )/), title = blocks.pop();
+    const rows = blocks.map(block => {
+        const [first, ...more] = block.split("\n"), word = first.split(" ")[0];
+        const badge = TONES.has(word) ? word : "";
+        const detail =
+            more.length > 0 && element("pre", more.map(line => line.slice(8)).join("\n"));
+        return [
+            badge, findingRow(TONES.get(badge), badge, first.slice(badge.length).trim(), detail)
+        ];
+    });
+    const tone = {pass : "good", fail : "alert"}[check.status] ?? "warning";
+    const ordered = rank(rows, ([ badge ]) => -[...TONES.keys()].indexOf(badge));
+    fillSection("limits", element(`h2.${tone}`, title), ...ordered.map(([, row ]) => row));
+    byId("verdict")[check.status === "pass" ? "after" : "before"](byId("limits"));
+}
+
+const sitesOf = (finding, sites) =>
+    (finding.sites?.length ? finding.sites : [ finding.site ]).map(i => sites[i]).filter(Boolean);
+
+function currentFinding(finding, sites)
+{
+    const {kind, text, advice, first_seen_at : since} = finding, own = sitesOf(finding, sites);
+    const key = `finding ${kind} ${finding.owner?.function ?? finding.category ?? text}`;
+    const title = [ text, Boolean(since) && element("span.faint", ` (since ${clockText(since)})`) ];
+    const held = site => site.live + (site.ended ?? 0);
+    const columns = [ bytesColumn("Holds", held, site => site.marks), siteColumn(site => site) ];
+    const content = () => [Boolean(advice) && element("p", advice),
+                           own.length === 1 ? stackList(own[0])
+                                            : own.length > 1 && siteTable(key, columns, own,
+                                                                          {sort : 0, step : 10}),
+    ];
+    return findingRow("alert", kind,
+                      ...own.length || advice ? [ disclosure(key, title, content) ] : title);
+}
+
+function pastFinding({kind, text, first_seen_at : first, last_seen_at : last})
+{
+    const when = [ first, last ].map(time => time ? clockText(time) : "?").join(" to ");
+    return findingRow("faint", `Past ${kind}`, text, element("div.faint", when));
+}
+
+function showFindings({report, sites, words})
+{
+    const notes = [...labelledLines(words.caveats), ...labelledLines(words.notes) ];
+    fillSection(
+        "findings",
+        ...fewRows("findings", report.findings.map(each => () => currentFinding(each, sites)),
+                   "smaller finding"),
+        ...fewRows("past", (report.past_findings ?? []).map(each => () => pastFinding(each)),
+                   "earlier finding"),
+        ...notes.filter(({label}) => label !== LOSS_LABEL)
+            .map(({label, text}) => findingRow("warning", label, text)));
+}
