@@ -183,7 +183,8 @@ SIGUSR1.
 
 *--json* _FILE_
 	The whole report, from which every other output can be made later. A name
-	that ends in .gz is compressed. Every command reads gzip, whatever the name.
+	that ends in .gz is compressed, and a large report's small sites are then folded
+	into rows that keep the totals. Every command reads gzip, whatever the name.
 
 *--html* _FILE_
 	One self-contained page, with findings, charts and a flame graph.
@@ -213,7 +214,8 @@ SIGUSR1.
 	authentication, and reports hold the target's command line and addresses.
 
 *--save-every* _TIME_
-	Rewrite the files this often, so that they outlive nmtbpf. Default 10s when
+	Rewrite the files this often, so that they outlive nmtbpf. Until the end,
+	the small sites of a large report are folded. Default 10s when
 	attached, and never for a launched command.
 
 ## Rules and limits

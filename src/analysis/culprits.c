@@ -36,7 +36,7 @@ static void rank(struct ranking *ranking, const char *category, const struct sit
 const char *describe_site(const struct site *site, struct arena *arena)
 {
     if (site->frame_count == 0)
-        return "(no stack)";
+        return arena_printf(arena, "(%s)", site_stackless_name(site));
     return describe_site_from(site, site_responsible_frame(site), arena);
 }
 

@@ -10,10 +10,17 @@
 
 #define RUST_HASH_LENGTH 19 /* "::h" and 16 digits */
 
+struct identity {
+    uint64_t key, remainder; /* of the site, and of the rows that it would be folded into */
+    bool kept_by_runtime;
+    bool is_blurred; /* for want of offsets, it covers sites that folding told apart */
+};
+
 struct matcher {
     struct report_diff *diff;
-    struct table unchanged_modules; /* by the hash of the name */
-    struct table indexes;           /* into diff->sites or diff->categories, plus 1 */
+    struct table unchanged_modules;  /* by the hash of the name */
+    struct table indexes;            /* into diff->sites or diff->categories, plus 1 */
+    VEC(struct identity) identities; /* of diff->sites */
 };
 
 /* The length of a function's name without the marks that compilers add to copies and to builds. */
@@ -67,7 +74,8 @@ static void find_unchanged_modules(struct matcher *matcher)
 }
 
 static uint64_t hash_frame(const struct matcher *matcher, uint64_t seed,
-                           const struct report *report, const struct frame *frame)
+                           const struct report *report, const struct frame *frame,
+                           struct identity *identity)
 {
     if (frame->function)
         return hash_function_name(seed, frame->function);
@@ -76,28 +84,31 @@ static uint64_t hash_frame(const struct matcher *matcher, uint64_t seed,
     bool unchanged = !matcher->diff->before || table_get(&matcher->unchanged_modules, module);
     uint64_t place[] = {module, unchanged ? frame->offset : 0};
 
+    identity->is_blurred |= !unchanged;
     return hash_bytes(seed, place, sizeof(place));
 }
 
-static uint64_t hash_site(const struct matcher *matcher, const struct report *report,
-                          const struct site *site)
+static struct identity identify(const struct matcher *matcher, const struct report *report,
+                                const struct site *site)
 {
     /* A function's own blocks stay apart from the buffer that its printf made. */
-    uint64_t hash =
-        hash_owner(site->kind << 1 | site_is_runtime_owned(site), report, site->category);
+    struct identity identity = {.kept_by_runtime = site_is_runtime_owned(site)};
+    uint64_t hash = hash_owner(site->kind << 1 | identity.kept_by_runtime, report, site->category);
     size_t first = site_responsible_frame(site);
 
+    identity.remainder = ~hash;
     for (size_t i = first; i < site->frame_count; i++) {
         const struct frame *frame = site->frames[i];
 
         /* Their names depend on which debug files a machine has. */
         if (i > first && module_is_runtime(frame->module))
             continue;
-        hash = hash_frame(matcher, hash, report, frame);
+        hash = hash_frame(matcher, hash, report, frame, &identity);
         if (frame->function && strcmp(frame->function, "main") == 0)
             break;
     }
-    return hash;
+    identity.key = site_is_remainder(site) ? identity.remainder : hash;
+    return identity;
 }
 
 /* The index that `key` has, which is `next` if it is new. */
@@ -110,45 +121,112 @@ static size_t index_of(struct matcher *matcher, uint64_t key, size_t next)
     return known ? known - 1 : next;
 }
 
-struct site_figures site_figures_of(const struct site *site)
-{
-    return (struct site_figures){.live_bytes = site->live_bytes,
-                                 .live_count = site->live_count,
-                                 .allocated_bytes = site->allocated_bytes,
-                                 .allocated_count = site->allocated_count,
-                                 .resident_bytes = site->resident_bytes,
-                                 .at_peak_bytes = site->at_peak_bytes,
-                                 .lost_bytes = site->lost_bytes,
-                                 .lost_count = site->lost_count};
-}
-
 static void add_sites(struct matcher *matcher, const struct report *report, bool is_after)
 {
     struct report_diff *diff = matcher->diff;
 
     vec_for_each (site, &report->sites) {
-        size_t index = index_of(matcher, hash_site(matcher, report, site), diff->sites.count);
+        struct identity identity = identify(matcher, report, site);
+        size_t index = index_of(matcher, identity.key, diff->sites.count);
 
-        if (index == diff->sites.count)
-            vec_push(&diff->sites, (struct site_change){.site = site});
+        if (index == diff->sites.count) {
+            vec_push(&diff->sites, (struct site_change){
+                                       .site = site, .kept_by_runtime = identity.kept_by_runtime});
+            vec_push(&matcher->identities, identity);
+        }
 
         struct site_change *change = &diff->sites.items[index];
         struct site_figures *sum = is_after ? &change->after : &change->before;
+        struct site_figures own = site_figures_of(site);
         struct site_member member = {site, is_after, change->members};
 
         change->members = arena_copy(&diff->arena, &member, sizeof(member));
         /* The lines that are shown should be those of the site that holds most. */
         if (is_after && site->live_bytes >= sum->live_bytes)
             change->site = site;
-        sum->live_bytes = figure_add(sum->live_bytes, site->live_bytes);
-        sum->live_count = figure_add(sum->live_count, site->live_count);
-        sum->allocated_bytes = figure_add(sum->allocated_bytes, site->allocated_bytes);
-        sum->allocated_count = figure_add(sum->allocated_count, site->allocated_count);
-        sum->resident_bytes = figure_add(sum->resident_bytes, site->resident_bytes);
-        sum->at_peak_bytes = figure_add(sum->at_peak_bytes, site->at_peak_bytes);
-        sum->lost_bytes = figure_add(sum->lost_bytes, site->lost_bytes);
-        sum->lost_count = figure_add(sum->lost_count, site->lost_count);
+        site_figures_add(sum, &own);
     }
+}
+
+static bool has_side(const struct site_change *change, bool is_after)
+{
+    for (const struct site_member *member = change->members; member; member = member->next) {
+        if (member->is_after == is_after)
+            return true;
+    }
+    return false;
+}
+
+/* The most of a change's sites that one report may have put in the rows of `remainder`. */
+static struct site_figures most_hidden(const struct site_change *remainder, bool is_after,
+                                       bool is_blurred, bool at_peak)
+{
+    struct site_figures most = {0};
+
+    for (const struct site_member *row = remainder->members; row; row = row->next) {
+        struct site_figures whole = site_figures_of(row->site);
+
+        for (size_t i = 0; row->is_after == is_after && i < SITE_FIGURE_COUNT; i++)
+            most.all[i] = is_blurred ? MAX(figure_add(most.all[i], whole.all[i]), most.all[i])
+                                     : MAX(most.all[i], row->site->folded->most.all[i]);
+    }
+    return at_peak ? (struct site_figures){.live_bytes = most.at_peak_bytes} : most;
+}
+
+/* False if folding alone may explain the change. */
+static bool allow_for_folding(struct report_diff *diff, struct site_change *change,
+                              const struct site_change *remainder, bool is_blurred)
+{
+    struct site_figures margin = {0}, hidden[2] = {0};
+    struct site_figures sides[] = {change->before, change->after};
+    bool at_peak = diff->after->is_at_peak, is_exact = true, is_sure = false;
+
+    for (int side = 0; side < 2; side++) {
+        if (is_blurred || !has_side(change, side))
+            hidden[side] = most_hidden(remainder, side, is_blurred, at_peak);
+    }
+    for (size_t i = 0; i < (at_peak ? 1 : SITE_FIGURE_COUNT); i++) {
+        int64_t size = figure_magnitude(figure_subtract(sides[1].all[i], sides[0].all[i]));
+
+        margin.all[i] = MAX(hidden[0].all[i], hidden[1].all[i]);
+        is_exact &= !margin.all[i];
+        is_sure |= size - size / 2 > margin.all[i];
+        for (int side = 0; side < 2; side++) {
+            if (hidden[side].all[i] && size - size / 2 <= margin.all[i])
+                sides[side].all[i] = FIGURE_UNKNOWN;
+        }
+    }
+    if (!is_exact && is_sure) {
+        change->before = sides[0];
+        change->after = sides[1];
+        change->margin = arena_copy(&diff->arena, &margin, sizeof(margin));
+    }
+    return is_exact || is_sure;
+}
+
+static void settle_folded_sites(struct matcher *matcher)
+{
+    struct report_diff *diff = matcher->diff;
+    size_t kept = 0;
+
+    for (size_t i = 0; i < diff->sites.count; i++) {
+        const struct identity *identity = &matcher->identities.items[i];
+        size_t place = (size_t)table_get(&matcher->indexes, identity->remainder);
+        struct site_change *change = &diff->sites.items[i];
+        struct site_change *remainder = place ? &diff->sites.items[place - 1] : NULL;
+
+        if (!remainder || !change->site->frame_count ||
+            allow_for_folding(diff, change, remainder, identity->is_blurred))
+            continue;
+        site_figures_add(&remainder->before, &change->before);
+        site_figures_add(&remainder->after, &change->after);
+        change->site = NULL;
+    }
+    vec_for_each (change, &diff->sites) {
+        if (change->site)
+            diff->sites.items[kept++] = *change;
+    }
+    diff->sites.count = kept;
 }
 
 struct usage usage_of_absent_category(const struct report *report)
@@ -240,6 +318,9 @@ void report_diff_init(struct report_diff *diff, const struct report *before,
     if (before)
         add_sites(&matcher, before, false);
     add_sites(&matcher, after, true);
+    if (before)
+        settle_folded_sites(&matcher);
+    vec_free(&matcher.identities);
     table_release(&matcher.indexes);
     table_release(&matcher.unchanged_modules);
     vec_sort(&diff->categories, largest_category_change_first);

@@ -175,6 +175,8 @@ struct reading read_figure(struct exclusions *exclusions, const struct limit *li
     reading.value = figure_subtract(limit_figure(limit, &usage), reading.ignored);
     if (reading.value < 0)
         reading.value = FIGURE_UNKNOWN;
+    else
+        reading.untried = MIN(untried_amount(exclusions, limit, process), reading.value);
     reading.doubt = doubt_of_run(judge, limit, process);
     if (!reading.doubt && reading.value == FIGURE_UNKNOWN)
         reading.doubt = "the figure is not known";

@@ -259,6 +259,15 @@ bool output_file_is_compressed(const struct output_file *file)
     return file->is_compressed;
 }
 
+int64_t output_file_size(const struct output_file *file)
+{
+    struct stat info;
+
+    return file->name && !fstatat(file->dir_fd, file->name, &info, AT_SYMLINK_NOFOLLOW)
+               ? info.st_size
+               : 0;
+}
+
 static ssize_t write_packed(void *packed, const char *data, size_t size)
 {
     return (ssize_t)gzfwrite(data, 1, size, packed);

@@ -38,7 +38,8 @@ static int save(void *tracker, const struct report *report, const char *path, st
     if (output_file_is_stream(file))
         rc = fail(err, -EINVAL, "%s is not a plain file; choose another name", path);
     else
-        rc = output_file_write(file, writer, report, err);
+        rc = output_file_write(
+            file, output_file_is_compressed(file) ? report_write_folded_json : writer, report, err);
     output_file_close(file);
     return rc;
 }

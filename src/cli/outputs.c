@@ -1,5 +1,7 @@
 #include "outputs.h"
 
+#include "nmtbpf/analysis/small_sites.h"
+#include "nmtbpf/base/text.h"
 #include "nmtbpf/model/peak.h"
 #include "nmtbpf/output/heatmap.h"
 #include "nmtbpf/output/html.h"
@@ -7,6 +9,9 @@
 #include "nmtbpf/output/profiles.h"
 #include "nmtbpf/output/report_json.h"
 #include "nmtbpf/output/verdict.h"
+
+#define LARGE_FILE_BYTES (8 << 20)
+#define REWRITTEN_BYTES_PER_SECOND (512 << 10)
 
 static const output_writer writers[OUTPUT_FORMATS] = {
     [OUTPUT_JSON] = report_write_json,
@@ -64,6 +69,37 @@ static void warn_of_profiles(const struct outputs *outputs, const struct report 
         log_message("warning: the profile's figures are estimates from sampling");
 }
 
+static int write_one(const struct outputs *outputs, enum output_format format,
+                     const struct report *report, enum write_occasion occasion, struct error *err)
+{
+    struct output_file *file = outputs->files[format];
+    bool is_profile = format == OUTPUT_PPROF || format == OUTPUT_FOLDED;
+    bool is_packed = output_file_is_compressed(file);
+    bool is_bulky = (format == OUTPUT_JSON && !is_packed) || format == OUTPUT_FOLDED;
+    struct report *folded =
+        is_bulky && occasion == WRITE_PERIODIC ? report_fold(report, ROOM_TO_REWRITE) : NULL;
+    struct report *peak =
+        is_profile && outputs->profiles_at_peak ? report_at_peak(folded ?: report) : NULL;
+    int rc = output_file_write(file, is_packed ? report_write_folded_json : writers[format], peak ?: folded ?: report, err);
+
+    report_release(peak);
+    report_release(folded);
+    return rc;
+}
+
+/* The pages of a huge heap, or thousands of processes, cannot be folded. */
+static void pace_rewrites(struct pacer *pacer, int64_t size)
+{
+    if (size < LARGE_FILE_BYTES)
+        return;
+    if (!pacer->one_part_in)
+        log_message("an output has grown to %s, so --save-every rewrites it only at %s a second; "
+                    "it is written in full on SIGUSR1 and at the end",
+                    size_text(size).text, size_text(REWRITTEN_BYTES_PER_SECOND).text);
+    pacer->one_part_in = 1000000000 / REWRITTEN_BYTES_PER_SECOND;
+    pacer_charge(pacer, now_ns(), size);
+}
+
 static bool write_each(struct outputs *outputs, const struct report *report,
                        enum write_occasion occasion, bool to_streams)
 {
@@ -78,12 +114,13 @@ static bool write_each(struct outputs *outputs, const struct report *report,
         if (output_is_verdict(i) && occasion != WRITE_FINAL)
             continue;
 
-        bool is_profile = i == OUTPUT_PPROF || i == OUTPUT_FOLDED;
-        struct report *peak =
-            is_profile && outputs->profiles_at_peak ? report_at_peak(report) : NULL;
-        bool failed = output_file_write(file, writers[i], peak ? peak : report, &err);
+        if (occasion == WRITE_PERIODIC && !pacer_is_due(&outputs->rewrites[i], now_ns()))
+            continue;
 
-        report_release(peak);
+        bool failed = write_one(outputs, i, report, occasion, &err);
+
+        if (occasion == WRITE_PERIODIC)
+            pace_rewrites(&outputs->rewrites[i], output_file_size(file));
         if (failed && (occasion != WRITE_PERIODIC || !outputs->is_failing[i]))
             log_message("%s", err.text);
         outputs->is_failing[i] = failed;

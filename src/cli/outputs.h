@@ -2,16 +2,18 @@
 #pragma once
 
 #include "nmtbpf/base/file.h"
+#include "nmtbpf/base/pacer.h"
 #include "options.h"
 
 struct outputs {
     struct output_file *files[OUTPUT_FORMATS];
     bool profiles_at_peak;
     bool is_failing[OUTPUT_FORMATS];
+    struct pacer rewrites[OUTPUT_FORMATS]; /* of files that stay large though they are folded */
 };
 
 enum write_occasion {
-    WRITE_PERIODIC,  /* streams are left out, and a failure is told once */
+    WRITE_PERIODIC,  /* small sites are folded, streams are left out, and a failure is told once */
     WRITE_REQUESTED, /* by SIGUSR1 */
     WRITE_FINAL,
 };

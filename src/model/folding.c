@@ -4,6 +4,7 @@
 #include "interpreted.h"
 #include "known_names.h"
 #include "nmtbpf/base/text.h"
+#include "nmtbpf/model/site_figures.h"
 
 #include <inttypes.h>
 
@@ -66,6 +67,8 @@ bool site_is_runtime_owned(const struct site *site)
 {
     size_t i = 0;
 
+    if (site->folded)
+        return site->folded->kept_by_runtime;
     for (; i < site->frame_count; i++) {
         const struct frame *frame = site->frames[i];
 

@@ -36,7 +36,7 @@ struct report *report_copy(const struct report *original, const void *storage)
     vec_unshare(&report->past_findings);
     vec_unshare(&report->rules);
     vec_unshare(&report->modules);
-    report->family = NULL;
+    report->family = report->baseline = NULL;
     report->heap_set = original->heap_set ? heap_set_retain(original->heap_set) : NULL;
     report->storage = shared_retain(storage);
     report->references = 1;
@@ -56,6 +56,7 @@ void report_release(struct report *report)
     vec_for_each (child, &report->children)
         report_release(*child);
     report_release(report->family);
+    report_release(report->baseline);
     vec_free(&report->losses);
     vec_free(&report->warnings);
     vec_free(&report->unknown_regions);

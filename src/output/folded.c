@@ -1,5 +1,6 @@
 #include "nmtbpf/model/folding.h"
 #include "nmtbpf/model/processes.h"
+#include "nmtbpf/model/site_figures.h"
 #include "nmtbpf/output/profiles.h"
 #include "overview.h"
 
@@ -16,7 +17,7 @@ static void write_name(FILE *out, const char *name)
 static void write_site(FILE *out, const struct site *site)
 {
     if (site->frame_count == 0)
-        fputs("[no stack]", out);
+        fprintf(out, "[%s]", site_stackless_name(site));
     else if (site->stack != STACK_COMPLETE)
         fputs(site->stack == STACK_TRUNCATED ? "[truncated];" : "[unknown];", out);
     for (size_t i = site->frame_count; i-- > 0;) {

@@ -197,8 +197,9 @@ static void put_label(struct profile *profile, struct message *sample, const cha
 
 static void put_sample(struct profile *profile, const struct site *site, const char *pid)
 {
-    static const struct frame no_stack = {.function = "[no stack]"};
-    static const struct frame *const no_frames[] = {&no_stack};
+    static const struct frame no_stack = {.function = "[no stack]"},
+                              folded = {.function = "[small sites, folded]"};
+    const struct frame *const no_frames[] = {site->folded ? &folded : &no_stack};
     const int64_t figures[] = {site->allocated_count, site->allocated_bytes,
                                profile->has_left ? 0 : site->live_count,
                                profile->has_left ? 0 : site->live_bytes};

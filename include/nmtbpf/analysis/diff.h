@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nmtbpf/analysis/object_diff.h"
+#include "nmtbpf/model/site_figures.h"
 
 /* A category that one report lacks has zeros there, or unknowns where its total has. */
 struct category_change {
@@ -9,24 +10,21 @@ struct category_change {
     struct usage before, after;
 };
 
-struct site_figures {
-    int64_t live_bytes, live_count, allocated_bytes, allocated_count, resident_bytes;
-    int64_t at_peak_bytes, lost_bytes, lost_count;
-};
-
-struct site_figures site_figures_of(const struct site *site);
-
 struct site_member {
     const struct site *site;
     bool is_after;
     const struct site_member *next;
 };
 
-/* All the sites that go by the same names, added up. */
+/* All the sites that go by the same names, added up. If a report may have folded some of them away,
+ * a figure is known only where that would leave over half of its change. Sites with no such figure
+ * are added to the change of the folded rows. */
 struct site_change {
     const struct site *site; /* one of them, from the later report if that has any */
     struct site_figures before, after;
     const struct site_member *members;
+    const struct site_figures *margin; /* the most that may have been folded away; or NULL */
+    bool kept_by_runtime;
 };
 
 /* It points into both reports. */

@@ -50,3 +50,5 @@ int output_file_write(struct output_file *file, output_writer writer, const void
 /* True for stdout, a device or a pipe, where a second write would append to the first. */
 bool output_file_is_stream(const struct output_file *file);
 bool output_file_is_compressed(const struct output_file *file);
+/* Of the file as it is now; 0 if there is none. */
+int64_t output_file_size(const struct output_file *file);

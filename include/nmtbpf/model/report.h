@@ -91,6 +91,7 @@ struct site {
     const char *other_kind;
     /* In a family alone. The live figures include what ended processes held at their end. */
     int64_t process_count, ended_bytes, ended_count;
+    const struct folded_sites *folded; /* site_figures.h; NULL unless it stands for several */
 };
 
 struct finding {
@@ -211,6 +212,7 @@ struct report {
     VEC(struct report_module) modules;
     VEC(struct report *) children; /* each holds a reference */
     struct report *family;         /* family.h; a reference, or NULL for one process */
+    struct report *baseline; /* an earlier report of the run, that changes count from; or NULL */
     struct family_members members; /* if it is a family */
 
     /* Parts with a header of their own. All are in the arena, and NULL when absent. */

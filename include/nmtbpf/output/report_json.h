@@ -9,6 +9,9 @@
 /* An output_writer (file.h); the context is a struct report. */
 int report_write_json(FILE *out, const void *report, struct error *err);
 
+/* The same with its small sites folded, for a file that is compressed. */
+int report_write_folded_json(FILE *out, const void *report, struct error *err);
+
 /* Another; the context is a report_diff_list: that of the two processes, then of their children. */
 int diffs_write_json(FILE *out, const void *diffs, struct error *err);
 

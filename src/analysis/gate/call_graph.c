@@ -48,6 +48,8 @@ static void add_call(struct call_graph *graph, uint64_t callee, uint64_t caller,
 
 static void add_process(struct call_graph *graph, const struct report *process, enum run run)
 {
+    /* Folding takes lines away, and whole stacks. */
+    graph->has_baseline &= !report_is_folded(process);
     vec_for_each (site, &process->sites) {
         uint64_t callee = 0;
 

@@ -2,6 +2,7 @@
 
 #include "nmtbpf/model/figure.h"
 #include "nmtbpf/model/folding.h"
+#include "nmtbpf/model/site_figures.h"
 #include "nmtbpf/symbolize/symbolize.h"
 
 #include <fnmatch.h>
@@ -97,6 +98,24 @@ int64_t excluded_amount(struct exclusions *exclusions, const struct limit *limit
             !excludes_category(exclusions->config, limit, site->category) &&
             excludes_site(exclusions, limit, site))
             sum = figure_add(sum, figure);
+    }
+    return sum;
+}
+
+int64_t untried_amount(struct exclusions *exclusions, const struct limit *limit,
+                       const struct report *process)
+{
+    int64_t sum = 0;
+
+    if (!limit->key->is_live || !exclusions->config->suppressions.count)
+        return 0;
+    vec_for_each (site, &process->sites) {
+        int64_t figure = left_at(site, limit->key->is_lost, limit->key->is_count);
+
+        if (site_is_remainder(site) && figure > 0 && site->kind == SITE_MALLOC &&
+            (!limit->category || strcmp(site->category, limit->category) == 0) &&
+            !excludes_site(exclusions, limit, site))
+            sum += MIN(figure, INT64_MAX - sum);
     }
     return sum;
 }

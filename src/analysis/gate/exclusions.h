@@ -20,6 +20,10 @@ bool excludes_site(struct exclusions *exclusions, const struct limit *limit,
 int64_t excluded_amount(struct exclusions *exclusions, const struct limit *limit,
                         const struct report *process);
 
+/* What it counts of sites that have lost their stacks by folding, if there are suppressions. */
+int64_t untried_amount(struct exclusions *exclusions, const struct limit *limit,
+                       const struct report *process);
+
 /* Counts what the suppressions hide in one more process. */
 void exclusions_count(struct exclusions *exclusions, const struct report *process, bool only_lost);
 /* The counts, one for each of the config's suppressions. */

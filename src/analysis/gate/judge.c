@@ -8,6 +8,8 @@
 
 #include "nmtbpf/model/outside_malloc.h"
 
+#define FOLDED_DOUBT "it depends on whether [suppress] hides small sites that are folded; save the "
+
 struct judge {
     const struct config *config;
     struct arena *arena;
@@ -56,6 +58,9 @@ static void hold_against(struct judge *judge, const struct limit *limit,
         }
     }
     item->allowed = limit_allowance(limit, old->value);
+    if (item->actual <= item->allowed &&
+        item->actual > limit_allowance(limit, old->value - old->untried))
+        item->reason = FOLDED_DOUBT "baseline as plain JSON, which has them all";
 }
 
 static void set_allowance_for_growth(struct judge *judge, const struct limit *limit,
@@ -140,9 +145,16 @@ static void judge_limit(struct judge *judge, const struct limit *limit,
     item.reason = now.doubt ?: item.reason;
     if (!item.reason && item.actual <= item.allowed)
         item.reason = doubt_of_pointers(limit, process, item.allowed - item.actual, judge->arena);
+
+    bool exceeds = item.allowed != FIGURE_UNKNOWN && item.actual > item.allowed;
+
+    if (exceeds && item.actual - now.untried <= item.allowed) {
+        item.reason = item.reason ?: FOLDED_DOUBT "run as plain JSON, which has them all";
+        exceeds = false;
+    }
     item.status = item.reason ? CHECK_INCONCLUSIVE : CHECK_PASS;
     /* What was seen of a run is enough to fail it; an estimate is not. */
-    if (item.allowed != FIGURE_UNKNOWN && item.actual > item.allowed && !process->estimated) {
+    if (exceeds && !process->estimated) {
         item.status = CHECK_FAIL;
         explain(judge, limit, process, &item);
     }
@@ -240,7 +252,7 @@ const struct check_result *config_check(const struct config *config, struct repo
     judge_families(&judge, &news, &olds);
     conclude(&judge, report, result);
     result->gone_count = baseline ? count_gone(&judge) : FIGURE_UNKNOWN;
-    add_remarks(config, &news, result, judge.arena);
+    add_remarks(config, &news, &olds, result, judge.arena);
 
     for (size_t i = 0; i < ARRAY_SIZE(judge.diffs); i++)
         report_diff_release(&judge.diffs[i]);

@@ -6,6 +6,7 @@
 struct reading {
     const struct report *process;
     int64_t value, ignored;
+    int64_t untried; /* the part of the value in folded rows, that suppressions might have hidden */
     bool estimated;
     const char *doubt; /* why the value may be wrong, or NULL */
 };

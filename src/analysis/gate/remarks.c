@@ -2,6 +2,7 @@
 
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/base/text.h"
+#include "nmtbpf/model/site_figures.h"
 #include "nmtbpf/model/site_owner.h"
 
 #include <fnmatch.h>
@@ -91,6 +92,26 @@ static void remark_on_folding(struct remarks *remarks, const struct process_list
                                   "held against the baseline; track the suite in shards",
                                   (*process)->folded_children->count));
     }
+}
+
+/* True if any of the processes is folded. */
+static bool remark_on_small_sites(struct remarks *remarks, const struct process_list *processes,
+                                  const char *whose, const struct check_result *result)
+{
+    vec_for_each (process, processes) {
+        if (!report_is_folded(*process))
+            continue;
+        if (result->suppression_count || result->status == CHECK_FAIL)
+            vec_push(&remarks->warnings,
+                     arena_printf(
+                         remarks->arena,
+                         "the %s has its small sites folded, so %s; plain JSON has them all", whose,
+                         result->suppression_count
+                             ? "its figures count those that [suppress] would hide"
+                             : "the figures of a site may lack a little"));
+        return true;
+    }
+    return false;
 }
 
 /* The most that an interpreter has mapped for itself, which is where its small objects are. */
@@ -186,7 +207,7 @@ static void remark_on_suppressions(struct remarks *remarks, const struct check_r
 }
 
 void add_remarks(const struct config *config, const struct process_list *processes,
-                 struct check_result *result, struct arena *arena)
+                 const struct process_list *olds, struct check_result *result, struct arena *arena)
 {
     struct remarks remarks = {.arena = arena};
 
@@ -195,7 +216,9 @@ void add_remarks(const struct config *config, const struct process_list *process
         remark_on_folding(&remarks, processes);
     remark_on_small_objects(&remarks, processes, result);
     remark_on_programs(&remarks, config, processes);
-    remark_on_suppressions(&remarks, result);
+    remark_on_small_sites(&remarks, olds, "baseline", result);
+    if (!remark_on_small_sites(&remarks, processes, "run", result))
+        remark_on_suppressions(&remarks, result);
     result->warning_count = remarks.warnings.count;
     result->warnings = arena_copy(arena, remarks.warnings.items,
                                   remarks.warnings.count * sizeof(*remarks.warnings.items));

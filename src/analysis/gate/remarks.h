@@ -7,4 +7,4 @@
 
 /* The result is whole but for them, and for its counts of paired and new processes. */
 void add_remarks(const struct config *config, const struct process_list *processes,
-                 struct check_result *result, struct arena *arena);
+                 const struct process_list *olds, struct check_result *result, struct arena *arena);

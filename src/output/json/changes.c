@@ -50,6 +50,17 @@ static void put_site(struct json_writer *json, const struct site_change *change)
     PUT(json, change->before, change->after, allocated_bytes);
     PUT(json, change->before, change->after, allocated_count);
     PUT(json, change->before, change->after, resident_bytes);
+    if (site_is_remainder(site))
+        json_put_bool(json, "folded", true);
+    if (change->margin) {
+        json_begin_object(json, "margin");
+        json_put_figure(json, "live_bytes", change->margin->live_bytes);
+        json_put_figure(json, "live_count", change->margin->live_count);
+        json_put_figure(json, "allocated_bytes", change->margin->allocated_bytes);
+        json_put_figure(json, "allocated_count", change->margin->allocated_count);
+        json_put_figure(json, "resident_bytes", change->margin->resident_bytes);
+        json_end_object(json);
+    }
     shape_write_list(json, "frames", &frame_pointer_shape, site->frames, site->frame_count);
     json_end_object(json);
 }

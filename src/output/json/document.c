@@ -1,4 +1,5 @@
 /* The report's own fields, and the document around it. */
+#include "nmtbpf/analysis/small_sites.h"
 #include "nmtbpf/model/family.h"
 #include "nmtbpf/model/growth_summary.h"
 #include "nmtbpf/model/heap_summary.h"
@@ -79,6 +80,37 @@ static const struct codec joined_codec = {.write = write_joined, .read = read_jo
 
 #define JOINED(type, member, mark) FIELD(type, member, joined, .other_offset = offsetof(type, mark))
 
+/* A part that few have: it is left out unless it is there. */
+static void write_rare(struct json_writer *json, const struct field *field, const void *object)
+{
+    if (MEMBER(const void *, object, field->offset))
+        pointer_codec.write(json, field, object);
+}
+
+static void read_rare(struct loader *loader, const struct field *field, void *object)
+{
+    pointer_codec.read(loader, field, object);
+}
+
+static const struct codec rare_codec = {.write = write_rare, .read = read_rare};
+
+#define MOST(member)                                                                               \
+    FIELD_AS("most_" #member, struct folded_sites, most.member, figure, .required = true)
+
+static const struct field folded_sites_fields[] = {
+    FIELD(struct folded_sites, count, figure, .required = true),
+    FIELD(struct folded_sites, kept_by_runtime, flag),
+    MOST(live_bytes),
+    MOST(live_count),
+    MOST(allocated_bytes),
+    MOST(allocated_count),
+    MOST(resident_bytes),
+    MOST(at_peak_bytes),
+    MOST(lost_bytes),
+    MOST(lost_count),
+};
+static const struct shape folded_sites_shape = SHAPE(struct folded_sites, folded_sites_fields);
+
 static const struct field site_fields[] = {
     FIELD(struct site, category, text, .required = true),
     KIND(struct site, site_kinds, SITE_OTHER),
@@ -98,6 +130,7 @@ static const struct field site_fields[] = {
     JOINED(struct site, process_count, process_count),
     JOINED(struct site, ended_bytes, process_count),
     JOINED(struct site, ended_count, process_count),
+    FIELD(struct site, folded, rare, .shape = &folded_sites_shape),
 };
 static const struct shape site_shape = SHAPE(struct site, site_fields);
 
@@ -348,6 +381,15 @@ int report_write_json(FILE *out, const void *context, struct error *err)
                  report->heaps_alone ? &heap_report_shape : &report_shape, report);
     fputc('\n', out);
     return 0;
+}
+
+int report_write_folded_json(FILE *out, const void *context, struct error *err)
+{
+    struct report *folded = report_fold(context, ROOM_TO_SEND);
+    int rc = report_write_json(out, folded, err);
+
+    report_release(folded);
+    return rc;
 }
 
 /* What a document says that it is. */

@@ -175,9 +175,19 @@ static void print_site(FILE *out, const struct report_diff *diff, const struct s
         print_count(out, before->allocated_count, after->allocated_count, notation);
     }
     fprintf(out, ") (%s%s)\n", change->site->category,
-            is_absent(before)  ? ", new"
-            : is_absent(after) ? ", gone"
-                               : "");
+            change->margin || site_is_remainder(change->site) ? ""
+            : is_absent(before)                               ? ", new"
+            : is_absent(after)                                ? ", gone"
+                                                              : "");
+    if (change->margin) {
+        fprintf(out, "        (give or take what may be folded: %s",
+                size_text(change->margin->live_bytes).text);
+        if (!options->at_peak)
+            fprintf(out, " #%" PRId64 ", allocated %s #%" PRId64, change->margin->live_count,
+                    size_text(change->margin->allocated_bytes).text,
+                    change->margin->allocated_count);
+        fputs(")\n", out);
+    }
     print_site_stack(out, change->site, options->detail ? SIZE_MAX : BRIEF_CALLERS);
 }
 

@@ -24,9 +24,8 @@ void print_site_lead(FILE *out, const struct site *site)
     if (site->frame_count)
         print_frame(out, site->frames[site_responsible_frame(site)]);
     else
-        fputs(site->stack == STACK_DROPPED ? "(no stack: the site table was full)\n"
-                                           : "(no stack)\n",
-              out);
+        fprintf(out, "(%s%s)\n", site_stackless_name(site),
+                site->stack == STACK_DROPPED ? ": the site table was full" : "");
 }
 
 static bool is_main(const struct frame *frame)
@@ -90,6 +89,9 @@ static void print_site(FILE *out, const struct report *report, const struct site
         fprintf(out, " (mean age %s)", duration_text(site->mean_age_ms).text);
     if (site->kind == SITE_MALLOC && site->live_count > 0 && site_is_runtime_owned(site))
         fputs(" (kept by the runtime)", out);
+    if (site->folded)
+        fprintf(out, " (%s folded site%s)", count_text(site->folded->count).text,
+                plural((size_t)site->folded->count));
     fputc('\n', out);
     print_site_stack(out, site, options->top ? MOST_CALLERS : SIZE_MAX);
 }
