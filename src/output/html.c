@@ -3,6 +3,7 @@
 #include "nmtbpf/output/html.h"
 
 #include "heat/grid.h"
+#include "nmtbpf/analysis/small_sites.h"
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/model/folding.h"
 #include "nmtbpf/model/processes.h"
@@ -72,6 +73,7 @@ static void put_site(struct page *page, const struct site *site, bool is_joined)
         site->at_peak_bytes,
         site->resident_margin_bytes,
         (int64_t)site_responsible_frame(site),
+        site->folded ? site->folded->count : 0,
     };
 
     json_begin_array(json, NULL);
@@ -152,7 +154,7 @@ static struct report alone(const struct report *report)
     /* Another thread may be changing what comes after the arena. */
     memcpy(&copy, report, offsetof(struct report, arena));
     copy.children.count = 0;
-    copy.family = NULL;
+    copy.family = copy.baseline = NULL;
     return copy;
 }
 
@@ -215,21 +217,22 @@ static int put_process(struct page *page, const char *key, const struct report *
     return rc;
 }
 
-static int put_data(FILE *stream, const struct report *report, bool is_live, struct error *err)
+static int put_data(FILE *stream, const struct report *whole, bool is_live, struct error *err)
 {
+    struct report *report = report_fold(whole, ROOM_TO_SEND);
     struct page page = {.json.out = stream};
     struct json_writer *json = &page.json;
     struct process_list processes = report_processes(report);
     struct report *family = report->family ? family_overview(report) : NULL;
 
     json_begin_object(json, NULL);
-    int rc = family ? put_process(&page, "family", family, report, err) : 0;
+    int rc = family ? put_process(&page, "family", family, whole, err) : 0;
 
     json_put_bool(json, "live", is_live);
-    put_run_words(json, report);
+    put_run_words(json, whole);
     json_begin_array(json, "processes");
     for (size_t i = 0; rc == 0 && i < processes.count; i++)
-        rc = put_process(&page, NULL, processes.items[i], i || family ? NULL : report, err);
+        rc = put_process(&page, NULL, processes.items[i], i || family ? NULL : whole, err);
     json_end_array(json);
     json_begin_array(json, "frames");
     vec_for_each (frame, &page.frames)
@@ -239,6 +242,8 @@ static int put_data(FILE *stream, const struct report *report, bool is_live, str
     for (const struct kind *state = stack_states; state->name; state++)
         json_put_text(json, NULL, state->words);
     json_end_array(json);
+    json_put_text(json, "remainderName",
+                  site_stackless_name(&(struct site){.folded = &(struct folded_sites){0}}));
     json_begin_array(json, "heats");
     for (size_t i = 0; i < HEAT_COUNT; i++) {
         json_begin_object(json, NULL);
@@ -249,6 +254,7 @@ static int put_data(FILE *stream, const struct report *report, bool is_live, str
     json_end_array(json);
     json_end_object(json);
     report_release(family);
+    report_release(report);
     vec_free(&processes);
     vec_free(&page.frames);
     table_release(&page.frame_numbers);

@@ -230,16 +230,35 @@ def test_a_real_run_with_a_child(page, tmp_path):
     assert "20.0 MB" in page.text("#tip")
 
 
-def test_one_site_among_100000_can_be_found(show):
+def crowd(count):
     pick = random.Random(1)
-    sites = [site("app", KIB, *(f"level{depth}_{pick.randrange(8)}" for depth in range(6)))
-             for _ in range(99_999)]
-    page = show(report_of([*sites, site("app", 64, "main", "needle")]))
-    assert "100,000 sites" in page.text("#sites")
+    return [site("app", KIB, *(f"level{depth}_{pick.randrange(8)}" for depth in range(6)))
+            for _ in range(count)]
+
+
+def test_one_site_among_10000_can_be_found(show):
+    page = show(report_of([*crowd(9_999), site("app", 64, "main", "needle")]))
+    assert "10,000 sites" in page.text("#sites")
     assert page.value("document.querySelectorAll('*').length") < 5000
     search(page, "needle")
     assert page.text("#flame-status") == "Matched: 64 B (0.0%) in 1 site."
     assert "needle ← main" in page.text("#sites")
+
+
+def test_small_sites_are_folded_and_the_page_says_so(show, tmp_path):
+    page = show(report_of([*crowd(40_960), site("app", MIB, "main", "needle")]))
+    assert (tmp_path / "page.html").stat().st_size < 2 * MIB
+    assert "small sites are folded" in page.text("#findings")
+    assert "40,961 sites" in page.text("#sites")
+    page.choose("#flame-measure", "live")
+    assert page.text("#flame-status").startswith("41.0 MB in view")
+    size, count = re.search(r"([\d.]+ MB).*\(small sites, folded\) ([\d,]+) sites",
+                            page.texts("#sites tbody tr")[0]).groups()
+    assert size == f"{int(count.replace(',', '')) / 1024:.1f} MB"
+    assert "(small sites, folded)" in page.texts(".frame")
+    search(page, "needle")
+    assert page.text("#flame-status") \
+        == f"Matched: 1.0 MB (2.4%) in 1 site. Not searched: {count} sites folded, with {size}."
 
 
 def hover_cell(page, index):

@@ -2,7 +2,7 @@
 // to be drawn, so the work follows the size of the screen more than that of the report.
 
 const FLAME_ROW = 20, NARROWEST_FRAME = 2.5, NARROWEST_LABEL = 24;
-const CUT_STACK = "(outer frames missing)", NO_STACK = "(no stack)";
+const CUT_STACK = "(outer frames missing)";
 
 function frameColour(module)
 {
@@ -92,7 +92,7 @@ class Flame
     {
         const {frames} = site, innermost = this.unfolded ? 0 : site.lead;
         if (!frames.length)
-            return level ? undefined : {name : NO_STACK};
+            return level ? undefined : {name : stacklessName(site)};
         if (this.inverted)
             return data.frames[frames[innermost + level]];
         if (site.cut && !level)
@@ -156,10 +156,16 @@ class Flame
         this.draw();
         const sites = this.wanted ? node.sites.filter(site => site.matched) : node.sites;
         const found = sum(sites, site => site[this.measure]);
+        const folded =
+            node.sites.filter(site => site.folded && !site.frames.length && !site.matched);
+        const unsearched =
+            folded.length ? ` Not searched: ${siteCount(folded)} folded, with ${
+                                this.amountText(sum(folded, site => site[this.measure]), folded)}.`
+                          : "";
         byId("flame-reset").disabled = node === this.root;
         byId("flame-status").textContent =
             this.wanted ? `Matched: ${this.amountText(found, sites)} (${
-                              shareText(found, node.value)}) in ${counted(sites.length, "site")}.`
+                              shareText(found, node.value)}) in ${siteCount(sites)}.${unsearched}`
             : node.value
                 ? `${this.nodeText(node)} in view. A click or Enter zooms to a frame, and Esc out.`
                 : "Nothing to show for this measure.";
@@ -275,8 +281,7 @@ class Flame
     describe(place, node)
     {
         const share = shareText(node.value, this.root.value);
-        showTip(
-            place, element("b.code", node.name), node.module, node.frame?.file,
-            `${this.nodeText(node)} (${share} of all) in ${counted(node.sites.length, "site")}`);
+        showTip(place, element("b.code", node.name), node.module, node.frame?.file,
+                `${this.nodeText(node)} (${share} of all) in ${siteCount(node.sites)}`);
     }
 }

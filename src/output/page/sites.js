@@ -3,7 +3,7 @@
 // In the order that put_site writes.
 function unpackSite([
     category, kind, stack, live, count, allocated, calls, resident, age, margin, peak, doubt, lead,
-    frames, processes, ended
+    folded, frames, processes, ended
 ])
 {
     const figures =
@@ -12,7 +12,8 @@ function unpackSite([
         category,
         mapped : kind === 1,
         stack,
-        cut : stack ? 1 : 0,
+        cut : stack && (frames.length || !folded) ? 1 : 0,
+        folded,
         lead,
         frames,
         matched : false,
@@ -35,8 +36,11 @@ function stackList(site)
                        element("p.hint.text", `Stack: ${data.stackEndings[site.stack]}.`));
 }
 
+const stacklessName = site => `(${site.folded ? data.remainderName : "no stack"})`;
+// A folded row stands for several.
+const siteCount = sites => counted(sum(sites, site => site.folded || 1), "site");
 const leadFrame = site => data.frames[site.frames[site.lead]];
-const leadName = site => leadFrame(site)?.name ?? NO_STACK;
+const leadName = site => leadFrame(site)?.name ?? stacklessName(site);
 
 // "parser.c:12", or null.
 function leadLine(site)
@@ -54,6 +58,7 @@ function siteColumn(siteOf)
             "span.code", Boolean(site.tag) && element("b.alert", `${site.tag} `),
             site.mapped && element("span.faint", "mmap "), element("b", name),
             leadLine(site) && element("span.place", ` ${leadLine(site)}`),
+            site.folded > 0 && element("span.warning", ` ${siteCount([ site ])}`),
             element("span.faint", ...callers.map(index => ` ← ${data.frames[index].name}`)));
     };
     return {
@@ -69,7 +74,8 @@ function siteTable(id, columns, items, options, siteOf = site => site)
 {
     const frameName = index => `${data.frames[index].name}:${data.frames[index].line}`;
     const name = item => `${siteOf(item).category} ${siteOf(item).frames.map(frameName)}`;
-    const detail = item => () => stackList(siteOf(item));
+    const detail = item =>
+        (siteOf(item).frames.length || siteOf(item).cut) && (() => stackList(siteOf(item)));
     return table(id, columns, items, {...options, name, detail});
 }
 
@@ -113,10 +119,9 @@ function showSites({colourOf, report, members, words, sites : all}, sites, measu
     const columns = figures.map(([ key, column ]) => key === measure ? column : extra(column));
     const sort = figures.findIndex(([ key ]) => key === measure);
     const scope = narrowed ? "within the zoom and search" : "as in the flame graph";
-    fillSection(
-        "sites",
-        element("p.hint", `${counted(sites.length, "site")}, ${scope}. Open one for its stack.`),
-        sites.length &&
-            siteTable("sites", [...columns, siteColumn(site => site) ], sites, {sort, step : 15}),
-        words.stacks && element("p.hint.lines", words.stacks));
+    fillSection("sites",
+                element("p.hint", `${siteCount(sites)}, ${scope}. Open one for its stack.`),
+                sites.length && siteTable("sites", [...columns, siteColumn(site => site) ], sites,
+                                          {sort, step : 15}),
+                words.stacks && element("p.hint.lines", words.stacks));
 }
