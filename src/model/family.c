@@ -66,11 +66,15 @@ struct process_list processes_by_pss(const struct report *report)
 int64_t family_peak_point(const struct report *family)
 {
     const struct history *history = family->history;
-    int64_t point = -1, least = MAX(family->members.peak_pss_bytes / 3 * 2, 1);
+    int64_t point = -1, peak = family->members.peak_pss_bytes, nearest = peak / 3;
 
-    for (size_t i = 0; history && i < history->point_count; i++) {
-        if (history->resident_bytes[i] >= least)
-            least = history->resident_bytes[point = (int64_t)i];
+    /* A point joins scans of several moments, so one above the peak is no better than one below.
+     * Of those within 2% of the best, the last has had the most time to find its owners. */
+    for (size_t i = 0; history && peak > 0 && i < history->point_count; i++) {
+        int64_t distance = llabs(history->resident_bytes[i] - peak);
+
+        nearest = MIN(nearest, distance);
+        point = distance <= nearest + peak / 50 ? (int64_t)i : point;
     }
     return point;
 }

@@ -101,13 +101,20 @@ def test_new_pages_are_no_copies(tmp_path):
         target.wait()
 
 
+def is_settled(joined, pss):
+    """The history ends at this sum, and the first walks have found the inherited block."""
+    history = (joined or {}).get("history") or {"resident_bytes": [], "categories": []}
+    unknown = [row["resident_bytes"][-1] for row in history["categories"]
+               if row["name"] == "Unknown"]
+    return history["resident_bytes"][-1:] == [pytest.approx(pss, rel=0.02)] and sum(unknown) < MIB
+
+
 def share(folder, own, spike=0):
     """The report's path, and the sum of Pss at its steady highest."""
     with Tracker(folder, "--follow", "--interval", "100ms", "--", build("sharers.c"), 40, own,
                  spike) as tracker:
         pss = rollup(family(int(tracker.read_line())))
-        wait_for(lambda: max((tracker.snapshot()["family"] or {}).get("history", {})
-                             .get("resident_bytes") or [0]) > 0.95 * pss, "a refresh")
+        wait_for(lambda: is_settled(tracker.snapshot()["family"], pss), "a refresh of each")
         tracker.popen.stdin.close()
         tracker.final()
     return tracker.path, pss
