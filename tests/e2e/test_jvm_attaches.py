@@ -9,12 +9,12 @@ from harness import Tracker
 from jit_support import JDKS, running
 from jvm_support import memory_target, plant
 
-ATTACHES = 100
 MODES = ["exact", "auto", "exact", "burst", "maps"]
 
 
 @pytest.mark.parametrize("jdk", JDKS)
-def test_a_busy_jvm_survives_100_attaches(jdk, tmp_path):
+@pytest.mark.parametrize("attaches", [16, pytest.param(100, marks=pytest.mark.runtimes)])
+def test_a_busy_jvm_survives_many_attaches(jdk, attaches, tmp_path):
     """Two at a time, so that probes also come and go under another's. Every third is killed.
 
     The target compiles, collects, starts threads and calls zlib, and ends on a wrong result.
@@ -37,7 +37,7 @@ def test_a_busy_jvm_survives_100_attaches(jdk, tmp_path):
     with running("nice", *command, cwd=tmp_path) as target:
         plant(target, busy=2)
         with ThreadPoolExecutor(2) as pool:
-            assert len(list(pool.map(visit, range(ATTACHES)))) == ATTACHES
+            assert len(list(pool.map(visit, range(attaches)))) == attaches
         plant(target, work=10, collect=1)
         target.popen.stdin.close()
         assert target.wait() == 0
