@@ -62,7 +62,10 @@ static void add_image(struct images *images, const struct vma *vma)
     elf_file_extent(image.code.file, &image.start, &image.end);
     image.start = align_down(image.start + image.code.bias, page_size());
     image.end = align_up(image.end + image.code.bias, page_size());
-    image.code.name = symbolizer_module_name(vma->path);
+
+    AUTO_FREE char *program = image.is_program ? target_program(target) : NULL;
+
+    image.code.name = symbolizer_module_name(program ?: vma->path);
     images->dialects |= find_dialects(&image);
     target_file_let_go(source);
     vec_push(&images->all, image);
