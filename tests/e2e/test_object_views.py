@@ -110,6 +110,14 @@ def test_the_row_of_old_blocks_opens_into_their_holders_and_types(tmp_path):
     assert "of type Order: 1024KB" in detailed and "> Session.user" in detailed
 
 
+def test_the_maker_of_a_holders_new_blocks_is_not_named_for_its_old_ones(tmp_path):
+    report = made.inspected_report()
+    sessions = report["objects"]["holders"][0]
+    sessions["types"][0]["before_attach_bytes"] = sessions["before_attach_bytes"] // 4
+    text = show(tmp_path, report)
+    assert "held by sessions" in text and "likely made by" not in text
+
+
 def test_blocks_of_unknown_age_are_not_passed_off_as_old(tmp_path):
     report = made.inspected_report()
     report["objects"] = made.objects(holder("cache", typed("Entry", 2, 1 << 20)))

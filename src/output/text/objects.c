@@ -85,7 +85,8 @@ static void print_type(const struct table_printer *to, const struct object_type 
     int margin = FIGURES_WIDTH + indent + STEP;
 
     print_row(to, (struct object_amount){type->count, type->bytes}, indent, type->name, hint);
-    if (type->chain_length > 1 || (type->chain_length && strcmp(*type->chain, type->name) != 0))
+    if (type->chain_length > 1 || (type->chain_length && strcmp(*type->chain, type->name) != 0 &&
+                                   strcmp(*type->chain, "...") != 0))
         print_chain(to, type, margin);
     print_maker(to, type, margin);
     for (size_t i = 0; i < type->preview_count; i++) {
@@ -274,6 +275,17 @@ static void print_old_entries(const struct table_printer *to, const char *label,
     vec_free(entries);
 }
 
+/* Only the maker of most of a holder's old bytes may be named for them. */
+static const struct object_type *most_old_type(const struct object_holder *holder, bool knows_ages)
+{
+    vec_for_each (type, &holder->types) {
+        if (knows_ages ? type->before_attach_bytes > holder->before_attach_bytes / 2
+                       : type->bytes > holder->bytes / 2)
+            return type;
+    }
+    return NULL;
+}
+
 void print_old_blocks(FILE *out, const struct report *report, const char *category,
                       const struct summary_options *options)
 {
@@ -293,7 +305,7 @@ void print_old_blocks(FILE *out, const struct report *report, const char *catego
             vec_push(&holders,
                      (struct old_entry){holder->path,
                                         knows_ages ? holder->before_attach_bytes : holder->bytes,
-                                        holder->types.count ? holder->types.items : NULL});
+                                        most_old_type(holder, knows_ages)});
     }
     for (size_t i = 0; i < objects->types.count; i++) {
         const struct object_type *type = &objects->types.items[i];
