@@ -130,8 +130,7 @@ static void add_findings(const struct account_snapshot *snapshot, struct report 
     else if (snapshot->holders)
         report_add_objects(report, &snapshot->holders->inspection->objects,
                            snapshot->holders->at_ms, name_site, (void *)snapshot);
-    if (snapshot->holders)
-        report_name_holders(report, snapshot->holders);
+    report_name_holders(report, snapshot->holders);
     report_add_small_objects(report, &snapshot->objects, snapshot->holders, name_site,
                              (void *)snapshot);
     vec_free(&accused);

@@ -313,8 +313,23 @@ static void explain_arenas(struct report *report, const struct holder_trends *tr
         *pool = growth;
 }
 
+static bool is_rising_arenas(const struct report *report, const struct finding *finding)
+{
+    return finding->pool && finding->bytes_per_second > 0 && own_heap_of(report, finding) &&
+           report->sites.items[finding->site].kind == SITE_MMAP;
+}
+
 void report_name_holders(struct report *report, const struct holder_trends *trends)
 {
+    vec_for_each (finding, &report->findings) {
+        if (is_rising_arenas(report, finding) ||
+            (finding->kind == FINDING_GROWTH && own_heap_of(report, finding)))
+            finding->advice =
+                "These are the interpreter's small objects. `nmtbpf inspect -p PID` names who "
+                "holds them, and a longer -p on one process alone can name the line.";
+    }
+    if (!trends)
+        return;
     vec_for_each (finding, &report->findings) {
         if (finding->kind == FINDING_LEAK && finding->site_count && !finding->holder &&
             !name_by_blocks(report, trends, finding) && finding->bytes_per_second > 0 &&
@@ -324,8 +339,7 @@ void report_name_holders(struct report *report, const struct holder_trends *tren
     vec_for_each (finding, &report->findings) {
         if (finding->kind == FINDING_GROWTH && is_inspected(report, finding))
             name_in_growth(report, trends, finding);
-        else if (finding->pool && finding->bytes_per_second > 0 && own_heap_of(report, finding) &&
-                 report->sites.items[finding->site].kind == SITE_MMAP)
+        else if (is_rising_arenas(report, finding))
             explain_arenas(report, trends, finding);
     }
 }

@@ -113,6 +113,30 @@ static void expect(struct heap heap, enum finding_kind kind, const char *categor
     shared_release(trends);
 }
 
+static void an_interpreters_heap_without_a_holder_leads_to_inspect(void **state)
+{
+    struct report *report = report_create();
+    const struct finding pool = {.kind = FINDING_LEAK,
+                                 .category = "libpython",
+                                 .pool = true,
+                                 .bytes_per_second = MIB,
+                                 .advice = ""};
+
+    (void)state;
+    report->own_heaps = &(struct own_heap){.category = "libpython"};
+    report->own_heap_count = 1;
+    vec_push(&report->sites, (struct site){.kind = SITE_MMAP});
+    vec_push(&report->findings, pool);
+    vec_push(&report->findings, (struct finding){.kind = FINDING_GROWTH, .category = "libpython"});
+    vec_push(&report->findings, pool);
+    vec_last(&report->findings)->category = "libapr";
+    report_name_holders(report, NULL);
+    assert_non_null(strstr(report->findings.items[0].advice, "nmtbpf inspect"));
+    assert_non_null(strstr(report->findings.items[1].advice, "nmtbpf inspect"));
+    assert_string_equal(report->findings.items[2].advice, "");
+    report_release(report);
+}
+
 static void a_leak_is_held_where_its_blocks_are(void **state)
 {
     (void)state;
@@ -169,6 +193,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(samples_get_the_growth_of_their_holder),
+        cmocka_unit_test(an_interpreters_heap_without_a_holder_leads_to_inspect),
         cmocka_unit_test(a_leak_is_held_where_its_blocks_are),
         cmocka_unit_test(without_its_blocks_only_a_lone_match_of_rates_names_a_holder),
         cmocka_unit_test(growth_names_the_holders_only_in_a_heap_that_is_inspected),

@@ -45,5 +45,5 @@ const struct holder_trends *holder_watch_observe(struct holder_watch *watch,
                                                  const struct inspection *inspection, int64_t at_ms,
                                                  struct placements *placements);
 
-/* In the report's findings of leaks and growth. `trends` outlasts it. */
+/* In the report's findings of leaks and growth. `trends` outlasts it, and may be NULL. */
 void report_name_holders(struct report *report, const struct holder_trends *trends);
