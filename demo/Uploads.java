@@ -8,7 +8,7 @@ import java.util.List;
 import java.util.zip.GZIPInputStream;
 import java.util.zip.GZIPOutputStream;
 
-/** The program of docs/jvm.md: its RSS grows for two minutes, on a small heap. */
+/** The program of docs/guides/jvm.md: its RSS grows for two minutes, on a small heap. */
 public class Uploads {
     record Upload(int firstByte, InputStream body) {}
 
