@@ -10,8 +10,9 @@ nmtbpf - Native Memory Tracking for any Linux process, from outside
 *nmtbpf* *-p* _PID_[,_PID_...] [*--follow*] [_OPTION_...]++
 *nmtbpf* (*--cgroup* _PATH_ | *--unit* _NAME_) [_OPTION_...]++
 *nmtbpf* [_OPTION_...] *--* _CMD_ [_ARG_...]++
-*nmtbpf report* _FILE_ [_OPTION_...]++
+*nmtbpf report* (_FILE_ | _DIR_) [_OPTION_...]++
 *nmtbpf diff* _OLD_ _NEW_ [_OPTION_...]++
+*nmtbpf diff* _DIR_ [*--from* _MOMENT_] [*--to* _MOMENT_] [_OPTION_...]++
 *nmtbpf check* _FILE_... *--config* _FILE_ [_OPTION_...]++
 *nmtbpf limits* _FILE_... [*--baseline* _FILE_]++
 *nmtbpf heap* (*-p* _PID_ | _FILE_) [_OPTION_...]++
@@ -49,11 +50,14 @@ powers of 1024. A figure after a *~* is an estimate from sampling.
 	also does. For root on a terminal, plain *nmtbpf* does the same as *nmtbpf top*.
 
 *report* _FILE_
-	Print a saved report, or convert it to other outputs. *-* reads stdin.
+	Print a saved report, or convert it to other outputs. *-* reads stdin. Given the
+	folder of a recording, tell what grew, when and why; with *--at*, take the report
+	of that moment.
 
 *diff* _OLD_ _NEW_
 	Show what grew and shrank between two reports or inspections. Sites, types and
-	holders are matched by name.
+	holders are matched by name. Given the folder of a recording, compare two of its
+	moments.
 
 *check* _FILE_...
 	Hold a saved run, or its shards together, against the limits of *--config*.
@@ -158,7 +162,15 @@ not apply to the command is an error.
 
 *--at* _MOMENT_
 	The moment that sites, profiles and a diff describe: *end* (default), or
-	*peak*, that of malloc bytes, which needs exact mode.
+	*peak*, that of malloc bytes, which needs exact mode. Of a recording: its last
+	snapshot, its highest, or the nearest to a time. That is RFC 3339, a local 14:05
+	or 14:05:30, or -10m from the end.
+
+*--from* _MOMENT_
+	Where the span of a recording starts that *diff* compares. Default: its start.
+
+*--to* _MOMENT_
+	Where that span ends. Default: the recording's end.
 
 *--top* _N_
 	The length of each list. Default 10. *all* also shows whole stacks.
@@ -213,10 +225,19 @@ SIGUSR1.
 	request during the attach waits for the first report. There is no
 	authentication, and reports hold the target's command line and addresses.
 
+*--record* _DIR_
+	Add a snapshot, which is a compressed report, to this folder at the start, every
+	*--save-every*, on SIGUSR1 and at the end. The folder is made if need be, and an
+	earlier recording in it is carried on.
+
+*--keep* _SIZE_
+	Thin the recording to this size, and to 2,048 snapshots. Old ones go first; peaks,
+	triggered ones and OOM kills go last. Default 256MiB.
+
 *--save-every* _TIME_
 	Rewrite the files this often, so that they outlive nmtbpf. Until the end,
 	the small sites of a large report are folded. Default 10s when
-	attached, and never for a launched command.
+	attached or recording, and otherwise never.
 
 ## Rules and limits
 

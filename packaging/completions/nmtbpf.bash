@@ -5,11 +5,12 @@ _nmtbpf_options() {
     local track='--interval --duration --mode --max-overhead --depth --max-blocks --follow --user
         --batch --quiet --detail --at --top --scale --json --html --pprof --folded --metrics --listen
         --save-every --config --baseline --perf-map --no-perf-map --perf-map-instructions
-        --small-objects --ready-file --preview --pid --markdown --junit --cgroup --unit --max-processes'
+        --small-objects --ready-file --preview --pid --markdown --junit --cgroup --unit --max-processes
+        --record --keep'
 
     case $1 in
     report) echo --batch --quiet --detail --at --top --scale --json --html --pprof --folded --png --metrics --markdown --junit ;;
-    diff) echo --batch --detail --at --top --scale --json ;;
+    diff) echo --batch --detail --at --from --to --top --scale --json ;;
     check) echo --batch --quiet --json --html --config --baseline --markdown --junit ;;
     limits) echo --baseline ;;
     heap) echo --pid --batch --quiet --scale --json --html --png ;;
@@ -35,6 +36,10 @@ _nmtbpf_value() {
         (($# == 1)) || _filedir
         return 0
         ;;
+    --record)
+        (($# == 1)) || _filedir -d
+        return 0
+        ;;
     -p | --pid)
         (($# == 1)) || choices=$(cd /proc && echo [0-9]*)
         ;;
@@ -43,10 +48,10 @@ _nmtbpf_value() {
         ;;
     --mode) choices='auto exact burst maps' ;;
     --scale) choices='B KB MB GB' ;;
-    --at) choices='end peak' ;;
+    --at | --from | --to) choices='end peak' ;;
     --top) choices=all ;;
     -i | --interval | -d | --duration | --save-every | --max-overhead | --depth | --max-blocks | \
-        --listen | --cgroup | --unit | --max-processes) ;;
+        --listen | --cgroup | --unit | --keep | --max-processes) ;;
     *) return 1 ;;
     esac
     (($# == 1)) || _nmtbpf_offer "$choices" "$2"

@@ -238,6 +238,43 @@ int output_file_open_json(const char *path, struct output_file **out, struct err
     return rc;
 }
 
+static int make_folder(const char *path, struct file_owner owner)
+{
+    AUTO_FREE char *head = mem_strdup(path);
+    AUTO_FREE char *tail = mem_strdup(path);
+    AUTO_CLOSE int parent = open_folder(dirname(head), owner);
+    const char *name = basename(tail);
+
+    if (parent < 0 || mkdirat(parent, name, 0755))
+        return parent < 0 ? parent : -errno;
+
+    int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    struct stat info;
+
+    if (fd < 0)
+        return -errno;
+    /* It may have been swapped already. A file system without owners refuses. */
+    if (!fstat(fd, &info) && info.st_uid == geteuid() && fchown(fd, owner.uid, owner.gid))
+        errno = 0;
+    return fd;
+}
+
+int output_folder_open(const char *path, struct file_owner owner, struct error *err)
+{
+    int found = open_folder(path, owner);
+    AUTO_CLOSE int place = found == -ENOENT ? make_folder(path, owner) : found;
+    int fd = place < 0 || faccessat(place, ".", W_OK, AT_EACCESS)
+                 ? -1
+                 : openat(place, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int code = place < 0 ? -place : errno;
+
+    if (fd >= 0)
+        return fd;
+    return fail(
+        err, -code, "cannot write in %s: %s; name a writable folder, or a new one in such", path,
+        code == ELOOP ? "the path has another user's symlink, or a loop" : error_text(code));
+}
+
 void output_file_close(struct output_file *file)
 {
     if (!file)

@@ -101,6 +101,34 @@ bool parse_duration(const char *text, int64_t *ms)
     return false;
 }
 
+int64_t size_unit_bytes(const char *unit)
+{
+    static const char prefixes[] = "kmgt";
+    const char *prefix = *unit ? strchr(prefixes, tolower((unsigned char)*unit)) : NULL;
+
+    if (!*unit || !strcasecmp(unit, "b") || !strcasecmp(unit, "byte") || !strcasecmp(unit, "bytes"))
+        return 1;
+    if (!prefix || (unit[1] && strcasecmp(unit + 1, "b") != 0 && strcasecmp(unit + 1, "ib") != 0 &&
+                    strcasecmp(unit + 1, "i") != 0))
+        return 0;
+    return 1LL << 10 * (prefix - prefixes + 1);
+}
+
+bool parse_size(const char *text, int64_t *bytes)
+{
+    char *unit;
+    double value = strtod(text, &unit);
+
+    if (unit == text || unit != text + strspn(text, "0123456789."))
+        return false;
+
+    int64_t factor = size_unit_bytes(unit + strspn(unit, " "));
+
+    value *= (double)factor;
+    *bytes = value <= 0x1p62 ? llround(value) : 0;
+    return factor && value <= 0x1p62;
+}
+
 bool parse_integer(const char *text, int64_t min, int64_t max, int64_t *value)
 {
     char *end;

@@ -36,16 +36,8 @@ static bool has_verdict(const struct options *options, const struct report *repo
     return false;
 }
 
-int cmd_report(const struct options *options)
+enum exit_code show_saved_report(const struct options *options, const struct report *report)
 {
-    struct report *report;
-    struct error err;
-
-    if (report_load(options->files[0], &report, &err)) {
-        log_message("%s", err.text);
-        return EXIT_FAILED;
-    }
-
     bool is_answerable = has_moment(options, report, 0) && has_verdict(options, report);
     bool written = is_answerable && write_outputs(options, report);
 
@@ -54,8 +46,25 @@ int cmd_report(const struct options *options)
         summary_print(stdout, report, &options->summary);
         gate_print_verdict(stdout, report, false);
     }
-    report_release(report);
     return written ? EXIT_DONE : EXIT_FAILED;
+}
+
+int cmd_report(const struct options *options)
+{
+    struct report *report;
+    struct error err;
+
+    if (options->reads_recording)
+        return cmd_report_recording(options);
+    if (report_load(options->files[0], &report, &err)) {
+        log_message("%s", err.text);
+        return EXIT_FAILED;
+    }
+
+    enum exit_code status = show_saved_report(options, report);
+
+    report_release(report);
+    return status;
 }
 
 static enum exit_code check_report(const struct options *options, const struct gate *gate,
@@ -168,12 +177,12 @@ static void print_unpaired(const char *side, const struct process_list *processe
                (long long)(*process)->target.pid);
 }
 
-static bool save_diffs(const char *path, const report_diff_list *diffs)
+bool save_json(const char *path, output_writer writer, const void *context)
 {
     struct output_file *file = NULL;
     struct error err;
-    bool failed = output_file_open_json(path, &file, &err) ||
-                  output_file_write(file, diffs_write_json, diffs, &err);
+    bool failed =
+        output_file_open_json(path, &file, &err) || output_file_write(file, writer, context, &err);
 
     if (failed)
         log_message("%s", err.text);
@@ -186,7 +195,7 @@ static enum exit_code show_changes(const struct options *options, const struct r
 {
     struct comparison comparison = compare(before, after, options->summary.at_peak);
     const char *json = options->outputs[OUTPUT_JSON];
-    bool written = !json || save_diffs(json, &comparison.diffs);
+    bool written = !json || save_json(json, diffs_write_json, &comparison.diffs);
 
     if (!options_take_stdout(options)) {
         vec_for_each (diff, &comparison.diffs)
@@ -224,6 +233,8 @@ int cmd_diff(const struct options *options)
     struct error err;
     enum exit_code status = EXIT_FAILED;
 
+    if (options->reads_recording)
+        return cmd_diff_recording(options);
     if (report_load(options->files[0], &reports[0], &err) ||
         report_load(options->files[1], &reports[1], &err))
         log_message("%s", err.text);

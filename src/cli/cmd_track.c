@@ -13,6 +13,7 @@ struct run {
     const struct options *options;
     struct gate gate;
     struct outputs outputs;
+    struct recorder *recorder; /* NULL without --record */
     struct output_file *ready_file;
     struct run_as user;
     char *user_name;
@@ -130,6 +131,11 @@ static void on_report(void *context, struct report *report, enum report_reason r
         log_message("%s", err.text);
         run->failed = true;
     }
+    if (run->recorder && reason != REPORT_REFRESH)
+        recorder_add(run->recorder, report,
+                     reason == REPORT_SAVE ? RECORD_PERIODIC : RECORD_REQUESTED);
+    else if (run->recorder && tracker_is_set(&run->options->tracker))
+        recorder_glance(run->recorder, report);
     if (reason != REPORT_REFRESH)
         outputs_write(&run->outputs, report,
                       reason == REPORT_SAVE ? WRITE_PERIODIC : WRITE_REQUESTED);
@@ -169,9 +175,11 @@ static int start(struct run *run, struct tracker_options settings, struct error 
 
     if (rc || (rc = open_ready_file(run, err)))
         return rc;
+    if (options->record.folder && (rc = recorder_open(&options->record, &run->recorder, err)))
+        return rc;
     for (size_t i = 0; i < OUTPUT_FORMATS; i++)
         has_files |= run->outputs.files[i] && !output_file_is_stream(run->outputs.files[i]);
-    if (!has_files)
+    if (!has_files && !run->recorder)
         settings.save_every_ms = 0;
     settings.run_as = settings.command && run->user.uid != (uid_t)-1 ? &run->user : NULL;
     settings.refresh_names = live || ((options->summary.detail || options->summary.at_peak) &&
@@ -195,6 +203,7 @@ static enum exit_code conclude(struct run *run, struct report *report)
 {
     enum exit_code verdict = gate_judge(&run->gate, report);
 
+    run->failed |= run->recorder && !recorder_add(run->recorder, report, RECORD_LAST);
     run->failed |= !outputs_write(&run->outputs, report, WRITE_FINAL);
     if (run->view && (report->family ?: report)->target.exited &&
         !run->options->tracker.duration_ms)
@@ -248,6 +257,7 @@ int cmd_track(const struct options *options)
         status = track(&run);
     else if (status == EXIT_FAILED && options->tracker.command)
         status = EXIT_LAUNCH_FAILED;
+    recorder_close(run.recorder);
     tracker_destroy(run.tracker);
     output_file_close(run.ready_file);
     outputs_close(&run.outputs);

@@ -3,6 +3,7 @@
 
 #include "ini.h"
 #include "nmtbpf/base/file.h"
+#include "nmtbpf/base/text.h"
 #include "nmtbpf/subject/rules.h"
 
 #include <ctype.h>
@@ -103,20 +104,6 @@ static int check_size(const struct config *config, struct error *err)
     return 0;
 }
 
-/* The bytes that a unit stands for, or 0. */
-static long double unit_bytes(const char *unit)
-{
-    static const char prefixes[] = "kmgt";
-    const char *prefix = *unit ? strchr(prefixes, tolower((unsigned char)*unit)) : NULL;
-
-    if (!*unit || !strcasecmp(unit, "b") || !strcasecmp(unit, "byte") || !strcasecmp(unit, "bytes"))
-        return 1;
-    if (!prefix || (unit[1] && strcasecmp(unit + 1, "b") != 0 && strcasecmp(unit + 1, "ib") != 0 &&
-                    strcasecmp(unit + 1, "i") != 0))
-        return 0;
-    return ldexpl(1, 10 * (int)(prefix - prefixes + 1));
-}
-
 /* Reads "64 KiB", "1000" or "5%" into the limit. */
 static int parse_term(char *term, struct limit *limit, bool *is_percent, struct error *err)
 {
@@ -132,7 +119,7 @@ static int parse_term(char *term, struct limit *limit, bool *is_percent, struct 
     unit += strspn(unit, " ");
     *is_percent = strcmp(unit, "%") == 0;
 
-    long double factor = *is_percent ? 10000 : unit_bytes(unit);
+    long double factor = *is_percent ? 10000 : size_unit_bytes(unit);
 
     if (limit->key->is_count && !*is_percent && *unit)
         return fail(err, -EINVAL, "'%.60s' is not a count; write digits alone, such as 10000",

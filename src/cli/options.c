@@ -12,6 +12,7 @@
 #define DEFAULT_SAVE_EVERY_MS 10000
 #define SHORTEST_PERIOD_MS 10
 #define NAME_WIDTH 20 /* in the help */
+#define LEAST_KEEP (16 << 10)
 #define LEAST_PERCENT 0.1
 
 /* Where an option may be used. Tracking has two forms, so LAUNCH has a bit of its own. */
@@ -163,9 +164,21 @@ static int set_scale(const struct option_spec *spec, const char *value, void *me
 static int set_moment(const struct option_spec *spec, const char *value, void *member,
                       struct error *err)
 {
-    *(bool *)member = strcmp(value, "peak") == 0;
-    if (!*(bool *)member && strcmp(value, "end") != 0)
-        return fail(err, -EINVAL, "--%s takes end or peak, not '%s'", spec->name, value);
+    if (!when_parse(value, member))
+        return fail(err, -EINVAL,
+                    "--%s takes end or peak, or a time of a recording such as 14:05, 14:05:30, "
+                    "-10m or 2027-01-05T14:05:30Z, not '%s'",
+                    spec->name, value);
+    return 0;
+}
+
+static int set_size(const struct option_spec *spec, const char *value, void *member,
+                    struct error *err)
+{
+    if (!parse_size(value, member) || *(int64_t *)member < LEAST_KEEP)
+        return fail(err, -EINVAL,
+                    "--%s takes a size of %d KiB or more, such as 64MiB or 1GiB, not '%s'",
+                    spec->name, LEAST_KEEP >> 10, value);
     return 0;
 }
 
@@ -259,8 +272,12 @@ static const struct option_spec specs[] = {
      "no summaries"},
     {"detail", NULL, 0, TRACK | REPORT | DIFF | INSPECT, set_flag, AT(summary.detail), 0,
      "list call sites, with their stacks"},
-    {"at", "MOMENT", 0, TRACK | REPORT | DIFF, set_moment, AT(summary.at_peak), 0,
-     "sites and profiles as at the end (default) or peak"},
+    {"at", "MOMENT", 0, TRACK | REPORT | DIFF, set_moment, AT(at), 0,
+     "end (default), peak, or a time of a recording"},
+    {"from", "MOMENT", 0, DIFF, set_moment, AT(from), 0,
+     "where a span of a recording starts: 14:05, -10m"},
+    {"to", "MOMENT", 0, DIFF, set_moment, AT(to), 0,
+     "where it ends (default: the recording's end)"},
     {"top", "N", 0, TRACK | REPORT | DIFF | INSPECT, set_top, AT(summary.top), 0,
      "entries in each list, or 'all' (default 10)"},
     {"scale", "UNIT", 0, TRACK | REPORT | DIFF | HEAP | INSPECT, set_scale, AT(summary.scale), 0,
@@ -281,6 +298,10 @@ static const struct option_spec specs[] = {
      "write metrics in Prometheus's text format"},
     {"listen", "[ADDR:]PORT", 0, TRACK, set_address, AT(listen), 0,
      "serve /metrics and reports, by default on loopback"},
+    {"record", "DIR", 0, TRACK, set_text, AT(record.folder), 0,
+     "add a snapshot to this folder every --save-every"},
+    {"keep", "SIZE", 0, TRACK, set_size, AT(record.keep_bytes), 0,
+     "thin old snapshots to this size (default 256MiB)"},
     {"save-every", "TIME", 0, TRACK, set_time, AT(tracker.save_every_ms), 0,
      "rewrite the files this often (default 10s with -p)"},
     {"config", "FILE", 0, TRACK | CHECK, set_text, AT(config), 0,
@@ -315,7 +336,7 @@ static const struct {
 } commands[] = {
     [COMMAND_TRACK] = {"-p", NULL, 0, false},
     [COMMAND_REPORT] = {"report", "report FILE [OPTION...]", 1, false},
-    [COMMAND_DIFF] = {"diff", "diff OLD NEW", 2, false},
+    [COMMAND_DIFF] = {"diff", "diff OLD NEW, or diff DIR --from TIME --to TIME", 2, false},
     [COMMAND_CHECK] = {"check", "check FILE... --config FILE [--baseline OLD]", 1, true},
     [COMMAND_LIMITS] = {"limits", "limits FILE... [--baseline OLD]", 1, true},
     [COMMAND_HEAP] = {"heap", "heap (-p PID | FILE) [OPTION...]", 1, false},
@@ -334,7 +355,9 @@ void options_print_help(FILE *out)
           "  nmtbpf --cgroup PATH | --unit NAME ... or to all of a cgroup or a systemd unit\n"
           "  nmtbpf [OPTION...] -- CMD [ARG...] launch a command, and track it to its exit\n"
           "  nmtbpf report FILE [OPTION...]     show or convert a saved report\n"
+          "  nmtbpf report DIR [--at TIME]      a recording: what grew, when and why\n"
           "  nmtbpf diff OLD NEW                what grew and shrank between two reports\n"
+          "  nmtbpf diff DIR --from T --to T    ... or between two moments of a recording\n"
           "  nmtbpf check FILE... --config FILE hold a run, or its shards, against limits\n"
           "  nmtbpf limits FILE...              print a config that these runs pass\n"
           "  nmtbpf heap (-p PID | FILE)        how full a heap's pages are, without probes\n"
@@ -448,7 +471,7 @@ static int check_operands(const struct options *options, struct error *err)
 {
     const struct tracker_options *tracker = &options->tracker;
     size_t file_count = commands[options->command].file_count;
-    bool has_files = file_count == 0 || options->files[file_count - 1];
+    bool has_files = file_count == 0 || options->files[file_count - 1] || options->reads_recording;
     int subjects = !!tracker->pid + !!tracker->cgroup + !!tracker->unit + !!tracker->command;
 
     if (options->command == COMMAND_TRACK && tracker->pid && tracker->command)
@@ -489,6 +512,47 @@ static int check_uses(const struct options *options, uint64_t given, struct erro
     if (options->tracker.perf_map_instructions && options->tracker.no_perf_map)
         return fail(err, -EINVAL, "give either --perf-map-instructions or --no-perf-map, not both");
     return 0;
+}
+
+static bool is_folder(const char *path)
+{
+    struct stat info;
+
+    return path && strcmp(path, "-") != 0 && stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+static int check_recording(const struct options *options, struct error *err)
+{
+    if (options->record.keep_bytes && !options->record.folder)
+        return fail(err, -EINVAL, "--keep needs --record DIR, the folder that it limits");
+    if (options->reads_recording && options->command == COMMAND_DIFF && options->at.kind)
+        return fail(err, -EINVAL, "the moments of a recording go in --from and --to, not in --at");
+    if (options->reads_recording)
+        return 0;
+    if (options->from.kind || options->to.kind)
+        return fail(err, -EINVAL,
+                    "--from and --to need a recording: nmtbpf diff DIR --from TIME --to TIME");
+    if (options->at.kind > WHEN_PEAK)
+        return fail(err, -EINVAL,
+                    "--at takes end or peak, not '%s'; a time needs a recording: nmtbpf report DIR "
+                    "--at TIME",
+                    options->at.text);
+    return 0;
+}
+
+/* What follows from several options. */
+static void complete(struct options *options)
+{
+    struct tracker_options *tracker = &options->tracker;
+    struct recorder_options *record = &options->record;
+
+    options->summary.at_peak = options->at.kind == WHEN_PEAK;
+    record->keep_bytes = record->keep_bytes ?: RECORDER_DEFAULT_KEEP;
+    record->of_family = tracker->follow || tracker_is_set(tracker);
+    record->keeps_to_cost = !tracker->save_every_ms;
+    tracker->records = record->folder;
+    if (!tracker->save_every_ms && (!tracker->command || record->folder))
+        tracker->save_every_ms = DEFAULT_SAVE_EVERY_MS;
 }
 
 int options_choose_mode(const struct options *options, bool has_limits,
@@ -622,9 +686,12 @@ int options_parse(int argc, char **argv, struct options *options, struct error *
         options->tracker.command = argv + optind;
     for (; !options->tracker.command && optind < argc && !rc; optind++)
         rc = add_operand(options, argv[optind], err);
-    if (!options->tracker.command && !options->tracker.save_every_ms)
-        options->tracker.save_every_ms = DEFAULT_SAVE_EVERY_MS;
-    if (rc || (rc = check_operands(options, err)) || (rc = check_uses(options, given, err)))
+    options->reads_recording =
+        (options->command == COMMAND_REPORT || options->command == COMMAND_DIFF) &&
+        !options->files[1] && is_folder(options->files[0]);
+    if (rc || (rc = check_operands(options, err)) || (rc = check_uses(options, given, err)) ||
+        (rc = check_recording(options, err)))
         return rc;
+    complete(options);
     return check_baselines(options, argc, argv, err) ?: check_outputs(options, err);
 }

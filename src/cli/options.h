@@ -4,6 +4,8 @@
 #include "nmtbpf/control/tracker.h"
 #include "nmtbpf/output/http.h"
 #include "nmtbpf/output/summary.h"
+#include "nmtbpf/record/recorder.h"
+#include "nmtbpf/record/recording.h"
 
 enum command {
     COMMAND_TRACK,
@@ -47,6 +49,9 @@ struct options {
     const char *outputs[OUTPUT_FORMATS];
     const char *config, *user, *ready_file;
     bool batch, quiet;
+    bool reads_recording; /* the one operand is a folder */
+    struct when at, from, to;
+    struct recorder_options record;
     union http_address listen;
     struct summary_options summary;
     /* `pid` is also that of heap, inspect and doctor, and `preview` that of inspect. The rules,

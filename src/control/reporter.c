@@ -160,6 +160,11 @@ void reporter_remove(struct reporter *reporter, uint32_t epoch)
 
 void reporter_keep(struct reporter *reporter, const struct account_answer *last)
 {
+    const struct report *figures = last->snapshot ? account_figures(last->snapshot) : NULL;
+
+    /* With no process left, no save would be due until another came. */
+    if (reporter->options->records && reporter->set.budget && figures && figures->target.exited)
+        reporter->to_gather[REPORT_SAVE] |= !reporter->members.count || figures->target.oom_killed;
     family_watch_end(reporter->family, last->epoch, last->snapshot, last->report);
     if (last->epoch == reporter->root_epoch) {
         replace_snapshot(&reporter->root, last->snapshot);
@@ -180,6 +185,7 @@ void reporter_set_ready(struct reporter *reporter)
 {
     reporter->is_ready = true;
     reporter->to_gather[REPORT_REFRESH] |= !reporter->begun;
+    reporter->to_gather[REPORT_SAVE] |= !reporter->begun && reporter->options->records;
 }
 
 void reporter_request(struct reporter *reporter, enum report_reason reason)

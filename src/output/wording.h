@@ -3,19 +3,13 @@
 
 #include "nmtbpf/base/text.h"
 #include "nmtbpf/model/cgroup_charge.h"
+#include "nmtbpf/output/sentence.h"
 
 /* Stands before a figure that comes from sampling. */
 #define ESTIMATE_MARK "~"
 
-struct sentence {
-    char text[256];
-};
-
 /* "2.1%", or "<0.1%". `ppm` is known. */
 struct size_text overhead_text(int64_t ppm);
-
-/* "exited with 0", "killed by SIGSEGV"; empty while the target runs. */
-struct sentence ending_text(const struct report_target *target);
 
 /* Why, and since when, the figures of an estimated report come from sampling. */
 struct sentence estimate_text(const struct report *report);

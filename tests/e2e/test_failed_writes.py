@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import made_reports as made
-from harness import MIB, NMTBPF, Process, Tracker, build, nmtbpf, wait_for
+from harness import MIB, NMTBPF, Process, Tracker, attach, build, nmtbpf, wait_for
 
 FORMATS = ["json", "html", "pprof", "folded", "metrics"]
 OUTPUTS = [word for name in FORMATS for word in (f"--{name}", name)]
@@ -105,3 +105,21 @@ def test_a_reader_that_has_seen_enough_spares_the_files(tmp_path, reports):
         tool.popen.stdout.close()
         tool.wait()
     assert len((tmp_path / "f").read_text().splitlines()) == 2000
+
+
+def test_a_full_disk_costs_a_recording_only_the_snapshots_of_that_time(tmp_path, disk):
+    folder = disk / "recording"
+    with Process("cat") as target, open(tmp_path / "errors", "w") as errors, \
+            attach(tmp_path, target, "--record", folder, stderr=errors) as tracker:
+        wait_for(lambda: list(folder.glob("0*")), "the first snapshot")
+        tracker.snapshot()
+        before = {path: path.read_bytes() for path in folder.iterdir()}
+        fill(disk)
+        tracker.snapshot()
+        assert {path: path.read_bytes() for path in folder.iterdir()} == before
+        (disk / "filler").unlink()
+        tracker.stop()
+    assert len(set(folder.iterdir()) - set(before)) == 1
+    assert "No space left on device; the earlier" in (tmp_path / "errors").read_text()
+    done = nmtbpf("report", folder)
+    assert (done.returncode, done.stderr) == (0, "")

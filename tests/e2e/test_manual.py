@@ -26,7 +26,7 @@ def options_of(command, folder):
     operands = {"report": "a", "diff": "a b", "check": "a", "limits": "a", "heap": "a",
                 "inspect": "-p 2147483647", "doctor": "", "top": "--json no/folder"}[command]
     values = {"TIME": "1s", "MODE": "maps", "UNIT": "KB", "MOMENT": "end", "PID": 2**31 - 1,
-              "": None}
+              "SIZE": "1GiB", "": None}
 
     def applies(name, argument):
         is_operand = name == "--pid" and command in ("heap", "inspect")
@@ -41,7 +41,8 @@ def options_of(command, folder):
 @pytest.fixture(scope="module")
 def expected(tmp_path_factory):
     folder = tmp_path_factory.mktemp("empty")
-    return {"": set(OPTIONS) - {"--png"}, **{name: options_of(name, folder) for name in COMMANDS}}
+    return {"": set(OPTIONS) - {"--png", "--from", "--to"},
+            **{name: options_of(name, folder) for name in COMMANDS}}
 
 
 def test_the_man_page_has_every_option_and_command(tmp_path):
@@ -93,7 +94,7 @@ def shell(request, tmp_path_factory):
 
 def test_each_command_completes_its_own_options(shell, expected):
     assert expected["diff"] == {"--batch", "--detail", "--at", "--top", "--scale", "--json",
-                                "--help", "--version"}
+                                "--from", "--to", "--help", "--version"}
     for command, options in expected.items():
         assert set(re.findall(r"--[a-z][a-z-]*", shell.complete(f"{command} --"))) == options
 

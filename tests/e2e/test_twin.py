@@ -23,7 +23,7 @@ COMMANDS = {
     "launch": f"{TRACK} --",
     "follow": f"{TRACK} --follow --",
     "exact": f"{TRACK} --mode exact -p {{pid}}",
-    "auto": f"{TRACK} -p {{pid}}",
+    "auto": f"{TRACK} --record {{report}}.d -p {{pid}}",
     "set": f"{TRACK} --follow -p {{pid}}",
     "burst": f"{TRACK} --mode burst -p {{pid}}",
     "maps": f"{TRACK} --mode maps -p {{pid}}",

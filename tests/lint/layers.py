@@ -18,6 +18,7 @@ LAYERS = """
     inspect host
     analysis
     output
+    record
     subject
     collect
     account

@@ -36,6 +36,10 @@ int output_file_open(const char *path, struct file_owner owner, struct output_fi
 int output_file_open_json(const char *path, struct output_file **out, struct error *err);
 void output_file_close(struct output_file *file);
 
+/* A descriptor of a folder to write in, by the same rules; or -errno. It is made if its parent
+ * exists. */
+int output_folder_open(const char *path, struct file_owner owner, struct error *err);
+
 /* Writes the content. Errors on the stream are noticed by the caller. */
 typedef int (*output_writer)(FILE *stream, const void *context, struct error *err);
 

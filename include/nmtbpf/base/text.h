@@ -28,5 +28,10 @@ struct size_text duration_text(int64_t ms);
 /* Reads "500ms", "2" (seconds), "1.5s", "5m" or "1h". */
 bool parse_duration(const char *text, int64_t *ms);
 
+/* The bytes that "", "B", "k", "MB", "GiB" and the like stand for, in powers of 1024; or 0. */
+int64_t size_unit_bytes(const char *unit);
+/* Reads "4096", "256MiB" or "1.5 GB". */
+bool parse_size(const char *text, int64_t *bytes);
+
 /* Reads a decimal integer within [min, max], and nothing else. */
 bool parse_integer(const char *text, int64_t min, int64_t max, int64_t *value);

@@ -51,6 +51,7 @@ struct tracker_options {
     int64_t interval_ms;
     int64_t duration_ms, save_every_ms; /* 0: never */
     uint32_t depth, max_blocks, max_processes;
+    bool records;         /* a REPORT_SAVE is also due at the start, and when a process is lost */
     bool refresh_names;   /* whether every site of a REPORT_REFRESH needs its frames */
     bool whole_refreshes; /* whether a REPORT_REFRESH is like a REPORT_SAVE: names, and children */
     const struct rule *rules;

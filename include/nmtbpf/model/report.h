@@ -237,8 +237,9 @@ struct report {
     const struct report_growth *growth;          /* growth_summary.h */
     const struct object_summary *objects;        /* objects.h */
     const struct folded_children *folded_children;
-    const struct set_summary *set; /* set_summary.h */
-    struct heap_set *heap_set;     /* a reference that keeps the heaps' pages; may be NULL */
+    const struct set_summary *set;   /* set_summary.h */
+    const struct timeline *timeline; /* timeline.h: of the recording that it is from; not saved */
+    struct heap_set *heap_set;       /* a reference that keeps the heaps' pages; may be NULL */
 
     struct arena arena;
     const void *storage; /* a `struct shared` that it points into; may be NULL */

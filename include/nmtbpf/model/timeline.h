@@ -29,16 +29,16 @@ struct timeline_row {
     const int64_t *margin_bytes; /* NULL for a category */
 };
 
-/* What grew in a span, by at least `bytes` less the margin. */
+/* What grew in a span, or else what was held at an event. */
 struct timeline_cause {
     const char *category;
     const struct frame *owner, *caller; /* the first is NULL for a whole category */
     int64_t bytes, margin_bytes;
-    bool estimated;
+    bool estimated, pool;
 };
 
 struct timeline_event {
-    /* "start", "growth", "fall", "spike", "trigger", "exit", "oom", "stop", "gap" or "clock" */
+    /* "start", "growth", "fall", "overall", "spike", "trigger", "exit", "oom", "stop" or "clock" */
     const char *kind;
     const char *text;
     size_t point, last_point;            /* the same unless it is a span */
@@ -58,5 +58,7 @@ struct timeline {
     VEC(struct timeline_event) events;   /* in order */
     VEC(const char *) warnings;
     size_t peak_point;
+    int64_t peak_bytes, peak_at_ms; /* with swap; it may lie before that point */
+    bool is_shared;                 /* resident bytes are Pss */
     struct arena arena;
 };

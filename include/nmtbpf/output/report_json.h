@@ -15,6 +15,14 @@ int report_write_folded_json(FILE *out, const void *report, struct error *err);
 /* Another; the context is a report_diff_list: that of the two processes, then of their children. */
 int diffs_write_json(FILE *out, const void *diffs, struct error *err);
 
+/* Of a recording: such a list for each run in a span, the latest first. */
+struct run_diffs {
+    const report_diff_list *runs;
+    size_t count;
+};
+
+int run_diffs_write_json(FILE *out, const void *run_diffs, struct error *err);
+
 /* Reads a report to the end of `fd`. The caller releases it. */
 int report_read_json(int fd, struct report **out, struct error *err);
 

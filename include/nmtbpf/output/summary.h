@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nmtbpf/analysis/diff.h"
+#include "nmtbpf/model/timeline.h"
 
 /* The value is the power of two that a unit stands for. */
 enum scale {
@@ -35,3 +36,9 @@ bool summary_check_is_notable(const struct check_result *check);
  * With `at_peak`, both reports come from report_at_peak. */
 void summary_print_diff(FILE *out, const struct report_diff *diff,
                         const struct summary_options *options);
+
+/* Of each kind of event, the `top` largest or latest. */
+void summary_print_timeline(FILE *out, const struct timeline *timeline,
+                            const struct summary_options *options);
+/* "load at cache.c:10, for main at app.c:5 (app)" */
+void timeline_print_cause(FILE *out, const struct timeline_cause *cause);

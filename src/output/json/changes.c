@@ -138,24 +138,43 @@ static void put_process(struct json_writer *json, const struct report_diff *diff
         json_put_text(json, "objects", NULL);
 }
 
-int diffs_write_json(FILE *out, const void *context, struct error *err)
+static void put_run(struct json_writer *json, const report_diff_list *diffs)
 {
-    const report_diff_list *diffs = context;
+    put_process(json, diffs->items);
+    json_begin_array(json, "children");
+    for (size_t i = 1; i < diffs->count; i++) {
+        json_begin_object(json, NULL);
+        put_process(json, &diffs->items[i]);
+        json_end_object(json);
+    }
+    json_end_array(json);
+}
+
+int run_diffs_write_json(FILE *out, const void *context, struct error *err)
+{
+    const struct run_diffs *diffs = context;
     struct json_writer json = {.out = out, .pretty_depth = PRETTY_DEPTH};
 
     (void)err;
     json_begin_object(&json, NULL);
     json_put_text(&json, "format", "nmtbpf-diff");
     json_put_figure(&json, "version", REPORT_FORMAT_VERSION);
-    put_process(&json, diffs->items);
-    json_begin_array(&json, "children");
-    for (size_t i = 1; i < diffs->count; i++) {
-        json_begin_object(&json, NULL);
-        put_process(&json, &diffs->items[i]);
-        json_end_object(&json);
+    put_run(&json, diffs->runs);
+    if (diffs->count > 1) {
+        json_begin_array(&json, "earlier_runs");
+        for (size_t i = diffs->count; --i > 0;) {
+            json_begin_object(&json, NULL);
+            put_run(&json, &diffs->runs[i]);
+            json_end_object(&json);
+        }
+        json_end_array(&json);
     }
-    json_end_array(&json);
     json_end_object(&json);
     fputc('\n', out);
     return 0;
+}
+
+int diffs_write_json(FILE *out, const void *diffs, struct error *err)
+{
+    return run_diffs_write_json(out, &(struct run_diffs){diffs, 1}, err);
 }

@@ -351,12 +351,22 @@ static const struct field heap_report_fields[] = {TAKEN_AT_FIELD, WARNINGS_FIELD
                                                   HEAPS_FIELD, OBJECTS_FIELD};
 static const struct shape heap_report_shape = SHAPE(struct report, heap_report_fields);
 
-static void write_report(struct json_writer *json, const struct shape *shape, const void *report)
+static void write_members(struct json_writer *json, const struct shape *shape, const void *report)
 {
-    json_begin_object(json, NULL);
     json_put_text(json, "format", FORMAT_NAME);
     json_put_figure(json, "version", REPORT_FORMAT_VERSION);
     shape_write_fields(json, shape, report);
+}
+
+void report_write_members(struct json_writer *json, const struct report *report)
+{
+    write_members(json, &report_shape, report);
+}
+
+static void write_report(struct json_writer *json, const struct shape *shape, const void *report)
+{
+    json_begin_object(json, NULL);
+    write_members(json, shape, report);
     json_end_object(json);
 }
 

@@ -18,6 +18,7 @@ void json_reader_open(struct json_reader *json, int fd)
 {
     *json = (struct json_reader){.file = gzdopen(fcntl(fd, F_DUPFD_CLOEXEC, 3), "r"),
                                  .line = 1,
+                                 .max_bytes = JSON_MAX_BYTES,
                                  .buffer = mem_alloc(BUFFER_BYTES + 1, 1)};
     json->at = json->end = json->buffer;
     /* Editors on Windows put a byte order mark first. */
@@ -70,8 +71,9 @@ static bool fill(struct json_reader *json)
     json->end = json->buffer + MAX(got, 0);
     *json->end = '\0';
     json->bytes_read += json->end - json->at;
-    if (json->bytes_read > JSON_MAX_BYTES)
-        stop(json, JSON_UNREADABLE, "it is larger than 4 GiB");
+    if (json->bytes_read > json->max_bytes)
+        stop(json, JSON_UNREADABLE,
+             json->max_bytes == JSON_MAX_BYTES ? "it is larger than 4 GiB" : "it is too large");
     return got > 0 && !json->error;
 }
 

@@ -28,8 +28,8 @@ struct json_reader {
     int64_t line;
 
     gzFile file;
-    char *buffer, *at, *end; /* *end is NUL */
-    int64_t bytes_read;      /* once unpacked */
+    char *buffer, *at, *end;                                       /* *end is NUL */
+    int64_t bytes_read, max_bytes; /* the second may be lowered */ /* once unpacked */
     int depth;
     uint64_t in_object; /* a bit for each depth */
     bool after_value;   /* in the innermost array or object */

@@ -97,6 +97,9 @@ extern const struct shape file_shape, other_files_shape, thread_shape, thread_to
 extern const struct shape outside_rss_shape;
 extern const struct shape unknown_region_shape, cgroup_shape, set_shape;
 
+/* Into the object that is open: all that report_write_json has. */
+void report_write_members(struct json_writer *json, const struct report *report);
+
 void shape_write(struct json_writer *json, const char *key, const struct shape *shape,
                  const void *object);
 /* Writes the fields into the object that is open. */
