@@ -24,9 +24,9 @@ EMBED(page_body, INCLUDE("body.html"));
 EMBED(page_script,
       INCLUDE("common.js") INCLUDE("address.js") INCLUDE("table.js") INCLUDE("verdict.js")
       INCLUDE("overview.js") INCLUDE("accounts.js") INCLUDE("headroom.js") INCLUDE("rows.js")
-      INCLUDE("chart.js") INCLUDE("flame.js") INCLUDE("sites.js")
-      INCLUDE("objects.js") INCLUDE("family.js") INCLUDE("heap.js") INCLUDE("live.js")
-      INCLUDE("main.js"));
+      INCLUDE("chart.js") INCLUDE("span.js") INCLUDE("recording.js") INCLUDE("flame.js")
+      INCLUDE("sites.js") INCLUDE("objects.js") INCLUDE("family.js") INCLUDE("heap.js")
+      INCLUDE("live.js") INCLUDE("main.js"));
 /* clang-format on */
 extern const char page_style[], page_body[], page_script[];
 
@@ -230,6 +230,8 @@ static int put_data(FILE *stream, const struct report *whole, bool is_live, stru
 
     json_put_bool(json, "live", is_live);
     put_run_words(json, whole);
+    if (rc == 0 && whole->timeline)
+        rc = put_timeline(json, whole->timeline, err);
     json_begin_array(json, "processes");
     for (size_t i = 0; rc == 0 && i < processes.count; i++)
         rc = put_process(&page, NULL, processes.items[i], i || family ? NULL : whole, err);

@@ -81,13 +81,18 @@ def test_limits_are_told_as_in_the_terminal_with_the_worst_first(page, tmp_path)
                             "malloc_peak = 1 GiB\n"), "--html", tmp_path / "page.html")
     assert done.returncode == 3, done.stderr
     page.open(tmp_path / "page.html", width=360)
-    assert sorted(words(page.text("#limits"))) == sorted(words(done.stdout))
+    assert sorted(words(page.text("#limits h2, #limits .finding"))) == sorted(words(done.stdout))
     for said in "(pid 77)", "was 1.0 MB", "over by 1.9 MB", "parse (app.c:7)":
         assert said in page.text("#limits")
     badges = page.texts("#limits .badge")
     assert (badges[0], badges[-3:]) == ("FAIL", ["OK"] * 3)
     assert order(page, "#verdict", "#limits") == ["#limits", "#verdict"]
+    page.click("#limits summary")
+    assert page.texts("#limits tbody tr")[0].split("\t") == [
+        "fail", "77", "app", "[total] malloc_live = +10%", "3.0 MB", "1.1 MB", "1.9 MB", "1.0 MB"]
     assert page.value("document.documentElement.scrollWidth <= innerWidth")
+    page.click("#limits td", "77")
+    assert page.text("#program") == "app, pid 77"
 
 
 def test_an_oom_kill_has_its_time_and_no_forecast(show, tmp_path):

@@ -29,7 +29,7 @@ def served_report(*more):
 
 def picture(page):
     """What the controls say, and what the graphs and tables show."""
-    return (page.value("[...document.querySelectorAll('main select, main input')]"
+    return (page.value("[...document.querySelectorAll('[id$=measure], #flames input')]"
                        ".map(each => each.type === 'checkbox' ? each.checked : each.value)"),
             page.value("document.querySelector('#chart').textContent"),
             page.text("#program, #flame, #flame-status, #sites"))
@@ -65,7 +65,7 @@ def test_a_link_a_reload_and_back_keep_the_view(page, show):
 def test_an_address_that_does_not_fit_gives_what_it_can(show, fragment):
     page = show(served_report())
     page.open(f"{page.value('location.href')}#{fragment}")
-    assert picture(page)[0][1:3] == ["resident_bytes", "resident"]
+    assert picture(page)[0][:2] == ["resident_bytes", "resident"]
     assert len(page.texts("#sites tbody tr")) == 2
 
 

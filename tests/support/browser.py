@@ -133,7 +133,8 @@ class Browser:
 
     def box(self, selector, text=""):
         """Scrolls to the first such element that holds `text`, and returns where it is."""
-        found = f"{self._all(selector)}.find(each => each.innerText.includes({json.dumps(text)}))"
+        holds = f"(each.innerText ?? each.textContent).includes({json.dumps(text)})"
+        found = f"{self._all(selector)}.find(each => {holds})"
         return self.value(f"(found => (found.scrollIntoView({{block: 'nearest'}}), "
                           f"found.getBoundingClientRect().toJSON()))({found})")
 

@@ -113,7 +113,8 @@ class Chart
     {
         const {x, y, first, last, top} = this, marks = [];
         const bytesStep = 2 ** Math.max(Math.ceil(Math.log2(top / 6)), 0);
-        const step = timeStep(last - first, this.width), origin = this.origin ?? 0;
+        const step = Math.max(timeStep(last - first, this.width), this.leastStep ?? 0),
+              origin = this.origin ?? 0;
         for (let bytes = 0; bytes <= top; bytes += bytesStep) {
             marks.push(
                 svg("line",
@@ -170,7 +171,8 @@ class Chart
         return stretches.filter(([ i ]) => this.limits[i] > 0).slice(-20).map(points => {
             const limit = this.limits[points[0]], y = this.y(limit);
             const x1 = this.x(points[0] ? this.times[points[0]] : this.first);
-            const x2 = this.x(this.times[points.at(-1) + 1] ?? this.last);
+            const x2 = this.x(points.at(-1) + 1 < this.times.length ? this.times[points.at(-1)]
+                                                                    : this.last);
             return svg("g", {class : "limit"}, svg("line", {x1, x2, y1 : y, y2 : y}),
                        x2 - x1 > 160 ? svg("text", {x : x1 + 4, y : y + 13},
                                            `cgroup limit, ${bytesText(limit)}`)

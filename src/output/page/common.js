@@ -70,6 +70,26 @@ function rank(items, value, reversed)
         .map(([, item ]) => item);
 }
 
+// Gives each item a `name` of its own: that of `nameOf`, with a number from the second on.
+function nameApart(items, nameOf, joint)
+{
+    const seen = new Map();
+    for (const item of items) {
+        const name = String(nameOf(item)), count = (seen.get(name) ?? 0) + 1;
+        seen.set(name, count);
+        item.name = count > 1 ? name + joint + count : name;
+    }
+}
+
+async function inflate(base64)
+{
+    const text = atob(base64), packed = new Uint8Array(text.length);
+    for (let i = 0; i < text.length; i++)
+        packed[i] = text.charCodeAt(i);
+    const stream = new Blob([ packed ]).stream().pipeThrough(new DecompressionStream("deflate"));
+    return new Uint8Array(await new Response(stream).arrayBuffer());
+}
+
 function bytesText(bytes)
 {
     if (bytes === null)

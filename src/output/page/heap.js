@@ -21,13 +21,8 @@ const heatOf = percent => Math.min(Math.ceil(percent / 25), HEAT.full);
 
 async function unpackPages(map)
 {
-    if (typeof map.pages !== "string")
-        return;
-    const text = atob(map.pages), packed = new Uint8Array(text.length);
-    for (let i = 0; i < text.length; i++)
-        packed[i] = text.charCodeAt(i);
-    const stream = new Blob([ packed ]).stream().pipeThrough(new DecompressionStream("deflate"));
-    map.pages = new Uint8Array(await new Response(stream).arrayBuffer());
+    if (typeof map.pages === "string")
+        map.pages = await inflate(map.pages);
 }
 
 function paintCell(context, x, y, size, {heat, thin})

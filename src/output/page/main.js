@@ -25,16 +25,13 @@ function readReport(process)
 }
 
 // A process is named by its pid, which fresh figures keep. Shards may share one: "7", "7.2".
-function load(text)
+async function load(text)
 {
-    const seen = new Map();
     data = JSON.parse(text);
     new Set([ home(), ...data.processes ]).forEach(readReport);
-    for (const process of data.processes) {
-        const {pid} = process.report.target, count = (seen.get(pid) ?? 0) + 1;
-        seen.set(pid, count);
-        process.name = count > 1 ? `${pid}.${count}` : `${pid}`;
-    }
+    nameApart(data.processes, process => process.report.target.pid, ".");
+    if (data.timeline)
+        data.timeline = await readTimeline(data.timeline);
     return followAddress();
 }
 
@@ -68,6 +65,7 @@ function drawProcess(process)
     byId("flames").hidden = !report.categories.length && !process.sites.length;
 
     showTarget(process);
+    showRecording(isHome && data.timeline);
     showAlarms(process, others);
     showVerdict(process, others);
     showLimits(process);
@@ -209,5 +207,7 @@ function connectControls()
     addEventListener("resize", debounced(() => innerWidth !== shown.width && draw()));
 }
 
-connectControls();
-load(byId("data").textContent).then(stayFresh);
+load(byId("data").textContent).then(() => {
+    connectControls();
+    stayFresh();
+});

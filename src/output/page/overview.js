@@ -18,6 +18,7 @@ function showTarget({report : {target, started_at, taken_at}, members, words})
         ...(words.run?.split(", ") ?? [ target.runtime, target.allocator ])
             .filter(Boolean)
             .map(fact));
+    byId("snapshot").textContent = `The snapshot of ${clockText(taken_at)}`;
     byId("times").textContent = times.filter(Boolean).join(". ");
 }
 

@@ -15,6 +15,16 @@ function labelledLines(printed = "")
     return rows;
 }
 
+// Lines as the terminal has them, less their `margin`. One that wraps hangs below its own start.
+function printedLines(lines, margin)
+{
+    return element("div.code.printed", ...lines.map(line => {
+        const made = element("div", line.trimStart());
+        made.style.marginLeft = `${Math.max(line.search(/\S/) - margin, 0)}ch`;
+        return made;
+    }));
+}
+
 function findingRow(tone, badge, ...content)
 {
     return element("div.finding", element(`span.badge.${tone}`, badge), element("div", ...content));
@@ -79,6 +89,35 @@ function showVerdict(process, others)
                 ...rows.map(row));
 }
 
+// The terminal tells a suite by cause, and leaves each process's own figures to the JSON.
+function limitTable({limits})
+{
+    const amount = (title, value, marks = () => 0) => ({
+        title,
+        value,
+        show : (figure, limit) =>
+            marked(limit.unit === "count" ? countText : bytesText, figure, marks(limit))
+    });
+    const excess = ({status, actual, allowed}) => status === "fail" ? actual - allowed : null;
+    const text = (title, value) => ({title, value, classes : ".text"});
+    const columns = [
+        text("Status", limit => limit.status),
+        {title : "Pid", value : limit => limit.pid},
+        text("Program", limit => limit.program),
+        text("Limit", limit => `[${limit.category ?? "total"}] ${limit.key} = ${limit.limit}`),
+        amount("Actual", limit => limit.actual, limit => limit.estimated),
+        amount("Allowed", limit => limit.allowed),
+        amount("Over by", excess, limit => limit.estimated),
+        amount("Baseline", limit => limit.baseline, limit => limit.baseline_estimated),
+    ];
+    const action = ({pid, command}) => {
+        const process = data.processes.find(({report : {target}}) =>
+                                                target.pid === pid && target.command === command);
+        return process && (() => stepDown(process));
+    };
+    return element("div.scroll", table("limits", columns, limits, {sort : 0, step : 10, action}));
+}
+
 // The terminal puts the worst last, where it stays on the screen, and a page puts it first.
 function showLimits({report : {check}})
 {
@@ -92,15 +131,16 @@ function showLimits({report : {check}})
     const rows = blocks.map(block => {
         const [first, ...more] = block.split("\n"), word = first.split(" ")[0];
         const badge = TONES.has(word) ? word : "";
-        const detail =
-            more.length > 0 && element("pre", more.map(line => line.slice(8)).join("\n"));
+        const detail = more.length > 0 && printedLines(more, 8);
         return [
             badge, findingRow(TONES.get(badge), badge, first.slice(badge.length).trim(), detail)
         ];
     });
     const tone = {pass : "good", fail : "alert"}[check.status] ?? "warning";
     const ordered = rank(rows, ([ badge ]) => -[...TONES.keys()].indexOf(badge));
-    fillSection("limits", element(`h2.${tone}`, title), ...ordered.map(([, row ]) => row));
+    fillSection("limits", element(`h2.${tone}`, title), ...ordered.map(([, row ]) => row),
+                hasSeveral() && disclosure("every limit", "Every limit of each process",
+                                           () => [limitTable(check)]));
     byId("verdict")[check.status === "pass" ? "after" : "before"](byId("limits"));
 }
 

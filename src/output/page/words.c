@@ -2,48 +2,28 @@
 
 #include "../headroom_wording.h"
 #include "../text/parts.h"
+#include "../text/timeline.h"
+#include "nmtbpf/output/recording_json.h"
 
-typedef void (*printer)(FILE *out, const struct report *report);
+#include <zlib.h>
 
-/* What is empty is left out, since there may be thousands of processes. */
+/* What is empty is left out of an object, since there may be thousands of processes. */
 static void put_words(struct json_writer *json, const char *key, const char *text)
 {
-    if (text && *text)
+    if (!key || (text && *text))
         json_put_text(json, key, text);
 }
 
-static void put_printed(struct json_writer *json, const char *key, printer print,
-                        const struct report *report)
-{
-    mem_text text = {0};
-    FILE *out = mem_text_open(&text);
-
-    print(out, report);
-    fclose(out);
-    put_words(json, key, text.items);
-    vec_free(&text);
-}
-
-static void print_own_caveats(FILE *out, const struct report *report)
-{
-    print_caveats(out, "", report);
-}
-
-static void print_advice(FILE *out, const struct report *report)
-{
-    print_names_hint(out, report, false);
-}
-
-static void print_limits(FILE *out, const struct report *report)
-{
-    summary_print_check(out, report->check);
-}
-
-static void print_summary(FILE *out, const struct report *report)
-{
-    summary_print(out, report,
-                  &(struct summary_options){.scale = SCALE_KB, .top = SUMMARY_DEFAULT_SITES});
-}
+#define put_printed(json, key, print, ...)                                                         \
+    do {                                                                                           \
+        mem_text text = {0};                                                                       \
+        FILE *out = mem_text_open(&text);                                                          \
+                                                                                                   \
+        print(out, __VA_ARGS__);                                                                   \
+        fclose(out);                                                                               \
+        put_words(json, key, text.items);                                                          \
+        vec_free(&text);                                                                           \
+    } while (0)
 
 void put_process_words(struct json_writer *json, const struct report *report,
                        const struct report *judged)
@@ -57,8 +37,8 @@ void put_process_words(struct json_writer *json, const struct report *report,
     } else if (report->objects) {
         put_printed(json, "verdict", print_inspection_conclusion, judged);
     }
-    put_printed(json, "caveats", print_own_caveats, report);
-    put_printed(json, "notes", print_advice, report);
+    put_printed(json, "caveats", print_caveats, "", report);
+    put_printed(json, "notes", print_names_hint, report, false);
     put_printed(json, "stacks", print_stack_coverage, report);
     put_words(json, "ending", ending_text(&report->target).text);
     put_words(json, "failed", failed);
@@ -69,12 +49,48 @@ void put_process_words(struct json_writer *json, const struct report *report,
 
 void put_run_words(struct json_writer *json, const struct report *report)
 {
+    const struct summary_options options = {.scale = SCALE_KB, .top = SUMMARY_DEFAULT_SITES};
+
     if (report->check)
-        put_printed(json, "limits", print_limits, report);
+        put_printed(json, "limits", summary_print_check, report->check);
     if (!report->heaps_alone)
-        put_printed(json, "summary", print_summary, report);
+        put_printed(json, "summary", summary_print, report, &options);
     json_begin_object(json, "tags");
     for (const struct kind *kind = finding_kinds; kind->name; kind++)
         json_put_text(json, kind->name, kind->words);
     json_end_object(json);
+}
+
+static int put_packed(struct json_writer *json, const struct timeline *timeline, struct error *err)
+{
+    mem_text text = {0};
+    FILE *out = mem_text_open(&text);
+    int rc = timeline_write_json(out, timeline, err);
+
+    fclose(out);
+
+    uLongf size = compressBound(text.count);
+    AUTO_FREE Bytef *packed = mem_resize(NULL, size, 1);
+
+    if (!rc && compress2(packed, &size, (Bytef *)text.items, text.count, Z_BEST_SPEED) != Z_OK)
+        rc = fail(err, -ENOMEM, "cannot pack the timeline: out of memory");
+    json_put_bytes(json, "packed", packed, rc ? 0 : size);
+    vec_free(&text);
+    return rc;
+}
+
+int put_timeline(struct json_writer *json, const struct timeline *timeline, struct error *err)
+{
+    json_begin_object(json, "timeline");
+    json_put_text(json, "folder", timeline->folder);
+    put_printed(json, "heading", print_timeline_heading, timeline);
+    json_begin_array(json, "events");
+    vec_for_each (event, &timeline->events)
+        put_printed(json, NULL, print_event_details, event);
+    json_end_array(json);
+
+    int rc = put_packed(json, timeline, err);
+
+    json_end_object(json);
+    return rc;
 }

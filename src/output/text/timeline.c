@@ -1,5 +1,6 @@
 /* What a recording tells. */
-#include "nmtbpf/model/timeline.h"
+#include "timeline.h"
+
 #include "nmtbpf/base/clock.h"
 #include "nmtbpf/model/figure.h"
 #include "nmtbpf/model/folding.h"
@@ -51,6 +52,14 @@ static bool is_same_day(int64_t a_ms, int64_t b_ms)
                    DATE_LENGTH) == 0;
 }
 
+void print_event_details(FILE *out, const struct timeline_event *event)
+{
+    for (size_t i = 0; i < event->cause_count; i++)
+        print_cause(out, event, &event->causes[i]);
+    for (size_t i = 0; i < event->finding_count; i++)
+        print_wrapped(out, UNDER_TIME "  Finding: ", event->findings[i]);
+}
+
 static void print_event(FILE *out, const struct timeline_event *event)
 {
     AUTO_FREE char *label = mem_printf("%s  ", time_text(event->at_ms, TIME_OF_DAY).text);
@@ -61,10 +70,7 @@ static void print_event(FILE *out, const struct timeline_event *event)
             : mem_strdup(event->text);
 
     print_wrapped(out, label, text);
-    for (size_t i = 0; i < event->cause_count; i++)
-        print_cause(out, event, &event->causes[i]);
-    for (size_t i = 0; i < event->finding_count; i++)
-        print_wrapped(out, UNDER_TIME "  Finding: ", event->findings[i]);
+    print_event_details(out, event);
 }
 
 /* How many of its kind are larger, or as large and later. */
@@ -82,7 +88,7 @@ static size_t rank_of(const struct timeline *timeline, const struct timeline_eve
     return rank;
 }
 
-static void print_heading(FILE *out, const struct timeline *timeline)
+void print_timeline_heading(FILE *out, const struct timeline *timeline)
 {
     const struct timeline_point *first = timeline->points.items,
                                 *last = vec_last(&timeline->points);
@@ -103,7 +109,7 @@ void summary_print_timeline(FILE *out, const struct timeline *timeline,
     int64_t day_ms = 0;
     size_t hidden = 0;
 
-    print_heading(out, timeline);
+    print_timeline_heading(out, timeline);
     vec_for_each (event, &timeline->events) {
         if (options->top && rank_of(timeline, event, options->top) >= options->top) {
             hidden++;
