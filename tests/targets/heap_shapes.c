@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #if !__GLIBC_PREREQ(2, 33)
@@ -290,6 +291,8 @@ int main(int argc, char **argv)
     char line[4096];
     size_t length = 0;
 
+    /* Or khugepaged may fill in the pages that a test has seen absent. */
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     main_heap = (uintptr_t)sbrk(0) - mallinfo2().arena;
     if (argc > 1)
         thread_count = atol(argv[1]);
