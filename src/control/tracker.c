@@ -1,6 +1,7 @@
 /* The main thread: setting up, waiting for something to happen, and ending. docs/design.md lists
  * the other threads. It waits for none of them until the end. */
 #include "lifecycle.h"
+#include "thrift.h"
 
 #include "nmtbpf/probe/gates.h"
 
@@ -20,6 +21,7 @@ struct tracker {
     struct launch *launch; /* NULL when attached */
     struct roster *roster; /* NULL unless attached to a set */
     struct lifecycle *lifecycle;
+    struct thrift thrift;
 };
 
 /* One that can be opened is enough. The error is the first one's. */
@@ -64,6 +66,7 @@ int tracker_create(const struct tracker_options *options, struct tracker **out, 
 
     tracker->options = *options;
     tracker->signals.fd = tracker->parts.wake_fd = -1;
+    thrift_start(&tracker->thrift, now_ns());
 
     int rc = prepare(tracker, err);
 
@@ -215,6 +218,7 @@ static void wait_for_work(struct tracker *tracker, int64_t until_ns)
     eventfd_read(tracker->parts.wake_fd, &count);
     read_signals(tracker);
     mailbox_deliver(tracker->requests);
+    thrift_tick(&tracker->thrift, now_ns());
 }
 
 static void run(struct tracker *tracker)
