@@ -248,7 +248,7 @@ int alloc_entry(struct pt_regs *regs)
         take_detour(&who, regs, asked_size(&in));
     } else if (only_frees(&who, &in)) {
         __u64 address = operation(&in) == ALLOC_STRING ? 0 : operand(&in, ALLOC_OLD);
-        struct block block;
+        struct block block = {0};
 
         /* One whose exit came after its window must not be ended by this call's. */
         if (operation(&in) != ALLOC_FREE &&
@@ -276,13 +276,13 @@ static __always_inline void finish_parked(const struct tracked *who, __u64 sp,
     if (!call)
         return;
 
-    struct address_key block = {block_at_exit(call, in), who->epoch};
+    __u64 address = block_at_exit(call, in);
 
     /* The call that made an operator's block need not be this thread's last any more. */
-    if (call->open.op == ALLOC_OPERATOR && bpf_map_lookup_elem(&blocks, &block))
+    if (call->open.op == ALLOC_OPERATOR && find_block(who->epoch, address, NULL))
         set_lost(who, &call->open, false);
     else
-        finish(who, call, block.address);
+        finish(who, call, address);
     unpark(who, &parked_allocs, sp);
 }
 

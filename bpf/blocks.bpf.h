@@ -1,6 +1,7 @@
-/* The table of live blocks, and the counters that follow it. */
+/* Live blocks, and the counters that follow them. */
 #pragma once
 
+#include "block_tables.bpf.h"
 #include "calls.bpf.h"
 #include "peak.bpf.h"
 #include "samples.bpf.h"
@@ -72,39 +73,39 @@ static __always_inline void count_allocation(const struct tracked *who, const st
 static __always_inline bool take_block(const struct tracked *who, __u64 address,
                                        struct block *block)
 {
-    struct address_key key = {address, who->epoch};
-    const struct block *found = bpf_map_lookup_elem(&blocks, &key);
+    return find_block(who->epoch, address, block);
+}
 
-    if (!found)
-        return false;
-    *block = *found;
-    if (bpf_map_delete_elem(&blocks, &key))
-        return false;
-    if (block->size >= LARGE_BLOCK_BYTES)
-        bpf_map_delete_elem(&large_blocks, &key);
-    return true;
+/* One that is there already is a survivor, which user space has retired only from the others. */
+static __always_inline bool add_large_block(const struct table_key *key, const struct block *block)
+{
+    int rc = spilling_add(SPILLING(large_blocks), key, block);
+
+    if (rc == -EEXIST) {
+        spilling_delete(SPILLING(large_blocks), key);
+        rc = spilling_add(SPILLING(large_blocks), key, block);
+    }
+    return !rc;
 }
 
 /* Puts a block in the table, and leaves the counters alone. */
 static __noinline bool put_block(const struct tracked *who, __u64 address,
                                  const struct block *block)
 {
-    struct address_key key = {address, who->epoch};
-    /* Not long: before Linux 6.4, the upper half of a map call's error is not set. */
-    int rc = bpf_map_update_elem(&blocks, &key, block, BPF_NOEXIST);
-    struct block stale;
+    struct table_key key = TABLE_KEY(who->epoch, address);
+    int rc = add_block(who->epoch, address, block);
+    struct block stale = {0};
 
     if (rc == -EEXIST && take_block(who, address, &stale)) {
         count_missed(who, LOSS_FREE_MISSED, 1);
         count_free(who, &stale);
-        rc = bpf_map_update_elem(&blocks, &key, block, BPF_NOEXIST);
+        rc = add_block(who->epoch, address, block);
     }
     if (rc == -E2BIG)
         count_loss(who->process, LOSS_BLOCK_TABLE_FULL);
     else if (rc)
         count_loss(who->process, LOSS_NO_KERNEL_MEMORY);
-    else if (block->size >= LARGE_BLOCK_BYTES &&
-             bpf_map_update_elem(&large_blocks, &key, block, BPF_ANY))
+    else if (block->size >= LARGE_BLOCK_BYTES && !add_large_block(&key, block))
         __sync_fetch_and_add(&who->process->large_blocks_dropped, 1);
     return !rc;
 }

@@ -5,7 +5,6 @@
 #include "common.bpf.h"
 #include "nmtbpf/abi/jit_abi.h"
 
-#define JIT_RING_BYTES (4 << 20)
 #define JIT_MAX_PROCESSES 4096
 #define JIT_SEEN_TOKENS 65536
 
@@ -14,10 +13,20 @@ DEFINE_HASH(jit_losses, JIT_MAX_PROCESSES, __u32 /* epoch */, __u64);
 /* Tokens that user space has been told about. Forgetting one only repeats its event. */
 DEFINE_MAP(jit_seen, BPF_MAP_TYPE_ARRAY, 0, JIT_SEEN_TOKENS, __u32, __u64);
 
+/* Most targets have no runtime, so user space makes the ring just before the first layout. */
 struct {
-    __uint(type, BPF_MAP_TYPE_RINGBUF);
-    __uint(max_entries, JIT_RING_BYTES);
+    __uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+    __uint(max_entries, 1);
+    __type(key, __u32);
+    __array(
+        values, struct {
+            __uint(type, BPF_MAP_TYPE_RINGBUF);
+            __uint(max_entries, 1 << 16); /* of libbpf's pattern; a page on any kernel */
+        });
 } jit_events __weak SEC(".maps");
+
+/* A key that takes no room on the stack. */
+__u32 jit_ring_key __weak = 0;
 
 /* 0 if it is unreadable. */
 static __always_inline __u64 user_word(__u64 address)
@@ -32,8 +41,13 @@ static __always_inline __u64 user_word(__u64 address)
 static __always_inline struct jit_event *begin_jit_event(__u32 epoch, __u32 source, __u32 type,
                                                          __u64 object, __u32 words)
 {
+    void *ring = bpf_map_lookup_elem(&jit_events, &jit_ring_key);
+
+    if (!ring)
+        return NULL;
+
     struct jit_event *event =
-        bpf_ringbuf_reserve(&jit_events, __builtin_offsetof(struct jit_event, copy) + 8 * words, 0);
+        bpf_ringbuf_reserve(ring, __builtin_offsetof(struct jit_event, copy) + 8 * words, 0);
 
     if (event) {
         event->epoch = epoch;
@@ -52,7 +66,9 @@ static __always_inline struct jit_event *begin_jit_event(__u32 epoch, __u32 sour
  */
 static __always_inline void submit_jit_event(struct jit_event *event, bool urgent)
 {
-    if (bpf_ringbuf_query(&jit_events, BPF_RB_AVAIL_DATA) > JIT_RING_BYTES / 8)
+    void *ring = bpf_map_lookup_elem(&jit_events, &jit_ring_key);
+
+    if (ring && bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) > JIT_RING_BYTES / 8)
         bpf_ringbuf_submit(event, BPF_RB_FORCE_WAKEUP);
     else
         bpf_ringbuf_submit(event, urgent ? 0 : BPF_RB_NO_WAKEUP);

@@ -84,8 +84,6 @@ struct thread {
 DEFINE_HASH(slots, 1, __u32 /* pid */, __u32);
 DEFINE_MAP(processes, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, 1, __u32, struct process_state);
 DEFINE_MAP(threads, BPF_MAP_TYPE_TASK_STORAGE, BPF_F_NO_PREALLOC, 0, int, struct thread);
-DEFINE_HASH(blocks, 1, struct address_key, struct block);
-DEFINE_HASH(large_blocks, 1, struct address_key, struct block);
 DEFINE_HASH(parked_allocs, MAX_PARKED_CALLS, struct address_key, struct alloc_call);
 DEFINE_HASH(parked_mappings, MAX_PARKED_CALLS, struct address_key, struct mapping_call);
 DEFINE_MAP(thread_rules, BPF_MAP_TYPE_ARRAY, 0, MAX_THREAD_RULES, __u32, struct glob_rule);

@@ -1,22 +1,24 @@
 /* The tables of sites: ids by hash, counters by id, and frames that user space has yet to take. */
 #pragma once
 
-#include "common.bpf.h"
+#include "spilling.bpf.h"
 
 /* Full pages, and a last one for each process. */
 #define MAX_SITE_PAGES 16384
 
-DEFINE_HASH(site_ids, SITE_TABLE_ENTRIES, __u64 /* hash */, __u64);
+DEFINE_SPILLING(site_ids, 1 << 15, SITE_TABLE_ENTRIES, sizeof(__u64));
 DEFINE_HASH(site_pages, MAX_SITE_PAGES, __u64, struct site_page);
 DEFINE_MAP(blank_site_page, BPF_MAP_TYPE_ARRAY, 0, 1, __u32, struct site_page);
+DEFINE_SPILLING(stacks, 1 << 14, SITE_TABLE_ENTRIES,
+                MAX_FRAMES * sizeof(__u64) /* cut to --depth */);
 
-struct {
-    __uint(type, BPF_MAP_TYPE_HASH);
-    __uint(map_flags, BPF_F_NO_PREALLOC);
-    __uint(max_entries, SITE_TABLE_ENTRIES);
-    __uint(key_size, sizeof(__u64));
-    __uint(value_size, MAX_FRAMES * sizeof(__u64)); /* cut to --depth */
-} stacks __weak SEC(".maps");
+/* 0 if there is no such site. */
+GLOBAL __u64 site_with_hash(__u64 hash)
+{
+    const __u64 *id = spilling_find(SPILLING(site_ids), &TABLE_KEY(0, hash));
+
+    return id ? *id : 0;
+}
 
 /* NULL if there is no such site. */
 static __always_inline struct site_counters *site_counters_of(__u64 id)
@@ -66,18 +68,16 @@ static __noinline __u64 add_site(const struct tracked *who, const struct site_co
         return 0;
 
     __u64 id = take_site_slot(who, site);
+    struct table_key by_id = TABLE_KEY(0, id);
 
     /* The frames go first, so that user space finds them for every site that has been used. */
-    if (!id || (has_frames && bpf_map_update_elem(&stacks, &id, who->thread->walk.frames, BPF_ANY)))
+    if (!id || (has_frames && spilling_add(SPILLING(stacks), &by_id, who->thread->walk.frames)))
         return 0;
-    if (!bpf_map_update_elem(&site_ids, &site->hash, &id, BPF_NOEXIST)) {
+    if (!spilling_add(SPILLING(site_ids), &TABLE_KEY(0, site->hash), &id)) {
         __sync_fetch_and_add(&site_count, 1);
         return id;
     }
     /* Another thread was first. This slot stays unused, and so is never listed. */
-    bpf_map_delete_elem(&stacks, &id);
-
-    const __u64 *theirs = bpf_map_lookup_elem(&site_ids, &site->hash);
-
-    return theirs ? *theirs : 0;
+    spilling_delete(SPILLING(stacks), &by_id);
+    return site_with_hash(site->hash);
 }

@@ -70,10 +70,7 @@ static __always_inline __u64 find_or_add_site(const struct tracked *who, __u64 s
 {
     site->hash =
         mix_hash(stack_hash, (__u64)site->category << 16 | site->is_mapping << 8 | site->end);
-
-    const __u64 *id = bpf_map_lookup_elem(&site_ids, &site->hash);
-
-    return id ? *id : add_site(who, site);
+    return site_with_hash(site->hash) ?: add_site(who, site);
 }
 
 /* The id of the site for the stack that was just walked. */

@@ -22,6 +22,7 @@ enum bpf_map_type {
     BPF_MAP_TYPE_HASH = 1,
     BPF_MAP_TYPE_ARRAY = 2,
     BPF_MAP_TYPE_LPM_TRIE = 11,
+    BPF_MAP_TYPE_ARRAY_OF_MAPS = 12,
     BPF_MAP_TYPE_RINGBUF = 27,
     BPF_MAP_TYPE_TASK_STORAGE = 29,
 };
@@ -37,6 +38,7 @@ enum bpf_map_type {
 
 #define ENOENT 2
 #define E2BIG 7
+#define ENOMEM 12
 #define EEXIST 17
 
 #define VM_EXEC 0x4

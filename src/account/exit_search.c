@@ -42,6 +42,7 @@ static int inspect(struct exit_search *search, const struct accountant_options *
         .preview = options->preview,
         .tracked = &tracked,
         .held_thread = &held,
+        .probes = options->subject->run.probes,
     };
     int rc = take_held_thread(options->subject, tid, &held, err);
 

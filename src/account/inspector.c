@@ -99,7 +99,6 @@ static int list_blocks(void *context, heap_block_visitor visit, void *visit_cont
     const struct attempt *attempt = context;
     const struct tracked_process *bpf = &attempt->subject->bpf;
 
-    /* Even an empty table takes 50 ms to list. */
     if (!bpf->state->total.live_count || (attempt->only_samples && !attempt->has_suspects))
         return 0;
     return probes_for_each_block(
@@ -129,6 +128,7 @@ static void *run(void *context)
                                       .tracked = &tracked,
                                       .tracked_since_attach = attempt->has_all_blocks,
                                       .max_bytes = attempt->max_bytes,
+                                      .probes = attempt->subject->run.probes,
                                   },
                                   &attempt->inspection, NULL);
     malloc_trim(0); /* or nmtbpf would stay as large as the graph was */

@@ -2,7 +2,7 @@
 
 #include "nmtbpf/subject/subject.h"
 
-/* Reading the kernel's table takes some 50 ms however empty it is. A small process's blocks are
+/* The kernel's tables hold the blocks of all processes, and never shrink. A small process's are
  * found sooner by asking for each that a walk of its heaps finds. */
 #define FEW_BLOCKS 16384
 #define SMALL_PROCESS_BYTES (32 << 20)

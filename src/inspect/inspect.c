@@ -311,7 +311,7 @@ int inspect_process(const struct target *target, const struct inspect_options *o
                     struct inspection **out, struct error *err)
 {
     struct run run = {target, options, mem_alloc(1, sizeof(*run.result)),
-                      .lister = thread_lister_create()};
+                      .lister = thread_lister_create(options->probes)};
     struct target_status status;
 
     run.effort = effort_begin(&options->walk, options->max_bytes);

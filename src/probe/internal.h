@@ -60,6 +60,12 @@ struct probes {
     uint32_t last_epoch;
     _Atomic uint64_t dead_blocks; /* of processes that are gone */
 
+    /* The hash maps of blocks. */
+    int table_fds[SPILL_TABLE];
+    _Atomic uint32_t table_count, table_blocks; /* the latter is what they can hold together */
+    pthread_t grower;
+    bool has_grower;
+
     pthread_mutex_t lock;
     pthread_cond_t job_done;
     size_t background_tasks;
@@ -78,6 +84,18 @@ struct probes_bpf *load_copy(const struct probes *probes, const char *only);
  * classic ones, on the same maps, when first asked. NULL, with errno set, if that fails. */
 const struct bpf_object *classic_programs(struct probes *probes);
 
+/* Returns false to stop, which makes the walk give -ECANCELED. */
+typedef bool (*entry_visitor)(void *context, const void *key, const void *value);
+int for_each_in_hash(int map, size_t key_size, size_t value_size, entry_visitor visit,
+                     void *context);
+bool epoch_is_alive(const struct probes *probes, uint64_t epoch);
+
+void block_tables_start(struct probes *probes);
+/* When the probes have asked. It works in the background. */
+void block_tables_grow(struct probes *probes);
+void block_tables_release(struct probes *probes);
+
+void blocks_forget_process(struct probes *probes, const struct tracked_process *process);
 void sites_forget_process(struct probes *probes, const struct tracked_process *process);
 /* Deletes a dead process's sites, and the blocks of all dead ones when that is due. */
 void tables_forget_process(struct probes *probes, const struct tracked_process *process);

@@ -4,14 +4,18 @@
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
+#include <pthread.h>
+#include <sys/epoll.h>
 
 /* A target that compiles without pause must not keep one call going for ever. */
 #define MAX_BATCH (1 << 17)
 #define KEPT_CAPACITY 4096
 
 struct jit_maps {
-    int layouts, losses;
-    struct ring_buffer *ring;
+    int layouts, losses, rings;
+    int poll_fd, ring_fd;
+    pthread_mutex_t making_ring;
+    struct ring_buffer *_Atomic ring; /* NULL until the first layout */
     VEC(struct jit_event) batch;
 };
 
@@ -31,9 +35,11 @@ int jit_maps_open(struct bpf_object *object, struct jit_maps **out, struct error
 
     maps->layouts = bpf_object__find_map_fd_by_name(object, "jit_layouts");
     maps->losses = bpf_object__find_map_fd_by_name(object, "jit_losses");
-    maps->ring = ring_buffer__new(bpf_object__find_map_fd_by_name(object, "jit_events"), collect,
-                                  maps, NULL);
-    if (!maps->ring) {
+    maps->rings = bpf_object__find_map_fd_by_name(object, "jit_events");
+    maps->poll_fd = epoll_create1(EPOLL_CLOEXEC);
+    maps->ring_fd = -1;
+    pthread_mutex_init(&maps->making_ring, NULL);
+    if (maps->poll_fd < 0) {
         int rc = fail_errno(err, "cannot open the ring of JIT events");
 
         free(maps);
@@ -46,14 +52,43 @@ int jit_maps_open(struct bpf_object *object, struct jit_maps **out, struct error
 void jit_maps_close(struct jit_maps *maps)
 {
     ring_buffer__free(maps->ring);
+    cleanup_close(&maps->ring_fd);
+    close(maps->poll_fd);
     vec_free(&maps->batch);
     free(maps);
+}
+
+static int make_ring(struct jit_maps *maps)
+{
+    int fd = bpf_map_create(BPF_MAP_TYPE_RINGBUF, "jit_events", 0, 0, JIT_RING_BYTES, NULL);
+    struct ring_buffer *ring = fd < 0 ? NULL : ring_buffer__new(fd, collect, maps, NULL);
+    uint32_t key = 0;
+
+    if (!ring ||
+        epoll_ctl(maps->poll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) ||
+        bpf_map_update_elem(maps->rings, &key, &fd, BPF_ANY)) {
+        int rc = -errno;
+
+        ring_buffer__free(ring);
+        cleanup_close(&fd);
+        return rc;
+    }
+    maps->ring_fd = fd;
+    maps->ring = ring;
+    return 0;
 }
 
 int jit_maps_set_layout(struct jit_maps *maps, uint32_t epoch, const struct jit_layout *layout)
 {
     uint64_t none = 0;
 
+    pthread_mutex_lock(&maps->making_ring);
+
+    int rc = maps->ring ? 0 : make_ring(maps);
+
+    pthread_mutex_unlock(&maps->making_ring);
+    if (rc)
+        return rc;
     if (bpf_map_update_elem(maps->losses, &epoch, &none, BPF_NOEXIST) && errno != EEXIST)
         return -errno;
     return bpf_map_update_elem(maps->layouts, &epoch, layout, BPF_ANY) ? -errno : 0;
@@ -74,7 +109,7 @@ uint64_t jit_maps_lost_events(const struct jit_maps *maps, uint32_t epoch)
 
 int jit_maps_event_fd(const struct jit_maps *maps)
 {
-    return ring_buffer__epoll_fd(maps->ring);
+    return maps->poll_fd;
 }
 
 size_t jit_maps_take_events(struct jit_maps *maps, const struct jit_event **events)
@@ -82,7 +117,8 @@ size_t jit_maps_take_events(struct jit_maps *maps, const struct jit_event **even
     if (maps->batch.capacity > KEPT_CAPACITY)
         vec_free(&maps->batch);
     maps->batch.count = 0;
-    ring_buffer__consume(maps->ring);
+    if (maps->ring)
+        ring_buffer__consume(maps->ring);
     *events = maps->batch.items;
     return maps->batch.count;
 }

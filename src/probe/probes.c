@@ -8,7 +8,6 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#define MAX_LARGE_BLOCKS (1 << 17)
 #define SPARE_DESCRIPTORS 8 /* for BTF and libbpf's trials, beside maps, programs and links */
 /* No block has it, and its slot is not free yet. */
 #define DYING_EPOCH UINT32_MAX
@@ -42,10 +41,11 @@ static int configure(struct probes *probes, struct error *err)
     };
     bpf_map__set_max_entries(bpf->maps.slots, options->max_processes);
     bpf_map__set_max_entries(bpf->maps.processes, options->max_processes);
-    bpf_map__set_max_entries(bpf->maps.blocks, options->max_blocks);
-    bpf_map__set_max_entries(bpf->maps.large_blocks, MAX_LARGE_BLOCKS);
+    bpf_map__set_max_entries(bpf->maps.blocks, MIN(options->max_blocks, FIRST_TABLE_BLOCKS));
     bpf_map__set_value_size(bpf->maps.stacks, options->depth * sizeof(uint64_t));
+    bpf_map__set_value_size(bpf->maps.stacks_spill, options->depth * sizeof(uint64_t));
     bpf_program__set_autoattach(bpf->progs.list_descriptors, false);
+    bpf_program__set_autoattach(bpf->progs.list_threads, false);
     for (program = NULL; (program = bpf_object__next_program(bpf->obj, program));) {
         if (options->features.multi_link && bpf_program__type(program) == BPF_PROG_TYPE_KPROBE)
             bpf_program__set_expected_attach_type(program, ATTACH_UPROBE_MULTI);
@@ -55,10 +55,12 @@ static int configure(struct probes *probes, struct error *err)
 
 static int forward_event(void *context, void *data, size_t size)
 {
-    const struct probes *probes = context;
+    struct probes *probes = context;
 
     if (size == sizeof(struct event))
         probes->handle_event(probes->event_context, data);
+    else
+        block_tables_grow(probes);
     return 0;
 }
 
@@ -73,6 +75,7 @@ static int connect_maps(struct probes *probes, struct error *err)
         return fail_errno(err, "cannot map the counters");
     probes->states = states;
     probes->states_bytes = bytes;
+    block_tables_start(probes);
     probes->ring = ring_buffer__new(bpf_map__fd(bpf->maps.events), forward_event, probes, NULL);
     if (!probes->ring)
         return fail_errno(err, "cannot open the event ring");
@@ -106,9 +109,6 @@ static int load(struct probes *probes, struct error *err)
     if (rc)
         return rc;
     rc = probes_bpf__load(probes->bpf);
-    if (rc == -ENOMEM || rc == -E2BIG)
-        return fail(err, rc, "no memory for a table of %u blocks; give a lower --max-blocks",
-                    probes->options.max_blocks);
     /* This attaches the tracepoints alone: the uprobes name no file. */
     if (!rc)
         rc = probes_bpf__attach(probes->bpf);
@@ -196,6 +196,7 @@ void probes_destroy(struct probes *probes)
     if (!probes)
         return;
     probes_wait_settled(probes);
+    block_tables_release(probes);
     ring_buffer__free(probes->ring);
     if (probes->states)
         munmap(probes->states, probes->states_bytes);

@@ -30,11 +30,21 @@ int probes_for_each_site(struct probes *probes, const struct tracked_process *pr
     return 0;
 }
 
+/* Whether it was there. */
+static bool delete_entry(const struct bpf_map *hash, const struct bpf_map *trie, uint64_t id)
+{
+    return !bpf_map_delete_elem(bpf_map__fd(hash), &TABLE_KEY(0, id)) ||
+           !bpf_map_delete_elem(bpf_map__fd(trie), &TABLE_KEY(0, id));
+}
+
 size_t probes_take_stack(struct probes *probes, uint64_t site, uint64_t frames[MAX_FRAMES])
 {
+    int trie = bpf_map__fd(probes->bpf->maps.stacks_spill);
+    struct table_key key = TABLE_KEY(0, site);
     size_t count = 0;
 
-    if (bpf_map_lookup_and_delete_elem(bpf_map__fd(probes->bpf->maps.stacks), &site, frames))
+    if (bpf_map_lookup_and_delete_elem(bpf_map__fd(probes->bpf->maps.stacks), &key, frames) &&
+        (bpf_map_lookup_elem(trie, &key, frames) || bpf_map_delete_elem(trie, &key)))
         return 0;
     while (count < probes->options.depth && frames[count])
         count++;
@@ -45,8 +55,8 @@ static void delete_site(void *context, uint64_t id, const struct site_counters *
 {
     struct probes_bpf *bpf = context;
 
-    bpf_map_delete_elem(bpf_map__fd(bpf->maps.stacks), &id);
-    if (!bpf_map_delete_elem(bpf_map__fd(bpf->maps.site_ids), &site->hash))
+    delete_entry(bpf->maps.stacks, bpf->maps.stacks_spill, id);
+    if (delete_entry(bpf->maps.site_ids, bpf->maps.site_ids_spill, site->hash))
         __atomic_fetch_sub(&bpf->bss->site_count, 1, __ATOMIC_RELAXED);
 }
 

@@ -7,19 +7,24 @@
 #define MAX_THREADS (4 << 20)
 
 struct thread_lister {
-    struct threads_bpf *bpf;
+    struct threads_bpf *bpf; /* NULL where the program is that of the probes */
+    const struct bpf_program *program;
     struct thread_record held;
 };
 
-struct thread_lister *thread_lister_create(void)
+struct thread_lister *thread_lister_create(const struct probes *probes)
 {
     libbpf_set_print(print_when_debugging);
 
-    struct threads_bpf *bpf = threads_bpf__open_and_load();
-    struct thread_lister *lister = bpf ? mem_alloc(1, sizeof(*lister)) : NULL;
+    struct threads_bpf *bpf = probes ? NULL : threads_bpf__open_and_load();
 
-    if (lister)
-        lister->bpf = bpf;
+    if (!probes && !bpf)
+        return NULL;
+
+    struct thread_lister *lister = mem_alloc(1, sizeof(*lister));
+
+    lister->bpf = bpf;
+    lister->program = probes ? probes->bpf->progs.list_threads : bpf->progs.list_threads;
     return lister;
 }
 
@@ -45,7 +50,7 @@ static void put_at_rest(struct thread_record *record, const struct thread_record
 
 bool thread_lister_list(const struct thread_lister *lister, pid_t pid, thread_records *threads)
 {
-    int fd = lister ? open_iterator(lister->bpf->progs.list_threads, pid) : -1;
+    int fd = lister ? open_iterator(lister->program, pid) : -1;
     AUTO_FCLOSE FILE *records = fd < 0 ? NULL : fdopen(fd, "r");
     struct thread_record record;
 

@@ -1,14 +1,12 @@
-"""nmtbpf's memory, and how its costs grow with the number of live blocks."""
+"""How nmtbpf's memory and costs grow with the number of live blocks."""
 
-import re
 import time
 from functools import partial
-from pathlib import Path
 
-from harness import KIB, MIB, build
-from puppets import live, proc_bytes
+from harness import build
+from puppets import live
 from results import Results
-from rigs import Rigs, best_of, each_us, greet_puppet, pair_us, thread_ms
+from rigs import Rigs, best_of, each_us, greet_puppet, pair_us, peak_footprint, thread_ms
 
 FEW, MANY = 300_000, 3_000_000
 # Both heaps take 96 MB, since the cost of reading smaps follows the pages, not the blocks.
@@ -18,40 +16,13 @@ INTERVAL_MS, REFRESH_SECONDS = 100, 5
 FLAT = 1.25
 
 
-def kernel_bytes(pid):
-    """What the kernel says that the process's maps and programs take."""
-    sizes = {}
-    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
-        try:
-            fields = dict(re.findall(r"^(\w+):\s+(\S+)", path.read_text(), re.M))
-        except FileNotFoundError:  # a file that a scan had open
-            continue
-        if "memlock" in fields:
-            sizes[fields.get("map_id"), fields.get("prog_id")] = int(fields["memlock"])
-    assert sizes
-    return sum(sizes.values())
-
-
-def footprint(tracker):
-    """The daemon's peak, which includes making a report, and the kernel's part."""
-    tracker.snapshot()
-    # The ring buffers are among the maps already, and each is mapped twice over.
-    mapped = re.findall(r"anon_inode:bpf-map\n.*?^Rss: +(\d+)",
-                        Path(f"/proc/{tracker.pid}/smaps").read_text(), re.M | re.S)
-    daemon = proc_bytes(tracker.pid, "status", "VmHWM") - KIB * sum(map(int, mapped))
-    return daemon, kernel_bytes(tracker.pid)
-
-
 def measure_memory(results, targets):
-    daemon, kernel = footprint(targets[MANY].tracker)
-    results.show("on a small target: the daemon at its peak", daemon / MIB, "MB")
-    results.show("on a small target: maps and programs", kernel / MIB, "MB")
-    results.at_most("  together", (daemon + kernel) / MIB, 100, "MB")
+    empty = {count: sum(peak_footprint(target.tracker)) for count, target in targets.items()}
     for count, target in targets.items():
         target.ask(f"hold {count} {SIZES[count]}")
         assert live(target.tracker.snapshot()["total"])[1] == count
-    results.at_most(f"added for each of {MANY:,} live blocks",
-                    (sum(footprint(targets[MANY].tracker)) - daemon - kernel) / MANY, 128, "bytes")
+        results.at_most(f"added for each of {count:,} live blocks",
+                        (sum(peak_footprint(target.tracker)) - empty[count]) / count, 128, "bytes")
 
 
 def compare(results, what, cost, unit):

@@ -14,7 +14,8 @@ from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from harness import BUILD, Process, attach, run, wait_for
+from harness import BUILD, KIB, Process, attach, run, wait_for
+from puppets import proc_bytes
 
 CORES = sorted(os.sched_getaffinity(0))[:2]
 
@@ -135,3 +136,27 @@ def thread_ms(pid):
             name = (task / "comm").read_text().strip()
             spent[name] += int((task / "schedstat").read_text().split()[0]) / 1e6
     return spent
+
+
+def kernel_bytes(pid):
+    """What the kernel says that the process's maps and programs take."""
+    sizes = {}
+    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
+        try:
+            fields = dict(re.findall(r"^(\w+):\s+(\S+)", path.read_text(), re.M))
+        except FileNotFoundError:  # a file that a scan had open
+            continue
+        if "memlock" in fields:
+            sizes[fields.get("map_id"), fields.get("prog_id")] = int(fields["memlock"])
+    assert sizes
+    return sum(sizes.values())
+
+
+def peak_footprint(tracker):
+    """The daemon's peak, which includes making a report, and the kernel's part."""
+    tracker.snapshot()
+    # The ring buffers are among the maps already, and each is mapped twice over.
+    mapped = re.findall(r"anon_inode:bpf-map\n.*?^Rss: +(\d+)",
+                        Path(f"/proc/{tracker.pid}/smaps").read_text(), re.M | re.S)
+    daemon = proc_bytes(tracker.pid, "status", "VmHWM") - KIB * sum(map(int, mapped))
+    return daemon, kernel_bytes(tracker.pid)

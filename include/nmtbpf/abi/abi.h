@@ -5,6 +5,7 @@
 #include "nmtbpf/abi/object_abi.h"
 #include "nmtbpf/abi/sample_abi.h"
 #include "nmtbpf/abi/site_abi.h"
+#include "nmtbpf/abi/table_abi.h"
 #include "nmtbpf/abi/unwind_row.h"
 
 /* The cookie of a probe says what the function does and where its values are at the probed
@@ -171,7 +172,7 @@ struct process_state {
     struct object_window objects;
 };
 
-/* Of a block; or of a parked call, by its stack pointer. */
+/* Of a sampled object; or of a parked call, by its stack pointer. */
 struct address_key {
     __u64 address;
     __u64 epoch;

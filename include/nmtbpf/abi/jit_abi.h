@@ -8,6 +8,8 @@
  * tells user space what a token stands for, the first time that it is seen. */
 #define JIT_FRAME_TOKEN (1ULL << 63)
 
+#define JIT_RING_BYTES (4 << 20)
+
 enum jit_event_type {
     JIT_PUBLISH,       /* object: the runtime's record of new code */
     JIT_FREE,          /* object: likewise */

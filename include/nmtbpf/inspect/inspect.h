@@ -21,6 +21,7 @@ struct inspect_options {
      * nmtbpf's cgroup have to spare. */
     int64_t max_bytes;
     const struct thread_record *held_thread; /* as for thread_lister_hold; may be NULL */
+    const struct probes *probes;             /* if they are loaded */
 };
 
 /* The lost blocks that one site has made, in the bytes that it asked for. */

@@ -9,10 +9,12 @@
 
 typedef VEC(struct thread_record) thread_records;
 
+struct probes;
 struct thread_lister;
 
-/* NULL if this user may not load BPF programs, or the kernel cannot. */
-struct thread_lister *thread_lister_create(void);
+/* Without `probes` it loads a program, and gives NULL if this user may not, or the kernel cannot.
+ */
+struct thread_lister *thread_lister_create(const struct probes *probes);
 /* Accepts NULL. */
 void thread_lister_destroy(struct thread_lister *lister);
 /* From now on, the thread of that id is listed as at rest, with those registers and that stack
