@@ -26,6 +26,7 @@ struct account {
     struct unsharing unsharing;
     struct series anonymous;
     struct history_recorder *history;
+    struct finding_memory *memory;
 };
 
 struct account *account_create(const struct subject *subject, struct stack_source *stacks)
@@ -37,6 +38,7 @@ struct account *account_create(const struct subject *subject, struct stack_sourc
     account->leaks = leak_detector_create();
     account->growth = growth_watch_create();
     account->history = history_recorder_create();
+    account->memory = finding_memory_create();
     series_add(&account->anonymous, anonymous_plan,
                ((struct series_point){0, subject->first_anonymous_bytes}));
     if (subject->newborn)
@@ -51,6 +53,7 @@ void account_destroy(struct account *account)
     leak_detector_destroy(account->leaks);
     growth_watch_destroy(account->growth);
     history_recorder_destroy(account->history);
+    shared_release(account->memory);
     shared_release(account->stacks);
     shared_release(account->subject);
     free(account);
@@ -298,5 +301,5 @@ const struct account_snapshot *account_update(struct account *account,
     report->history = history_copy(account->history, &report->arena);
     growth_watch_evidence(account->growth, &growth);
     return snapshot_create(report, take_trends(account, observation->holders), &growth,
-                           &account->anonymous, observation, account->stacks);
+                           &account->anonymous, observation, account->stacks, account->memory);
 }

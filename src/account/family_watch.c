@@ -3,6 +3,7 @@
 #include "pss_watch.h"
 #include "snapshot.h"
 
+#include "nmtbpf/analysis/finding_log.h"
 #include "nmtbpf/base/mailbox.h"
 #include "nmtbpf/base/pacer.h"
 #include "nmtbpf/ledger/cgroup_watch.h"
@@ -29,6 +30,7 @@ struct family_watch {
     struct family_join *join;
     struct history_recorder *history;
     struct cgroup_watch *cgroup;
+    const struct finding_log *log;
 };
 
 static int64_t age_ms(const struct family_watch *watch)
@@ -89,6 +91,7 @@ void family_watch_destroy(struct family_watch *watch)
     family_join_destroy(watch->join);
     history_recorder_destroy(watch->history);
     cgroup_watch_destroy(watch->cgroup);
+    shared_release(watch->log);
     free(watch);
 }
 
@@ -251,6 +254,7 @@ static void on_report(void *owner, void *message)
     family->history = history_copy(watch->history, &family->arena);
     report->family = family;
     family_complete(report);
+    report_add_past(family, watch->log);
     vec_free(&processes);
 }
 
@@ -258,4 +262,19 @@ void family_watch_report(struct family_watch *watch, struct report *report)
 {
     if (report->children.count)
         mailbox_call(watch->mailbox, on_report, report);
+}
+
+static void on_remember(void *owner, void *message)
+{
+    struct family_watch *watch = owner;
+    const struct finding_log *earlier = watch->log;
+
+    watch->log = finding_log_advance(earlier, message);
+    shared_release(earlier);
+}
+
+void family_watch_remember(struct family_watch *watch, struct report *family)
+{
+    if (family)
+        mailbox_call(watch->mailbox, on_remember, family);
 }

@@ -1,10 +1,19 @@
 /* From a snapshot to a report: names, and the findings that need them. */
 #include "snapshot.h"
 
+#include "nmtbpf/analysis/finding_log.h"
 #include "nmtbpf/analysis/headroom_callers.h"
 #include "nmtbpf/analysis/heap_verdicts.h"
 #include "nmtbpf/analysis/object_verdicts.h"
 #include "nmtbpf/model/folding.h"
+
+#include <pthread.h>
+
+struct finding_memory {
+    struct shared shared;
+    pthread_mutex_t lock;
+    const struct finding_log *log;
+};
 
 struct account_snapshot {
     struct shared shared;
@@ -19,7 +28,26 @@ struct account_snapshot {
     const struct holder_trends *holders;
     const struct image *image;
     struct stack_source *stacks;
+    struct finding_memory *memory;
+    const struct finding_log *log; /* the memory's, when the snapshot was made */
 };
+
+static void destroy_memory(void *self)
+{
+    struct finding_memory *memory = self;
+
+    shared_release(memory->log);
+    free(memory);
+}
+
+struct finding_memory *finding_memory_create(void)
+{
+    struct finding_memory *memory = mem_alloc(1, sizeof(*memory));
+
+    *memory = (struct finding_memory){.shared = SHARED(destroy_memory),
+                                      .lock = PTHREAD_MUTEX_INITIALIZER};
+    return memory;
+}
 
 static void destroy(void *self)
 {
@@ -33,6 +61,8 @@ static void destroy(void *self)
     shared_release(snapshot->holders);
     shared_release(snapshot->image);
     shared_release(snapshot->stacks);
+    shared_release(snapshot->memory);
+    shared_release(snapshot->log);
     free(snapshot);
 }
 
@@ -40,7 +70,7 @@ const struct account_snapshot *snapshot_create(struct report *figures, struct si
                                                const struct growth_evidence *growth,
                                                const struct series *anonymous,
                                                const struct observation *observation,
-                                               struct stack_source *stacks)
+                                               struct stack_source *stacks, struct finding_memory *memory)
 {
     struct account_snapshot *snapshot = mem_alloc(1, sizeof(*snapshot));
     struct heap_set *heaps = observation->scan->heaps;
@@ -61,7 +91,11 @@ const struct account_snapshot *snapshot_create(struct report *figures, struct si
         .holders = shared_retain(observation->holders),
         .image = shared_retain(observation->image),
         .stacks = shared_retain(stacks),
+        .memory = shared_retain(memory),
     };
+    pthread_mutex_lock(&memory->lock);
+    snapshot->log = shared_retain(memory->log);
+    pthread_mutex_unlock(&memory->lock);
     vec_unshare(&snapshot->suspects);
     shared_retain(snapshot->objects.samples);
     return snapshot;
@@ -150,5 +184,21 @@ struct report *account_report(const struct account_snapshot *snapshot, bool all_
     report_warn_of_missing_stacks(report);
     warn_of_downloads(snapshot->image, report);
     report_sort(report);
+    report_add_past(report, snapshot->log);
     return report;
+}
+
+void account_remember(const struct account_snapshot *snapshot, const struct report *report)
+{
+    struct finding_memory *memory = snapshot->memory;
+    struct report *own = report ? NULL : account_report(snapshot, false);
+
+    pthread_mutex_lock(&memory->lock);
+
+    const struct finding_log *earlier = memory->log;
+
+    memory->log = finding_log_advance(earlier, report ?: own);
+    pthread_mutex_unlock(&memory->lock);
+    shared_release(earlier);
+    report_release(own);
 }

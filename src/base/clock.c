@@ -31,6 +31,15 @@ struct time_text time_text(int64_t ms, enum time_style style)
     return out;
 }
 
+struct time_text time_text_beside(int64_t ms, int64_t now_ms)
+{
+    struct time_text whole = time_text(ms, TIME_LOCAL);
+
+    return strncmp(whole.text, time_text(now_ms, TIME_LOCAL).text, strlen("2027-01-05"))
+               ? whole
+               : time_text(ms, TIME_OF_DAY);
+}
+
 bool parse_rfc3339(const char *text, int64_t *ms)
 {
     struct tm parts = {0}, zone = {0};

@@ -14,11 +14,14 @@
 #define MOST_WALK_STRETCH 16
 /* Of an attached set. A thread for each at once would crowd the service off its processors. */
 #define MOST_SCANS_AT_ONCE 4
+/* Nothing shows the refreshes of a launched family, so it is joined at only one in so many. */
+#define LAUNCHED_FAMILY_BEATS 5
 
 struct member {
     uint32_t epoch;
     struct accountant *accountant;
     const struct account_snapshot *snapshot; /* NULL before the first */
+    const struct account_snapshot *beat; /* the last on the beat, until it is in an edition */
     double turns;                            /* that it has earned, less one */
     int64_t asked_ns;
     bool is_due; /* in this round */
@@ -29,8 +32,9 @@ struct edition {
     enum report_reason reason;
     bool is_first, all_names, has_children;
     bool is_point; /* of the family's history: on the beat, and not while the run ends */
+    bool is_family_beat;
     const struct account_snapshot *root;
-    VEC(const struct account_snapshot *) children;
+    VEC(const struct account_snapshot *) children, beats;
     struct report *ended; /* has nothing but the children that have, and remarks on them */
 };
 
@@ -47,6 +51,7 @@ struct reporter {
     struct ended_children *ended;
     struct report *last; /* the output thread's */
 
+    uint64_t refreshes;
     int64_t refresh_due_ns, save_due_ns; /* 0 until there is a process */
     bool is_ready, begun, announced;
     int round;      /* the reason for which snapshots are being gathered */
@@ -150,10 +155,12 @@ void reporter_remove(struct reporter *reporter, uint32_t epoch)
     size_t kept = 0;
 
     vec_for_each (member, &reporter->members) {
-        if (member->epoch == epoch)
+        if (member->epoch == epoch) {
             shared_release(member->snapshot);
-        else
+            shared_release(member->beat);
+        } else {
             reporter->members.items[kept++] = *member;
+        }
     }
     reporter->members.count = kept;
 }
@@ -214,12 +221,15 @@ static void describe_set(const struct reporter *reporter, struct report *report)
 
 static struct edition gather_edition(struct reporter *reporter, enum report_reason reason)
 {
-    bool whole = reason != REPORT_REFRESH || reporter->options->whole_refreshes ||
-                 (reporter->family && !reporter->options->command);
+    bool is_family_beat =
+        reporter->family && reason == REPORT_REFRESH &&
+        (!reporter->options->command || ++reporter->refreshes % LAUNCHED_FAMILY_BEATS == 0);
+    bool whole = reason != REPORT_REFRESH || reporter->options->whole_refreshes || is_family_beat;
     struct edition edition = {
         .reason = reason,
         .is_first = !reporter->announced,
         .has_children = whole,
+        .is_family_beat = is_family_beat,
         .is_point = reason == REPORT_REFRESH && reporter->members.count,
         .all_names = whole || reporter->options->refresh_names,
         .root = shared_retain(reporter->root),
@@ -234,6 +244,9 @@ static struct edition gather_edition(struct reporter *reporter, enum report_reas
     vec_for_each (member, &reporter->members) {
         if (member->snapshot)
             vec_push(&edition.children, shared_retain(member->snapshot));
+        if (member->beat)
+            vec_push(&edition.beats, member->beat);
+        member->beat = NULL;
     }
     return edition;
 }
@@ -271,6 +284,22 @@ static void add_living_children(struct reporter *reporter, const struct edition 
     reporter->last = report->children.count ? report_retain(report) : NULL;
 }
 
+/* A save may have put a later snapshot in the report than that of the beat. */
+static void remember_beats(struct edition *edition, struct report *report)
+{
+    struct table made = {0};
+
+    table_put(&made, (uintptr_t)report->storage, report);
+    for (size_t i = 0; edition->beats.count && i < report->children.count; i++)
+        table_put(&made, (uintptr_t)report->children.items[i]->storage, report->children.items[i]);
+    vec_for_each (beat, &edition->beats) {
+        account_remember(*beat, table_get(&made, (uintptr_t)*beat));
+        shared_release(*beat);
+    }
+    vec_free(&edition->beats);
+    table_release(&made);
+}
+
 /* Takes the edition. */
 static struct report *make_report(struct reporter *reporter, struct edition *edition)
 {
@@ -285,12 +314,15 @@ static struct report *make_report(struct reporter *reporter, struct edition *edi
         vec_push(&report->children, report_retain(*child));
     if (edition->has_children)
         add_living_children(reporter, edition, report);
+    remember_beats(edition, report);
     vec_for_each (child, &report->children)
         report->taken_at = MAX(report->taken_at, (*child)->taken_at);
     if (reporter->family && edition->is_point)
         record_family(reporter, edition);
     if (reporter->family)
         family_watch_report(reporter->family, report);
+    if (edition->is_family_beat)
+        family_watch_remember(reporter->family, report->family);
     vec_for_each (child, &edition->children)
         shared_release(*child);
     vec_free(&edition->children);
@@ -332,6 +364,8 @@ static void on_snapshot(void *owner, void *message)
     struct member *member = find_member(reporter, answer->epoch);
 
     reporter->awaited--;
+    if (member && reporter->request.on_beat)
+        replace_snapshot(&member->beat, shared_retain(answer->snapshot));
     if (member)
         replace_snapshot(answer->epoch == reporter->root_epoch ? &reporter->root
                                                                : &member->snapshot,

@@ -1,5 +1,6 @@
 /* Writes profile.proto of github.com/google/pprof. A message's repeated fields may come in any
  * order, so each string, function, location and mapping is written when it is first met. */
+#include "nmtbpf/base/clock.h"
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/model/figure.h"
 #include "nmtbpf/model/folding.h"
@@ -9,7 +10,6 @@
 #include "overview.h"
 #include "wording.h"
 
-#include <time.h>
 #include <zlib.h>
 
 #define GZIP_WINDOW_BITS (15 + 16)
@@ -294,10 +294,10 @@ static void put_value_type(struct profile *profile, unsigned field, const char *
     put_pair(&profile->pending, field, type_index, string_index(profile, unit));
 }
 
-static void put_header(struct profile *profile, const struct report *report)
+/* It has no duration: to Parca, a profile with one is the change over that time. */
+static void put_header(struct profile *profile, const struct report *report, int64_t time_ms,
+                       const char *first_type)
 {
-    struct tm start = {0};
-
     put_bytes(&profile->pending, PROFILE_STRING, "", 0);
     put_value_type(profile, PROFILE_SAMPLE_TYPE, "alloc_objects", "count");
     put_value_type(profile, PROFILE_SAMPLE_TYPE, "alloc_space", "bytes");
@@ -306,22 +306,26 @@ static void put_header(struct profile *profile, const struct report *report)
     put_value_type(profile, PROFILE_PERIOD_TYPE, "space", "bytes");
     put_number(&profile->pending, PROFILE_PERIOD, 1);
     put_number(&profile->pending, PROFILE_DEFAULT_SAMPLE_TYPE,
-               string_index(profile, "inuse_space"));
-    if (report->started_at && strptime(report->started_at, "%Y-%m-%dT%H:%M:%S", &start))
-        put_number(&profile->pending, PROFILE_TIME, (uint64_t)timegm(&start) * 1000000000);
+               string_index(profile, first_type));
+    if (time_ms)
+        put_number(&profile->pending, PROFILE_TIME, (uint64_t)time_ms * 1000000);
+    if (report->taken_at) {
+        AUTO_FREE char *taken =
+            mem_printf("as of %s", time_text(report->taken_at, TIME_RFC3339).text);
+
+        put_comment(profile, taken);
+    }
     if (!report->heaps_alone && report->overhead_ppm >= 0) {
         AUTO_FREE char *run = mem_printf("mode %s, overhead %s", report->mode,
                                          overhead_text(report->overhead_ppm).text);
 
         put_comment(profile, run);
     }
-    if (report->duration_ms > 0)
-        put_number(&profile->pending, PROFILE_DURATION, (uint64_t)report->duration_ms * 1000000);
 }
 
-int pprof_write(FILE *out, const void *context, struct error *err)
+static int write_profile(FILE *out, const struct report *report, int64_t time_ms,
+                         const char *first_type, struct error *err)
 {
-    const struct report *report = context;
     struct profile profile = {.out = out};
 
     if (deflateInit2(&profile.zip, Z_BEST_SPEED, Z_DEFLATED, GZIP_WINDOW_BITS, 8,
@@ -330,7 +334,7 @@ int pprof_write(FILE *out, const void *context, struct error *err)
 
     struct process_list processes = report_processes(report);
 
-    put_header(&profile, report);
+    put_header(&profile, report, time_ms, first_type);
     vec_for_each (process, &processes) {
         profile.has_left = process_has_left(report, *process);
         put_process(&profile, *process);
@@ -348,4 +352,21 @@ int pprof_write(FILE *out, const void *context, struct error *err)
     table_release(&profile.frames);
     table_release(&profile.comments);
     return 0;
+}
+
+int pprof_write(FILE *out, const void *context, struct error *err)
+{
+    const struct report *report = context;
+
+    return write_profile(out, report, report->taken_at, "inuse_space", err);
+}
+
+int pprof_serve_heap(FILE *out, const void *report, struct error *err)
+{
+    return write_profile(out, report, wall_ms(), "inuse_space", err);
+}
+
+int pprof_serve_allocs(FILE *out, const void *report, struct error *err)
+{
+    return write_profile(out, report, wall_ms(), "alloc_space", err);
 }

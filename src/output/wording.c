@@ -1,5 +1,6 @@
 #include "wording.h"
 
+#include "nmtbpf/base/clock.h"
 #include "nmtbpf/model/figure.h"
 #include "nmtbpf/model/objects.h"
 
@@ -57,6 +58,29 @@ struct sentence estimate_text(const struct report *report)
             add(&out, ", as tracing every call cost over %g%%",
                 (double)report->max_overhead_ppm / PPM_PER_PERCENT);
     }
+    return out;
+}
+
+struct sentence finding_since_text(const struct report *report, const struct finding *finding)
+{
+    struct sentence out = {""};
+
+    if (finding->first_seen_at && finding->first_seen_at / 1000 != report->taken_at / 1000)
+        add(&out, " (first seen at %s)",
+            time_text_beside(finding->first_seen_at, report->taken_at).text);
+    return out;
+}
+
+struct sentence past_finding_text(const struct report *report, const struct past_finding *past)
+{
+    struct sentence out = {""};
+
+    add(&out, "%s to %s", time_text_beside(past->first_seen_at, report->taken_at).text,
+        time_text_beside(past->last_seen_at, report->taken_at).text);
+    if (past->held_bytes > 0)
+        add(&out, ", %s still held", size_text(past->held_bytes).text);
+    else if (past->held_bytes == 0)
+        add(&out, ", since freed");
     return out;
 }
 

@@ -14,6 +14,11 @@ struct size_text overhead_text(int64_t ppm);
 /* Why, and since when, the figures of an estimated report come from sampling. */
 struct sentence estimate_text(const struct report *report);
 
+/* " (first seen at 14:05:30)"; empty if that is now, or not known. */
+struct sentence finding_since_text(const struct report *report, const struct finding *finding);
+/* "14:05:30 to 14:05:55, 26.0 MB still held". */
+struct sentence past_finding_text(const struct report *report, const struct past_finding *past);
+
 /* "growing by 1.2 MB/s", "steady"; empty if that is not known. */
 struct sentence rate_text(int64_t bytes_per_second);
 /* "growing by 1.2 MB/s, at the limit in 3m05s", "steady"; empty if that is not known. */

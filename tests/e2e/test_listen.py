@@ -7,6 +7,7 @@ import select
 import socket
 import subprocess
 from contextlib import ExitStack, contextmanager
+from datetime import datetime
 from http.client import HTTPConnection
 from urllib.parse import quote
 
@@ -130,6 +131,18 @@ def test_pprof_reads_the_url(served, tmp_path):
     assert f"of {20 * MIB}B total" in top and re.search(rf"^ *{20 * MIB}B .* keep_big$", top, re.M)
     change = pprof("-seconds=1")
     assert change.returncode != 0 and "give pprof the first as -base" in change.stderr
+
+
+def test_each_profile_has_its_own_time_and_no_duration(served, tmp_path):
+    for route, first_type in ("heap", "inuse_space"), ("allocs", "alloc_space"):
+        before = time.time() - 0.001
+        (tmp_path / route).write_bytes(served[1].get(f"/debug/pprof/{route}"))
+        after = time.time()
+        raw = run("env", "TZ=UTC", "go", "tool", "pprof", "-raw", tmp_path / route)
+        whole, fraction = re.search(r"^Time: (\S+ [\d:]+)(\.\d+)? ", raw, re.M).groups("0")
+        stamp = datetime.fromisoformat(f"{whole}+00:00").timestamp() + float(fraction)
+        assert before <= stamp <= after
+        assert "Duration" not in raw and f"{first_type}/bytes[dflt]" in raw and "keep_big" in raw
 
 
 def test_prometheus_scrapes_it_and_loads_the_rules(served, tmp_path):

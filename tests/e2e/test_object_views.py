@@ -36,7 +36,7 @@ def test_objects_and_holders_are_kept(tmp_path):
 def test_an_inspection_keeps_its_own_fields(tmp_path):
     report = made.inspection(made.objects(holder("cache", typed("Entry", 2, 96))))
     again = saved_again(tmp_path, report)
-    assert again.keys() == report.keys() and contains(again, report)
+    assert again.keys() == {*report, "taken_at"} and contains(again, report)
 
 
 def test_a_maker_must_be_one_of_the_sites(tmp_path):

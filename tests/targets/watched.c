@@ -1,6 +1,7 @@
 /* Allocates as it is told on stdin, for a test to watch. It answers each line with "ok".
  *
  *   big N, small N   keep N blocks of 32 KiB, or of 100 bytes
+ *   hold N           hold N blocks of 1 MiB in all, in the array `held`
  *   drip             start a thread that leaks for ever
  *   scatter N        allocate N blocks of 1,000 bytes, then free all but every 64th
  *   trim             malloc_trim
@@ -33,6 +34,18 @@ NOINLINE void keep_small(long count)
 {
     while (count-- > 0)
         touched(malloc(100), 100);
+}
+
+void *held[1024];
+
+NOINLINE void hold(size_t count)
+{
+    for (size_t i = 0; i < sizeof(held) / sizeof(*held); i++) {
+        if (i >= count)
+            free(held[i]);
+        held[i] = i >= count ? NULL : held[i] ?: touched(malloc(1 << 20), 1 << 20);
+    }
+    malloc_trim(0);
 }
 
 NOINLINE void *drip(void *unused)
@@ -70,6 +83,8 @@ int main(void)
             keep_big(number);
         else if (strcmp(line, "small") == 0)
             keep_small(number);
+        else if (strcmp(line, "hold") == 0)
+            hold(number);
         else if (strcmp(line, "drip") == 0)
             pthread_create(&thread, NULL, drip, NULL);
         else if (strcmp(line, "scatter") == 0)

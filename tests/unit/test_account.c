@@ -210,6 +210,61 @@ static void a_snapshot_gives_the_same_report_whatever_comes_after_it(void **stat
     finish(rig);
 }
 
+/* For 200 s, of which the site gains 26 MB from the 30th to the 55th. */
+static struct report *run_an_incident(uint64_t seed, bool frees_it)
+{
+    struct rig *rig = start();
+    struct report *report = NULL;
+
+    for (int64_t second = 0; second <= 200; second++) {
+        int64_t leaked = frees_it && second > 100 ? 0 : MIN(MAX(second - 30, 0), 25) * 1040000;
+        const struct account_snapshot *snapshot = observe(rig, second * 1000, leaked, true);
+
+        report_release(report);
+        report = account_report(snapshot, false);
+        account_remember(snapshot, second % 2 ? report : NULL);
+        shared_release(snapshot);
+        if (second == 50)
+            assert_in_range(report->findings.items[0].first_seen_at - STARTED_AT, 31000, 40000);
+        for (int64_t i = 0; seed && i < 3; i++) {
+            snapshot = observe(rig, second * 1000 + 1 + i, (int64_t)random_below(&seed, 1 << 26), false);
+            free(as_json(snapshot));
+            shared_release(snapshot);
+        }
+    }
+
+    /* The rig's snapshots must go before it does. */
+    struct report *past = report_create();
+
+    assert_int_equal(report->findings.count, 0);
+    assert_int_equal(report->past_findings.count, 1);
+    vec_push(&past->past_findings, report->past_findings.items[0]);
+    past->past_findings.items->text = arena_strdup(&past->arena, report->past_findings.items->text);
+    report_release(report);
+    finish(rig);
+    return past;
+}
+
+static void a_leak_that_has_stopped_stays_with_its_times(void **state)
+{
+    (void)state;
+    struct report *runs[] = {run_an_incident(0, false), run_an_incident(1, true)};
+    const struct past_finding *kept = runs[0]->past_findings.items;
+    const struct past_finding *freed = runs[1]->past_findings.items;
+
+    assert_int_equal(kept->kind, FINDING_LEAK);
+    assert_in_range(kept->first_seen_at - STARTED_AT, 31000, 40000);
+    assert_in_range(kept->last_seen_at - STARTED_AT, 55000, 70000);
+    assert_in_range(kept->bytes, 26000000, 28000000);
+    assert_int_equal(kept->held_bytes, kept->bytes);
+    assert_int_equal(freed->held_bytes, kept->bytes - 26000000);
+    assert_int_equal(freed->first_seen_at, kept->first_seen_at);
+    assert_int_equal(freed->last_seen_at, kept->last_seen_at);
+    assert_string_equal(freed->text, kept->text);
+    report_release(runs[0]);
+    report_release(runs[1]);
+}
+
 static struct report *child_of(const char *program, int64_t peak, int64_t left)
 {
     struct report *child = report_create();
@@ -308,6 +363,7 @@ int main(void)
         cmocka_unit_test(a_report_has_the_recorded_figures_and_outlasts_its_snapshot),
         cmocka_unit_test(findings_do_not_depend_on_who_asks_for_reports),
         cmocka_unit_test(a_snapshot_gives_the_same_report_whatever_comes_after_it),
+        cmocka_unit_test(a_leak_that_has_stopped_stays_with_its_times),
         cmocka_unit_test(children_with_command_lines_of_their_own_are_kept_longer),
         cmocka_unit_test(only_children_that_others_stand_for_are_folded),
         cmocka_unit_test(children_past_the_bound_are_a_loss),

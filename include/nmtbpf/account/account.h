@@ -67,3 +67,6 @@ const struct account_snapshot *account_update(struct account *account,
 const struct report *account_figures(const struct account_snapshot *snapshot);
 /* Without `all_names`, only the sites of findings have their frames. */
 struct report *account_report(const struct account_snapshot *snapshot, bool all_names);
+/* Later snapshots then know of this one's findings, and when it had them. It is for those on the
+ * beat, in their order. `report` is the snapshot's, or NULL if none has been made. */
+void account_remember(const struct account_snapshot *snapshot, const struct report *report);

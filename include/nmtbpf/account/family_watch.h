@@ -19,3 +19,5 @@ void family_watch_record(struct family_watch *watch, const struct report *const 
                          size_t count);
 /* Gives the report its family, if it has children. All their sites have frames. */
 void family_watch_report(struct family_watch *watch, struct report *report);
+/* As account_remember, for a family that it has reported. Accepts NULL for that. */
+void family_watch_remember(struct family_watch *watch, struct report *family);

@@ -20,5 +20,8 @@ int64_t wall_ms(void);
 /* To the second; "unknown" for a time of 0. */
 struct time_text time_text(int64_t ms, enum time_style style);
 
+/* The time of day, with the date if that is another than at `now_ms`. */
+struct time_text time_text_beside(int64_t ms, int64_t now_ms);
+
 /* Takes a fraction of a second and any offset. The year is from 1970 to 9999. */
 bool parse_rfc3339(const char *text, int64_t *ms);

@@ -46,7 +46,8 @@ static const struct route {
     {"/metrics", METRICS_CONTENT_TYPE, metrics_write, true},
     {"/report.json", "application/json", report_write_json, false},
     {"/report.html", HTML_TEXT, html_write_live, false},
-    {"/debug/pprof/heap", "application/octet-stream", pprof_write, false},
+    {"/debug/pprof/heap", "application/octet-stream", pprof_serve_heap, false},
+    {"/debug/pprof/allocs", "application/octet-stream", pprof_serve_allocs, false},
 };
 
 /* Each path has a line to itself, for curl and grep. Links are relative, for a proxy. */
@@ -149,7 +150,7 @@ static void on_request(struct evhttp_request *request, void *context)
 
     if (!route)
         refuse(server, request, HTTP_NOTFOUND, "there is no such path; / lists them");
-    else if (route->writer == pprof_write && asks_for_change(uri))
+    else if (starts_with(route->path, "/debug/pprof/") && asks_for_change(uri))
         refuse(server, request, HTTP_BADREQUEST,
                "seconds is not supported; fetch two profiles, and give pprof the first as -base");
     else if (!route->is_small && clients_answer_bytes(&server->clients) >= MOST_ANSWER_BYTES)

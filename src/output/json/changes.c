@@ -128,8 +128,17 @@ static void put_objects(struct json_writer *json, const struct object_diff *diff
     json_end_object(json);
 }
 
+static void put_time(struct json_writer *json, const char *key, const struct report *report)
+{
+    time_codec.write(json, &(struct field)FIELD_AS(key, struct report, taken_at, time), report);
+}
+
 static void put_process(struct json_writer *json, const struct report_diff *diff)
 {
+    json_begin_object(json, "taken_at");
+    put_time(json, "old", diff->before);
+    put_time(json, "new", diff->after);
+    json_end_object(json);
     if (report_diff_is_tracked(diff))
         put_tracked(json, diff);
     if (diff->objects.before)

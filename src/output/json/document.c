@@ -148,12 +148,24 @@ static const struct field finding_fields[] = {
     FIELD(struct finding, bytes_per_second, figure),
     FIELD(struct finding, margin_bytes_per_second, figure),
     FIELD(struct finding, age_ms, figure),
+    FIELD(struct finding, first_seen_at, time),
     FIELD(struct finding, text, text, .required = true),
     FIELD(struct finding, advice, text),
     JOINED(struct finding, process_count, process_count),
     JOINED(struct finding, pid, pid),
 };
 static const struct shape finding_shape = SHAPE(struct finding, finding_fields);
+
+static const struct field past_finding_fields[] = {
+    KIND(struct past_finding, finding_kinds, FINDING_OTHER),
+    FIELD(struct past_finding, first_seen_at, time),
+    FIELD(struct past_finding, last_seen_at, time),
+    FIELD(struct past_finding, bytes, figure),
+    FIELD(struct past_finding, held_bytes, figure),
+    FIELD(struct past_finding, category, text),
+    FIELD(struct past_finding, text, text, .required = true),
+};
+static const struct shape past_finding_shape = SHAPE(struct past_finding, past_finding_fields);
 
 static const struct field rule_fields[] = {
     FIELD(struct rule, category, text, .required = true),
@@ -232,6 +244,7 @@ static const struct codec children_codec = {write_children, read_children, NULL}
 #define TAKEN_AT_FIELD FIELD(struct report, taken_at, time)
 #define WARNINGS_FIELD FIELD(struct report, warnings, vec, .shape = &text_shape)
 #define FINDINGS_FIELD FIELD(struct report, findings, vec, .shape = &finding_shape)
+#define PAST_FINDINGS_FIELD FIELD(struct report, past_findings, vec, .shape = &past_finding_shape)
 #define HEAPS_FIELD LIST(struct report, heaps, heap_count, heap_shape)
 #define OBJECTS_FIELD FIELD(struct report, objects, pointer, .shape = &objects_shape)
 
@@ -269,6 +282,7 @@ static const struct field family_fields[] = {
     FIELD(struct report, categories, vec, .shape = &category_shape),
     FIELD(struct report, cgroup, pointer, .shape = &cgroup_shape),
     FINDINGS_FIELD,
+    PAST_FINDINGS_FIELD,
     FIELD(struct report, sites, vec, .shape = &site_shape),
     FIELD(struct report, history, history),
 };
@@ -332,6 +346,7 @@ static const struct field report_fields[] = {
     FIELD(struct report, failed_allocations, pointer, .shape = &failed_allocations_shape),
     FIELD(struct report, outside_malloc, pointer, .shape = &outside_malloc_shape),
     FINDINGS_FIELD,
+    PAST_FINDINGS_FIELD,
     FIELD(struct report, jit, pointer, .shape = &jit_shape),
     FIELD(struct report, rules, vec, .shape = &rule_shape),
     FIELD(struct report, modules, vec, .shape = &module_shape),

@@ -95,12 +95,22 @@ static void print_finding(FILE *out, const struct report *report, const struct f
 
 static void print_nothing_found(FILE *out, const struct report *report, bool has_doubts)
 {
+    const struct report *whole = report->family ?: report;
+    const struct past_finding *largest = NULL;
+
+    vec_for_each (past, &whole->past_findings)
+        largest = !largest || past->bytes > largest->bytes ? past : largest;
     fputs("\nVerdict: no findings", out);
     if (report->duration_ms >= 0)
-        fprintf(out, " in %s", duration_text(report->duration_ms).text);
+        fprintf(out, largest ? " now, after %s" : " in %s", duration_text(report->duration_ms).text);
     fputs(has_doubts ? ", but see the warnings\n" : "\n", out);
-    if (!report->target.exited)
-        print_row(out, "Next:", "If you expected growth, watch for longer, and under load.");
+    if (largest) {
+        AUTO_FREE char *text = mem_printf("%s, %s: %s", KIND_NAME(finding_kinds, largest),
+                                          past_finding_text(whole, largest).text, largest->text);
+
+        print_row(out, "Past:", text);
+    } else if (!report->target.exited) {
+        print_row(out, "Next:", "If you expected growth, watch for longer, and under load.");}
 }
 
 static void print_lost(FILE *out, const struct unreachable_objects *lost)

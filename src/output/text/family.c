@@ -1,6 +1,7 @@
 /* Several processes as one. */
 #include "family.h"
 
+#include "nmtbpf/base/clock.h"
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/model/family.h"
 #include "nmtbpf/model/history.h"
@@ -34,9 +35,11 @@ static void print_total(FILE *out, const struct report *family, enum scale scale
     const struct family_members *members = &family->members;
     const struct usage *total = &family->total;
 
-    fprintf(out, "Family: %s %s alive, %s ended%s%s\n", count_text(members->process_count).text,
-            processes_word(members->process_count), count_text(members->ended_count).text,
-            family->estimated ? ", ESTIMATED" : "", family->complete ? "" : ", INCOMPLETE");
+    fprintf(out, "Family: %s %s alive, %s ended", count_text(members->process_count).text,
+            processes_word(members->process_count), count_text(members->ended_count).text);
+    if (family->taken_at)
+        fprintf(out, ", as of %s", time_text(family->taken_at, TIME_LOCAL).text);
+    fprintf(out, "%s%s\n", family->estimated ? ", ESTIMATED" : "", family->complete ? "" : ", INCOMPLETE");
     if (members->process_count > 0) {
         fprintf(out, UNDER_FAMILY "pss=%s, private=%s; their Rss adds up to %s\n",
                 scaled_text(total->pss_bytes, scale).text,

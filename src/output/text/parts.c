@@ -1,5 +1,7 @@
 #include "parts.h"
 
+#include "nmtbpf/base/clock.h"
+
 #include <inttypes.h>
 #include <unistr.h>
 
@@ -126,6 +128,10 @@ void print_run(FILE *out, const struct report *report)
     if (report->duration_ms >= 0)
         fprintf(out, ", %s%s", duration_text(report->duration_ms).text,
                 target->from_start ? " from its start" : "");
+    if (report->taken_at)
+        fprintf(out, ", as of %s", time_text(report->taken_at, TIME_LOCAL).text);
+    if (report->trigger)
+        fprintf(out, ", triggered by %s", report->trigger);
     if (report->overhead_ppm >= 0)
         fprintf(out, ", overhead %s", overhead_text(report->overhead_ppm).text);
     if (*ending.text)
