@@ -239,6 +239,13 @@ SIGUSR1.
 	the small sites of a large report are folded. Default 10s when
 	attached or recording, and otherwise never.
 
+*--trigger* _CONDITION_
+	Take a full snapshot, with an inspection, when a refresh finds
+	*'resident>2GiB'*, *'room<10%'*, *'room<200MiB'* or *'growth>5MiB/s'* (or
+	*/min*), and say so on stderr. Quote it for the shell. It is armed again once
+	the condition has cleared. The snapshot goes in the recording; without
+	*--record* it is written and printed as on SIGUSR1. Up to 16 may be given.
+
 ## Rules and limits
 
 *--config* _FILE_

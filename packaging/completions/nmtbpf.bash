@@ -4,7 +4,7 @@
 _nmtbpf_options() {
     local track='--interval --duration --mode --max-overhead --depth --max-blocks --follow --user
         --batch --quiet --detail --at --top --scale --json --html --pprof --folded --metrics --listen
-        --save-every --config --baseline --perf-map --no-perf-map --perf-map-instructions
+        --save-every --trigger --config --baseline --perf-map --no-perf-map --perf-map-instructions
         --small-objects --ready-file --preview --pid --markdown --junit --cgroup --unit --max-processes
         --record --keep'
 
@@ -51,7 +51,7 @@ _nmtbpf_value() {
     --at | --from | --to) choices='end peak' ;;
     --top) choices=all ;;
     -i | --interval | -d | --duration | --save-every | --max-overhead | --depth | --max-blocks | \
-        --listen | --cgroup | --unit | --keep | --max-processes) ;;
+        --trigger | --listen | --cgroup | --unit | --keep | --max-processes) ;;
     *) return 1 ;;
     esac
     (($# == 1)) || _nmtbpf_offer "$choices" "$2"

@@ -2,11 +2,16 @@
 #include "exit_search.h"
 #include "inspector.h"
 #include "scanner.h"
+#include "snapshot.h"
 #include "spikes.h"
 #include "stack_names.h"
 
 #include "nmtbpf/base/clock.h"
+#include "nmtbpf/base/file.h"
 #include "nmtbpf/base/pacer.h"
+#include "nmtbpf/model/headroom.h"
+
+#include <fcntl.h>
 
 /* Reading smaps takes the target's mmap lock, so scans get at most one part in this of the time. */
 #define SCAN_PACE 20
@@ -15,6 +20,9 @@
 #define BUSY_SCAN_SAVINGS_NS 300000000
 /* Times its processor time. A scan that took longer was waiting, which costs the target nothing. */
 #define MOST_SCAN_STRETCH 2
+/* An answer that waits for an inspection holds up all other reports. */
+#define MOST_WAIT_NS 10000000000LL
+#define WAIT_STEP_NS 20000000
 
 struct accountant {
     struct accountant_options options;
@@ -34,6 +42,9 @@ struct accountant {
     int64_t beat_scan_ns, beat_scan_cpu_ns; /* of the last that was not fresh */
     int64_t walk_off_beat_ns;               /* when the last walk began that was asked for */
     int64_t exit_scan_ns;                   /* when that ended; 0 if there was none */
+    struct account_answer waiting;          /* for an inspection, if it has a snapshot */
+    int64_t waiting_until_ns;
+    bool has_demanded; /* one that was under way has ended first, since it may be too old */
 };
 
 static void on_events(void *owner, void *message)
@@ -52,11 +63,50 @@ static void remind(void *context)
     mailbox_send(accountant->mailbox, on_events, NULL, 0);
 }
 
+/* Under a limit that nmtbpf shares, an inspection must not be what has the target killed. */
+static int64_t spare_bytes(const struct report *figures)
+{
+    AUTO_FREE char *own = NULL;
+    int64_t bytes = INT64_MAX;
+
+    file_read(AT_FDCWD, "/proc/self/cgroup", 1 << 16, &own, &(size_t){0});
+    for (size_t i = 0; i < figures->headroom_count; i++) {
+        const struct headroom *limit = &figures->headroom[i];
+
+        if (limit->cgroup && (!own || strstr(own, limit->cgroup)))
+            bytes = MIN(bytes, limit->room / 2);
+    }
+    return bytes;
+}
+
+static void stop_waiting(struct accountant *accountant)
+{
+    if (!accountant->waiting.snapshot)
+        return;
+    snapshot_add_inspection(accountant->waiting.snapshot, inspector_latest(accountant->inspector));
+    mailbox_post(accountant->waiting.to, accountant->waiting.handle, accountant->waiting);
+    accountant->waiting.snapshot = NULL;
+}
+
 static int64_t on_timer(void *owner, int64_t now)
 {
     struct accountant *accountant = owner;
 
-    return accountant->scanner ? spike_watch_tick(&accountant->spikes, now) : INT64_MAX;
+    if (!accountant->scanner)
+        return INT64_MAX;
+    if (accountant->waiting.snapshot && !accountant->has_demanded &&
+        !inspector_is_busy(accountant->inspector)) {
+        accountant->has_demanded = true;
+        inspector_demand(accountant->inspector, scanner_latest(accountant->scanner),
+                         accountant->image,
+                         spare_bytes(account_figures(accountant->waiting.snapshot)));
+    }
+    if (now >= accountant->waiting_until_ns || !inspector_is_busy(accountant->inspector))
+        stop_waiting(accountant);
+
+    int64_t due_ns = spike_watch_tick(&accountant->spikes, now);
+
+    return accountant->waiting.snapshot ? MIN(due_ns, now + WAIT_STEP_NS) : due_ns;
 }
 
 struct accountant *accountant_create(const struct accountant_options *options)
@@ -262,11 +312,18 @@ static void reply(const struct question *question)
 
 static void on_update(void *owner, void *message)
 {
+    struct accountant *accountant = owner;
     struct question *question = message;
 
-    scan(owner, &question->request);
-    question->answer.snapshot = update(owner, question->request.on_beat);
-    reply(question);
+    scan(accountant, &question->request);
+    question->answer.snapshot = update(accountant, question->request.on_beat);
+    if (!question->request.inspects) {
+        reply(question);
+        return;
+    }
+    accountant->waiting = question->answer;
+    accountant->waiting_until_ns = now_ns() + MOST_WAIT_NS;
+    accountant->has_demanded = false;
 }
 
 void accountant_update(struct accountant *accountant, struct update_request request,
@@ -307,6 +364,7 @@ static void on_finish(void *owner, void *message)
     bool is_gone_worker = accountant->fate.exited && accountant->fate.unseen_ms;
 
     inspector_stop(accountant->inspector);
+    stop_waiting(accountant);
     if (question->ending == ACCOUNT_REPORTED && is_gone_worker) {
         scanner_follow_jit(accountant->scanner, true);
         stack_names_read_perf_map(accountant->stacks);

@@ -26,6 +26,8 @@
 #define NOTABLE_OWN_GROWTH (1 << 20)
 /* What the first two may borrow once it has: enough for about three million objects. */
 #define LOAN_NS (3500 * NS_PER_MS)
+/* For one that a trigger asks for. */
+#define DEMANDED_NS (5000 * NS_PER_MS)
 
 /* What the first is expected to cost; the later ones go by that. */
 #define FIXED_COST_NS (20 * NS_PER_MS)
@@ -42,7 +44,7 @@ struct attempt {
     const char *allocator;
     struct allocator_list allocators;
     struct heap_set *previous;
-    bool only_samples, has_suspects, has_all_blocks, preview;
+    bool only_samples, has_suspects, has_all_blocks, preview, is_demanded;
     int64_t began_ms, allowed_ns, expected_ns, max_bytes;
 
     pthread_t thread;
@@ -172,7 +174,8 @@ const struct holder_trends *inspector_latest(struct inspector *inspector)
     if (!attempt || !attempt->has_ended)
         return inspector->latest;
     pthread_join(attempt->thread, NULL);
-    pacer_charge(&inspector->pacer, now_ns(), attempt->cost_ns);
+    if (!attempt->is_demanded)
+        pacer_charge(&inspector->pacer, now_ns(), attempt->cost_ns);
     /* One that ran out of time would have taken longer. */
     inspector->cost_factor = (double)attempt->cost_ns / (double)attempt->expected_ns *
                              (attempt->rc == -ECANCELED ? 2 : 1);
@@ -219,12 +222,21 @@ static struct need estimate_need(const struct scan *scan)
                          count * BLOCK_COST_BYTES, MAX(MOST_BYTES, bytes / MOST_PART)};
 }
 
-static void start(struct inspector *inspector, struct attempt plan)
+/* `plan` has the times and the bounds. */
+static void start(struct inspector *inspector, const struct scan *scan, const struct image *image,
+                  const struct alloc_snapshot *now, struct attempt plan)
 {
     struct attempt *attempt = mem_alloc(1, sizeof(*attempt));
 
     memcpy(attempt, &plan, sizeof(plan));
-    heap_set_retain(attempt->previous);
+    attempt->subject = inspector->options.subject;
+    attempt->allocator = image->allocator;
+    attempt->allocators = scan->allocators;
+    attempt->previous = heap_set_retain(scan->heaps);
+    attempt->only_samples = now->estimated;
+    attempt->has_suspects = now->suspects.count;
+    attempt->preview = inspector->options.preview;
+    attempt->has_all_blocks = now->coverage == CALLS_ALL_SINCE_ATTACH;
     inspector->is_outgrown = false;
     inspector->last_ms = plan.began_ms;
     inspector->next_ms =
@@ -316,21 +328,43 @@ void inspector_step(struct inspector *inspector, const struct scan *scan, const 
     if (need.bytes > need.max_bytes || cost_ns * (1 + is_thrifty) > (double)saved_ns)
         inspector->is_outgrown = at_ms >= MODE_OPEN_MS;
     else if (!is_thrifty || !can_wait(inspector, at_ms))
-        start(inspector, (struct attempt){
-                             .subject = subject,
-                             .allocator = image->allocator,
-                             .allocators = scan->allocators,
-                             .previous = scan->heaps,
-                             .only_samples = now->estimated,
-                             .has_suspects = now->suspects.count,
-                             .preview = inspector->options.preview,
-                             .has_all_blocks = now->coverage == CALLS_ALL_SINCE_ATTACH,
-                             .began_ms = at_ms,
-                             .allowed_ns = saved_ns + (int64_t)cost_ns,
-                             .expected_ns = need.ns,
-                             .max_bytes = need.max_bytes,
-                         });
+        start(inspector, scan, image, now,
+              (struct attempt){
+                  .began_ms = at_ms,
+                  .allowed_ns = saved_ns + (int64_t)cost_ns,
+                  .expected_ns = need.ns,
+                  .max_bytes = need.max_bytes,
+              });
     alloc_snapshot_destroy(now);
+}
+
+void inspector_demand(struct inspector *inspector, const struct scan *scan,
+                      const struct image *image, int64_t most_bytes)
+{
+    inspector_latest(inspector);
+    if (inspector->attempt || !scan->heaps || !scan->residency)
+        return;
+
+    struct need need = estimate_need(scan);
+
+    need.max_bytes = MIN(need.max_bytes, most_bytes);
+    if (!need.bytes || need.bytes > need.max_bytes || need.ns > DEMANDED_NS)
+        return;
+
+    struct alloc_snapshot *now = collection_snapshot(inspector->options.collection, false);
+
+    start(inspector, scan, image, now,
+          (struct attempt){.is_demanded = true,
+                           .began_ms = now_ms() - inspector->options.subject->started_ms,
+                           .allowed_ns = DEMANDED_NS,
+                           .expected_ns = need.ns,
+                           .max_bytes = need.max_bytes});
+    alloc_snapshot_destroy(now);
+}
+
+bool inspector_is_busy(const struct inspector *inspector)
+{
+    return inspector->attempt && !inspector->attempt->has_ended;
 }
 
 void inspector_report(const struct inspector *inspector, struct report *report)

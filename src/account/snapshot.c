@@ -25,7 +25,7 @@ struct account_snapshot {
     int64_t began_ms, ended_ms, minor_faults;
     struct object_evidence objects;
     struct heap_set *heaps;
-    const struct holder_trends *holders;
+    const struct holder_trends *holders, *trends_holders; /* which `trends` points to */
     const struct image *image;
     struct stack_source *stacks;
     struct finding_memory *memory;
@@ -59,6 +59,7 @@ static void destroy(void *self)
     shared_release(snapshot->objects.samples);
     heap_set_release(snapshot->heaps);
     shared_release(snapshot->holders);
+    shared_release(snapshot->trends_holders);
     shared_release(snapshot->image);
     shared_release(snapshot->stacks);
     shared_release(snapshot->memory);
@@ -70,7 +71,8 @@ const struct account_snapshot *snapshot_create(struct report *figures, struct si
                                                const struct growth_evidence *growth,
                                                const struct series *anonymous,
                                                const struct observation *observation,
-                                               struct stack_source *stacks, struct finding_memory *memory)
+                                               struct stack_source *stacks,
+                                               struct finding_memory *memory)
 {
     struct account_snapshot *snapshot = mem_alloc(1, sizeof(*snapshot));
     struct heap_set *heaps = observation->scan->heaps;
@@ -89,6 +91,7 @@ const struct account_snapshot *snapshot_create(struct report *figures, struct si
         .objects = observation->allocations->objects,
         .heaps = heaps ? heap_set_retain(heaps) : NULL,
         .holders = shared_retain(observation->holders),
+        .trends_holders = shared_retain(observation->holders),
         .image = shared_retain(observation->image),
         .stacks = shared_retain(stacks),
         .memory = shared_retain(memory),
@@ -99,6 +102,34 @@ const struct account_snapshot *snapshot_create(struct report *figures, struct si
     vec_unshare(&snapshot->suspects);
     shared_retain(snapshot->objects.samples);
     return snapshot;
+}
+
+static bool has_warning(const struct report *report, const char *text)
+{
+    vec_for_each (warning, &report->warnings) {
+        if (strcmp(*warning, text) == 0)
+            return true;
+    }
+    return false;
+}
+
+void snapshot_add_inspection(const struct account_snapshot *waiting,
+                             const struct holder_trends *holders)
+{
+    struct account_snapshot *snapshot = (struct account_snapshot *)waiting;
+
+    if (holders == snapshot->holders) {
+        report_warn(snapshot->figures,
+                    "the heap was not inspected for this snapshot: none could be read within the "
+                    "time and memory allowed; `nmtbpf inspect -p PID` has no such bounds");
+        return;
+    }
+    shared_release(snapshot->holders);
+    snapshot->holders = shared_retain(holders);
+    vec_for_each (warning, &holders->inspection->warnings) {
+        if (!has_warning(snapshot->figures, *warning))
+            report_warn(snapshot->figures, "%s", *warning);
+    }
 }
 
 const struct report *account_figures(const struct account_snapshot *snapshot)

@@ -16,7 +16,12 @@ const struct account_snapshot *snapshot_create(struct report *figures, struct si
                                                const struct growth_evidence *growth,
                                                const struct series *anonymous,
                                                const struct observation *observation,
-                                               struct stack_source *stacks, struct finding_memory *memory);
+                                               struct stack_source *stacks,
+                                               struct finding_memory *memory);
+/* Before it is handed on: gives it the inspection that it has waited for. If `holders` is the one
+ * that it has, it gets a warning. */
+void snapshot_add_inspection(const struct account_snapshot *waiting,
+                             const struct holder_trends *holders);
 /* It lasts as long as the snapshot. */
 struct process_life snapshot_life(const struct account_snapshot *snapshot);
 /* By the end of the scan that its resident bytes are from. */

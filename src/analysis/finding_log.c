@@ -66,6 +66,7 @@ static void take_words(struct entry *entry, const struct finding *finding,
     entry->site_ids = ids;
     entry->site_count = count;
     entry->past.bytes = finding->bytes;
+    entry->past.largest_at = report->taken_at;
     entry->past.category = finding->category;
     entry->past.text = finding->text;
 }
@@ -192,7 +193,9 @@ static int64_t held_bytes(const struct entry *entry, const struct table *sites)
     for (size_t i = 0; i < entry->site_count; i++) {
         const struct site *site = table_get(sites, entry->site_ids[i]);
 
-        bytes = figure_add(bytes, site ? figure_subtract(site->live_bytes, MAX(site->ended_bytes, 0)) : FIGURE_UNKNOWN);
+        bytes =
+            figure_add(bytes, site ? figure_subtract(site->live_bytes, MAX(site->ended_bytes, 0))
+                                   : FIGURE_UNKNOWN);
     }
     return bytes;
 }

@@ -85,12 +85,17 @@ void cleanup_fclose(FILE **file)
         fclose(*file);
 }
 
-int64_t now_ns(void)
+static int64_t read_ns(clockid_t clock)
 {
     struct timespec now;
 
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+int64_t now_ns(void)
+{
+    return read_ns(CLOCK_MONOTONIC);
 }
 
 int64_t now_ms(void)
@@ -100,10 +105,12 @@ int64_t now_ms(void)
 
 int64_t thread_cpu_ns(void)
 {
-    struct timespec now;
+    return read_ns(CLOCK_THREAD_CPUTIME_ID);
+}
 
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
+int64_t process_cpu_ns(void)
+{
+    return read_ns(CLOCK_PROCESS_CPUTIME_ID);
 }
 
 uint64_t page_size(void)

@@ -41,14 +41,6 @@ struct top {
     bool ending, failed;
 };
 
-static int64_t process_cpu_ns(void)
-{
-    struct timespec spent;
-
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &spent);
-    return spent.tv_sec * 1000000000 + spent.tv_nsec;
-}
-
 static void scan(struct top *top, int64_t now)
 {
     int64_t interval = top->options->tracker.interval_ms, spent_ns = process_cpu_ns();

@@ -1,6 +1,7 @@
 /* Attaching and launching. */
 #include "gate.h"
 #include "live.h"
+#include "nmtbpf/base/clock.h"
 #include "nmtbpf/base/text.h"
 #include "nmtbpf/output/live_view.h"
 #include "outputs.h"
@@ -9,6 +10,11 @@
 #include <pwd.h>
 #include <sys/stat.h>
 
+#define EXACT_WARNING                                                                              \
+    "limits are judged only when the run ends, and make the mode exact, whose overhead has no "    \
+    "bound; to watch a service, add --mode auto, and --trigger 'resident>SIZE' for a snapshot "    \
+    "when it passes a size"
+
 struct run {
     const struct options *options;
     struct gate gate;
@@ -16,11 +22,14 @@ struct run {
     struct recorder *recorder; /* NULL without --record */
     struct output_file *ready_file;
     struct run_as user;
-    char *user_name;
+    char *user_name, *last_trigger;
     struct tracker *tracker;
     struct http_server *server;
-    struct live_view *view; /* the live view, if it is up */
-    bool text_broken;       /* the summaries' stream takes no more */
+    struct live_view *view;  /* the live view, if it is up */
+    bool text_broken;        /* the summaries' stream takes no more */
+    bool is_exact_by_limits; /* and attached */
+    bool knows_limits;       /* the kernel's */
+    bool is_recorded;        /* the last report that was to be */
     bool failed;
 };
 
@@ -121,27 +130,60 @@ static void print_text(struct run *run, const struct report *report)
         tracker_stop(run->tracker);
 }
 
+static void warn_of_settings(struct run *run, struct report *report)
+{
+    const struct trigger *idle = trigger_without_limit(&run->options->tracker.triggers, report);
+
+    if (idle && !run->knows_limits)
+        log_message("warning: the process has no limit on its memory, so only its number of "
+                    "mappings can meet '%s'; use 'resident>SIZE'",
+                    idle->text);
+    run->knows_limits |= report->headroom_count > 0;
+    /* The live view hides stderr. */
+    if (run->view && run->last_trigger)
+        report_warn(report, "%s", run->last_trigger);
+    if (run->view && run->is_exact_by_limits)
+        report_warn(report, EXACT_WARNING);
+}
+
+static void on_triggered(void *context, const struct report *report, const char *figures)
+{
+    struct run *run = context;
+    const char *folder = run->options->record.folder;
+
+    free(run->last_trigger);
+    run->last_trigger = mem_printf("trigger %s at %s: %s; %s%s", report->trigger,
+                                   time_text(report->taken_at, TIME_RFC3339).text, figures,
+                                   !folder            ? "took a snapshot"
+                                   : run->is_recorded ? "saved a snapshot in "
+                                                      : "could not save a snapshot in ",
+                                   folder ?: "");
+    if (!run->view || !isatty(STDERR_FILENO))
+        log_message("%s", run->last_trigger);
+}
+
 static void on_report(void *context, struct report *report, enum report_reason reason)
 {
     struct run *run = context;
     bool launched = run->options->tracker.command;
+    bool is_shown = reason == REPORT_REQUESTED || (reason == REPORT_TRIGGERED && !run->recorder);
     struct error err;
 
+    warn_of_settings(run, report);
     if (run->server && http_server_publish(run->server, report, &err)) {
         log_message("%s", err.text);
         run->failed = true;
     }
     if (run->recorder && reason != REPORT_REFRESH)
-        recorder_add(run->recorder, report,
-                     reason == REPORT_SAVE ? RECORD_PERIODIC : RECORD_REQUESTED);
+        run->is_recorded = recorder_add(run->recorder, report,
+                                        reason == REPORT_SAVE ? RECORD_PERIODIC : RECORD_REQUESTED);
     else if (run->recorder && tracker_is_set(&run->options->tracker))
         recorder_glance(run->recorder, report);
     if (reason != REPORT_REFRESH)
-        outputs_write(&run->outputs, report,
-                      reason == REPORT_SAVE ? WRITE_PERIODIC : WRITE_REQUESTED);
+        outputs_write(&run->outputs, report, is_shown ? WRITE_REQUESTED : WRITE_PERIODIC);
     if (run->view)
         live_view_show(run->view, report);
-    else if (reason == REPORT_REQUESTED || (reason == REPORT_REFRESH && !launched))
+    else if (is_shown || (reason == REPORT_REFRESH && !launched))
         print_text(run, report);
 }
 
@@ -149,6 +191,22 @@ static bool wants_live_view(const struct options *options)
 {
     return !options->tracker.command && !options->batch && !options->quiet &&
            !options_take_stdout(options) && live_view_is_possible();
+}
+
+/* Without a recording, a trigger does as SIGUSR1 does. */
+static int check_triggers(const struct options *options, struct error *err)
+{
+    bool has_outputs = false;
+
+    if (!options->tracker.triggers.count || options->record.folder)
+        return 0;
+    for (size_t i = 0; i < OUTPUT_FORMATS; i++)
+        has_outputs |= options->outputs[i] && !output_is_verdict(i);
+    if (!has_outputs && (options->quiet || wants_live_view(options)))
+        return fail(err, -EINVAL, "--trigger has nowhere to put its snapshots; add --record DIR");
+    if (has_outputs && !options_take_stdout(options))
+        log_message("warning: the next save replaces a triggered snapshot; --record DIR keeps it");
+    return 0;
 }
 
 static int open_server(struct run *run, struct error *err)
@@ -191,8 +249,11 @@ static int start(struct run *run, struct tracker_options settings, struct error 
     settings.wants_lost = options->summary.detail || settings.preview;
     settings.rules = run->gate.config.rules.items;
     settings.rule_count = run->gate.config.rules.count;
-    settings.listener = (struct tracker_listener){
-        .context = run, .progress = on_progress, .ready = on_ready, .report = on_report};
+    settings.listener = (struct tracker_listener){.context = run,
+                                                  .progress = on_progress,
+                                                  .ready = on_ready,
+                                                  .report = on_report,
+                                                  .triggered = on_triggered};
     if ((rc = tracker_create(&settings, &run->tracker, err)) || (rc = open_server(run, err)))
         return rc;
     return live ? live_open(run->tracker, &run->view, err) : 0;
@@ -222,10 +283,14 @@ static int track(struct run *run)
     struct error err;
 
     if (options_choose_mode(run->options, run->gate.config.limits.count > 0, &settings, &err) ||
-        choose_user(run, &err)) {
+        choose_user(run, &err) || check_triggers(run->options, &err)) {
         log_message("%s", err.text);
         return EXIT_USAGE;
     }
+    run->is_exact_by_limits =
+        run->gate.config.limits.count && !settings.command && !run->options->tracker.collector;
+    if (run->is_exact_by_limits)
+        log_message("warning: " EXACT_WARNING);
 
     int rc = start(run, settings, &err);
 
@@ -263,5 +328,6 @@ int cmd_track(const struct options *options)
     outputs_close(&run.outputs);
     gate_close(&run.gate);
     free(run.user_name);
+    free(run.last_trigger);
     return status;
 }

@@ -182,6 +182,13 @@ static int set_size(const struct option_spec *spec, const char *value, void *mem
     return 0;
 }
 
+static int set_trigger(const struct option_spec *spec, const char *value, void *member,
+                       struct error *err)
+{
+    (void)spec;
+    return trigger_list_add(member, value, err);
+}
+
 static int set_mode(const struct option_spec *spec, const char *value, void *member,
                     struct error *err)
 {
@@ -304,6 +311,8 @@ static const struct option_spec specs[] = {
      "thin old snapshots to this size (default 256MiB)"},
     {"save-every", "TIME", 0, TRACK, set_time, AT(tracker.save_every_ms), 0,
      "rewrite the files this often (default 10s with -p)"},
+    {"trigger", "CONDITION", 0, TRACK, set_trigger, AT(tracker.triggers), 0,
+     "a full snapshot at 'resident>2GiB', 'room<10%', ..."},
     {"config", "FILE", 0, TRACK | CHECK, set_text, AT(config), 0,
      "category rules and limits"},
     {"baseline", "FILE", 0, TRACK | CHECK | LIMITS, set_files, AT(baselines), 0,
@@ -464,6 +473,9 @@ static int take_option(struct options *options, int code, const char *word, uint
         return fail(err, -EINVAL, "--%s is given twice; it takes one %s", spec->name,
                     spec->argument);
     *given |= 1ULL << (spec - specs);
+    /* That it does not apply is told later, and matters more than its value. */
+    if (options->command != COMMAND_TRACK && !(spec->uses & 1 << options->command))
+        return 0;
     return spec->set(spec, optarg, (char *)options + spec->offset, err);
 }
 

@@ -81,13 +81,11 @@ void budget_destroy(struct budget *budget)
 /* Links are made and closed by children. */
 static int64_t own_cpu_ns(void)
 {
-    struct timespec self;
     struct rusage children;
 
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &self);
     getrusage(RUSAGE_CHILDREN, &children);
-    return (self.tv_sec + children.ru_utime.tv_sec + children.ru_stime.tv_sec) * 1000000000 +
-           (children.ru_utime.tv_usec + children.ru_stime.tv_usec) * 1000 + self.tv_nsec;
+    return process_cpu_ns() + (children.ru_utime.tv_sec + children.ru_stime.tv_sec) * 1000000000 +
+           (children.ru_utime.tv_usec + children.ru_stime.tv_usec) * 1000;
 }
 
 static int64_t on_timer(void *owner, int64_t now)

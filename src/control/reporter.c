@@ -6,7 +6,7 @@
 #include "nmtbpf/base/text.h"
 #include "nmtbpf/model/set_summary.h"
 
-#define REASONS (REPORT_REQUESTED + 1)
+#define REASONS (REPORT_TRIGGERED + 1)
 #define NO_ROUND (-1)
 #define STALE_MS 5000
 #define YOUNG_MS 30000
@@ -16,15 +16,18 @@
 #define MOST_SCANS_AT_ONCE 4
 /* Nothing shows the refreshes of a launched family, so it is joined at only one in so many. */
 #define LAUNCHED_FAMILY_BEATS 5
+/* Triggers may take one part in this of --max-overhead. */
+#define TRIGGERS_PART 5
 
 struct member {
     uint32_t epoch;
     struct accountant *accountant;
     const struct account_snapshot *snapshot; /* NULL before the first */
-    const struct account_snapshot *beat; /* the last on the beat, until it is in an edition */
+    const struct account_snapshot *beat;     /* the last on the beat, until it is in an edition */
     double turns;                            /* that it has earned, less one */
     int64_t asked_ns;
-    bool is_due; /* in this round */
+    int64_t private_bytes, gain_bytes; /* as of its last beat, and since the one before */
+    bool is_due, inspects;             /* in this round */
 };
 
 /* All that a report is made from. */
@@ -33,6 +36,7 @@ struct edition {
     bool is_first, all_names, has_children;
     bool is_point; /* of the family's history: on the beat, and not while the run ends */
     bool is_family_beat;
+    struct firing firing; /* of a REPORT_TRIGGERED */
     const struct account_snapshot *root;
     VEC(const struct account_snapshot *) children, beats;
     struct report *ended; /* has nothing but the children that have, and remarks on them */
@@ -50,6 +54,11 @@ struct reporter {
     const struct account_snapshot *root; /* NULL before its first */
     struct ended_children *ended;
     struct report *last; /* the output thread's */
+
+    struct trigger_watch *triggers; /* NULL if there are none */
+    struct firing firing;           /* has no conditions unless its snapshot is under way */
+    int64_t fired_cpu_ns;
+    const struct account_snapshot *triggered_root; /* which no later one replaces */
 
     uint64_t refreshes;
     int64_t refresh_due_ns, save_due_ns; /* 0 until there is a process */
@@ -71,6 +80,10 @@ struct reporter *reporter_create(const struct tracker_options *options, int wake
     reporter->ended = ended_children_create();
     if (options->follow || tracker_is_set(options))
         reporter->family = family_watch_create(options->interval_ms, options->command);
+    if (options->triggers.count)
+        reporter->triggers = trigger_watch_create(
+            &options->triggers, (int64_t)(TRIGGERS_PART * 100 / options->max_overhead_percent),
+            reporter->family);
     reporter->round = reporter->delivered = NO_ROUND;
     return reporter;
 }
@@ -82,6 +95,8 @@ void reporter_destroy(struct reporter *reporter)
     mailbox_destroy(reporter->output);
     mailbox_destroy(reporter->inbox);
     shared_release(reporter->root);
+    shared_release(reporter->triggered_root);
+    trigger_watch_destroy(reporter->triggers);
     ended_children_destroy(reporter->ended);
     family_watch_destroy(reporter->family);
     report_release(reporter->last);
@@ -236,6 +251,16 @@ static struct edition gather_edition(struct reporter *reporter, enum report_reas
         .ended = report_create(),
     };
 
+    if (reason == REPORT_TRIGGERED) {
+        edition.firing = reporter->firing;
+        if (reporter->triggered_root)
+            replace_snapshot(&edition.root, reporter->triggered_root);
+        reporter->triggered_root = NULL;
+        if (!edition.firing.is_affordable)
+            report_warn(edition.ended,
+                        "earlier triggers have used their part of --max-overhead, so "
+                        "this snapshot has no scan or inspection of its own");
+    }
     reporter->announced = true;
     if (reporter->set.describe)
         describe_set(reporter, edition.ended);
@@ -307,6 +332,8 @@ static struct report *make_report(struct reporter *reporter, struct edition *edi
     const struct folded_children *folded = edition->ended->folded_children;
 
     report_add_remarks(report, edition->ended);
+    if (edition->reason == REPORT_TRIGGERED)
+        report->trigger = arena_strdup(&report->arena, edition->firing.conditions);
     report->set = set_summary_copy(edition->ended->set, &report->arena);
     if (folded)
         report->folded_children = arena_copy(&report->arena, folded, sizeof(*folded));
@@ -337,15 +364,17 @@ static void on_delivered(void *owner, void *message)
 
     (void)message;
     reporter->delivering = false;
+    if (reporter->delivered == REPORT_TRIGGERED) {
+        trigger_watch_charge(reporter->triggers, now_ms(),
+                             process_cpu_ns() - reporter->fired_cpu_ns);
+        reporter->firing = (struct firing){0};
+    }
     budget_count_own_work(reporter->set.budget);
 }
 
-/* On the reporter's own thread. */
-static void on_edition(void *owner, void *message)
+static void publish(struct reporter *reporter, struct edition *edition)
 {
-    struct reporter *reporter = owner;
     const struct tracker_listener *listener = &reporter->options->listener;
-    struct edition *edition = message;
 
     if (edition->is_first)
         listener->ready(listener->context);
@@ -353,7 +382,17 @@ static void on_edition(void *owner, void *message)
     struct report *report = make_report(reporter, edition);
 
     listener->report(listener->context, report, edition->reason);
+    if (edition->reason == REPORT_TRIGGERED)
+        listener->triggered(listener->context, report, edition->firing.figures);
     report_release(report);
+}
+
+/* On the reporter's own thread. */
+static void on_edition(void *owner, void *message)
+{
+    struct reporter *reporter = owner;
+
+    publish(reporter, message);
     mailbox_send(reporter->inbox, on_delivered, NULL, 0);
 }
 
@@ -364,8 +403,15 @@ static void on_snapshot(void *owner, void *message)
     struct member *member = find_member(reporter, answer->epoch);
 
     reporter->awaited--;
-    if (member && reporter->request.on_beat)
+    if (reporter->round == REPORT_TRIGGERED && answer->epoch == reporter->root_epoch)
+        replace_snapshot(&reporter->triggered_root, shared_retain(answer->snapshot));
+    if (member && reporter->request.on_beat) {
+        int64_t bytes = MAX(account_figures(answer->snapshot)->total.private_bytes, 0);
+
         replace_snapshot(&member->beat, shared_retain(answer->snapshot));
+        member->gain_bytes = bytes - member->private_bytes;
+        member->private_bytes = bytes;
+    }
     if (member)
         replace_snapshot(answer->epoch == reporter->root_epoch ? &reporter->root
                                                                : &member->snapshot,
@@ -374,9 +420,11 @@ static void on_snapshot(void *owner, void *message)
         shared_release(answer->snapshot);
 }
 
-/* The first of those that are set, after `last`, so that none starves; or NO_ROUND. */
+/* A trigger, or the first of those that are set after `last`, so that none starves; or NO_ROUND. */
 static int take_reason(bool wanted[REASONS], int last)
 {
+    if (wanted[REPORT_TRIGGERED])
+        last = REPORT_TRIGGERED - 1;
     for (int i = 1; i <= REASONS; i++) {
         int reason = (last + i) % REASONS;
 
@@ -411,7 +459,7 @@ static bool has_turn(const struct reporter *reporter, struct member *member, siz
         return true;
     }
     if (earned >= 1 || reporter->round != REPORT_REFRESH)
-        return earned >= 1 || reporter->round == REPORT_REQUESTED;
+        return earned >= 1 || reporter->request.fresh;
     member->turns += earned;
     if (member->turns < 0)
         return has_aged(member);
@@ -429,15 +477,58 @@ static void ask_members(struct reporter *reporter)
         member->is_due = false;
         member->asked_ns = now_ns();
         reporter->awaited++;
+        reporter->request.inspects = member->inspects;
+        member->inspects = false;
         accountant_update(
             member->accountant, reporter->request,
             (struct account_answer){reporter->inbox, on_snapshot, .epoch = member->epoch});
     }
 }
 
+/* Of a family, the largest and the one that grows fastest. */
+static void choose_inspected(struct reporter *reporter)
+{
+    struct member *largest = reporter->members.items, *fastest = largest;
+
+    vec_for_each (member, &reporter->members) {
+        largest = member->private_bytes > largest->private_bytes ? member : largest;
+        fastest = member->gain_bytes > fastest->gain_bytes ? member : fastest;
+    }
+    if (!reporter->members.count)
+        return;
+    largest->inspects = true;
+    fastest->inspects |= fastest->gain_bytes > 0;
+}
+
+static void check_triggers(struct reporter *reporter)
+{
+    VEC(struct watched_process) living = {0};
+
+    vec_for_each (member, &reporter->members) {
+        const struct account_snapshot *snapshot =
+            member->epoch == reporter->root_epoch ? reporter->root : member->snapshot;
+        const struct report *figures = snapshot ? account_figures(snapshot) : NULL;
+
+        if (figures && !figures->target.exited && figures->resident_sampled_at_ms != FIGURE_UNKNOWN)
+            vec_push(&living, (struct watched_process){
+                                  figures, accountant_subject(member->accountant)->started_ms +
+                                               figures->resident_sampled_at_ms});
+    }
+    if (trigger_watch_observe(reporter->triggers, living.items, living.count, now_ms(),
+                              &reporter->firing)) {
+        reporter->fired_cpu_ns = process_cpu_ns();
+        (reporter->firing.is_affordable ? reporter->to_gather
+                                        : reporter->to_deliver)[REPORT_TRIGGERED] = true;
+    }
+    vec_free(&living);
+}
+
 static void advance_round(struct reporter *reporter)
 {
     int last = reporter->round;
+
+    if (last == REPORT_REFRESH && reporter->triggers && !*reporter->firing.conditions)
+        check_triggers(reporter);
 
     /* A root that has just run another program has nothing to show yet. */
     if (last != NO_ROUND)
@@ -453,13 +544,15 @@ static void advance_round(struct reporter *reporter)
     double stretch = MIN(budget_stretch(reporter->set.budget), MOST_WALK_STRETCH);
 
     reporter->request = (struct update_request){
-        .fresh = !reporter->begun || reporter->round == REPORT_REQUESTED,
+        .fresh = !reporter->begun || reporter->round >= REPORT_REQUESTED,
         .on_beat = reporter->round == REPORT_REFRESH,
         .processes = (size_t)((double)reporter->members.count * stretch),
         .scan_rest = (double)reporter->members.count / budget_scan_share(reporter->set.budget),
     };
 
     reporter->begun = true;
+    if (reporter->round == REPORT_TRIGGERED)
+        choose_inspected(reporter);
     vec_for_each (member, &reporter->members)
         member->is_due = has_turn(reporter, member, member - reporter->members.items);
     ask_members(reporter);
@@ -509,6 +602,13 @@ struct report *reporter_finish(struct reporter *reporter)
     mailbox_close(reporter->output);
     if (!reporter->root)
         return NULL;
+    mailbox_deliver(reporter->inbox);
+    /* The end that a trigger warned of may have come before its snapshot was saved. */
+    if (*reporter->firing.conditions) {
+        struct edition last = gather_edition(reporter, REPORT_TRIGGERED);
+
+        publish(reporter, &last);
+    }
 
     struct edition edition = gather_edition(reporter, REPORT_SAVE);
 

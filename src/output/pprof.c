@@ -305,8 +305,7 @@ static void put_header(struct profile *profile, const struct report *report, int
     put_value_type(profile, PROFILE_SAMPLE_TYPE, "inuse_space", "bytes");
     put_value_type(profile, PROFILE_PERIOD_TYPE, "space", "bytes");
     put_number(&profile->pending, PROFILE_PERIOD, 1);
-    put_number(&profile->pending, PROFILE_DEFAULT_SAMPLE_TYPE,
-               string_index(profile, first_type));
+    put_number(&profile->pending, PROFILE_DEFAULT_SAMPLE_TYPE, string_index(profile, first_type));
     if (time_ms)
         put_number(&profile->pending, PROFILE_TIME, (uint64_t)time_ms * 1000000);
     if (report->taken_at) {

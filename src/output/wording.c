@@ -77,6 +77,8 @@ struct sentence past_finding_text(const struct report *report, const struct past
 
     add(&out, "%s to %s", time_text_beside(past->first_seen_at, report->taken_at).text,
         time_text_beside(past->last_seen_at, report->taken_at).text);
+    if (past->largest_at && past->largest_at / 1000 != past->last_seen_at / 1000)
+        add(&out, ", largest at %s", time_text_beside(past->largest_at, report->taken_at).text);
     if (past->held_bytes > 0)
         add(&out, ", %s still held", size_text(past->held_bytes).text);
     else if (past->held_bytes == 0)

@@ -16,7 +16,7 @@ struct sentence estimate_text(const struct report *report);
 
 /* " (first seen at 14:05:30)"; empty if that is now, or not known. */
 struct sentence finding_since_text(const struct report *report, const struct finding *finding);
-/* "14:05:30 to 14:05:55, 26.0 MB still held". */
+/* "14:05:30 to 14:06:30, largest at 14:05:55, 26.0 MB still held". */
 struct sentence past_finding_text(const struct report *report, const struct past_finding *past);
 
 /* "growing by 1.2 MB/s", "steady"; empty if that is not known. */

@@ -6,6 +6,7 @@ import re
 import select
 import socket
 import subprocess
+import time
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from http.client import HTTPConnection
@@ -14,7 +15,7 @@ from urllib.parse import quote
 import pytest
 
 from exposition import Metrics
-from harness import MIB, ROOT, TIMEOUT, Process, Tracker, build, functions, nmtbpf, wait_for
+from harness import MIB, ROOT, TIMEOUT, Process, Tracker, build, functions, nmtbpf, run, wait_for
 from made_reports import save
 from report_schema import validate
 

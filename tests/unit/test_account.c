@@ -227,7 +227,8 @@ static struct report *run_an_incident(uint64_t seed, bool frees_it)
         if (second == 50)
             assert_in_range(report->findings.items[0].first_seen_at - STARTED_AT, 31000, 40000);
         for (int64_t i = 0; seed && i < 3; i++) {
-            snapshot = observe(rig, second * 1000 + 1 + i, (int64_t)random_below(&seed, 1 << 26), false);
+            snapshot =
+                observe(rig, second * 1000 + 1 + i, (int64_t)random_below(&seed, 1 << 26), false);
             free(as_json(snapshot));
             shared_release(snapshot);
         }
@@ -254,7 +255,8 @@ static void a_leak_that_has_stopped_stays_with_its_times(void **state)
 
     assert_int_equal(kept->kind, FINDING_LEAK);
     assert_in_range(kept->first_seen_at - STARTED_AT, 31000, 40000);
-    assert_in_range(kept->last_seen_at - STARTED_AT, 55000, 70000);
+    assert_int_equal(kept->largest_at - STARTED_AT, 55000);
+    assert_in_range(kept->last_seen_at - STARTED_AT, 55000, 100000);
     assert_in_range(kept->bytes, 26000000, 28000000);
     assert_int_equal(kept->held_bytes, kept->bytes);
     assert_int_equal(freed->held_bytes, kept->bytes - 26000000);

@@ -17,8 +17,11 @@ static int forget(void **state)
 
 static struct finding found(enum finding_kind kind, const char *category, int64_t bytes)
 {
-    return (struct finding){
-        .kind = kind, .category = category, .text = category, .bytes = bytes, .bytes_per_second = 1};
+    return (struct finding){.kind = kind,
+                            .category = category,
+                            .text = category,
+                            .bytes = bytes,
+                            .bytes_per_second = 1};
 }
 
 /* The report of a refresh with this finding, or with none if it has no text. */

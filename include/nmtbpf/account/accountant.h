@@ -43,6 +43,7 @@ struct account_answer {
 struct update_request {
     bool fresh; /* scan now, whatever that costs */
     bool on_beat;
+    bool inspects;    /* the answer waits for an inspection that starts now */
     size_t processes; /* that share the time for walks */
     double scan_rest; /* between two scans, as a multiple of the last one's processor time */
 };

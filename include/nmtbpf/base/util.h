@@ -34,6 +34,7 @@ void cleanup_fclose(FILE **file);
 int64_t now_ns(void);
 int64_t now_ms(void);
 int64_t thread_cpu_ns(void);
+int64_t process_cpu_ns(void);
 
 uint64_t page_size(void);
 

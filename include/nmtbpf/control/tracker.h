@@ -1,6 +1,7 @@
 /* Tracks a process and its children, and hands out reports. */
 #pragma once
 
+#include "nmtbpf/analysis/trigger.h"
 #include "nmtbpf/base/error.h"
 #include "nmtbpf/collect/collection.h"
 
@@ -25,6 +26,7 @@ enum report_reason {
     REPORT_REFRESH,   /* every interval, and once at the start */
     REPORT_SAVE,      /* every save_every_ms */
     REPORT_REQUESTED, /* SIGUSR1: with a fresh scan */
+    REPORT_TRIGGERED, /* with a fresh scan and an inspection, if the budget allows */
 };
 
 /* Called one at a time, but from any thread. A slow one delays reports, never tracking. */
@@ -36,6 +38,8 @@ struct tracker_listener {
     void (*ready)(void *context);
     /* The listener may add to the report, and retain it. */
     void (*report)(void *context, struct report *report, enum report_reason reason);
+    /* After a REPORT_TRIGGERED, with the figures that met the conditions. */
+    void (*triggered)(void *context, const struct report *report, const char *figures);
 };
 
 struct tracker_options {
@@ -50,6 +54,7 @@ struct tracker_options {
     double max_overhead_percent; /* of one core; for a collector that keeps to a limit */
     int64_t interval_ms;
     int64_t duration_ms, save_every_ms; /* 0: never */
+    struct trigger_list triggers;
     uint32_t depth, max_blocks, max_processes;
     bool records;         /* a REPORT_SAVE is also due at the start, and when a process is lost */
     bool refresh_names;   /* whether every site of a REPORT_REFRESH needs its frames */

@@ -118,10 +118,10 @@ struct finding {
 struct past_finding {
     enum finding_kind kind;
     int64_t bytes;
-    int64_t held_bytes; /* by its sites now; known only of a counted leak */
+    int64_t held_bytes;   /* by its sites now; known only of a counted leak */
     const char *category; /* or NULL */
     const char *text;
-    int64_t first_seen_at, last_seen_at;
+    int64_t first_seen_at, largest_at, last_seen_at;
     const char *other_kind;
 };
 

@@ -159,6 +159,7 @@ static const struct shape finding_shape = SHAPE(struct finding, finding_fields);
 static const struct field past_finding_fields[] = {
     KIND(struct past_finding, finding_kinds, FINDING_OTHER),
     FIELD(struct past_finding, first_seen_at, time),
+    FIELD(struct past_finding, largest_at, time),
     FIELD(struct past_finding, last_seen_at, time),
     FIELD(struct past_finding, bytes, figure),
     FIELD(struct past_finding, held_bytes, figure),

@@ -102,7 +102,8 @@ static void print_nothing_found(FILE *out, const struct report *report, bool has
         largest = !largest || past->bytes > largest->bytes ? past : largest;
     fputs("\nVerdict: no findings", out);
     if (report->duration_ms >= 0)
-        fprintf(out, largest ? " now, after %s" : " in %s", duration_text(report->duration_ms).text);
+        fprintf(out, largest ? " now, after %s" : " in %s",
+                duration_text(report->duration_ms).text);
     fputs(has_doubts ? ", but see the warnings\n" : "\n", out);
     if (largest) {
         AUTO_FREE char *text = mem_printf("%s, %s: %s", KIND_NAME(finding_kinds, largest),
@@ -110,7 +111,8 @@ static void print_nothing_found(FILE *out, const struct report *report, bool has
 
         print_row(out, "Past:", text);
     } else if (!report->target.exited) {
-        print_row(out, "Next:", "If you expected growth, watch for longer, and under load.");}
+        print_row(out, "Next:", "If you expected growth, watch for longer, and under load.");
+    }
 }
 
 static void print_lost(FILE *out, const struct unreachable_objects *lost)

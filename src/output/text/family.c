@@ -39,7 +39,8 @@ static void print_total(FILE *out, const struct report *family, enum scale scale
             processes_word(members->process_count), count_text(members->ended_count).text);
     if (family->taken_at)
         fprintf(out, ", as of %s", time_text(family->taken_at, TIME_LOCAL).text);
-    fprintf(out, "%s%s\n", family->estimated ? ", ESTIMATED" : "", family->complete ? "" : ", INCOMPLETE");
+    fprintf(out, "%s%s\n", family->estimated ? ", ESTIMATED" : "",
+            family->complete ? "" : ", INCOMPLETE");
     if (members->process_count > 0) {
         fprintf(out, UNDER_FAMILY "pss=%s, private=%s; their Rss adds up to %s\n",
                 scaled_text(total->pss_bytes, scale).text,
