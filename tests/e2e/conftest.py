@@ -28,9 +28,9 @@ def show(page, tmp_path):
     """Converts a report and opens its page, which must log no error and fetch nothing."""
     html = tmp_path / "page.html"
 
-    def open_page(report, **options):
+    def open_page(report, zone="UTC", **options):
         (tmp_path / "report.json").write_text(json.dumps(report))
-        done = nmtbpf("report", tmp_path / "report.json", "-q", "--html", html)
+        done = nmtbpf("report", tmp_path / "report.json", "-q", "--html", html, env={"TZ": zone})
         assert done.returncode == 0, done.stderr
         page.open(html, **options)
         return page

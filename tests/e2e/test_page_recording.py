@@ -8,6 +8,7 @@ import pytest
 
 from cgroups import limited_cgroup, move_to
 from harness import MIB, Process, attach, build, nmtbpf
+from puppets import attached
 
 
 @pytest.fixture(scope="module")
@@ -92,3 +93,19 @@ def test_a_span_is_chosen_with_keys_and_each_run_stands_alone(page, story):
     assert "lack of memory (OOM)" in page.texts("#span .part")[0]
     assert "each run is compared with itself" in page.text("#span")
     assert page.value("document.documentElement.scrollWidth <= innerWidth") and not page.errors()
+
+
+def test_a_span_that_rose_and_fell_leads_to_its_highest_point(page, tmp_path):
+    folder = tmp_path / "recording"
+    with attached(tmp_path, build("mappings.c"), "--record", folder) as (target, tracker):
+        address = target.ask(f"map 0 {20 * MIB} 3 0")
+        tracker.snapshot()
+        for command in "touch", "unmap":
+            target.ask(f"{command} {address} {20 * MIB}")
+            tracker.snapshot()
+        tracker.stop()
+    assert nmtbpf("report", folder, "--html", tmp_path / "a.html").returncode == 0
+    page.open((tmp_path / "a.html").as_uri() + "#span=2001-01-01&span=2999-01-01")
+    assert "Nothing grew notably" in page.text("#span")
+    page.click("#span button", "What grew until then")
+    assert re.search(r"Grew most: map \S*mappings.c:\d+, by \+20.0 MB", page.text("#span"))

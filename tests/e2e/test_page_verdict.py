@@ -38,6 +38,20 @@ def test_the_verdict_comes_first_in_the_terminals_words(show, tmp_path):
     assert re.findall(r"caller_(\d)", page.text("#findings")) == list("01234")
 
 
+def test_findings_that_have_ended_stay_and_all_times_have_one_zone(show):
+    at = "2026-01-01T{}Z".format
+    past = {"kind": "leak", "text": "<b>upload</b> held 26 MB", "bytes": 26 * MIB, "held_bytes": 0,
+            "first_seen_at": at("01:00:00"), "last_seen_at": at("01:05:00")}
+    now = {"kind": "growth", "bytes": MIB, "text": "app grows", "first_seen_at": at("02:00:00")}
+    page = show(made.report(site("app", MIB, "load", "main"), findings=[now], past_findings=[past],
+                            taken_at=at("03:00:00"), trigger="resident>1MiB"), zone="JST-9")
+    assert page.texts("#findings .finding") == [
+        "GROWTH\napp grows (first seen at 11:00:00)",
+        "PAST LEAK\n10:00:00 to 10:05:00, since freed\n<b>upload</b> held 26 MB"]
+    for said in "as of 2026-01-01 12:00:00 JST", "since 2026-01-01 09:00:00 JST", "resident>1MiB":
+        assert said in page.text("header")
+
+
 def test_lost_events_come_first_and_mark_what_they_spoil(page, tmp_path):
     html = tmp_path / "page.html"
     report = launch(tmp_path, "sh", "-c", 'echo small 20000 | "$0"', build("watched.c"),
@@ -59,6 +73,7 @@ def test_lost_events_come_first_and_mark_what_they_spoil(page, tmp_path):
     rows = {row.split("\t")[0]: row for row in page.texts("#categories tbody tr")}
     assert "?" in rows["watched"] and "?" not in rows["Program Images"]
     assert all("B?" in row for row in page.texts("#sites tbody tr"))
+    page.choose("#flame-measure", "live")
     page.hover(".frame", "keep_small")
     assert "KB?" in page.text("#tip")
 

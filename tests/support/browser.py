@@ -33,7 +33,6 @@ class Browser:
         for domain in "Runtime", "Log", "Network":
             self.call(f"{domain}.enable")
         self.call("Emulation.setFocusEmulationEnabled", enabled=True)
-        self.call("Emulation.setTimezoneOverride", timezoneId="UTC")
 
     def __enter__(self):
         return self

@@ -138,6 +138,9 @@ class Tracker(Process):
                          "--ready-file", ready, *args, **options)
         wait_for(lambda: ready.exists() or self.popen.poll() is not None, "nmtbpf to be ready")
         assert ready.exists(), f"nmtbpf exited with {self.popen.returncode}"
+        # A recording begins with a save, which `snapshot` must not take for its own.
+        wait_for(lambda: "--record" not in args or self.path.exists()
+                 or self.popen.poll() is not None, "the first snapshot")
 
     def snapshot(self):
         """A report of this moment."""

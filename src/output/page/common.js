@@ -127,17 +127,13 @@ function durationText(ms)
     return `${Math.floor(ms / bigSize)}${big}${rest ? ` ${rest}${small}` : ""}`;
 }
 
-// In the reader's own zone, which it names: "2027-01-05 15:05:30 UTC". It takes what Date does.
-const CLOCK_FORMAT = new Intl.DateTimeFormat("sv-SE", {
-    year : "numeric",
-    month : "2-digit",
-    day : "2-digit",
-    hour : "2-digit",
-    minute : "2-digit",
-    second : "2-digit",
-    timeZoneName : "short"
-});
-const clockText = time => isNaN(new Date(time)) ? "?" : CLOCK_FORMAT.format(new Date(time));
+// "2027-01-05 15:05:30 CET", in the zone where the page was made. It takes what Date does.
+function clockText(time)
+{
+    const local = new Date(new Date(time ?? NaN).getTime() + data.zoneMs).toJSON();
+    return local ? `${local.slice(0, -5).replace("T", " ")} ${data.zone}` : "an unknown time";
+}
+
 // When a run was so old; or null.
 const clockAt = ({started_at}, ms) => ms !== null && Date.parse(started_at) + ms || null;
 

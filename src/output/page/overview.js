@@ -8,7 +8,7 @@ function showTarget({report : {target, started_at, taken_at}, members, words})
                          : programText(target) + (target.pid > 0 ? `, pid ${target.pid}` : "");
     const fact = text => element(/^(INCOMPLETE|killed)/.test(text) ? "span.grave" : "span", text);
     const times = [
-        taken_at && `Figures of ${clockText(taken_at)}`,
+        taken_at && !words.run && `As of ${clockText(taken_at)}`,
         started_at && `Tracked since ${clockText(started_at)}`,
     ];
     document.title = `${name} – nmtbpf`;

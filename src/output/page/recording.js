@@ -15,6 +15,8 @@ function findPoint({points}, name)
 {
     const exact = points.findIndex(point => point.name === name), time = Date.parse(name);
     const distance = i => Math.abs(Date.parse(points[i].taken_at) - time);
+    if (time > Date.parse(points.at(-1).taken_at) && exact < 0)
+        return points.length - 1;
     return exact >= 0 ? exact : isNaN(time) ? null : rank([...points.keys() ], distance, true)[0];
 }
 
@@ -106,7 +108,7 @@ function clockAxis(points)
                                                      : hour?.slice(0, step < 60000 ? 8 : 5);
     };
     return {
-        origin : new Date(last.taken_at).getTimezoneOffset() * 60000 - lead(last),
+        origin : -data.zoneMs - lead(last),
         leastStep : 1000,
         tickText,
         timeText : time => clockText(pointAt(time).taken_at),
@@ -177,7 +179,7 @@ function showRecording(timeline)
         const span = chosenSpan(timeline);
         menus.forEach((menu, end) => menu.selectedIndex = span[end]);
         chart?.mark(span);
-        showSpan(timeline, ...span);
+        showSpan(timeline, span, choose);
     };
     const choose = (span, isStep = true) => {
         if (span)

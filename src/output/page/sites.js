@@ -54,12 +54,12 @@ function siteColumn(siteOf)
     const show = (name, item) => {
         const site = siteOf(item);
         const callers = site.frames.slice(site.lead + 1, site.lead + 6);
-        return element(
-            "span.code", Boolean(site.tag) && element("b.alert", `${site.tag} `),
-            site.mapped && element("span.faint", "mmap "), element("b", name),
-            leadLine(site) && element("span.place", ` ${leadLine(site)}`),
-            site.folded > 0 && element("span.warning", ` ${siteCount([ site ])}`),
-            element("span.faint", ...callers.map(index => ` ← ${data.frames[index].name}`)));
+        return element("span.code", Boolean(site.tag) && element("b.alert", `${site.tag} `),
+                       site.mapped && element("span.faint", "mmap "), element("b", name),
+                       leadLine(site) && element("span.place", ` ${leadLine(site)}`),
+                       site.folded > 0 && element("span.warning", ` ${siteCount([ site ])}`),
+                       element("span.faint.callers",
+                               ...callers.map(index => ` ← ${data.frames[index].name}`)));
     };
     return {
         title : "Site",

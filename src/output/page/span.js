@@ -37,7 +37,8 @@ function eventText({kind, text, at, until, details})
     return element("div",
                    element("div.faint", clockText(at), Boolean(until) && ` to ${clockText(until)}`),
                    element(kind === "oom" ? "b.alert" : "span", text),
-                   Boolean(details) && printedLines(details.trimEnd().split("\n"), 12));
+                   Boolean(details) &&
+                       printedLines(details.trimEnd().replace(/\n {13,}/g, " ").split("\n"), 12));
 }
 
 // A site that a snapshot does not list holds between nothing and that snapshot's limit.
@@ -105,7 +106,17 @@ function spanVerdict({sites, categories}, level)
     return element("p.lead", "Grew most: ", what, `, by ${growthText(most)}`);
 }
 
-function spanPart(timeline, {first, last, end}, index)
+// What rose and fell again is in no difference of the two ends.
+function humpHint({points}, first, last, choose)
+{
+    const [top] = rank([...points.keys() ].slice(first, last + 1), i => levelOf(points[i]));
+    const ends = Math.max(levelOf(points[first]), levelOf(points[last]));
+    return levelOf(points[top]) - ends >= Math.max(ends / 10, 1 << 20) &&
+           element("p", `In between it reached ${bytesText(levelOf(points[top]))}. `,
+                   link(`hump ${first}`, "What grew until then", () => choose([ first, top ])));
+}
+
+function spanPart(timeline, {first, last, end}, index, choose)
 {
     const [before, after] = [ timeline.points[first], timeline.points[last] ];
     const changes = changesBetween(timeline, first, last), {sites, categories} = changes;
@@ -124,7 +135,7 @@ function spanPart(timeline, {first, last, end}, index)
         element("h3",
                 `${clockText(before.taken_at)} to ${clockText(after.taken_at)}, pid ${after.pid}: `,
                 `${signed(levelOf(after) - levelOf(before))}, to ${bytesText(levelOf(after))}`),
-        spanVerdict(changes, levelOf(before)),
+        spanVerdict(changes, levelOf(before)), humpHint(timeline, first, last, choose),
         !(before.complete && after.complete) &&
             element("p.hint.warning",
                     `Events were lost, so figures marked ${SPOILED_MARK} may be wrong.`),
@@ -136,7 +147,7 @@ function spanPart(timeline, {first, last, end}, index)
         ...endingsAt(timeline, end).slice(0, 5).map(eventText));
 }
 
-function showSpan(timeline, from, to)
+function showSpan(timeline, [ from, to ], choose)
 {
     const parts = partsOfSpan(timeline, from, to), shownParts = parts.slice(-MOST_RUNS_COMPARED);
     const [first, last] = [ timeline.points[from], timeline.points[to] ];
@@ -146,7 +157,7 @@ function showSpan(timeline, from, to)
                      (parts.length > shownParts.length ? "; only the last ten are shown." : ".");
     byId("span").replaceChildren(element(
         "div", first.run !== last.run && element("p.hint", restarts),
-        ...shownParts.map((part, index) => spanPart(timeline, part, index)),
+        ...shownParts.map((part, index) => spanPart(timeline, part, index, choose)),
         parts.length ? element("p.hint", "For whole stacks: ", element("span.code.path", command))
                      : element("p.lead", "The span has no two snapshots of one run to compare.")));
 }

@@ -67,19 +67,18 @@ function showAlarms(process, others)
         findingRow("warning", LOSS_LABEL, processLink(each, "loss"), ": ", lossText(each).text);
     const killed =
         [ process, ...others ].filter(each => each.report.target.oom_killed && !each.members);
-    fillSection(
-        "alarms", loss && findingRow("warning", LOSS_LABEL, loss.text, legend),
-        ...fewRows("losses", others.filter(lossText).map(lossRow), "more loss report"),
-        ...fewRows("kills", killed.map(each => () => killRow(each, each === process)), "more kill"),
-        process.report.trigger &&
-            findingRow("warning", "Trigger", element("span.code", process.report.trigger)));
+    fillSection("alarms", loss && findingRow("warning", LOSS_LABEL, loss.text, legend),
+                ...fewRows("losses", others.filter(lossText).map(lossRow), "more loss report"),
+                ...fewRows("kills", killed.map(each => () => killRow(each, each === process)),
+                           "more kill"));
 }
 
 function showVerdict(process, others)
 {
     const [title, ...rows] = labelledLines(process.words.verdict);
     const all = [ process, ...others ].map(each => each.report);
-    const isClean = all.every(report => report.complete && !report.warnings.length);
+    const isClean = all.every(report => report.complete && !report.warnings.length &&
+                                        !report.past_findings?.length);
     const tone = all.some(report => report.findings.length) ? ".alert"
                  : isClean && !process.report.objects       ? ".good"
                                                             : "";
@@ -147,11 +146,11 @@ function showLimits({report : {check}})
 const sitesOf = (finding, sites) =>
     (finding.sites?.length ? finding.sites : [ finding.site ]).map(i => sites[i]).filter(Boolean);
 
-function currentFinding(finding, sites)
+function currentFinding(finding, since, sites)
 {
-    const {kind, text, advice, first_seen_at : since} = finding, own = sitesOf(finding, sites);
+    const {kind, text, advice} = finding, own = sitesOf(finding, sites);
     const key = `finding ${kind} ${finding.owner?.function ?? finding.category ?? text}`;
-    const title = [ text, Boolean(since) && element("span.faint", ` (since ${clockText(since)})`) ];
+    const title = [ text, element("span.faint", since) ];
     const held = site => site.live + (site.ended ?? 0);
     const columns = [ bytesColumn("Holds", held, site => site.marks), siteColumn(site => site) ];
     const content = () => [Boolean(advice) && element("p", advice),
@@ -163,21 +162,21 @@ function currentFinding(finding, sites)
                       ...own.length || advice ? [ disclosure(key, title, content) ] : title);
 }
 
-function pastFinding({kind, text, first_seen_at : first, last_seen_at : last})
-{
-    const when = [ first, last ].map(time => time ? clockText(time) : "?").join(" to ");
-    return findingRow("faint", `Past ${kind}`, text, element("div.faint", when));
-}
+const pastFinding = ({kind, text}, when) =>
+    findingRow("faint", `Past ${kind}`, element("div", element("b", when)), text);
 
 function showFindings({report, sites, words})
 {
     const notes = [...labelledLines(words.caveats), ...labelledLines(words.notes) ];
-    fillSection(
-        "findings",
-        ...fewRows("findings", report.findings.map(each => () => currentFinding(each, sites)),
-                   "smaller finding"),
-        ...fewRows("past", (report.past_findings ?? []).map(each => () => pastFinding(each)),
-                   "earlier finding"),
-        ...notes.filter(({label}) => label !== LOSS_LABEL)
-            .map(({label, text}) => findingRow("warning", label, text)));
+    fillSection("findings",
+                ...fewRows("findings",
+                           report.findings.map((each, i) => () =>
+                                                   currentFinding(each, words.since[i], sites)),
+                           "smaller finding"),
+                ...fewRows("past",
+                           (report.past_findings ??
+                            []).map((each, i) => () => pastFinding(each, words.past[i])),
+                           "earlier finding"),
+                ...notes.filter(({label}) => label !== LOSS_LABEL)
+                    .map(({label, text}) => findingRow("warning", label, text)));
 }

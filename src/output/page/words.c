@@ -3,8 +3,10 @@
 #include "../headroom_wording.h"
 #include "../text/parts.h"
 #include "../text/timeline.h"
+#include "nmtbpf/base/clock.h"
 #include "nmtbpf/output/recording_json.h"
 
+#include <time.h>
 #include <zlib.h>
 
 /* What is empty is left out of an object, since there may be thousands of processes. */
@@ -25,6 +27,21 @@ static void put_words(struct json_writer *json, const char *key, const char *tex
         vec_free(&text);                                                                           \
     } while (0)
 
+/* An entry for each finding, and for each that has ended. */
+static void put_finding_times(struct json_writer *json, const struct report *report)
+{
+    if (!report->findings.count && !report->past_findings.count)
+        return;
+    json_begin_array(json, "since");
+    vec_for_each (finding, &report->findings)
+        json_put_text(json, NULL, finding_since_text(report, finding).text);
+    json_end_array(json);
+    json_begin_array(json, "past");
+    vec_for_each (past, &report->past_findings)
+        json_put_text(json, NULL, past_finding_text(report, past).text);
+    json_end_array(json);
+}
+
 void put_process_words(struct json_writer *json, const struct report *report,
                        const struct report *judged)
 {
@@ -42,9 +59,21 @@ void put_process_words(struct json_writer *json, const struct report *report,
     put_printed(json, "stacks", print_stack_coverage, report);
     put_words(json, "ending", ending_text(&report->target).text);
     put_words(json, "failed", failed);
+    put_finding_times(json, report);
     if (report->cgroup && !report->target.exited)
         put_words(json, "outlook", cgroup_outlook_text(report->cgroup).text);
     json_end_object(json);
+}
+
+/* The page gives its own times in the zone that these words have. */
+static void put_zone(struct json_writer *json, int64_t at_ms)
+{
+    time_t at = (at_ms ?: wall_ms()) / 1000;
+    struct tm local = {.tm_zone = "UTC"};
+
+    localtime_r(&at, &local);
+    json_put_text(json, "zone", local.tm_zone);
+    json_put_figure(json, "zoneMs", local.tm_gmtoff * 1000);
 }
 
 void put_run_words(struct json_writer *json, const struct report *report)
@@ -55,6 +84,7 @@ void put_run_words(struct json_writer *json, const struct report *report)
         put_printed(json, "limits", summary_print_check, report->check);
     if (!report->heaps_alone)
         put_printed(json, "summary", summary_print, report, &options);
+    put_zone(json, report->taken_at);
     json_begin_object(json, "tags");
     for (const struct kind *kind = finding_kinds; kind->name; kind++)
         json_put_text(json, kind->name, kind->words);
