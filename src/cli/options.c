@@ -700,7 +700,8 @@ int options_parse(int argc, char **argv, struct options *options, struct error *
         rc = add_operand(options, argv[optind], err);
     options->reads_recording =
         (options->command == COMMAND_REPORT || options->command == COMMAND_DIFF) &&
-        !options->files[1] && is_folder(options->files[0]);
+        options->files[0] && !options->files[1] &&
+        (options->from.kind || options->to.kind || is_folder(options->files[0]));
     if (rc || (rc = check_operands(options, err)) || (rc = check_uses(options, given, err)) ||
         (rc = check_recording(options, err)))
         return rc;

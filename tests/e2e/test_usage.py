@@ -98,3 +98,8 @@ def test_a_full_stdout_is_a_failure():
     with open("/dev/full", "w") as full:
         done = subprocess.run([NMTBPF, "--help"], stdout=full, stderr=subprocess.PIPE, text=True)
     assert done.returncode == 1 and "No space left" in done.stderr
+
+
+def test_a_recording_that_is_missing_is_named(tmp_path):
+    done = nmtbpf("diff", "absent", "--from", "-10m", cwd=tmp_path)
+    assert done.returncode == 1 and "absent: No such file" in done.stderr
