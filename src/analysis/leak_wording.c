@@ -175,7 +175,7 @@ const char *leak_advice(struct report *report, const struct leak *leak, bool at_
             : "",
         leak->growth.workers ? " Only the workers' short lives bound it, unless it is a cache that "
                                "takes longer than those to fill."
-        : at_exit
+        : at_exit || report->target.oom_killed
             ? ""
             : " It has only risen so far, as a cache or a batch that is still filling would: if "
               "it may be one, watch for longer.");

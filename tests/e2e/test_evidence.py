@@ -34,6 +34,7 @@ def test_the_report_of_an_oom_kill_has_the_cause_names_and_history(tmp_path, mod
             report = tracker.final()
     assert report["target"]["oom_killed"] and report["target"]["signal"] == signal.SIGKILL
     assert "remember_session" in [leak["function"] for leak in leaks(report)]
+    assert not any("watch for longer" in leak["advice"] for leak in leaks(report))
     assert len(report["history"]["time_ms"]) > 3
     assert report["total"]["peak_resident_bytes"] > 50 * MIB
     assert "OOM" in nmtbpf("report", tracker.path).stdout
