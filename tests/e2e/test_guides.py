@@ -4,15 +4,16 @@ commands of the manual are given to the option parser."""
 import socket
 import subprocess
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
-from harness import BUILD, ROOT, Process, run, wait_for
+from cgroups import limited_cgroup
+from harness import BUILD, MIB, ROOT, Process, run, wait_for
 from manual import blocks, follow, invocations, missing_lines, run_in
 from namespace import Namespace
-from servers import LOOPBACK, Server
+from servers import LOOPBACK, Server, in_cgroup
 
 README = ROOT / "README.md"
 DEMO = ROOT / "demo"
@@ -78,7 +79,8 @@ def redis_with_a_queue(folder, start=Process, jobs=0):
         return client.recv(1 << 16)
 
     def push():
-        ask("""rpush jobs '{"task":"send_invoice","body":"%s"}'""" % ("lorem ipsum " * 700))
+        with suppress(ConnectionError):
+            ask("""rpush jobs '{"task":"send_invoice","body":"%s"}'""" % ("lorem ipsum " * 700))
 
     with start("redis-server", "--port", 0, "--unixsocket", path, "--save", "", "--dir", folder,
                "--enable-debug-command", "yes", "--set-proc-title", "no") as server, \
@@ -118,6 +120,13 @@ def test_rss_keeps_growing(tmp_path):
         follow("docs/guides/rss-grows.md", tmp_path, under=namespace.enter, PID=pid)
 
 
+@slow
+def test_killed_by_the_oom_killer(tmp_path):
+    with limited_cgroup(96 * MIB) as cgroup, redis_with_a_queue(
+            tmp_path, lambda *command: Process(*in_cgroup(cgroup, *command))) as redis:
+        follow("docs/guides/oom.md", tmp_path, PID=redis.pid)
+
+
 def test_freed_but_rss_stays_high(tmp_path):
     with Process("sqlite3") as sqlite:
         assert sqlite.ask(
@@ -142,7 +151,7 @@ def rss_bytes(pid):
 def test_a_jvm_larger_than_its_heap(tmp_path):
     run("javac", "-d", tmp_path, DEMO / "Uploads.java")
     with Process("java", "-Xmx64m", "-XX:+UseG1GC", "-cp", tmp_path, "Uploads") as java:
-        wait_for(lambda: rss_bytes(java.pid) > 170 << 20, "the leak to have a past")
+        wait_for(lambda: rss_bytes(java.pid) > 170 * MIB, "the leak to have a past")
         follow("docs/guides/jvm.md", tmp_path, PID=java.pid)
     Path(f"/tmp/perf-{java.pid}.map").unlink()
 
