@@ -164,6 +164,12 @@ static uint64_t function_id(struct profile *profile, const struct frame *frame)
     return id;
 }
 
+/* A script's line has none, and Grafana Alloy takes stacks with equal addresses for one. */
+static uint64_t address_of(const struct frame *frame)
+{
+    return frame->offset ?: hash_text(hash_text(frame->line, frame->function), frame->file) >> 16;
+}
+
 /* A location is one return address: `count` frames, all but the last of them inlined. */
 static uint64_t location_id(struct profile *profile, const struct frame *const *frames,
                             size_t count)
@@ -175,7 +181,7 @@ static uint64_t location_id(struct profile *profile, const struct frame *const *
     if (id)
         return id;
     put_number(&location, LOCATION_MAPPING, mapping_id(profile, frames[0]->module));
-    put_number(&location, LOCATION_ADDRESS, frames[0]->offset);
+    put_number(&location, LOCATION_ADDRESS, address_of(frames[0]));
     for (size_t i = 0; i < count; i++)
         put_pair(&location, LOCATION_LINE, function_id(profile, frames[i]), frames[i]->line);
     if (assign_number(&profile->locations, hash_bytes(0, location.items, location.count), &id)) {
