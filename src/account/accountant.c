@@ -7,11 +7,7 @@
 #include "stack_names.h"
 
 #include "nmtbpf/base/clock.h"
-#include "nmtbpf/base/file.h"
 #include "nmtbpf/base/pacer.h"
-#include "nmtbpf/model/headroom.h"
-
-#include <fcntl.h>
 
 /* Reading smaps takes the target's mmap lock, so scans get at most one part in this of the time. */
 #define SCAN_PACE 20
@@ -21,7 +17,7 @@
 /* Times its processor time. A scan that took longer was waiting, which costs the target nothing. */
 #define MOST_SCAN_STRETCH 2
 /* An answer that waits for an inspection holds up all other reports. */
-#define MOST_WAIT_NS 10000000000LL
+#define MOST_WAIT_NS 20000000000LL
 #define WAIT_STEP_NS 20000000
 
 struct accountant {
@@ -63,22 +59,6 @@ static void remind(void *context)
     mailbox_send(accountant->mailbox, on_events, NULL, 0);
 }
 
-/* Under a limit that nmtbpf shares, an inspection must not be what has the target killed. */
-static int64_t spare_bytes(const struct report *figures)
-{
-    AUTO_FREE char *own = NULL;
-    int64_t bytes = INT64_MAX;
-
-    file_read(AT_FDCWD, "/proc/self/cgroup", 1 << 16, &own, &(size_t){0});
-    for (size_t i = 0; i < figures->headroom_count; i++) {
-        const struct headroom *limit = &figures->headroom[i];
-
-        if (limit->cgroup && (!own || strstr(own, limit->cgroup)))
-            bytes = MIN(bytes, limit->room / 2);
-    }
-    return bytes;
-}
-
 static void stop_waiting(struct accountant *accountant)
 {
     if (!accountant->waiting.snapshot)
@@ -98,8 +78,7 @@ static int64_t on_timer(void *owner, int64_t now)
         !inspector_is_busy(accountant->inspector)) {
         accountant->has_demanded = true;
         inspector_demand(accountant->inspector, scanner_latest(accountant->scanner),
-                         accountant->image,
-                         spare_bytes(account_figures(accountant->waiting.snapshot)));
+                         accountant->image);
     }
     if (now >= accountant->waiting_until_ns || !inspector_is_busy(accountant->inspector))
         stop_waiting(accountant);

@@ -26,8 +26,8 @@
 #define NOTABLE_OWN_GROWTH (1 << 20)
 /* What the first two may borrow once it has: enough for about three million objects. */
 #define LOAN_NS (3500 * NS_PER_MS)
-/* For one that a trigger asks for. */
-#define DEMANDED_NS (5000 * NS_PER_MS)
+/* For one that a trigger asks for. It may take as much memory as `nmtbpf inspect`. */
+#define DEMANDED_NS (10000 * NS_PER_MS)
 
 /* What the first is expected to cost; the later ones go by that. */
 #define FIXED_COST_NS (20 * NS_PER_MS)
@@ -339,7 +339,7 @@ void inspector_step(struct inspector *inspector, const struct scan *scan, const 
 }
 
 void inspector_demand(struct inspector *inspector, const struct scan *scan,
-                      const struct image *image, int64_t most_bytes)
+                      const struct image *image)
 {
     inspector_latest(inspector);
     if (inspector->attempt || !scan->heaps || !scan->residency)
@@ -347,8 +347,7 @@ void inspector_demand(struct inspector *inspector, const struct scan *scan,
 
     struct need need = estimate_need(scan);
 
-    need.max_bytes = MIN(need.max_bytes, most_bytes);
-    if (!need.bytes || need.bytes > need.max_bytes || need.ns > DEMANDED_NS)
+    if (!need.bytes || need.ns > DEMANDED_NS)
         return;
 
     struct alloc_snapshot *now = collection_snapshot(inspector->options.collection, false);
@@ -357,8 +356,7 @@ void inspector_demand(struct inspector *inspector, const struct scan *scan,
           (struct attempt){.is_demanded = true,
                            .began_ms = now_ms() - inspector->options.subject->started_ms,
                            .allowed_ns = DEMANDED_NS,
-                           .expected_ns = need.ns,
-                           .max_bytes = need.max_bytes});
+                           .expected_ns = need.ns});
     alloc_snapshot_destroy(now);
 }
 

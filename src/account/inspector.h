@@ -17,10 +17,9 @@ void inspector_destroy(struct inspector *inspector);
  * time for them is shared among `processes`. */
 void inspector_step(struct inspector *inspector, const struct scan *scan, const struct image *image,
                     size_t processes);
-/* Starts one now, on another's budget, unless one is under way. Not if it would be too dear, or
- * take more than `most_bytes` of memory. */
+/* Starts one now, on another's budget, unless one is under way. Not if it would take too long. */
 void inspector_demand(struct inspector *inspector, const struct scan *scan,
-                      const struct image *image, int64_t most_bytes);
+                      const struct image *image);
 bool inspector_is_busy(const struct inspector *inspector);
 /* Takes in an inspection that has ended. NULL before the first. */
 const struct holder_trends *inspector_latest(struct inspector *inspector);

@@ -119,9 +119,10 @@ void snapshot_add_inspection(const struct account_snapshot *waiting,
     struct account_snapshot *snapshot = (struct account_snapshot *)waiting;
 
     if (holders == snapshot->holders) {
-        report_warn(snapshot->figures,
-                    "the heap was not inspected for this snapshot: none could be read within the "
-                    "time and memory allowed; `nmtbpf inspect -p PID` has no such bounds");
+        report_warn(
+            snapshot->figures,
+            "the heap was not inspected for this snapshot: none could be read within the "
+            "time and memory allowed; `nmtbpf inspect -p PID` takes the time that it needs");
         return;
     }
     shared_release(snapshot->holders);
