@@ -257,7 +257,7 @@ static void a_leak_that_has_stopped_stays_with_its_times(void **state)
     assert_in_range(kept->first_seen_at - STARTED_AT, 31000, 40000);
     assert_int_equal(kept->largest_at - STARTED_AT, 55000);
     assert_in_range(kept->last_seen_at - STARTED_AT, 55000, 100000);
-    assert_in_range(kept->bytes, 26000000, 28000000);
+    assert_int_equal(kept->bytes, 100 * 65536 + 26000000); /* with what the recorded site held */
     assert_int_equal(kept->held_bytes, kept->bytes);
     assert_int_equal(freed->held_bytes, kept->bytes - 26000000);
     assert_int_equal(freed->first_seen_at, kept->first_seen_at);
