@@ -221,6 +221,9 @@ static void judge_heaps(struct report *report, const struct growth_evidence *evi
 
     for (size_t i = 0; i < heap->group_count && !heap->only_trades; i++)
         in_groups += llround(heap->groups[i].bytes);
+    /* While calls are counted, a group's bytes are its rate times the whole run. */
+    if (!report->estimated)
+        in_groups = MIN(in_groups, heap->measured_bytes);
 
     bool in_doubt =
         in_groups - leaked >= MAX(NOTABLE_GROUP_BYTES, NOTABLE_SHARE * (double)in_groups);

@@ -132,6 +132,23 @@ static void the_copies_that_a_buffer_leaves_behind_are_part_of_its_finding(void 
     }
 }
 
+static void a_rise_that_began_late_is_not_stretched_over_the_run(void **state)
+{
+    (void)state;
+    struct report *report = report_create();
+    /* 1 MiB/s in the last 30 s of an hour. */
+    struct growth_evidence evidence = {
+        .bytes = 30 * MIB,
+        .span_ms = 3600000,
+        .parts[0].bytes = 30 * MIB,
+        .heap = {.measured_bytes = 30 * MIB, .groups[0].bytes = 3600 * MIB, .group_count = 1}};
+
+    report_add_growth(report, &evidence, &(leak_suspect_list){0}, &(leak_suspect_list){0});
+    assert_int_equal(report->findings.count, 1);
+    assert_int_equal(report->findings.items[0].bytes, 30 * MIB);
+    report_release(report);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -139,6 +156,7 @@ int main(void)
         cmocka_unit_test(growth_that_passes_through_unknown_ends_with_its_owner),
         cmocka_unit_test(a_saw_and_a_short_run_give_the_figure_and_no_finding),
         cmocka_unit_test(the_copies_that_a_buffer_leaves_behind_are_part_of_its_finding),
+        cmocka_unit_test(a_rise_that_began_late_is_not_stretched_over_the_run),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
