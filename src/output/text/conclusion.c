@@ -58,6 +58,25 @@ static void print_lost_share(FILE *out, const struct report *report, const struc
         print_row(out, "Lost:", "none of it: pointers still lead there");
 }
 
+/* The largest that has ended; with `only_leaks`, of those that name code. */
+static void print_past(FILE *out, const struct report *report, bool only_leaks)
+{
+    const struct past_finding *largest = NULL;
+
+    vec_for_each (past, &report->past_findings) {
+        if ((!only_leaks || past->kind == FINDING_LEAK) &&
+            (!largest || past->bytes > largest->bytes))
+            largest = past;
+    }
+    if (!largest)
+        return;
+
+    AUTO_FREE char *text = mem_printf("%s, %s: %s", KIND_NAME(finding_kinds, largest),
+                                      past_finding_text(report, largest).text, largest->text);
+
+    print_row(out, "Past:", text);
+}
+
 static void print_finding(FILE *out, const struct report *report, const struct finding *finding,
                           const char *whose)
 {
@@ -89,6 +108,8 @@ static void print_finding(FILE *out, const struct report *report, const struct f
         print_row(out, "Holder:", finding->holder);
     if (!is_leak)
         print_row(out, "Why:", finding->text);
+    if (finding->kind == FINDING_GROWTH)
+        print_past(out, report, true);
     if (finding->advice)
         print_row(out, "Next:", finding->advice);
 }
@@ -96,23 +117,15 @@ static void print_finding(FILE *out, const struct report *report, const struct f
 static void print_nothing_found(FILE *out, const struct report *report, bool has_doubts)
 {
     const struct report *whole = report->family ?: report;
-    const struct past_finding *largest = NULL;
 
-    vec_for_each (past, &whole->past_findings)
-        largest = !largest || past->bytes > largest->bytes ? past : largest;
     fputs("\nVerdict: no findings", out);
     if (report->duration_ms >= 0)
-        fprintf(out, largest ? " now, after %s" : " in %s",
+        fprintf(out, whole->past_findings.count ? " now, after %s" : " in %s",
                 duration_text(report->duration_ms).text);
     fputs(has_doubts ? ", but see the warnings\n" : "\n", out);
-    if (largest) {
-        AUTO_FREE char *text = mem_printf("%s, %s: %s", KIND_NAME(finding_kinds, largest),
-                                          past_finding_text(whole, largest).text, largest->text);
-
-        print_row(out, "Past:", text);
-    } else if (!report->target.exited) {
+    print_past(out, whole, false);
+    if (!report->target.exited && !whole->past_findings.count)
         print_row(out, "Next:", "If you expected growth, watch for longer, and under load.");
-    }
 }
 
 static void print_lost(FILE *out, const struct unreachable_objects *lost)
