@@ -288,6 +288,30 @@ static void test_a_family_is_read_back(void **state)
     report_release(report);
 }
 
+static void test_two_findings_of_one_process_count_it_once(void **state)
+{
+    static const struct frame owner = {.function = "serve", .module = "app"};
+    struct family_join *join = family_join_create();
+    struct report *process = report_create(), *family = family_create();
+    struct family_member member = {0};
+
+    (void)state;
+    process->target = (struct report_target){.pid = 7, .program = "app"};
+    for (int i = 0; i < 2; i++)
+        vec_push(&process->findings,
+                 (struct finding){
+                     .bytes = MIB, .site = FIGURE_UNKNOWN, .owner = &owner, .text = "grows"});
+    family_member_update(join, &member, process);
+    family_join_report(join, (const struct family_member *[]){&member}, 1, family);
+    assert_int_equal(family->findings.count, 1);
+    assert_int_equal(family->findings.items->bytes, 2 * MIB);
+    assert_int_equal(family->findings.items->process_count, 1);
+    family_member_release(&member);
+    report_release(process);
+    report_release(family);
+    family_join_destroy(join);
+}
+
 /* Each sample is of resident, private and faulted megabytes. */
 static int64_t unshared_megabytes(const int64_t (*samples)[3], size_t count)
 {
@@ -354,6 +378,7 @@ int main(void)
         cmocka_unit_test(test_only_what_rises_to_the_end_is_a_leak),
         cmocka_unit_test(test_what_is_freed_in_the_end_is_growth),
         cmocka_unit_test(test_a_family_is_read_back),
+        cmocka_unit_test(test_two_findings_of_one_process_count_it_once),
         cmocka_unit_test(test_only_copies_are_unshared),
         cmocka_unit_test(test_copies_on_the_way_out_are_no_finding),
     };

@@ -94,7 +94,6 @@ static void take_words(struct joined_finding *joined, struct joined_sites *sites
 
 static void add_figures(struct finding *sum, const struct finding *finding, bool is_alive)
 {
-    sum->process_count++;
     sum->bytes = figure_add(sum->bytes, finding->bytes);
     sum->resident_bytes = figure_add(sum->resident_bytes, finding->resident_bytes);
     sum->margin_bytes += MAX(finding->margin_bytes, 0);
@@ -142,6 +141,7 @@ void joined_findings_add(struct joined_findings *all, struct joined_sites *sites
     const struct program_votes *program =
         table_get(programs, (uintptr_t)joined_text(sites, process->target.program));
     bool is_alive = !process->target.exited;
+    struct table counted = {0};
 
     vec_for_each (finding, &process->findings) {
         struct joined_finding *joined =
@@ -153,6 +153,8 @@ void joined_findings_add(struct joined_findings *all, struct joined_sites *sites
             (is_alive == joined->largest_is_alive &&
              finding_weight(finding) > joined->largest_weight))
             take_words(joined, sites, member, finding);
+        joined->sum.process_count += !table_get(&counted, (uintptr_t)joined);
+        table_put(&counted, (uintptr_t)joined, joined);
         add_figures(&joined->sum, finding, is_alive);
         for (size_t i = 0; i < finding->site_count && joined->sites.count < MOST_SITES_OF_ONE; i++)
             add_site(joined, member->sites.items[finding->sites[i]]);
@@ -163,6 +165,7 @@ void joined_findings_add(struct joined_findings *all, struct joined_sites *sites
         else if (finding->kind == FINDING_GROWTH && !finding->category && program)
             joined->votes = &program->votes;
     }
+    table_release(&counted);
 }
 
 /* `covered` has the owners of the family's own leaks. */
