@@ -8,9 +8,8 @@
 #include "nmtbpf/base/text.h"
 #include "nmtbpf/model/figure.h"
 #include "nmtbpf/model/folding.h"
-#include "nmtbpf/model/heap_summary.h"
-#include "nmtbpf/model/objects.h"
 #include "nmtbpf/model/processes.h"
+#include "nmtbpf/model/site_indexes.h"
 
 #include <math.h>
 
@@ -36,69 +35,23 @@ struct folder {
     struct table lineless; /* frames, by the address of the original */
 };
 
-typedef void (*index_visitor)(struct folder *folder, int64_t *site);
-
 static void *own_copy(struct folder *folder, const void *items, size_t size)
 {
     return size ? arena_copy(&folder->folded->arena, items, size) : NULL;
 }
 
-static void visit_makers(struct folder *folder, struct object_types *types, index_visitor visit)
+static void keep_site(void *context, int64_t *site)
 {
-    struct object_type *items = own_copy(folder, types->items, types->count * sizeof(*items));
+    struct folder *folder = context;
 
-    for (size_t i = 0; i < types->count; i++)
-        visit(folder, &items[i].maker);
-    types->items = items;
-}
-
-/* Visits every index of a site in the folded report, in a copy that may be changed. */
-static void visit_indexes(struct folder *folder, index_visitor visit)
-{
-    struct report *report = folder->folded;
-    struct heap_summary *heaps =
-        own_copy(folder, report->heaps, report->heap_count * sizeof(*heaps));
-
-    vec_for_each (finding, &report->findings) {
-        int64_t *sites = own_copy(folder, finding->sites, finding->site_count * sizeof(*sites));
-
-        visit(folder, &finding->site);
-        for (size_t i = 0; i < finding->site_count; i++)
-            visit(folder, &sites[i]);
-        finding->sites = sites;
-    }
-    for (size_t i = 0; i < report->heap_count; i++) {
-        struct heap_pin *pins = own_copy(folder, heaps[i].pins, heaps[i].pin_count * sizeof(*pins));
-
-        for (size_t pin = 0; pin < heaps[i].pin_count; pin++)
-            visit(folder, &pins[pin].site);
-        heaps[i].pins = pins;
-    }
-    report->heaps = heaps;
-    if (!report->objects)
-        return;
-
-    struct object_summary *objects = own_copy(folder, report->objects, sizeof(*objects));
-    struct object_holder *holders =
-        own_copy(folder, objects->holders, objects->holder_count * sizeof(*holders));
-
-    visit_makers(folder, &objects->types, visit);
-    visit_makers(folder, &objects->unreachable.types, visit);
-    visit_makers(folder, &objects->unreachable.roots, visit);
-    for (size_t i = 0; i < objects->holder_count; i++)
-        visit_makers(folder, &holders[i].types, visit);
-    objects->holders = holders;
-    report->objects = objects;
-}
-
-static void keep_site(struct folder *folder, int64_t *site)
-{
     if ((uint64_t)*site < folder->whole->sites.count)
         folder->candidates[*site].share = INFINITY;
 }
 
-static void follow_site(struct folder *folder, int64_t *site)
+static void follow_site(void *context, int64_t *site)
 {
+    struct folder *folder = context;
+
     if ((uint64_t)*site < folder->whole->sites.count)
         *site = folder->candidates[*site].place;
 }
@@ -168,7 +121,7 @@ static void weigh(struct folder *folder, const struct report_diff *groups)
         for (size_t i = 0; i < SITE_FIGURE_COUNT; i++)
             totals[site->kind][i] += (double)figure_magnitude(figures.all[i]);
     }
-    visit_indexes(folder, keep_site);
+    report_visit_site_indexes(folder->folded, keep_site, folder);
     vec_for_each (group, &groups->sites)
         weigh_group(folder, group, totals[group->site->kind], &least);
     table_release(&least);
@@ -286,7 +239,7 @@ static void fold_sites(struct folder *folder, double threshold)
             vec_push(&report->sites, *site);
         }
     }
-    visit_indexes(folder, follow_site);
+    report_visit_site_indexes(folder->folded, follow_site, folder);
 }
 
 static void say_so(struct report *told, const struct report *folded, const char *whose)

@@ -265,6 +265,7 @@ static enum exit_code conclude(struct run *run, struct report *report)
     enum exit_code verdict = gate_judge(&run->gate, report);
 
     run->failed |= run->recorder && !recorder_add(run->recorder, report, RECORD_LAST);
+    report->baseline = run->view ? live_view_baseline(run->view) : NULL;
     run->failed |= !outputs_write(&run->outputs, report, WRITE_FINAL);
     if (run->view && (report->family ?: report)->target.exited &&
         !run->options->tracker.duration_ms)

@@ -2,6 +2,8 @@
 
 #include "nmtbpf/base/vec.h"
 
+#include <ctype.h>
+
 /* Brackets of any kind; no real name comes near it. */
 #define MOST_NESTING 64
 
@@ -135,4 +137,56 @@ char *type_name_shorten(const char *name, size_t most)
         free(shorter);
     }
     return cut_name(plain, (struct cut){1, true});
+}
+
+/* Takes out each list of parameters, with the `const` after it. A lambda stands after one. */
+static void drop_parameters(char *name)
+{
+    char *to = name;
+
+    for (const char *from = name; *from;) {
+        bool opens = *from == '(' && from > name && !strchr(" .:<", from[-1]) &&
+                     !(to - name >= 8 && starts_with(to - 8, "operator"));
+        const char *end = opens ? argument_end(from + 1, true) : NULL;
+
+        if (end && *end == ')')
+            from = end + (starts_with(end, ") const") ? strlen(") const") : 1);
+        else
+            *to++ = *from++;
+    }
+    *to = '\0';
+}
+
+/* What follows the first "::" or "." outside brackets; NULL if there is none. */
+static const char *past_scope(const char *name)
+{
+    for (int depth = 0; *name; name++) {
+        depth += (strchr("<({[", *name) != NULL) - (strchr(">)}]", *name) != NULL);
+        if (!depth &&
+            (starts_with(name, "::") || (*name == '.' && !isdigit((unsigned char)name[1]))))
+            return name + strspn(name, ":.");
+    }
+    return NULL;
+}
+
+char *function_name_shorten(const char *name, size_t most)
+{
+    /* Python's <module> is no template. */
+    if (strlen(name) <= most || (*name == '<' && !strstr(name, "::")))
+        return mem_strdup(name);
+
+    AUTO_FREE char *plain = respell(name);
+
+    drop_parameters(plain);
+
+    AUTO_FREE char *bare = cut_name(plain, (struct cut){0, true});
+    const char *inner = bare;
+
+    if (strlen(bare) <= most)
+        return type_name_shorten(plain, most);
+    for (const char *next; strlen(inner) + (inner > bare ? 2 : 0) > most &&
+                           (next = past_scope(inner)) && *next && *next != '{' &&
+                           !starts_with(next, "operator()");)
+        inner = next;
+    return mem_printf("%s%s", inner > bare ? ".." : "", inner);
 }

@@ -1,5 +1,6 @@
 """The live view, in tmux, on a real process."""
 
+import gzip
 import json
 import os
 import re
@@ -10,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from cgroups import limited_cgroup, move_to
-from harness import KIB, MIB, Process, build, category, wait_for
+from harness import KIB, MIB, Process, build, category, nmtbpf, wait_for
 from puppets import breakpoints_in
+from report_schema import validate
 from terminal import PROMPT, Terminal
 
 COLOUR = re.compile(rb"\x1b\[(\d+;)*([349][0-8]|10\d)(;\d+)*m")
@@ -74,7 +76,7 @@ def test_from_a_category_to_a_stack_and_back(terminal, target):
     terminal.wait_until(lambda screen: re.search("▁.*▇", selected(screen)), "a rising trend")
 
     terminal.press("Enter")
-    assert "keep_big ← main" in selected(terminal.wait_for("1 SITE IN watched"))
+    assert re.search(r"keep_big:\d+ ← main", selected(terminal.wait_for("1 SITE IN watched")))
     terminal.press("Enter")
     screen = terminal.wait_for("20.0 MB live in 640 blocks", "STACK")
     assert re.search(r"0 \* keep_big +watched.c:\d+\n +1 +main", screen)
@@ -150,6 +152,31 @@ def test_saving(terminal, target, tmp_path):
     terminal.wait_for("Not saved", "missing")
     save_as("-")
     terminal.wait_for("Not saved: - is not a plain file")
+
+
+def changes_in(text):
+    return re.search(r"Since the baseline.*?(?=\nVerdict)", text, re.S)[0].split()
+
+
+def test_saved_reports_and_the_summary_keep_the_baseline(terminal, target, tmp_path):
+    watch(terminal, target, "--json", "last.json")
+    target.ask("big 320")
+    wait_for_malloc(terminal, "10.0M", "320")
+    terminal.press("b")
+    terminal.wait_for("Baseline set")
+    target.ask("big 32")
+    wait_for_malloc(terminal, "11.0M", "352")
+    terminal.press("w")
+    terminal.wait_for("Save as")
+    terminal.run("now.json.gz")
+    terminal.wait_for("Saved now.json.gz")
+    terminal.press("q")
+    terminal.wait_for_prompt()
+    validate(json.loads(gzip.decompress((tmp_path / "now.json.gz").read_bytes())))
+    now, last = (nmtbpf("report", tmp_path / name).stdout for name in ("now.json.gz", "last.json"))
+    for text in now, last:
+        assert re.search(r"changed:\s+keep_big .*\s+\(malloc=11264KB \+1024KB #352 \+32\)", text)
+    assert changes_in(terminal.screen("-J", "-S", "-")) == changes_in(last)
 
 
 def test_help_and_resizing(terminal, target):

@@ -425,6 +425,120 @@ static void two_hundred_workers_fit_eighty_columns(void **state)
     view_release(&view);
 }
 
+#define LONG_CATEGORY "libgrpc_plugin_support_extra"
+#define WORDS "and a good many more words than fit a row, "
+
+static struct report *wordy_report(void)
+{
+    static const struct frame lead = {
+        .function = "billing::storage::detail::InvoiceCache<billing::Invoice>::remember(std::"
+                    "string const&, int)",
+        .module = "billing",
+        .file = "/home/build/src/billing/storage/detail/and/many/more/folders/invoice_cache.cc",
+        .line = 1234};
+    static const struct frame *const frames[] = {&lead};
+    static const int64_t sites[] = {0, 1};
+    static const struct cgroup_charge cgroup = {
+        .path = "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod0123456789.slice/"
+                "app.scope",
+        .oom_kills = 2};
+    static const struct jit_summary jit = {.runtime = "hotspot"};
+    static const struct outside_rss outside;
+    static const struct object_holder holder = {
+        .path = "billing::storage::detail::all_the_invoices_so_far.by_customer"};
+    static const struct object_summary objects = {.holders = &holder, .holder_count = 1};
+    struct report *report = report_create();
+
+    report->mode = "sampled";
+    report->estimated = true;
+    report->overhead_ppm = 12000;
+    report->target = (struct report_target){.pid = 1234567,
+                                            .command = "/opt/billing/bin/billing-server --port 80",
+                                            .runtime = "hotspot",
+                                            .allocator = "jemalloc"};
+    report->cgroup = &cgroup;
+    report->jit = &jit;
+    report->outside_rss = &outside;
+    report->objects = &objects;
+    vec_push(&report->categories, (struct category){.name = LONG_CATEGORY});
+    for (uint64_t id = 1; id <= 2; id++)
+        vec_push(
+            &report->sites,
+            (struct site){.id = id, .category = LONG_CATEGORY, .frames = frames, .frame_count = 1});
+    vec_push(&report->findings,
+             (struct finding){.site = 1,
+                              .sites = sites,
+                              .site_count = 2,
+                              .text = WORDS WORDS
+                              "9.1 MB/s " WORDS WORDS WORDS WORDS WORDS WORDS WORDS WORDS,
+                              .advice = "Bound-it."});
+    return report;
+}
+
+static void eighty_columns_cut_off_nothing_that_matters(void **state)
+{
+    struct view view = {0};
+    struct spots spots = {0};
+    AUTO_FCLOSE FILE *output = tmpfile();
+
+    (void)state;
+    assert_non_null(setlocale(LC_CTYPE, "C"));
+    SCREEN *screen = newterm("xterm", output, output);
+
+    resize_term(24, 80);
+    look_init(&view.look);
+    view_receive(&view, wordy_report());
+    assert_true(shows(&view, "", " 1234567 billing-server "));
+    assert_true(shows(&view, "", "9.1 MB/s"));
+    assert_true(shows(&view, "", "8 Obj ESTIMATED"));
+    assert_true(shows(&view, "", ">" LONG_CATEGORY " "));
+    assert_true(shows(&view, "", "w Save m Malloc ? Help"));
+    assert_true(shows(&view, "2", "> 0 0 0 0 0 LEAK ..InvoiceCache<...>::remember:1234"));
+    assert_true(shows(&view, "", "::remember at invoice_cache.cc:1234"));
+    assert_true(shows(&view, "", " In " LONG_CATEGORY));
+    assert_true(shows(&view, "\n", "::remember invoice_cache.cc:1234"));
+    assert_true(shows(&view, "", "/folders/invoice_cache.cc:1234"));
+    assert_true(shows(&view, "3", "Bound-it."));
+    assert_true(shows(&view, "5", ".slice/app.scope"));
+    assert_true(shows(&view, "", "OOM kills so far: 2"));
+    assert_true(shows(&view, "8j", "so_far.by_customer"));
+
+    /* The second row of an alert leads to its finding, and a click on the selected row opens it. */
+    view.look.spots = &spots;
+    assert_true(shows(&view, "", "9.1 MB/s"));
+    view_press(&view, spots_key_at(&spots, 5, 10));
+    assert_true(shows(&view, "", "FINDINGS AND WARNINGS"));
+    view_press(&view, spots_key_at(&spots, 8, 20));
+    assert_true(shows(&view, "", "STACK IN"));
+    endwin();
+    delscreen(screen);
+    view_release(&view);
+    vec_free(&spots.list);
+}
+
+static void sorting_passes_over_absent_columns(void **state)
+{
+    struct order order = {.column = 1};
+    const struct {
+        int key;
+        struct order order;
+    } steps[] = {{'s', {4, false}},
+                 {'r', {4, true}},
+                 {'s', {1, false}},
+                 {'S', {4, false}},
+                 {KEY_OF_COLUMN(4), {4, true}},
+                 {KEY_OF_COLUMN(1), {1, false}}};
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
+        assert_true(key_sort(steps[i].key, &order, 0x12));
+        assert_int_equal(order.column, steps[i].order.column);
+        assert_int_equal(order.reversed, steps[i].order.reversed);
+    }
+    assert_false(key_sort(KEY_OF_COLUMN(2), &order, 0x12));
+    assert_false(key_sort('x', &order, 0x12));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -434,6 +548,8 @@ int main(void)
         cmocka_unit_test(any_keys_and_sizes_send_no_control_character_of_a_name),
         cmocka_unit_test(without_utf8_only_ascii_is_sent),
         cmocka_unit_test(two_hundred_workers_fit_eighty_columns),
+        cmocka_unit_test(eighty_columns_cut_off_nothing_that_matters),
+        cmocka_unit_test(sorting_passes_over_absent_columns),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

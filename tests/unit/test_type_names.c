@@ -47,8 +47,38 @@ static void any_text_is_safe_and_keeps_its_start(void **state)
             end = stpcpy(end, pieces[random_below(&seed, round % 100 ? ARRAY_SIZE(pieces) : 1)]);
 
         AUTO_FREE char *shown = type_name_shorten(name, random_below(&seed, 20));
+        AUTO_FREE char *function = function_name_shorten(name, random_below(&seed, 20));
 
         assert_true(starts_with(shown, "Name"));
+        assert_true(starts_with(function, "Name") || starts_with(function, ".."));
+    }
+}
+
+static void a_function_keeps_its_own_name(void **state)
+{
+    static const struct {
+        const char *name;
+        size_t most;
+        const char *shown;
+    } cases[] = {
+        {"db::Table::load(int) const", 26, "db::Table::load(int) const"},
+        {"db::Table::load(int) const", 20, "db::Table::load"},
+        {"db::Table::load(int) const", 14, "..Table::load"},
+        {"db::Table::load(int) const", 1, "..load"},
+        {"db::(anonymous namespace)::Map<a::Key, b::Value>::put(void (*)(int))", 20,
+         "db::Map<...>::put"},
+        {"db::Table::load(int)::{lambda(int)#1}::operator()(int) const", 10,
+         "..load::{lambda#1}::operator()"},
+        {"java.util.zip.Inflater.init", 16, "..Inflater.init"},
+        {"main.(*Server).handle", 18, "..(*Server).handle"},
+        {"<module>", 3, "<module>"},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        AUTO_FREE char *shown = function_name_shorten(cases[i].name, cases[i].most);
+
+        assert_string_equal(shown, cases[i].shown);
     }
 }
 
@@ -56,6 +86,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_least_telling_goes_first),
+        cmocka_unit_test(a_function_keeps_its_own_name),
         cmocka_unit_test(any_text_is_safe_and_keeps_its_start),
     };
 

@@ -13,7 +13,7 @@ struct live_view_callbacks {
     /* The user has left, or the terminal has gone. Called at most once, with the terminal restored.
      */
     void (*quit)(void *context);
-    /* Writes the report on the screen to the path that the user typed. */
+    /* Writes the report on the screen, with its baseline, to the path that the user typed. */
     int (*save)(void *context, const struct report *report, const char *path, struct error *err);
     /* For Ctrl-Z, with the terminal restored: stops the process, and returns when it goes on. */
     void (*suspend)(void *context);
@@ -36,6 +36,9 @@ void live_view_destroy(struct live_view *top);
  * sites need their frames. */
 void live_view_progress(struct live_view *top, const char *step);
 void live_view_show(struct live_view *top, struct report *report);
+
+/* The baseline that the user has set, with a reference; or NULL. Any thread may ask. */
+struct report *live_view_baseline(struct live_view *top);
 
 /* Shows the last report, and returns when the user leaves or SIGINT, SIGTERM, SIGHUP or SIGQUIT
  * arrives. Those must be blocked in every thread. Returns at once if the user has left already. */

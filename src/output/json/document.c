@@ -242,6 +242,11 @@ static void read_children(struct loader *loader, const struct field *field, void
 
 static const struct codec children_codec = {write_children, read_children, NULL};
 
+static void write_baseline(struct json_writer *json, const struct field *field, const void *object);
+static void read_baseline(struct loader *loader, const struct field *field, void *object);
+
+static const struct codec baseline_codec = {.write = write_baseline, .read = read_baseline};
+
 #define TAKEN_AT_FIELD FIELD(struct report, taken_at, time)
 #define WARNINGS_FIELD FIELD(struct report, warnings, vec, .shape = &text_shape)
 #define FINDINGS_FIELD FIELD(struct report, findings, vec, .shape = &finding_shape)
@@ -360,6 +365,7 @@ static const struct field report_fields[] = {
     FIELD(struct report, folded_children, pointer, .shape = &folded_shape),
     FIELD(struct report, family, family),
     FIELD(struct report, children, children),
+    FIELD(struct report, baseline, baseline),
 };
 static const struct shape report_shape = SHAPE(struct report, report_fields);
 
@@ -379,9 +385,10 @@ void report_write_members(struct json_writer *json, const struct report *report)
     write_members(json, &report_shape, report);
 }
 
-static void write_report(struct json_writer *json, const struct shape *shape, const void *report)
+static void write_report(struct json_writer *json, const char *key, const struct shape *shape,
+                         const void *report)
 {
-    json_begin_object(json, NULL);
+    json_begin_object(json, key);
     write_members(json, shape, report);
     json_end_object(json);
 }
@@ -393,9 +400,19 @@ static void write_children(struct json_writer *json, const struct field *field, 
     json_begin_array(json, field->key);
     json->pretty_depth += 2;
     vec_for_each (child, &report->children)
-        write_report(json, &report_shape, *child);
+        write_report(json, NULL, &report_shape, *child);
     json->pretty_depth -= 2;
     json_end_array(json);
+}
+
+static void write_baseline(struct json_writer *json, const struct field *field, const void *object)
+{
+    const struct report *report = object;
+
+    json->pretty_depth++;
+    if (report->baseline)
+        write_report(json, field->key, &report_shape, report->baseline);
+    json->pretty_depth--;
 }
 
 int report_write_json(FILE *out, const void *context, struct error *err)
@@ -403,7 +420,7 @@ int report_write_json(FILE *out, const void *context, struct error *err)
     const struct report *report = context;
 
     (void)err;
-    write_report(&(struct json_writer){.out = out, .pretty_depth = PRETTY_DEPTH},
+    write_report(&(struct json_writer){.out = out, .pretty_depth = PRETTY_DEPTH}, NULL,
                  report->heaps_alone ? &heap_report_shape : &report_shape, report);
     fputc('\n', out);
     return 0;
@@ -555,6 +572,14 @@ static void read_children(struct loader *loader, const struct field *field, void
         vec_push(&report->children, read_report(loader, &(struct label){0}));
 }
 
+static void read_baseline(struct loader *loader, const struct field *field, void *object)
+{
+    struct report *report = object;
+
+    (void)field;
+    report->baseline = read_report(loader, &(struct label){0});
+}
+
 /* A value that makes no sense may be a sign of another format or version, or of a cut: the rest of
  * the file tells. */
 static enum json_error read_on(struct json_reader *json, struct label *label)
@@ -587,6 +612,11 @@ static int judge_document(struct json_reader *json, struct label *label, struct 
     if (error == JSON_TRUNCATED)
         return fail(err, -EINVAL, "it is truncated after %" PRId64 " bytes; copy or save it again",
                     json->bytes_read);
+    if (!label->is_ours && error == JSON_MALFORMED)
+        return fail(err, -EINVAL,
+                    "it is not an nmtbpf report: line %" PRId64
+                    " is not JSON (%s); give a file of --json, as it was saved or in gzip",
+                    line, cause.text);
     if (!label->is_ours)
         return fail(err, -EINVAL, "it is not an nmtbpf report; save one with --json");
     if (error)

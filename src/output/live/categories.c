@@ -94,8 +94,8 @@ static void fill_rows(struct view *view)
         if (!strcasestr(category->name, sheet->filter))
             continue;
         read_figures(view, category->name, &category->usage, figures);
-        int64_t key =
-            sheet->sort == NAME ? names_after(view->shown, category->name) : figures[sheet->sort];
+        int64_t key = sheet->order.column == NAME ? names_after(view->shown, category->name)
+                                                  : figures[sheet->order.column];
 
         vec_push(&sheet->list.rows,
                  (struct row){sheet_key(sheet, key), hash_text(0, category->name), i});
@@ -114,13 +114,22 @@ static struct layout lay_out(struct view *view, int width)
     absent |= report_is_family(view->shown) ? 1U << RESIDENT | 1U << SWAP | 1U << DROPPABLE |
                                                   1U << COMMITTED | 1U << RESERVED | 1U << PEAK
                                             : 1U << PSS | 1U << PRIVATE;
-    struct layout layout = {.columns =
-                                sheet_columns(&view->categories, titles, NAME, absent, width)};
-    int room = width - columns_width(&layout.columns) - 2, longest = USUAL_NAME_WIDTH;
+    int longest = USUAL_NAME_WIDTH;
 
     vec_for_each (category, &view->shown->categories)
-        longest = MAX(longest, text_columns(&view->look, category->name));
-    layout.name_width = MIN(MIN(longest, LONGEST_NAME_WIDTH), room - SHORTEST_TREND);
+        longest = MIN(MAX(longest, text_columns(&view->look, category->name)), LONGEST_NAME_WIDTH);
+
+    /* A long name comes before the columns that a narrower screen does without. */
+    struct layout layout = {.columns =
+                                sheet_columns(&view->categories, titles, NAME, absent, width)};
+    int room = width - columns_width(&layout.columns) - 2;
+
+    while (room < longest + SHORTEST_TREND &&
+           layout.columns.screen_width > width - (longest - USUAL_NAME_WIDTH)) {
+        layout.columns.screen_width--;
+        room = width - columns_width(&layout.columns) - 2;
+    }
+    layout.name_width = MIN(longest, room - SHORTEST_TREND);
     layout.trend_width = MIN(room - layout.name_width, HISTORY_RECENT_POINTS);
     return layout;
 }
@@ -129,9 +138,10 @@ static void draw_titles(const struct view *view, struct area *area, const struct
 {
     const struct sheet *sheet = &view->categories;
     struct pen pen = area_take_top(area);
-    enum style style = sheet->sort == NAME ? STYLE_SELECTED : STYLE_HEADING;
+    enum style style = sheet->order.column == NAME ? STYLE_SELECTED : STYLE_HEADING;
 
-    pen_text(&pen, style, sheet->sort == NAME ? sort_arrow(&pen, !sheet->reversed) : " ");
+    pen_text(&pen, style,
+             sheet->order.column == NAME ? sort_arrow(&pen, !sheet->order.reversed) : " ");
     pen_left(&pen, style, layout->name_width, "CATEGORY");
     pen_mark(&pen, 0, KEY_OF_COLUMN(NAME));
     columns_draw_titles(&pen, &layout->columns);
@@ -200,7 +210,7 @@ void draw_categories(struct view *view, struct area *area)
     struct list *list = &view->categories.list;
     struct layout layout = lay_out(view, area->width);
 
-    view->categories.sort_count = NAME + 1;
+    view->categories.sortable |= 1U << NAME;
     draw_titles(view, area, &layout);
     fill_rows(view);
     struct area rows = *area;

@@ -27,8 +27,15 @@ void draw_cgroup(struct view *view, struct area *area)
 
     if (report_is_family(view->shown))
         parts.items[0].label = "the family";
-    pen_printf(&pen, STYLE_HEADING, " CGROUP: %s", cgroup->path ? cgroup->path : "?");
+    pen_text(&pen, STYLE_HEADING, " CGROUP: ");
+    pen_path(&pen, STYLE_HEADING, cgroup->path ?: "?");
     pen_finish(&pen, STYLE_HEADING);
+    if (cgroup->oom_kills > 0) {
+        pen = area_take_top(area);
+        pen_printf(&pen, STYLE_ALERT, " OOM kills so far: %s",
+                   count_figure(cgroup->oom_kills, false).text);
+    }
+    area_paragraph(area, STYLE_PLAIN, cgroup_outlook_text(cgroup).text, 2);
     for (size_t i = 0; i < CGROUP_PART_COUNT; i++)
         draw_row(area, STYLE_PLAIN, parts.items[i].label, parts.items[i].bytes, whole);
     draw_row(area, STYLE_STRONG, "Charged", cgroup->charged_bytes, whole);
@@ -39,12 +46,6 @@ void draw_cgroup(struct view *view, struct area *area)
     if (cgroup->swap_bytes > 0)
         draw_row(area, STYLE_PLAIN, "Swapped, beside that", cgroup->swap_bytes, 0);
     area_take_top(area);
-    area_paragraph(area, STYLE_PLAIN, cgroup_outlook_text(cgroup).text, 2);
-    if (cgroup->oom_kills > 0) {
-        pen = area_take_top(area);
-        pen_printf(&pen, STYLE_ALERT, " OOM kills so far: %s",
-                   count_figure(cgroup->oom_kills, false).text);
-    }
     area_paragraph(area, STYLE_FAINT,
                    "The processes' rows count anonymous memory. The kernel drops its caches "
                    "before it kills, so room and growth leave those out.",

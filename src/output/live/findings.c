@@ -6,7 +6,6 @@
 #include <inttypes.h>
 
 #define BADGE_WIDTH 14
-#define MOST_ROWS_OF_AN_ITEM 6
 
 struct item {
     const char *badge, *text;
@@ -26,6 +25,10 @@ const struct finding *finding_of_site(const struct report *report, const struct 
     vec_for_each (finding, &report->findings) {
         if (finding->site == site - report->sites.items)
             return finding;
+        for (size_t i = 0; i < finding->site_count; i++) {
+            if (finding->sites[i] == site - report->sites.items)
+                return finding;
+        }
     }
     return NULL;
 }
@@ -66,10 +69,16 @@ static void collect(items *all, const struct report *report, struct arena *arena
 {
     vec_for_each (finding, &report->findings) {
         bool has_site = (uint64_t)finding->site < report->sites.count;
+        const char *text =
+            finding->advice
+                ? arena_printf(arena, "%s%s %s", finding->text,
+                               finding->text[0] && strchr(finding->text, 0)[-1] == '.' ? "" : ".",
+                               finding->advice)
+                : finding->text;
 
         vec_push(all,
-                 (struct item){arena_strdup(arena, finding_badge(finding).text), finding->text,
-                               STYLE_ALERT, has_site ? &report->sites.items[finding->site] : NULL});
+                 (struct item){arena_strdup(arena, finding_badge(finding).text), text, STYLE_ALERT,
+                               has_site ? &report->sites.items[finding->site] : NULL});
     }
     add_limits(all, report->check, arena);
     if (!report->complete) {
@@ -84,31 +93,21 @@ static void collect(items *all, const struct report *report, struct arena *arena
         vec_push(all, (struct item){"WARNING", *warning, STYLE_WARNING, NULL});
 }
 
-/* Returns how many rows the item takes, with the blank one after it. Draws only if given a place.
- */
-static int wrap_item(const struct view *view, const struct item *item, int width, struct area *area,
-                     size_t position)
+/* With the blank one after it. */
+static int item_rows(const struct view *view, const struct item *item, int width)
 {
-    const char *text = item->text;
-    int rows = 0;
+    return MAX(text_rows(&view->look, item->text, width - BADGE_WIDTH - 2), 1) + 1;
+}
 
-    do {
-        size_t length = rows + 1 < MOST_ROWS_OF_AN_ITEM
-                            ? text_line_length(&view->look, text, width - BADGE_WIDTH - 2)
-                            : strlen(text);
+static void draw_item(const struct view *view, const struct item *item, struct area *area,
+                      size_t position)
+{
+    struct pen pen = row_pen(area, &view->findings, position);
 
-        if (area) {
-            struct pen pen = row_pen(area, &view->findings, rows ? SIZE_MAX : position);
-
-            pen_left(&pen, item->style, BADGE_WIDTH, rows ? "" : item->badge);
-            pen_printf(&pen, STYLE_PLAIN, "%.*s", (int)length, text);
-        }
-        text += length + (text[length] == ' ');
-        rows++;
-    } while (*text);
-    if (area)
-        area_take_top(area);
-    return rows + 1;
+    pen_left(&pen, item->style, BADGE_WIDTH, item->badge);
+    pen_wrap(&pen, area, STYLE_PLAIN, item->text, INT_MAX,
+             KEY_OF_STEP((int)position - (int)view->findings.cursor));
+    area_take_top(area);
 }
 
 /* Items differ in height, so the window is found by measuring back from the cursor. */
@@ -120,7 +119,7 @@ static void settle(struct view *view, const items *all, const struct area *area)
 
     scroller_settle(scroller, all->count, all->count);
     for (; fitting <= scroller->cursor; fitting++) {
-        rows += wrap_item(view, &all->items[scroller->cursor - fitting], area->width, NULL, 0);
+        rows += item_rows(view, &all->items[scroller->cursor - fitting], area->width);
         if (rows > area_height(area))
             break;
     }
@@ -146,7 +145,7 @@ void draw_findings(struct view *view, struct area *area)
                        3);
     }
     for (size_t i = view->findings.first; i < all.count && area_height(area); i++)
-        wrap_item(view, &all.items[i], area->width, area, i);
+        draw_item(view, &all.items[i], area, i);
     vec_free(&all);
     arena_release(&arena);
 }

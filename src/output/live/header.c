@@ -11,7 +11,7 @@
 #define TREND_WINDOW_MS 10000
 #define RATE_WINDOW_MS 2000
 #define LONGEST_TREND 60
-#define OVERHEAD_NEEDS_WIDTH 64
+#define LONGEST_KEPT_NAME 20
 #define NEAR_LIMIT_MS (10 * 60 * 1000)
 #define SPINNER_STEP_MS 125
 
@@ -55,18 +55,35 @@ static void draw_title(const struct view *view, struct area *area)
     const struct report_target *target = &report->target;
     struct pen pen = area_take_top(area);
     const char *level = report_is_family(report) ? "family of " : view->process ? "family > " : "";
-    bool has_overhead = report->overhead_ppm >= 0 && area->width >= OVERHEAD_NEEDS_WIDTH;
-    AUTO_FREE char *facts =
-        mem_printf("  %s%s%s%s%s%s%s  %s ", target->runtime ? target->runtime : "",
-                   target->runtime ? "  " : "", target->allocator ? target->allocator : "",
-                   target->allocator ? "  " : "", report->mode, has_overhead ? "  overhead " : "",
-                   has_overhead ? overhead_text(report->overhead_ppm).text : "",
-                   clock_text(report->duration_ms).text);
+    const char *command = target->command ?: "";
+    AUTO_FREE char *overhead =
+        report->overhead_ppm < 0
+            ? NULL
+            : mem_printf("overhead %s", overhead_text(report->overhead_ppm).text);
+    struct size_text clock = clock_text(report->duration_ms);
+    const char *facts[] = {target->runtime, target->allocator, report->mode, overhead, clock.text};
+    static const size_t least_needed[] = {1, 0, 3};
+    int width = 1;
 
     pen_printf(&pen, STYLE_TITLE, " nmtbpf  %s%" PRId64 "  ", level, target->pid);
-    pen_left(&pen, STYLE_TITLE, MAX(pen.end - pen.x - text_columns(pen.look, facts), 0),
-             *level ? short_command(target->command ?: "") : target->command);
-    pen_text(&pen, STYLE_TITLE, facts);
+    for (size_t i = 0; i < ARRAY_SIZE(facts); i++)
+        width += facts[i] ? 2 + text_columns(pen.look, facts[i]) : 0;
+    if (*level || text_columns(pen.look, command) > pen.end - pen.x - width)
+        command = short_command(command);
+
+    /* The program's name comes before those. */
+    int name_width = (int)MIN(strcspn(command, " ") + 2, LONGEST_KEPT_NAME);
+
+    for (size_t i = 0; i < ARRAY_SIZE(least_needed) && pen.x + name_width + width > pen.end; i++) {
+        width -= facts[least_needed[i]] ? 2 + text_columns(pen.look, facts[least_needed[i]]) : 0;
+        facts[least_needed[i]] = NULL;
+    }
+    pen_left(&pen, STYLE_TITLE, MAX(pen.end - pen.x - width, 0), command);
+    for (size_t i = 0; i < ARRAY_SIZE(facts); i++) {
+        if (facts[i])
+            pen_printf(&pen, STYLE_TITLE, "  %s", facts[i]);
+    }
+    pen_finish(&pen, STYLE_TITLE);
 }
 
 static int64_t rate_of(const struct history *history, const int64_t *figures, int64_t window_ms)
@@ -220,12 +237,15 @@ static void draw_gauges(const struct view *view, struct area *area)
                count_figure(report->jit->entries, false).text);
 }
 
-static void draw_alert(struct area *area, enum style style, const char *badge, const char *text)
+/* A click leads to the Findings tab. */
+static void draw_alert(const struct view *view, struct area *area, enum style style,
+                       const char *badge, const char *text, int most_rows)
 {
     struct pen pen = area_take_top(area);
 
     pen_printf(&pen, style, " %s ", badge);
-    pen_text(&pen, STYLE_PLAIN, text);
+    pen_wrap(&pen, area, STYLE_PLAIN, text, most_rows,
+             view->prompt ? NO_KEY : view_tab_key(view, TAB_FINDINGS));
 }
 
 static void draw_ending(const struct view *view, struct area *area)
@@ -277,88 +297,121 @@ static void draw_alerts(const struct view *view, struct area *area)
     if (!report->complete) {
         AUTO_FREE char *text = losses_text(report);
 
-        draw_alert(&alerts, STYLE_WARNING, "LOSS", text);
+        draw_alert(view, &alerts, STYLE_WARNING, "LOSS", text, 1);
     }
     if (is_over_limit(report))
-        draw_alert(&alerts, STYLE_ALERT, "OVER LIMIT", "Findings has the details.");
+        draw_alert(view, &alerts, STYLE_ALERT, "OVER LIMIT", "Findings has the details.", 1);
     int kept_for_warning = report->warnings.count && area_height(&alerts) > 1;
     unsigned kinds_shown = 0;
 
     vec_for_each (finding, &report->findings) {
         if (!(kinds_shown & 1U << finding->kind) && area_height(&alerts) > kept_for_warning)
-            draw_alert(&alerts, STYLE_ALERT, finding_badge(finding).text, finding->text);
+            draw_alert(view, &alerts, STYLE_ALERT, finding_badge(finding).text, finding->text,
+                       kinds_shown ? 1 : MIN(area_height(&alerts) - kept_for_warning, 2));
         kinds_shown |= 1U << finding->kind;
     }
     for (size_t i = 0; i < MIN(report->warnings.count, 2); i++)
-        draw_alert(&alerts, STYLE_WARNING, "WARNING", report->warnings.items[i]);
+        draw_alert(view, &alerts, STYLE_WARNING, "WARNING", report->warnings.items[i],
+                   report->warnings.count == 1 ? 2 : 1);
     area->top = alerts.top;
 }
 
-/* At the right end of the row, over the tabs if it must not be missed. */
-static void draw_state(const struct view *view, struct pen *pen)
+/* What stands at the right end of the tabs' row. */
+static struct size_text state_text(const struct view *view, bool briefly, enum style *style)
 {
-    char state[80];
-
-    if (view->paused || view->shown->estimated) {
-        pen->x = pen->end - snprintf(state, sizeof(state), "%s%s ", view->paused ? " PAUSED" : "",
-                                     view->shown->estimated ? " ESTIMATED" : "");
-        pen_text(pen, STYLE_BADGE, state);
-        return;
-    }
     bool of_malloc = view->measures_malloc && view->tab == TAB_CATEGORIES;
-    int length = snprintf(state, sizeof(state), "%s since %s ", of_malloc ? "malloc" : "change",
-                          clock_text(view->baseline->duration_ms).text);
-    const char *text = state;
+    struct size_text state = {""};
 
-    /* A narrow screen keeps the word that cannot be guessed. */
-    if (pen->end - pen->x < length && of_malloc)
-        text = "malloc ";
-    else if (pen->end - pen->x < length)
-        text = strstr(state, "since");
-    if (view->tab <= TAB_SITES && pen->end - pen->x >= (int)strlen(text))
-        pen_right(pen, of_malloc ? STYLE_WARNING : STYLE_FAINT, pen->end - pen->x, text);
+    *style = of_malloc ? STYLE_WARNING : STYLE_FAINT;
+    if (view->paused || view->shown->estimated) {
+        *style = STYLE_BADGE;
+        snprintf(state.text, sizeof(state.text), "%s%s ", view->paused ? " PAUSED" : "",
+                 view->shown->estimated ? " ESTIMATED" : "");
+    } else if (of_malloc && briefly) {
+        state = (struct size_text){" malloc "};
+    } else if (view->tab <= TAB_SITES) {
+        struct size_text clock = clock_text(view->baseline->duration_ms);
+
+        snprintf(state.text, sizeof(state.text), "%ssince %.9s%s",
+                 briefly     ? " "
+                 : of_malloc ? "malloc "
+                             : "change ",
+                 clock.text + (briefly && starts_with(clock.text, "0:") ? 2 : 0),
+                 briefly ? "" : " ");
+    }
+    return state;
 }
 
-/* With `briefly`, the later tabs have their names cut unless they are open. */
-static struct size_text tab_label(const struct view *view, enum tab tab, size_t news, bool briefly)
+static struct size_text tab_label(enum tab tab, size_t news, bool briefly)
 {
-    static const char *const names[TAB_COUNT][2] = {
-        {"Processes"},      {"Categories"}, {"Sites"},          {"Findings"},      {"Heap"},
-        {"Cgroup", "Cgrp"}, {"JIT"},        {"Outside", "Out"}, {"Objects", "Obj"}};
+    static const char *const names[TAB_COUNT][2] = {{"Processes", "Procs"},
+                                                    {"Categories", "Cat"},
+                                                    {"Sites"},
+                                                    {"Findings", "Find"},
+                                                    {"Heap"},
+                                                    {"Cgroup", "Cgrp"},
+                                                    {"JIT"},
+                                                    {"Outside", "Out"},
+                                                    {"Objects", "Obj"}};
     struct size_text label;
 
-    snprintf(label.text, sizeof(label.text), tab == TAB_FINDINGS && news ? "%s (%zu) " : "%s ",
-             names[tab][briefly && tab != view->tab] ?: names[tab][0], news);
+    snprintf(label.text, sizeof(label.text), tab == TAB_FINDINGS && news ? "%s (%zu)" : "%s",
+             names[tab][briefly] ?: names[tab][0], news);
     return label;
 }
 
 static void draw_tabs(const struct view *view, struct area *area)
 {
+    /* Each is tried in turn, until the tabs leave room for the state. */
+    static const struct {
+        enum tab first_brief;
+        int gap;
+    } layouts[] = {{TAB_COUNT, 1}, {TAB_HEAP, 1}, {TAB_HEAP, 0}, {TAB_PROCESSES, 0}};
     const struct report *report = view->shown;
     size_t news =
         report->findings.count + report->warnings.count + !report->complete + report->estimated;
     struct pen pen = area_take_top(area);
-    size_t width = strlen(" ESTIMATED ");
-    int number = 0;
+    enum style state_style;
+    struct size_text state = state_text(view, true, &state_style);
+    size_t chosen = 0;
 
-    for (enum tab tab = 0; tab < TAB_COUNT; tab++)
-        width += view_has_tab(view, tab)
-                     ? strlen(" 1 ") + strlen(tab_label(view, tab, news, false).text)
-                     : 0;
+    for (; chosen + 1 < ARRAY_SIZE(layouts); chosen++) {
+        size_t width = MAX(strlen(state.text), strlen(" since 00:00"));
+
+        for (enum tab tab = 0; tab < TAB_COUNT; tab++) {
+            if (view_has_tab(view, tab))
+                width += strlen(" 1 ") +
+                         strlen(tab_label(tab, news, tab >= layouts[chosen].first_brief).text) +
+                         layouts[chosen].gap;
+        }
+        if (width <= (size_t)area->width)
+            break;
+    }
     for (enum tab tab = 0; tab < TAB_COUNT; tab++) {
-        struct size_text label = tab_label(view, tab, news, width > (size_t)area->width);
         bool noisy = tab == TAB_FINDINGS && news;
         enum style style = tab == view->tab ? STYLE_TITLE : noisy ? STYLE_WARNING : STYLE_PLAIN;
+        int from = pen.x, key = view_tab_key(view, tab);
 
         if (!view_has_tab(view, tab))
             continue;
-        int from = pen.x;
-
-        pen_printf(&pen, tab == view->tab ? style : STYLE_FAINT, " %d ", ++number);
-        pen_text(&pen, style, label.text);
-        pen_mark(&pen, from, view->prompt ? NO_KEY : '0' + number);
+        pen_printf(&pen, tab == view->tab ? style : STYLE_FAINT, " %c ", key);
+        pen_printf(
+            &pen, style, "%s%*s",
+            tab_label(tab, news,
+                      tab >= layouts[chosen].first_brief && (tab != view->tab || *state.text))
+                .text,
+            layouts[chosen].gap, "");
+        pen_mark(&pen, from, view->prompt ? NO_KEY : key);
     }
-    draw_state(view, &pen);
+
+    struct size_text whole = state_text(view, false, &state_style);
+
+    state = pen.x + (int)strlen(whole.text) < pen.end ? whole : state;
+    /* A badge must not be missed, so it goes over the tabs if need be. */
+    if (state_style == STYLE_BADGE || pen.x + (int)strlen(state.text) <= pen.end) {
+        pen.x = pen.end - (int)strlen(state.text);
+        pen_text(&pen, state_style, state.text);
+    }
 }
 
 void draw_header(const struct view *view, struct area *area)
@@ -369,6 +422,7 @@ void draw_header(const struct view *view, struct area *area)
         draw_departure(view, area);
     else if (view->ended)
         draw_ending(view, area);
-    draw_alerts(view, area);
+    if (view->tab != TAB_FINDINGS || view->in_stack)
+        draw_alerts(view, area);
     draw_tabs(view, area);
 }

@@ -2,12 +2,14 @@
 #include "../headroom_wording.h"
 #include "view.h"
 
+#define WRAPPING_NEEDS_HEIGHT 12
+
 static void draw_line(struct area *area, const char *label, enum style style, const char *text)
 {
     struct pen pen = area_take_top(area);
 
     pen_left(&pen, STYLE_LABEL, 8, label);
-    pen_text(&pen, style, text);
+    pen_wrap(&pen, area, style, text, area_height(area) >= WRAPPING_NEEDS_HEIGHT ? 3 : 1, NO_KEY);
 }
 
 void draw_headroom(const struct report *report, struct area *area)

@@ -2,6 +2,9 @@
 #include "view.h"
 
 #define MOST_CELLS_IN_A_ROW 256
+#define WRAPPING_NEEDS_HEIGHT 8
+#define TITLE_COLUMNS 68 /* without the name */
+#define SHORTEST_NAME 16
 #define STALE_MS 3000
 #define LEGEND_COLUMNS 220 /* with every entry, and what wrapping wastes */
 
@@ -62,7 +65,14 @@ static void draw_title(const struct view *view, struct pen *pen, const struct he
     pen_text(pen, STYLE_HEADING, " HEAP");
     if (report->heap_count > 1)
         pen_printf(pen, STYLE_HEADING, " %zu/%zu", view->heaps.cursor + 1, report->heap_count);
-    pen_printf(pen, STYLE_HEADING, ": %s%s.", heap->name, heap->partial ? " (partial)" : "");
+    pen_text(pen, STYLE_HEADING, ": ");
+
+    struct pen name = *pen;
+
+    name.end = MIN(pen->end, pen->x + MAX(pen->end - TITLE_COLUMNS, SHORTEST_NAME));
+    pen_path(&name, STYLE_HEADING, heap->name);
+    pen->x = name.x;
+    pen_text(pen, STYLE_HEADING, heap->partial ? " (partial)." : ".");
     if (age >= STALE_MS)
         pen_printf(pen, STYLE_HEADING, " Read %s ago.", duration_text(age).text);
     if (view->grid.cells.count)
@@ -89,14 +99,18 @@ static void draw_figures(struct area *area, const struct heap_summary *heap)
     for (size_t i = 0; i < ARRAY_SIZE(figures); i++) {
         struct size_text size = bytes_figure(figures[i].bytes, area->width < 100);
 
-        if (pen.x + (int)(strlen(figures[i].name) + strlen(size.text)) + 2 > pen.end)
-            break;
+        if (pen.x + (int)(strlen(figures[i].name) + strlen(size.text)) + 2 > pen.end) {
+            if (area_height(area) < WRAPPING_NEEDS_HEIGHT)
+                break;
+            pen = area_take_top(area);
+        }
         pen_printf(&pen, STYLE_LABEL, " %s ", figures[i].name);
         pen_text(&pen, STYLE_STRONG, size.text);
         pen.x++;
     }
     if (heap->note)
-        area_paragraph(area, STYLE_WARNING, heap->note, area_height(area) > 16 ? 2 : 1);
+        area_paragraph(area, STYLE_WARNING, heap->note,
+                       area_height(area) >= WRAPPING_NEEDS_HEIGHT ? 3 : 1);
 }
 
 void draw_heap(struct view *view, struct area *area)

@@ -2,17 +2,18 @@
 
 static const struct help_entry entries[] = {
     {"KEYS", NULL},
-    {"Up Down j k", "move; also PgUp, PgDn, Home, End, the wheel and a click"},
+    {"Up Down j k", "move; also PgUp, PgDn, Home, End and the wheel"},
     {"Enter Right", "open a process, a category's parts or sites, or a site's stack"},
     {"Esc Left", "go back, as far as the family; Esc first clears a filter"},
     {"Tab 1-8", "switch tab; Outside: beside RSS; Objects: who holds the heap"},
     {"s S r", "sort by the next or the previous column; reverse the order"},
     {"/", "filter by name; for sites, by any function, module or file"},
     {"m", "PEAK, CHANGE and TREND show resident bytes, or live malloc"},
-    {"b", "set the baseline: CHANGE counts from this moment"},
+    {"b", "set the baseline, for CHANGE, the summary and saved reports"},
     {"p Space", "pause the screen; tracking goes on"},
     {"w", "save the report: .json, .json.gz, .html, .png, .pb.gz or .folded"},
     {"q", "detach and print the summary; the target keeps running"},
+    {"Mouse", "click a row (twice opens it), a tab, a title, an alert or a key"},
     {"COLUMNS", NULL},
     {"RESIDENT", "in RAM now; the categories add up to the process's RSS"},
     {"PSS PRIVATE", "in RAM, with shared pages divided up; and with them left out"},
@@ -21,8 +22,7 @@ static const struct help_entry entries[] = {
     {"MALLOC LIVE", "bytes asked for and not yet freed, in COUNT blocks"},
     {"CHANGE", "since the baseline; a site's live bytes, a process's RSS"},
     {"TREND", "one mark for each refresh, scaled to the row's own range"},
-    {"CALLS", "allocations so far, freed or not; ALLOCATED is their bytes"},
-    {"AGE", "the mean age of a site's live blocks"},
+    {"CALLS AGE", "all allocations, of ALLOCATED bytes; the mean age of live ones"},
     {"~ +/- -", "an estimate; its margin; not known"},
 };
 

@@ -93,6 +93,38 @@ int64_t key_step(int key, int page_rows, bool typing)
     }
 }
 
+bool key_is_help(int key)
+{
+    return key == '?' || key == 'h' || key == KEY_F(1);
+}
+
+bool key_is_filter(int key)
+{
+    return key == '/' || key == '\\' || key == KEY_F(3) || key == KEY_F(4);
+}
+
+bool key_quits(int key, bool is_busy)
+{
+    return key == KEY_F(10) || (key == 'q' && !is_busy);
+}
+
+bool key_sort(int key, struct order *order, unsigned columns)
+{
+    const int bits = sizeof(columns) * CHAR_BIT;
+    int step = key == 's' || key == '>' || key == KEY_F(6) ? 1
+               : key == 'S' || key == '<'                  ? bits - 1
+                                                           : 0;
+    int column = key == 'r' || key == 'I' || step ? order->column : key_column(key);
+
+    if (column < 0 || column >= bits || !(columns >> column & 1))
+        return false;
+    do
+        column = (column + step) % bits;
+    while (!(columns >> column & 1));
+    *order = (struct order){column, !step && column == order->column && !order->reversed};
+    return true;
+}
+
 void key_edit(int key, char text[INPUT_SIZE])
 {
     size_t length = strlen(text);

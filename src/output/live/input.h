@@ -33,5 +33,18 @@ bool key_is_backspace(int key);
 int key_column(int key);
 /* How far the key moves a cursor. Letters are text while one is `typing`. */
 int64_t key_step(int key, int page_rows, bool typing);
+bool key_is_help(int key);
+bool key_is_filter(int key);
+/* 'q' is text, or closes the help, while one `is_busy`. */
+bool key_quits(int key, bool is_busy);
+
+/* How a list is sorted. */
+struct order {
+    int column;
+    bool reversed;
+};
+
+/* True if the key is one that sorts. `columns` has a bit for each that can be sorted by. */
+bool key_sort(int key, struct order *order, unsigned columns);
 /* What the key does to a line of text. */
 void key_edit(int key, char text[INPUT_SIZE]);

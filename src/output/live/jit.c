@@ -21,7 +21,7 @@ void draw_jit(struct view *view, struct area *area)
     struct pen pen = area_take_bottom(area);
 
     pen_text(&pen, STYLE_LABEL, " perf map ");
-    pen_text(&pen, STYLE_PLAIN, jit->perf_map ? jit->perf_map : "is not written by nmtbpf");
+    pen_path(&pen, STYLE_PLAIN, jit->perf_map ? jit->perf_map : "is not written by nmtbpf");
     pen = area_take_top(area);
     pen_left(&pen, STYLE_HEADING, NAME_WIDTH + 1, " KIND OF CODE");
     pen_right(&pen, STYLE_HEADING, FIGURE_WIDTH, "SIZE");

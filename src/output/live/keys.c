@@ -1,5 +1,6 @@
 /* What each key does. */
 #include "curses_wide.h"
+#include "nmtbpf/model/baseline.h"
 #include "nmtbpf/model/objects.h"
 #include "view.h"
 
@@ -25,14 +26,18 @@ static void press_in_filter(struct view *view, struct sheet *sheet, int key)
 
 static void save(struct view *view)
 {
+    struct report *report =
+        view->process ? report_with_baseline(
+                            view->shown, baseline_create(view->baseline, view->objects_baseline))
+                      : report_with_baseline(view->whole, view_whole_baseline(view));
     struct error err;
 
     view->prompt = PROMPT_NONE;
-    if (view->callbacks.save(view->callbacks.context, view->process ? view->shown : view->whole,
-                             view->path, &err) < 0)
+    if (view->callbacks.save(view->callbacks.context, report, view->path, &err) < 0)
         view_note(view, true, "Not saved: %s", err.text);
     else
         view_note(view, false, "Saved %s", view->path);
+    report_release(report);
 }
 
 static void ask_for_path(struct view *view)
@@ -155,11 +160,10 @@ static void switch_tab(struct view *view, enum tab tab)
         view_open_objects(view, (struct object_place){0});
 }
 
-/* The tabs that there are count from 1. */
-static void choose_tab(struct view *view, int number)
+static void choose_tab(struct view *view, int key)
 {
     for (enum tab tab = 0; tab < TAB_COUNT; tab++) {
-        if (view_has_tab(view, tab) && --number == 0)
+        if (view_has_tab(view, tab) && view_tab_key(view, tab) == key)
             switch_tab(view, tab);
     }
 }
@@ -174,35 +178,11 @@ static void cycle_tabs(struct view *view, int direction)
     switch_tab(view, tab);
 }
 
-static void sort(struct sheet *sheet, int direction)
-{
-    while (direction && sheet->sort_count) {
-        sheet->sort = (sheet->sort + sheet->sort_count + direction) % sheet->sort_count;
-        if (!(sheet->absent >> sheet->sort & 1))
-            break;
-    }
-    sheet->reversed = !direction && !sheet->reversed;
-    sheet->list.scroller = (struct scroller){0};
-}
-
-static void sort_by(struct sheet *sheet, int column)
-{
-    sheet->reversed = column == sheet->sort && !sheet->reversed;
-    sheet->sort = column;
-    sheet->list.scroller = (struct scroller){0};
-}
-
 static void press_in_sheet(struct view *view, struct sheet *sheet, int key)
 {
-    if (key_column(key) >= 0)
-        sort_by(sheet, key_column(key));
-    else if (key == 's' || key == '>' || key == KEY_F(6))
-        sort(sheet, 1);
-    else if (key == 'S' || key == '<')
-        sort(sheet, -1);
-    else if (key == 'r' || key == 'I')
-        sort(sheet, 0);
-    else if (key == '/' || key == KEY_F(3) || key == KEY_F(4))
+    if (key_sort(key, &sheet->order, sheet->sortable))
+        sheet->list.scroller = (struct scroller){0};
+    else if (key_is_filter(key))
         view->prompt = PROMPT_FILTER;
 }
 
@@ -210,20 +190,22 @@ static void press_in_pane(struct view *view, int key)
 {
     struct sheet *sheet = view_sheet(view);
 
-    if (key_is_enter(key) || key == KEY_RIGHT) {
+    /* A click on the selected row opens it. */
+    if (key_is_enter(key) || key == KEY_RIGHT || key == KEY_OF_STEP(0)) {
         open_selection(view);
     } else if (key == ESCAPE || key == KEY_LEFT || key_is_backspace(key)) {
         go_back(view, key);
     } else if (key == '\t' || key == KEY_BTAB) {
         cycle_tabs(view, key == '\t' ? 1 : -1);
     } else if (key >= '1' && key < '1' + TAB_COUNT) {
-        choose_tab(view, key - '0');
-    } else if (key == '?' || key == 'h' || key == KEY_F(1)) {
+        choose_tab(view, key);
+    } else if (key_is_help(key)) {
         view->helping = true;
     } else if (key == 'p' || key == ' ') {
         view_set_paused(view, !view->paused);
     } else if (key == 'b') {
         view_set_baseline(view);
+        view->has_own_baseline = true;
         view_note(view, false, "Baseline set: CHANGE counts from now.");
     } else if (key == 'm') {
         view->measures_malloc = !view->measures_malloc;
@@ -240,7 +222,7 @@ static void press_in_pane(struct view *view, int key)
 
 void view_press(struct view *view, int key)
 {
-    bool quits = key == KEY_F(10) || (key == 'q' && !view->prompt && !view->helping);
+    bool quits = key_quits(key, view->prompt || view->helping);
     int64_t step = key_step(key, view->page_rows, view->prompt);
 
     view->note[0] = '\0';

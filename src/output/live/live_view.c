@@ -1,6 +1,5 @@
 /* The view's thread. Other threads leave reports in a mailbox and never wait for the terminal. */
-#include "curses_wide.h"
-#include "terminal.h"
+#include "loop.h"
 #include "view.h"
 
 #include <poll.h>
@@ -10,19 +9,18 @@
 
 #define TICK_MS 125
 #define MOST_STEPS 64
-#define MOST_KEYS_BETWEEN_FRAMES 64
 
 struct live_view {
     pthread_t thread;
-    int wake_fd, done_fd;
-    struct terminal *terminal;
+    int done_fd;
+    struct loop loop;
     struct view view;
-    struct spots spots;
 
     pthread_mutex_t lock; /* over the mailbox: */
     struct report *report;
     VEC(char *) steps;
     bool ended, closing;
+    struct report *baseline; /* the other way: the user's own, or NULL */
 };
 
 static void take_steps(struct live_view *top)
@@ -40,9 +38,6 @@ static void take_steps(struct live_view *top)
 /* Returns false when the view is to close. */
 static bool read_mailbox(struct live_view *top)
 {
-    eventfd_t ignored;
-
-    eventfd_read(top->wake_fd, &ignored);
     pthread_mutex_lock(&top->lock);
     struct report *report = top->report;
     bool closing = top->closing;
@@ -56,47 +51,52 @@ static bool read_mailbox(struct live_view *top)
     return !closing;
 }
 
-static void compose(struct view *view)
+static void draw(void *view, int width, int height)
 {
-    erase();
-    view->look.spots->list.count = 0;
-    view_draw(view, COLS, LINES);
+    view_draw(view, width, height);
+}
+
+static bool press(void *context, int key)
+{
+    struct view *view = context;
+
+    view_press(view, key);
+    return !view->quitting;
+}
+
+static void publish_baseline(struct live_view *top)
+{
+    struct report *baseline = view_whole_baseline(&top->view);
+
+    pthread_mutex_lock(&top->lock);
+    struct report *old = top->baseline;
+
+    top->baseline = baseline;
+    pthread_mutex_unlock(&top->lock);
+    report_release(old);
 }
 
 /* Keys act on what is on the screen, so they are read before the mailbox. */
-static void read_keys(struct view *view)
-{
-    for (int count = 0; count < MOST_KEYS_BETWEEN_FRAMES && !view->quitting; count++) {
-        int key = input_take(view->look.spots);
-
-        if (key == NO_KEY)
-            return;
-        view_press(view, key);
-        compose(view);
-    }
-}
-
 static void serve(struct live_view *top)
 {
     struct view *view = &top->view;
+    const struct report *published[2] = {0}; /* kept alive by what was made of them */
 
     while (!view->quitting && read_mailbox(top)) {
-        bool ours = terminal_serve(top->terminal, &view->callbacks);
-        bool ticking = !ours || !view->shown || (view->note[0] && !view->note_is_bad);
-        struct pollfd waits[] = {
-            {.fd = top->wake_fd, .events = POLLIN},
-            {.fd = STDIN_FILENO, .events = ours ? POLLIN : 0},
-        };
+        bool has_note = view->note[0] && !view->note_is_bad;
 
-        if (ours) {
-            compose(view);
-            refresh();
-        }
-        poll(waits, ARRAY_SIZE(waits), !ticking ? -1 : view->shown ? 4 * TICK_MS : TICK_MS);
-        if (waits[1].revents & (POLLHUP | POLLERR | POLLNVAL))
+        if (!loop_turn(&top->loop, -1, !view->shown ? TICK_MS : has_note ? 4 * TICK_MS : -1))
             view->quitting = true;
-        else if (waits[1].revents)
-            read_keys(view);
+
+        const struct report *inspected =
+            view->whole && view->whole->family ? NULL : view->objects_baseline;
+
+        if (view->has_own_baseline &&
+            (published[0] != view->whole_baseline || published[1] != inspected)) {
+            publish_baseline(top);
+            published[0] = view->whole_baseline;
+            published[1] = inspected;
+        }
     }
 }
 
@@ -108,7 +108,7 @@ static void *run(void *argument)
     pthread_setname_np(pthread_self(), "live view");
     pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
     serve(top);
-    terminal_close(top->terminal);
+    loop_close(&top->loop);
     if (top->view.quitting)
         top->view.callbacks.quit(top->view.callbacks.context);
     eventfd_write(top->done_fd, 1);
@@ -119,10 +119,10 @@ static void release(struct live_view *top)
 {
     take_steps(top);
     vec_free(&top->steps);
-    vec_free(&top->spots.list);
+    report_release(top->baseline);
     report_release(top->report);
     view_release(&top->view);
-    cleanup_close(&top->wake_fd);
+    cleanup_close(&top->loop.wake_fd);
     cleanup_close(&top->done_fd);
     pthread_mutex_destroy(&top->lock);
     free(top);
@@ -130,17 +130,15 @@ static void release(struct live_view *top)
 
 static int start(struct live_view *top, struct error *err)
 {
-    if (top->wake_fd < 0 || top->done_fd < 0)
+    if (top->done_fd < 0)
         return fail_errno(err, "cannot start the live view");
-    int rc = terminal_open(top->wake_fd, &top->terminal, err);
+    int rc = loop_open(&top->loop, &top->view.look, err);
 
     if (rc < 0)
         return rc;
-    look_init(&top->view.look);
-    top->view.look.spots = &top->spots;
     rc = pthread_create(&top->thread, NULL, run, top);
     if (rc) {
-        terminal_close(top->terminal);
+        loop_close(&top->loop);
         return fail(err, -rc, "cannot start the live view: %s", strerror(rc));
     }
     return 0;
@@ -151,7 +149,11 @@ int live_view_create(const struct live_view_callbacks *callbacks, struct live_vi
 {
     struct live_view *top = mem_alloc(1, sizeof(*top));
 
-    top->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    top->loop = (struct loop){.callbacks = &top->view.callbacks,
+                              .screen = &top->view,
+                              .draw = draw,
+                              .press = press,
+                              .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
     top->done_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     top->view.callbacks = *callbacks;
     top->view.opened_ms = now_ms();
@@ -168,7 +170,7 @@ int live_view_create(const struct live_view_callbacks *callbacks, struct live_vi
 static void unlock_and_wake(struct live_view *top)
 {
     pthread_mutex_unlock(&top->lock);
-    eventfd_write(top->wake_fd, 1);
+    eventfd_write(top->loop.wake_fd, 1);
 }
 
 void live_view_destroy(struct live_view *top)
@@ -204,6 +206,15 @@ static void post(struct live_view *top, struct report *report, bool last)
 void live_view_show(struct live_view *top, struct report *report)
 {
     post(top, report, false);
+}
+
+struct report *live_view_baseline(struct live_view *top)
+{
+    pthread_mutex_lock(&top->lock);
+    struct report *baseline = top->baseline ? report_retain(top->baseline) : NULL;
+
+    pthread_mutex_unlock(&top->lock);
+    return baseline;
 }
 
 void live_view_linger(struct live_view *top, struct report *last)

@@ -2,7 +2,6 @@
 #include "../type_names.h"
 #include "../wording.h"
 #include "nmtbpf/analysis/object_diff.h"
-#include "nmtbpf/model/folding.h"
 #include "view.h"
 
 #define FIGURE_WIDTH 10
@@ -10,6 +9,7 @@
 #define COUNT_NEEDS_WIDTH 60
 #define CHANGE_NEEDS_WIDTH 76
 #define MOST_DETAIL_ROWS 2 /* of each kind */
+#define MAKER_WORDS_WIDTH 44
 #define DETAILS_NEED_HEIGHT 9
 
 struct line {
@@ -157,7 +157,7 @@ static void draw_details(struct area *area, const struct report *report,
 
     if (maker)
         pen_printf(&pen, STYLE_LABEL, " Likely made by %s (inferred); Enter opens it.",
-                   frame_text(maker).text);
+                   brief_frame_text(maker, pen.end - MAKER_WORDS_WIDTH).text);
     for (size_t i = 0; i < type->preview_count; i++)
         pen_printf(&pen, STYLE_PLAIN, " \"%s\"", type->previews[i]);
     for (size_t i = 0; i < type->chain_length; i++) {
@@ -166,11 +166,26 @@ static void draw_details(struct area *area, const struct report *report,
         chain = arena_printf(&arena, "%s%s%s", chain, i ? " > " : "Via ", link);
     }
 
-    struct area rows = {area->look, area->bottom - MOST_DETAIL_ROWS, area->bottom, area->width};
+    struct area rows = area_split_bottom(area, MOST_DETAIL_ROWS);
 
-    area->bottom = rows.top;
     area_paragraph(&rows, STYLE_FAINT, chain, MOST_DETAIL_ROWS);
     arena_release(&arena);
+}
+
+/* The selected holder, whose row may lack the end of its path. */
+static void draw_holder(struct area *area, const struct line *line)
+{
+    struct area rows = area_split_bottom(area, MOST_DETAIL_ROWS);
+    size_t room = (size_t)area->width;
+
+    if (!line->opens.holder)
+        return;
+
+    AUTO_FREE char *path = type_name_shorten(line->name, room),
+                   *type = type_name_shorten(line->remark ?: "", room / 2);
+    AUTO_FREE char *text = mem_printf("%s%s%s", path, *type ? ", largest type: " : "", type);
+
+    area_paragraph(&rows, STYLE_PLAIN, text, MOST_DETAIL_ROWS);
 }
 
 static void draw_shares(struct area *area, const struct report *report)
@@ -209,8 +224,10 @@ void draw_objects(struct view *view, struct area *area)
         select_line(view, &listing.lines.items[scroller->cursor]);
     if (view->objects.kind == OBJECTS_HOLDERS)
         draw_shares(area, report);
-    else if (!listing.lines.count)
+    if (!listing.lines.count)
         area_paragraph(area, STYLE_FAINT, "The last inspection found none.", 1);
+    else if (area_height(area) >= DETAILS_NEED_HEIGHT && view->objects.kind == OBJECTS_HOLDERS)
+        draw_holder(area, &listing.lines.items[scroller->cursor]);
     else if (area_height(area) >= DETAILS_NEED_HEIGHT)
         draw_details(area, report, listing.lines.items[scroller->cursor].type);
     scroller_settle(scroller, listing.lines.count, (size_t)area_height(area));

@@ -66,6 +66,14 @@ struct pen area_take_bottom(struct area *area)
     return (struct pen){.look = area->look, .y = --area->bottom, .end = area->width};
 }
 
+struct area area_split_bottom(struct area *area, int rows)
+{
+    struct area part = *area;
+
+    part.top = area->bottom -= MIN(rows, area_height(area));
+    return part;
+}
+
 struct glyph {
     wchar_t code;
     int columns;
@@ -115,6 +123,15 @@ size_t text_line_length(const struct look *look, const char *text, int width)
     return space && space > text + length / 2 ? (size_t)(space - text) : length;
 }
 
+int text_rows(const struct look *look, const char *text, int width)
+{
+    int rows = 0;
+
+    for (size_t length; *text; rows++, text += length + (text[length] == ' '))
+        length = text_line_length(look, text, width);
+    return rows;
+}
+
 static void put(struct pen *pen, enum style style, const char *text, size_t length)
 {
     attrset((int)pen->look->attributes[pen->only ? pen->only : style]);
@@ -151,6 +168,19 @@ void pen_printf(struct pen *pen, enum style style, const char *format, ...)
     vsnprintf(text, sizeof(text), format, args);
     va_end(args);
     pen_text(pen, style, text);
+}
+
+void pen_path(struct pen *pen, enum style style, const char *path)
+{
+    if (text_columns(pen->look, path) > pen->end - pen->x) {
+        pen_text(pen, STYLE_FAINT, pen_glyph(pen, "…", "..."));
+        /* No character has more than four bytes, and measuring them all again is slow. */
+        path += strlen(path) - MIN(strlen(path), 4 * (size_t)MAX(pen->end - pen->x, 0));
+        while (*path &&
+               ((*path & 0xc0) == 0x80 || text_columns(pen->look, path) > pen->end - pen->x))
+            path++;
+    }
+    pen_text(pen, style, path);
 }
 
 static void pad(struct pen *pen, enum style style, int end)
@@ -251,23 +281,46 @@ void pen_bar(struct pen *pen, int width, int64_t part, int64_t whole)
         pen_text(pen, STYLE_LABEL, pen_glyph(pen, "■", "#"));
 }
 
+void pen_wrap(struct pen *pen, struct area *area, enum style style, const char *text, int most_rows,
+              int key)
+{
+    int margin = pen->x;
+
+    for (int row = 1;; row++) {
+        bool is_last = row >= most_rows || !area_height(area);
+        size_t length =
+            is_last ? strlen(text) : text_line_length(pen->look, text, pen->end - margin - 1);
+
+        pen_printf(pen, style, "%.*s", (int)length, text);
+        pen_mark(pen, 0, key);
+        text += length + (text[length] == ' ');
+        if (!*text)
+            return;
+        *pen = area_take_top(area);
+        pen->x = margin;
+    }
+}
+
 void area_paragraph(struct area *area, enum style style, const char *text, int most_rows)
 {
-    for (int row = 1; *text && row <= most_rows && area_height(area); row++) {
-        struct pen pen = area_take_top(area);
-        size_t length =
-            row < most_rows ? text_line_length(area->look, text, area->width - 2) : strlen(text);
+    if (!*text || most_rows < 1)
+        return;
 
-        pen_printf(&pen, style, " %.*s", (int)length, text);
-        text += length + (text[length] == ' ');
-    }
+    struct pen pen = area_take_top(area);
+
+    pen.x++;
+    pen_wrap(&pen, area, style, text, most_rows, NO_KEY);
 }
 
 void area_help(struct area *area, const struct help_entry *entries, size_t count,
                struct scroller *scroller)
 {
+    struct pen foot = area_take_bottom(area);
     size_t hidden = count - MIN(count, (size_t)area_height(area));
 
+    pen_key(&foot, "Esc", "Close help");
+    if (hidden)
+        pen_key(&foot, "Up/Down", "More");
     /* There is nothing to select, so the cursor is the first row shown. */
     scroller_settle(scroller, hidden + 1, 1);
     for (size_t i = scroller->cursor; i < count; i++) {

@@ -56,10 +56,15 @@ struct pen {
 struct pen area_take_top(struct area *area);
 struct pen area_take_bottom(struct area *area);
 
+/* Takes up to `rows` away from the area, as one of their own. */
+struct area area_split_bottom(struct area *area, int rows);
+
 /* Text that does not fit ends in an ellipsis. */
 void pen_text(struct pen *pen, enum style style, const char *text);
 __attribute__((format(printf, 3, 4))) void pen_printf(struct pen *pen, enum style style,
                                                       const char *format, ...);
+/* A path that does not fit loses its start. */
+void pen_path(struct pen *pen, enum style style, const char *path);
 /* Each uses exactly `width` columns. */
 void pen_left(struct pen *pen, enum style style, int width, const char *text);
 void pen_right(struct pen *pen, enum style style, int width, const char *text);
@@ -80,9 +85,19 @@ static inline const char *pen_glyph(const struct pen *pen, const char *utf8, con
     return pen->look->utf8 ? utf8 : ascii;
 }
 
+static inline const char *sort_arrow(const struct pen *pen, bool rising)
+{
+    return rising ? pen_glyph(pen, "▴", "+") : pen_glyph(pen, "▾", "-");
+}
+
 int text_columns(const struct look *look, const char *text);
 /* How many bytes of `text` make its first line at that width: at least one, unless it is empty. */
 size_t text_line_length(const struct look *look, const char *text, int width);
+int text_rows(const struct look *look, const char *text, int width);
+/* Writes from the pen on, and then at the same column of rows from the top of the area, in
+ * `most_rows` in all. A click on any of it means `key`. */
+void pen_wrap(struct pen *pen, struct area *area, enum style style, const char *text, int most_rows,
+              int key);
 /* Takes as many rows from the top as the text needs, and `most_rows` at most. */
 void area_paragraph(struct area *area, enum style style, const char *text, int most_rows);
 
@@ -91,5 +106,6 @@ struct help_entry {
     const char *term, *meaning;
 };
 
+/* With the key that closes it. */
 void area_help(struct area *area, const struct help_entry *entries, size_t count,
                struct scroller *scroller);

@@ -26,6 +26,7 @@ static const struct column titles[PID] = {
 };
 
 #define PID_WIDTH 7
+#define MOST_DETAIL_ROWS 2
 #define TREND_NEEDS_WIDTH 140
 #define TREND_WIDTH 16
 
@@ -139,11 +140,11 @@ static bool matches(const struct member *member, const char *filter)
 /* Among those with no figure, the untracked come first, and then the ended, the youngest first. */
 static int64_t key_of(const struct sheet *sheet, const struct member *member, size_t index)
 {
-    int64_t figure = member->figures[sheet->sort];
+    int64_t figure = member->figures[sheet->order.column];
 
     if (figure == FIGURE_UNKNOWN)
         return FIGURE_UNKNOWN + (int64_t)index;
-    return sheet_key(sheet, sheet->sort == PID ? -figure : figure);
+    return sheet_key(sheet, sheet->order.column == PID ? -figure : figure);
 }
 
 const char *short_command(const char *command)
@@ -181,10 +182,10 @@ static void draw_row(struct pen *pen, const struct columns *columns, const struc
 static void draw_titles(const struct sheet *sheet, struct area *area, const struct columns *columns)
 {
     struct pen pen = area_take_top(area);
-    bool by_pid = sheet->sort == PID;
+    bool by_pid = sheet->order.column == PID;
     char title[16];
 
-    snprintf(title, sizeof(title), "%sPID", by_pid ? sort_arrow(&pen, !sheet->reversed) : "");
+    snprintf(title, sizeof(title), "%sPID", by_pid ? sort_arrow(&pen, !sheet->order.reversed) : "");
     pen_right(&pen, by_pid ? STYLE_SELECTED : STYLE_HEADING, 1 + PID_WIDTH, title);
     pen_mark(&pen, 0, KEY_OF_COLUMN(PID));
     columns_draw_titles(&pen, columns);
@@ -196,16 +197,18 @@ static void draw_titles(const struct sheet *sheet, struct area *area, const stru
 }
 
 /* What the selected row has no room for, and where it is in the list. */
-static void draw_detail(struct pen *pen, const struct list *list, const struct member *member)
+static void draw_detail(struct area *area, const struct list *list, const struct member *member)
 {
-    pen_printf(pen, STYLE_LABEL, " %zu/%zu  ", list->scroller.cursor + 1, list->rows.count);
-    if (!member->report)
-        pen_printf(pen, STYLE_WARNING, "Not tracked: %s", member->reason);
-    else if (member->report->target.exited)
-        pen_printf(pen, STYLE_FAINT, "%s: %s", ending_text(&member->report->target).text,
-                   member->command);
-    else
-        pen_text(pen, STYLE_FAINT, member->command);
+    const struct report *process = member->report;
+    struct pen pen = area_take_top(area);
+    AUTO_FREE char *text =
+        !process ? mem_printf("Not tracked: %s", member->reason)
+        : process->target.exited
+            ? mem_printf("%s: %s", ending_text(&process->target).text, member->command)
+            : mem_strdup(member->command);
+
+    pen_printf(&pen, STYLE_LABEL, " %zu/%zu  ", list->scroller.cursor + 1, list->rows.count);
+    pen_wrap(&pen, area, process ? STYLE_FAINT : STYLE_WARNING, text, INT_MAX, NO_KEY);
 }
 
 void draw_processes(struct view *view, struct area *area)
@@ -215,7 +218,7 @@ void draw_processes(struct view *view, struct area *area)
     struct columns columns = sheet_columns(sheet, titles, PID, 0, area->width);
     member_list members = list_members(view);
 
-    sheet->sort_count = PID + 1;
+    sheet->sortable |= 1U << PID;
     list->rows.count = 0;
     for (size_t i = 0; i < members.count; i++) {
         const struct member *member = &members.items[i];
@@ -224,8 +227,7 @@ void draw_processes(struct view *view, struct area *area)
             vec_push(&list->rows, (struct row){key_of(sheet, member, i), member->id, i});
     }
     draw_titles(sheet, area, &columns);
-    struct pen detail =
-        area_height(area) > 3 ? area_take_bottom(area) : (struct pen){.look = area->look};
+    struct area detail = area_split_bottom(area, MIN(area_height(area) / 4, MOST_DETAIL_ROWS));
     size_t end = list_arrange(list, (size_t)area_height(area));
 
     for (size_t i = list->scroller.first; i < MIN(end, members.count); i++) {

@@ -32,19 +32,6 @@ static void draw_bytes(struct pen *pen, int64_t bytes)
               bytes_figure(bytes, false).text);
 }
 
-void pen_path(struct pen *pen, enum style style, const char *path)
-{
-    if (text_columns(pen->look, path) > pen->end - pen->x) {
-        pen_text(pen, STYLE_FAINT, pen_glyph(pen, "…", "..."));
-        /* No character has more than four bytes, and measuring them all again is slow. */
-        path += strlen(path) - MIN(strlen(path), 4 * (size_t)MAX(pen->end - pen->x, 0));
-        while (*path &&
-               ((*path & 0xc0) == 0x80 || text_columns(pen->look, path) > pen->end - pen->x))
-            path++;
-    }
-    pen_text(pen, style, path);
-}
-
 static void draw_file(struct pen *pen, const struct mapped_file *file, bool with_bss)
 {
     draw_bytes(pen, file->resident_bytes);

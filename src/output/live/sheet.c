@@ -7,10 +7,11 @@
 struct columns sheet_columns(struct sheet *sheet, const struct column *items, int count,
                              unsigned absent, int width)
 {
-    sheet->absent = absent;
-    if (absent >> sheet->sort & 1)
-        sheet->sort = __builtin_ctz(~absent);
-    return (struct columns){items, count, sheet->sort, width, absent, sheet->reversed};
+    sheet->sortable = ~absent & ((1U << count) - 1);
+    if (absent >> sheet->order.column & 1)
+        sheet->order.column = __builtin_ctz(~absent);
+    return (struct columns){items, count,  sheet->order.column,
+                            width, absent, sheet->order.reversed};
 }
 
 static bool is_compact(const struct columns *columns)
@@ -39,11 +40,6 @@ int columns_width(const struct columns *columns)
     for (int i = 0; i < columns->count; i++)
         width += column_width(columns, i);
     return width;
-}
-
-const char *sort_arrow(const struct pen *pen, bool rising)
-{
-    return rising ? pen_glyph(pen, "▴", "+") : pen_glyph(pen, "▾", "-");
 }
 
 void columns_draw_titles(struct pen *pen, const struct columns *columns)
@@ -93,7 +89,7 @@ void columns_draw_figures(struct pen *pen, const struct columns *columns, const 
 
 int64_t sheet_key(const struct sheet *sheet, int64_t figure)
 {
-    return sheet->reversed && figure != FIGURE_UNKNOWN ? -figure : figure;
+    return sheet->order.reversed && figure != FIGURE_UNKNOWN ? -figure : figure;
 }
 
 struct pen row_pen(struct area *area, const struct scroller *scroller, size_t position)

@@ -1,5 +1,5 @@
 /* The list of sites. A refresh reads one figure of every site, and the stacks of those shown. */
-#include "nmtbpf/model/folding.h"
+#include "nmtbpf/model/site_owner.h"
 #include "view.h"
 
 enum {
@@ -25,6 +25,9 @@ static const struct column titles[COLUMN_COUNT] = {
 
 #define CATEGORY_NEEDS_WIDTH 100
 #define CATEGORY_WIDTH 16
+#define DETAIL_ROWS 2
+#define DETAIL_NEEDS_HEIGHT 9
+#define BRIEF_NAME_WIDTH 32
 
 /* The two values of a table of matches; only their addresses count. */
 static const char match, mismatch;
@@ -128,7 +131,7 @@ static void fill_rows(struct view *view)
     vec_reserve(&sheet->list.rows, view->memo_count + 1);
     for (size_t i = 0; i < view->memo_count; i++) {
         const struct site_memo *memo = &view->memos[i];
-        int64_t figure = figure_of(&view->shown->sites.items[i], memo, sheet->sort);
+        int64_t figure = figure_of(&view->shown->sites.items[i], memo, sheet->order.column);
 
         if (memo->listed)
             sheet->list.rows.items[count++] = (struct row){sheet_key(sheet, figure), memo->id, i};
@@ -136,17 +139,58 @@ static void fill_rows(struct view *view)
     sheet->list.rows.count = count;
 }
 
+/* With lines, and no parameters, since neighbours often differ in little else. */
 static void draw_callers(struct pen *pen, const struct site *site)
 {
     size_t lead = site_responsible_frame(site);
 
     if (!site->frame_count)
         pen_text(pen, STYLE_FAINT, "(no stack)");
-    for (size_t i = lead; i < site->frame_count && pen->x < pen->end; i++) {
+    for (size_t i = lead; i < site->frame_count && (i == lead || pen->end - pen->x > 3); i++) {
+        const struct frame *frame = site->frames[i];
+        char line[16] = "";
+
         if (i > lead)
             pen_text(pen, STYLE_FAINT, pen_glyph(pen, " ← ", " < "));
-        pen_text(pen, i == lead ? STYLE_STRONG : STYLE_FAINT, frame_text(site->frames[i]).text);
+        else if (frame->line)
+            snprintf(line, sizeof(line), ":%u", frame->line);
+
+        int room = pen->end - pen->x - (int)strlen(line);
+
+        pen_text(pen, i == lead ? STYLE_STRONG : STYLE_FAINT,
+                 brief_frame_text(frame, MIN(room, MAX(pen->end / 2, BRIEF_NAME_WIDTH))).text);
+        pen_text(pen, STYLE_LABEL, line);
     }
+}
+
+static void draw_place(struct pen *pen, const char *label, const struct frame *frame)
+{
+    struct frame_text place = frame->file ? frame_place(frame) : (struct frame_text){""};
+
+    pen_text(pen, STYLE_FAINT, label);
+    pen_text(
+        pen, STYLE_PLAIN,
+        brief_frame_text(frame, pen->end - pen->x - text_columns(pen->look, place.text) - 4).text);
+    pen_text(pen, STYLE_FAINT, frame->file ? " at " : "");
+    pen_path(pen, STYLE_LABEL, place.text);
+}
+
+/* What the selected row has no room for: whose site it is, and which call took the memory. */
+static void draw_detail(struct area *area, const struct report *report, const struct site *site)
+{
+    if (!site->frame_count)
+        return;
+
+    const struct frame *lead = site->frames[site_responsible_frame(site)];
+    struct site_owner owner = site_owner(report, site, 0);
+    const struct frame *inner = owner.frame && owner.frame != lead ? lead : owner.through;
+    struct pen pen = area_take_top(area);
+
+    draw_place(&pen, " By ", owner.frame ?: lead);
+    pen = area_take_top(area);
+    pen_printf(&pen, STYLE_FAINT, " In %s", site->category);
+    if (inner)
+        draw_place(&pen, ", through ", inner);
 }
 
 static void draw_row(struct view *view, struct pen *pen, const struct columns *columns,
@@ -217,13 +261,14 @@ void draw_sites(struct view *view, struct area *area)
     struct columns columns = sheet_columns(sheet, titles, COLUMN_COUNT, absent, area->width);
     bool with_category = !view->site_category && area->width >= CATEGORY_NEEDS_WIDTH;
 
-    sheet->sort_count = COLUMN_COUNT;
     fill_rows(view);
     if (lists_regions(view)) {
         draw_unknown_regions(view, area);
         return;
     }
     draw_titles(view, area, &columns, with_category);
+    struct area detail =
+        area_split_bottom(area, area_height(area) >= DETAIL_NEEDS_HEIGHT ? DETAIL_ROWS : 0);
     size_t end = list_arrange(list, (size_t)area_height(area));
 
     for (size_t i = list->scroller.first; i < end; i++) {
@@ -234,6 +279,8 @@ void draw_sites(struct view *view, struct area *area)
         if (i == list->scroller.cursor)
             view->selection.site = site;
     }
-    if (!end)
+    if (end)
+        draw_detail(&detail, view->shown, view->selection.site);
+    else
         area_paragraph(area, STYLE_FAINT, why_empty(view), 3);
 }

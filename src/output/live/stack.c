@@ -1,5 +1,5 @@
 /* One site: its figures and its whole stack. */
-#include "nmtbpf/model/folding.h"
+#include "../type_names.h"
 #include "view.h"
 
 #include <inttypes.h>
@@ -19,7 +19,7 @@ static void draw_figures(struct area *area, const struct site *site, bool estima
 {
     struct pen pen = area_take_top(area);
 
-    pen_printf(&pen, STYLE_LABEL, " %s ", site->category);
+    pen.x++;
     pen_text(&pen, STYLE_STRONG, marked_bytes(site->live_bytes, estimated).text);
     if (site->live_margin_bytes > 0)
         pen_printf(&pen, STYLE_PLAIN, " +/-%s", size_text(site->live_margin_bytes).text);
@@ -52,27 +52,40 @@ static void draw_spread(struct area *area, const struct site *site, bool estimat
                    marked_bytes(site->ended_bytes, estimated).text);
 }
 
+struct frame_text brief_frame_text(const struct frame *frame, int most)
+{
+    struct frame brief = *frame;
+    AUTO_FREE char *name =
+        frame->function ? function_name_shorten(frame->function, (size_t)MAX(most, 0)) : NULL;
+
+    brief.function = name;
+    return frame_text(&brief);
+}
+
+struct frame_text frame_place(const struct frame *frame)
+{
+    struct frame_text place;
+
+    snprintf(place.text, sizeof(place.text), frame->file && frame->line ? "%.200s:%" PRIu32 : "%.200s",
+             frame->file ? basename(frame->file) : frame->module ?: "", frame->line);
+    return place;
+}
+
 static void draw_frame(struct pen *pen, const struct frame *frame, size_t index, size_t lead)
 {
     enum style style = index < lead ? STYLE_FAINT : index == lead ? STYLE_STRONG : STYLE_PLAIN;
-    char place[256];
-
-    if (frame->file)
-        snprintf(place, sizeof(place), frame->line ? "%s:%" PRIu32 : "%s", basename(frame->file),
-                 frame->line);
-    else
-        snprintf(place, sizeof(place), "%s", frame->module ? frame->module : "");
-    int place_width = MIN(text_columns(pen->look, place), pen->end / 3) + 1;
+    struct frame_text place = frame_place(frame);
+    const char *remark = frame->inlined ? " (inlined)" : "";
+    int place_width = MIN(text_columns(pen->look, place.text), pen->end / 3) + 1;
     struct pen name = *pen;
 
     name.end -= place_width + 1;
     pen_printf(&name, STYLE_FAINT, "%3zu", index);
     pen_text(&name, STYLE_WARNING, index == lead ? " * " : "   ");
-    pen_text(&name, style, frame_text(frame).text);
-    if (frame->inlined)
-        pen_text(&name, STYLE_FAINT, " (inlined)");
+    pen_text(&name, style, brief_frame_text(frame, name.end - name.x - (int)strlen(remark)).text);
+    pen_text(&name, STYLE_FAINT, remark);
     pen->x = pen->end - place_width;
-    pen_text(pen, STYLE_LABEL, place);
+    pen_path(pen, STYLE_LABEL, place.text);
 }
 
 /* What a row has no room for. */
@@ -82,11 +95,19 @@ static void draw_detail(struct area *area, const struct frame *frame)
 
     pen_printf(&pen, STYLE_LABEL, " %s%s0x%" PRIx64, frame->module ? frame->module : "",
                frame->module ? "+" : "", frame->offset);
-    if (frame->file)
-        pen_printf(&pen, STYLE_PLAIN, frame->line ? "  %s:%" PRIu32 : "  %s", frame->file,
-                   frame->line);
-    if (frame->function && text_columns(area->look, frame->function) > area->width / 2)
-        area_paragraph(area, STYLE_PLAIN, frame->function, area_height(area));
+    if (frame->file) {
+        AUTO_FREE char *path =
+            mem_printf(frame->line ? "%s:%" PRIu32 : "%s", frame->file, frame->line);
+
+        pen.x += 2;
+        pen_path(&pen, STYLE_PLAIN, path);
+    }
+    if (frame->function && text_columns(area->look, frame->function) > area->width / 2) {
+        AUTO_FREE char *name = function_name_shorten(
+            frame->function, (size_t)area_height(area) * (size_t)(area->width - 10));
+
+        area_paragraph(area, STYLE_PLAIN, name, area_height(area));
+    }
 }
 
 void draw_stack(struct view *view, struct area *area)
@@ -105,7 +126,7 @@ void draw_stack(struct view *view, struct area *area)
     struct pen pen = area_take_top(area);
     struct area detail = *area;
 
-    pen_printf(&pen, STYLE_HEADING, " STACK: %s",
+    pen_printf(&pen, STYLE_HEADING, " STACK IN %s: %s", site->category,
                stack_states[site->stack].words ?: "innermost first; * is responsible");
     pen_finish(&pen, STYLE_HEADING);
     area->bottom -= area_height(area) > 3 * DETAIL_ROWS ? DETAIL_ROWS : 1;

@@ -1,5 +1,6 @@
 #include "view.h"
 
+#include "nmtbpf/model/baseline.h"
 #include "nmtbpf/model/processes.h"
 
 #include <stdarg.h>
@@ -117,6 +118,12 @@ void view_set_baseline(struct view *view)
     vec_free(&processes);
 }
 
+struct report *view_whole_baseline(const struct view *view)
+{
+    return baseline_create(view->whole_baseline,
+                           view->whole->family ? view->whole_baseline : view->objects_baseline);
+}
+
 static void forget_place(struct sheet *sheet)
 {
     sheet->filter[0] = '\0';
@@ -141,6 +148,15 @@ bool view_has_tab(const struct view *view, enum tab tab)
     return tab != (report_is_family(shown) ? TAB_HEAP : TAB_PROCESSES) &&
            (tab != TAB_OUTSIDE || shown->outside_rss) && (tab != TAB_OBJECTS || shown->objects) &&
            (tab != TAB_JIT || shown->jit) && (tab != TAB_CGROUP || shown->cgroup);
+}
+
+int view_tab_key(const struct view *view, enum tab tab)
+{
+    int key = '1';
+
+    for (enum tab before = 0; before < tab; before++)
+        key += view_has_tab(view, before);
+    return key;
 }
 
 bool view_lists_parts(const struct view *view)

@@ -5,6 +5,7 @@
 #include "figures.h"
 #include "list.h"
 #include "nmtbpf/base/table.h"
+#include "nmtbpf/model/folding.h"
 #include "nmtbpf/output/live_view.h"
 #include "paint.h"
 
@@ -31,9 +32,8 @@ enum prompt {
 /* A list of processes, categories or sites. */
 struct sheet {
     struct list list;
-    int sort, sort_count; /* a column of figures; the last may be the name or the pid */
-    unsigned absent;      /* a bit for each column that this report has no use for */
-    bool reversed;
+    struct order order;
+    unsigned sortable; /* a bit for each column that this report has a use for */
     char filter[INPUT_SIZE];
 };
 
@@ -79,7 +79,8 @@ struct view {
     VEC(char *) steps;               /* of attaching */
     int64_t opened_ms;
     bool paused, ended, quitting;
-    bool measures_malloc; /* in the peak, change and trend columns; otherwise resident bytes */
+    bool has_own_baseline; /* the user has set it */
+    bool measures_malloc;  /* in the peak, change and trend columns; otherwise resident bytes */
 
     enum tab tab;
     bool helping, in_stack;
@@ -115,6 +116,10 @@ void view_release(struct view *view);
 void view_receive(struct view *view, struct report *report);
 void view_set_paused(struct view *view, bool paused);
 void view_set_baseline(struct view *view);
+/* That of `whole`, for saving. The caller releases it. */
+struct report *view_whole_baseline(const struct view *view);
+/* The key that opens a tab that it has. */
+int view_tab_key(const struct view *view, enum tab tab);
 /* Steps down to a process, or with 0 back to the family. */
 void view_open_process(struct view *view, uint64_t process);
 bool view_has_tab(const struct view *view, enum tab tab);
@@ -162,7 +167,6 @@ void columns_draw_titles(struct pen *pen, const struct columns *columns);
 /* `figures` has one for every column, shown or not, and `estimates` a bit. */
 void columns_draw_figures(struct pen *pen, const struct columns *columns, const int64_t *figures,
                           unsigned estimates);
-const char *sort_arrow(const struct pen *pen, bool rising);
 /* Unknown figures go last in either direction. */
 int64_t sheet_key(const struct sheet *sheet, int64_t figure);
 /* The pen for the row at `position`, after its margin. */
@@ -193,11 +197,15 @@ const char *short_command(const char *command);
 /* The same in every report of a run, and never 0. */
 uint64_t process_id(const struct report *process);
 
+/* stack.c */
+/* Its function in about `most` columns. */
+struct frame_text brief_frame_text(const struct frame *frame, int most);
+/* "file.c:12", or else its module. */
+struct frame_text frame_place(const struct frame *frame);
+
 /* row_parts.c */
 /* Whether it opens into files or threads, and only then into its sites. */
 bool category_has_parts(const struct report *report, const char *category);
-/* A path that does not fit loses its start. */
-void pen_path(struct pen *pen, enum style style, const char *path);
 
 /* findings.c */
 struct size_text finding_badge(const struct finding *finding);

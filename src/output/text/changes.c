@@ -1,4 +1,6 @@
 /* The difference between two reports. */
+#include "nmtbpf/base/table.h"
+#include "nmtbpf/model/family.h"
 #include "nmtbpf/model/figure.h"
 #include "nmtbpf/model/peak.h"
 #include "objects.h"
@@ -240,12 +242,67 @@ static void print_peaks(FILE *out, const struct report_diff *diff, enum scale sc
 
 static void print_ends(FILE *out, const struct report_diff *diff, enum scale scale)
 {
-    fputs("\nNative Memory Tracking:\n\n", out);
     print_total(out, diff, scale);
     vec_for_each (change, &diff->categories)
         print_category(out, diff, change, scale);
     if (diff->before->cgroup && diff->after->cgroup)
         print_cgroups(out, diff->before->cgroup, diff->after->cgroup, scale);
+}
+
+/* A family's figures stand for all of its processes. */
+static struct report *comparable_part(const struct report *report, bool as_family)
+{
+    return as_family ? family_as_process(report->family) : report_retain((struct report *)report);
+}
+
+static void print_process_changes(FILE *out, const struct report *report,
+                                  const struct summary_options *options)
+{
+    struct process_list olds = report_processes(report->baseline), news = processes_by_pss(report);
+    struct table by_pid = {0};
+
+    vec_for_each (old, &olds)
+        table_put(&by_pid, hash_text((uint64_t)(*old)->target.pid, (*old)->started_at),
+                  (void *)*old);
+    fputs("\nThe largest processes:\n", out);
+    for (size_t i = 0; i < shown_count(options, news.count) && !news.items[i]->target.exited; i++) {
+        const struct report *process = news.items[i];
+        const struct report *old =
+            table_get(&by_pid, hash_text((uint64_t)process->target.pid, process->started_at));
+
+        fprintf(out, "    %" PRId64 ": %s ", process->target.pid, process->target.program);
+        print_size(out, "(Rss=", (old ?: process)->total.resident_bytes,
+                   process->total.resident_bytes, (struct notation){.scale = options->scale});
+        fputs(old ? ")\n" : ", new)\n", out);
+    }
+    table_release(&by_pid);
+    vec_free(&olds);
+    vec_free(&news);
+}
+
+void print_since_baseline(FILE *out, const struct report *report,
+                          const struct summary_options *options)
+{
+    bool as_family = report->family && report->baseline->family;
+    struct report *before = comparable_part(report->baseline, as_family);
+    struct report *after = comparable_part(report, as_family);
+    struct report_diff diff;
+
+    report_diff_init(&diff, before, after);
+    fprintf(out, "\nSince the baseline, which was set after %s%s:\n\n",
+            duration_text(MAX(before->duration_ms, 0)).text,
+            as_family ? " (all processes, with Pss as resident)" : "");
+    print_ends(out, &diff, options->scale);
+    if (as_family && !after->target.exited)
+        print_process_changes(out, report, options);
+    print_sites(out, &diff, options);
+    if (diff.objects.before)
+        print_object_changes(out, &diff.objects, options);
+    if (!before->complete)
+        fputs("\nIncomplete: events were lost before the baseline, so changes may be wrong\n", out);
+    report_diff_release(&diff);
+    report_release(before);
+    report_release(after);
 }
 
 static void print_side(FILE *out, const char *side, const struct report *report)
@@ -267,6 +324,7 @@ void summary_print_diff(FILE *out, const struct report_diff *diff,
     print_side(out, "Old: ", diff->before);
     print_side(out, "New: ", diff->after);
     if (report_diff_is_tracked(diff)) {
+        fputs(options->at_peak ? "" : "\nNative Memory Tracking:\n\n", out);
         (options->at_peak ? print_peaks : print_ends)(out, diff, options->scale);
         print_sites(out, diff, options);
     }

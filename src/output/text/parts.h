@@ -68,6 +68,9 @@ void print_peak_sites(FILE *out, const struct report *report,
                       const struct summary_options *options);
 /* A line if the peak was far above the present. */
 void print_peak_note(FILE *out, const struct report *report);
+/* What has changed since the report's baseline, which it has. */
+void print_since_baseline(FILE *out, const struct report *report,
+                          const struct summary_options *options);
 /* How to get names, if the code behind a finding, or behind any site, has none. */
 void print_names_hint(FILE *out, const struct report *report, bool of_all_sites);
 

@@ -234,6 +234,8 @@ void summary_print(FILE *out, const struct report *report, const struct summary_
     }
     if (shown < processes.count)
         print_unshown_caveats(out, processes.items + shown, processes.count - shown, options);
+    if (report->baseline && !report->heaps_alone && !options->at_peak)
+        print_since_baseline(out, report, options);
     if (!report->heaps_alone)
         print_conclusion(out, report);
     else if (report->objects)

@@ -1,3 +1,4 @@
+#include "../live/controls.h"
 #include "../live/figures.h"
 #include "screen.h"
 
@@ -131,7 +132,7 @@ static bool shows(const struct top_screen *screen, enum top_column column, int w
 {
     return top_columns[column].titles[screen->kind] &&
            (width >= top_columns[column].needs_width[screen->kind] ||
-            column == screen->tabs[screen->kind].sort);
+            (int)column == screen->tabs[screen->kind].order.column);
 }
 
 static void draw_titles(const struct top_screen *screen, struct area *area)
@@ -141,8 +142,7 @@ static void draw_titles(const struct top_screen *screen, struct area *area)
 
     for (enum top_column column = 0; column < TOP_COLUMNS; column++) {
         const struct top_column_look *look = &top_columns[column];
-        const char *arrow =
-            look->ascends != tab->reversed ? pen_glyph(&pen, "▴", "+") : pen_glyph(&pen, "▾", "-");
+        const char *arrow = sort_arrow(&pen, look->ascends != tab->order.reversed);
         char title[32];
 
         if (!shows(screen, column, area->width))
@@ -152,11 +152,11 @@ static void draw_titles(const struct top_screen *screen, struct area *area)
 
         int from = pen.x;
 
-        snprintf(title, sizeof(title), "%s%s", column == tab->sort ? arrow : " ",
+        snprintf(title, sizeof(title), "%s%s", (int)column == tab->order.column ? arrow : " ",
                  look->titles[screen->kind]);
-        (look->is_text ? pen_left : pen_right)(&pen,
-                                               column == tab->sort ? STYLE_SELECTED : STYLE_HEADING,
-                                               look->width ?: pen.end - pen.x, title);
+        (look->is_text ? pen_left : pen_right)(
+            &pen, (int)column == tab->order.column ? STYLE_SELECTED : STYLE_HEADING,
+            look->width ?: pen.end - pen.x, title);
         pen_mark(&pen, from, KEY_OF_COLUMN((int)column));
     }
 }
@@ -198,17 +198,12 @@ static void draw_name(struct pen *pen, const struct top_screen *screen, const st
 
     if (entry->kind == HOST_PROCESS && *name == '/' && text_columns(pen->look, name) > room)
         name = slash + 1;
-    if (entry->kind == HOST_CGROUP && text_columns(pen->look, name) > room) {
-        pen_text(pen, STYLE_FAINT, pen_glyph(pen, "…", "~"));
-        name += strlen(name) - (size_t)MAX(room - 1, 0);
-        while ((*name & 0xc0) == 0x80)
-            name++;
-    }
-    pen_text(pen,
-             entry->problem || !row->matches                                   ? STYLE_FAINT
-             : entry->kind == HOST_CGROUP && screen->tabs[HOST_CGROUP].as_tree ? STYLE_LABEL
-                                                                               : STYLE_PLAIN,
-             name);
+    (entry->kind == HOST_CGROUP ? pen_path : pen_text)(
+        pen,
+        entry->problem || !row->matches                                   ? STYLE_FAINT
+        : entry->kind == HOST_CGROUP && screen->tabs[HOST_CGROUP].as_tree ? STYLE_LABEL
+                                                                          : STYLE_PLAIN,
+        name);
 }
 
 static void draw_row(const struct top_screen *screen, struct area *area, size_t position)
@@ -245,8 +240,8 @@ static void draw_row(const struct top_screen *screen, struct area *area, size_t 
 static void arrange(struct top_screen *screen, size_t height)
 {
     struct top_tab *tab = &screen->tabs[screen->kind];
-    struct top_order order = {screen->kind, tab->sort,      tab->reversed,
-                              tab->as_tree, screen->filter, &tab->folded};
+    struct top_order order = {screen->kind, tab->order.column, tab->order.reversed,
+                              tab->as_tree, screen->filter,    &tab->folded};
     size_t count, on_screen = tab->scroller.cursor - tab->scroller.first;
 
     if (!screen->is_arranged)
@@ -302,39 +297,21 @@ static void draw_list(struct top_screen *screen, struct area *area)
 
 static void draw_footer(const struct top_screen *screen, struct area *area)
 {
-    struct pen pen = area_take_bottom(area), last = pen;
+    struct hints hints = {0};
 
-    if (screen->helping) {
-        pen_key(&pen, "Esc", "Close help");
-    } else if (screen->typing) {
-        pen_input(&pen, "Filter", screen->filter, STYLE_STRONG);
-        pen_text(&pen, STYLE_SELECTED, " ");
-        pen.x += 2;
-        pen_key(&pen, "Enter", "Keep");
-        pen_key(&pen, "Esc", "Cancel");
+    hint(&hints, "Enter", "Attach");
+    hint(&hints, "s", "Sort");
+    hint(&hints, "/", "Filter");
+    hint(&hints, "t", screen->tabs[screen->kind].as_tree ? "List" : "Tree");
+    hint(&hints, "p", screen->paused ? "Resume" : "Pause");
+    if (screen->typing) {
+        draw_typing(area, "Filter", screen->filter, STYLE_STRONG, "Keep");
     } else {
-        last.x = pen.end -= (int)strlen(" ? Help  q Quit ");
-        pen_key(&pen, "Enter", "Attach");
-        pen_key(&pen, "s", "Sort");
-        pen_key(&pen, "/", "Filter");
-        pen_key(&pen, "t", screen->tabs[screen->kind].as_tree ? "List" : "Tree");
-        pen_key(&pen, "p", screen->paused ? "Resume" : "Pause");
-        pen_key(&last, "?", "Help");
-        pen_key(&last, "q", "Quit");
+        draw_hints(area, &hints);
+        draw_filter(area, screen->filter);
     }
-    if (screen->filter[0] && !screen->typing && !screen->helping) {
-        pen = area_take_bottom(area);
-        pen_input(&pen, "Filter", screen->filter, STYLE_STRONG);
-        pen.x += 2;
-        pen_key(&pen, "Esc", "Clear");
-    }
-    if (screen->complaint) {
-        struct area note = *area;
-        int length = text_columns(area->look, screen->complaint);
-
-        note.top = area->bottom -= length <= area->width - 2 ? 1 : MIN(length / area->width + 2, 3);
-        area_paragraph(&note, STYLE_ALERT, screen->complaint, area_height(&note));
-    }
+    if (screen->complaint)
+        draw_note(area, STYLE_ALERT, screen->complaint);
 }
 
 void top_screen_draw(struct top_screen *screen, int width, int height)
@@ -368,11 +345,11 @@ void top_screen_draw(struct top_screen *screen, int width, int height)
                        height);
         return;
     }
-    draw_footer(screen, &area);
     if (screen->helping) {
         area_help(&area, help, ARRAY_SIZE(help), &screen->help);
         return;
     }
+    draw_footer(screen, &area);
     draw_title(screen, &area);
     draw_host(screen->shown, &area);
     draw_alert(screen->shown, &area);

@@ -4,7 +4,8 @@
 
 void top_screen_init(struct top_screen *screen)
 {
-    *screen = (struct top_screen){.tabs = {{.sort = TOP_MEMORY}, {.sort = TOP_MEMORY}}};
+    *screen =
+        (struct top_screen){.tabs = {{.order.column = TOP_MEMORY}, {.order.column = TOP_MEMORY}}};
 }
 
 void top_screen_release(struct top_screen *screen)
@@ -41,43 +42,23 @@ static void go_to_top(struct top_tab *tab)
     tab->selected_id = 0;
 }
 
-static void sort_by(struct top_tab *tab, enum top_column column, bool reversed)
-{
-    tab->sort = column;
-    tab->reversed = reversed;
-    go_to_top(tab);
-}
-
-static void sort_by_next(struct top_screen *screen, int direction)
-{
-    struct top_tab *tab = &screen->tabs[screen->kind];
-    int column = (int)tab->sort;
-
-    do
-        column = (column + TOP_COLUMNS + direction) % TOP_COLUMNS;
-    while (!top_columns[column].titles[screen->kind]);
-    sort_by(tab, column, false);
-}
-
 static bool press_for_order(struct top_screen *screen, int key)
 {
     struct top_tab *tab = &screen->tabs[screen->kind];
-    int column = key_column(key);
+    int named = key == 'M'   ? TOP_MEMORY
+                : key == 'R' ? TOP_GROWTH
+                : key == 'T' ? TOP_TIME
+                : key == 'N' ? TOP_PID
+                             : -1;
+    unsigned columns = 0;
 
-    if (column >= 0 && column < TOP_COLUMNS)
-        sort_by(tab, column, column == (int)tab->sort && !tab->reversed);
-    else if (key == 's' || key == '>' || key == KEY_F(6))
-        sort_by_next(screen, 1);
-    else if (key == 'S' || key == '<')
-        sort_by_next(screen, -1);
-    else if (key == 'r' || key == 'I')
-        sort_by(tab, tab->sort, !tab->reversed);
-    else if (key == 'M' || key == 'R' || key == 'T')
-        sort_by(tab, key == 'M' ? TOP_MEMORY : key == 'R' ? TOP_GROWTH : TOP_TIME, false);
-    else if (key == 'N')
-        sort_by(tab, TOP_PID, false);
-    else
+    for (int column = 0; column < TOP_COLUMNS; column++)
+        columns |= (unsigned)(top_columns[column].titles[screen->kind] != NULL) << column;
+    if (named >= 0)
+        tab->order = (struct order){.column = named};
+    else if (!key_sort(key, &tab->order, columns))
         return false;
+    go_to_top(tab);
     return true;
 }
 
@@ -122,7 +103,7 @@ static void press_in_list(struct top_screen *screen, int key)
 
     if (press_for_order(screen, key))
         return;
-    if (key == '/' || key == '\\' || key == KEY_F(3) || key == KEY_F(4))
+    if (key_is_filter(key))
         screen->typing = true;
     else if (key == ESCAPE)
         edit_filter(screen, key);
@@ -136,7 +117,7 @@ static void press_in_list(struct top_screen *screen, int key)
         fold(screen, key);
     else if (key == 'p' || key == 'Z')
         toggle_pause(screen);
-    else if (key == '?' || key == 'h' || key == KEY_F(1))
+    else if (key_is_help(key))
         screen->helping = true;
 }
 
@@ -148,7 +129,7 @@ struct top_wish top_screen_press(struct top_screen *screen, int key)
 
     free(screen->complaint);
     screen->complaint = NULL;
-    if (key == KEY_F(10) || (key == 'q' && !is_busy))
+    if (key_quits(key, is_busy))
         return (struct top_wish){.quit = true};
     if (screen->helping) {
         screen->help.step += step;

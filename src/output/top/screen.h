@@ -8,8 +8,8 @@
 
 /* One for each kind of list. */
 struct top_tab {
-    enum top_column sort;
-    bool reversed, as_tree;
+    struct order order; /* by an enum top_column */
+    bool as_tree;
     struct scroller scroller;
     uint64_t selected_id; /* 0 until the user has moved: the cursor then stays on the first row */
     struct table folded;
