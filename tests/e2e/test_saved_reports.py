@@ -120,6 +120,16 @@ def test_bad_files_get_a_clear_error(tmp_path, text, message):
         assert "bad.json" in done.stderr and message in done.stderr
 
 
+def test_text_around_a_report_is_named_as_the_cause(tmp_path):
+    done = nmtbpf("report", save(tmp_path, "pasted.json", f"\n```json\n{json.dumps(APP)}\n```"))
+    assert done.returncode == 1 and "line 2 is not JSON" in done.stderr
+
+
+def test_names_are_aligned_by_their_columns(tmp_path):
+    text = show(tmp_path, made.report(site("漢字", MIB, "f"), site("Cafe\u0301", MIB, "f")))
+    assert f"-{' ' * 22}漢字 (" in text and f"-{' ' * 22}Cafe\u0301 (" in text
+
+
 def test_endless_and_huge_files_are_refused(tmp_path):
     with open(tmp_path / "huge.json", "w") as huge:
         huge.truncate(5 << 30)
@@ -151,7 +161,7 @@ def assert_contains(whole, part, where="report"):
 
 
 def test_reports_of_every_version_open_whole():
-    assert len(SAMPLES) >= 4
+    assert len(SAMPLES) >= 8
     for sample in SAMPLES:
         saved = json.loads(sample.read_text())
         validate(saved)
@@ -164,13 +174,31 @@ def test_reports_of_every_version_open_whole():
     ("children", ["Child process", "compress_reply at leaky.c", "Limits: FAIL"]),
     ("burst", ["mode burst", "malloc: ~", "Leak: "]),
     ("jvm", ["hotspot", "Java Heap (", "Server.unpack", "JIT: "]),
-    ("heap", ["Heap: glibc"])])
+    ("gate", ["Fragmentation: ", "most grown sites", "was 264.1 KB"]),
+    ("killed", ["OOM", "block_table_full", "cannot be judged"]),
+    ("heap", ["Heap: glibc"]), ("sparse", ["Fragmentation: "])])
 def test_version_1_reports_make_every_output(tmp_path, name, texts):
-    formats = ["html", "png"] if name == "heap" else ["html", "pprof", "folded", "metrics"]
+    is_heap = name in ("heap", "sparse")
+    formats = ["html", "png"] if is_heap else ["html", "pprof", "folded", "metrics"]
     done = nmtbpf("report", ROOT / "tests" / "samples" / f"version-1-{name}.json", "--detail",
                   *(word for each in formats for word in (f"--{each}", tmp_path / each)))
     assert done.returncode == 0 and [text for text in texts if text not in done.stdout] == []
     assert all((tmp_path / each).stat().st_size for each in formats)
+
+
+@pytest.mark.parametrize("name, config", [
+    ("gate", "version-1.ini"), ("killed", "version-1.ini"), ("children", "limits.ini")])
+def test_version_1_configs_give_the_verdicts_that_they_gave(name, config):
+    def verdicts(report):
+        keys = "pid category key limit line status actual allowed baseline ignored".split()
+        return [[item[key] for key in keys] for item in report["check"]["limits"]]
+
+    samples = ROOT / "tests" / "samples"
+    sample = samples / f"version-1-{name}.json"
+    baseline = ["--baseline", samples / "version-1-baseline.json"] * (name != "children")
+    done = nmtbpf("check", sample, "--config", samples / config, *baseline, "--json", "-")
+    assert done.returncode == 3
+    assert verdicts(json.loads(done.stdout)) == verdicts(json.loads(sample.read_text()))
 
 
 def fields_of(shape, path):

@@ -3,7 +3,7 @@
 #include "nmtbpf/base/clock.h"
 
 #include <inttypes.h>
-#include <unistr.h>
+#include <uniwidth.h>
 
 #define LONGEST_COMMAND 200
 
@@ -100,11 +100,10 @@ void print_wrapped(FILE *out, const char *label, const char *text)
 
 void print_category_name(FILE *out, const char *name)
 {
-    /* printf counts bytes, not characters. */
-    size_t extra = strlen(name) - u8_mbsnlen((const uint8_t *)name, strlen(name));
-    int width = (int)(strlen(UNDER_CATEGORY) - 2 + extra);
+    /* printf counts bytes, not columns. */
+    int room = (int)strlen(UNDER_CATEGORY) - 2 - u8_strwidth((const uint8_t *)name, "UTF-8");
 
-    fprintf(out, "\n-%*s (", width, name);
+    fprintf(out, "\n-%*s%s (", MAX(room, 0), "", name);
 }
 
 void print_process(FILE *out, const struct report *report)
