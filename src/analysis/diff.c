@@ -28,7 +28,7 @@ static size_t stable_length(const char *name)
 {
     static const char *const marks[] = {".isra",  ".constprop", ".part.",      ".cold",
                                         ".llvm.", ".lto_priv",  ".localalias", ".__uniq."};
-    const char *clone = strstr(name, " [clone ");
+    const char *clone = strchr(name, '[') ? strstr(name, " [clone ") : NULL;
     size_t length = clone ? (size_t)(clone - name) : strlen(name);
 
     for (const char *dot = name; (dot = memchr(dot, '.', name + length - dot)); dot++) {
@@ -126,6 +126,8 @@ static void add_sites(struct matcher *matcher, const struct report *report, bool
     struct report_diff *diff = matcher->diff;
 
     vec_for_each (site, &report->sites) {
+        site_prefetch_names(site);
+
         struct identity identity = identify(matcher, report, site);
         size_t index = index_of(matcher, identity.key, diff->sites.count);
 

@@ -5,6 +5,8 @@
 #include "nmtbpf/output/report_json.h"
 #include "outputs.h"
 
+#include <pthread.h>
+
 static bool write_outputs(const struct options *options, const struct report *report)
 {
     struct outputs outputs;
@@ -227,18 +229,49 @@ static bool is_comparable(const struct options *options, struct report *const re
     return has_moment(options, report, file);
 }
 
+struct load {
+    const char *path;
+    struct report **report;
+    struct error err;
+    int rc;
+};
+
+static void *run_load(void *context)
+{
+    struct load *load = context;
+
+    load->rc = report_load(load->path, load->report, &load->err);
+    return NULL;
+}
+
+/* Both at once, since reading is most of a large diff. It prints its error. */
+static bool load_both(const char *const *paths, struct report *reports[2])
+{
+    struct load old = {.path = paths[0], .report = &reports[0]},
+                new = {.path = paths[1], .report = &reports[1]};
+    pthread_t thread;
+    bool is_apart =
+        strcmp(old.path, new.path) != 0 && pthread_create(&thread, NULL, run_load, &new) == 0;
+
+    run_load(&old);
+    if (is_apart)
+        pthread_join(thread, NULL);
+    else
+        run_load(&new);
+    if (old.rc || new.rc)
+        log_message("%s", old.rc ? old.err.text : new.err.text);
+    return !old.rc && !new.rc;
+}
+
 int cmd_diff(const struct options *options)
 {
     struct report *reports[2] = {0};
-    struct error err;
     enum exit_code status = EXIT_FAILED;
 
     if (options->reads_recording)
         return cmd_diff_recording(options);
-    if (report_load(options->files[0], &reports[0], &err) ||
-        report_load(options->files[1], &reports[1], &err))
-        log_message("%s", err.text);
-    else if (is_comparable(options, reports, 0) && is_comparable(options, reports, 1))
+    if (load_both(options->files, reports) && is_comparable(options, reports, 0) &&
+        is_comparable(options, reports, 1))
         status = show_changes(options, reports[0], reports[1]);
     report_release(reports[0]);
     report_release(reports[1]);

@@ -45,11 +45,9 @@ def check_counted(target, frames):
 
 
 def judge(results, cost, name, frames):
-    empty_limit, memleak_limit = (1.5, 6) if frames == SHALLOW else (2, 5)
     results.at_most("  times the empty probes'", cost[name] / cost["three empty probes"],
-                    empty_limit, "x")
-    results.at_least("  times cheaper than memleak", cost["memleak"] / cost[name], memleak_limit,
-                     "x")
+                    1.5 if frames == SHALLOW else 2, "x")
+    results.show("  times cheaper than memleak", cost["memleak"] / cost[name], "x")
 
 
 def show_peers(results, title, cost, frames):

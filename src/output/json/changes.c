@@ -42,6 +42,7 @@ static void put_site(struct json_writer *json, const struct site_change *change)
 {
     const struct site *site = change->site;
 
+    site_prefetch_names(site);
     json_begin_object(json, NULL);
     json_put_text(json, "category", site->category);
     json_put_text(json, "kind", KIND_NAME(site_kinds, site));

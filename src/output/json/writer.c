@@ -2,9 +2,11 @@
 
 #include "nmtbpf/model/report.h"
 
+/* For texts this short, it is faster than a call of fputs. */
 static void put(struct json_writer *json, const char *text)
 {
-    fputs_unlocked(text, json->out);
+    for (FILE *out = json->out; *text; text++)
+        putc_unlocked(*text, out);
 }
 
 static void put_char(struct json_writer *json, char c)
@@ -14,13 +16,13 @@ static void put_char(struct json_writer *json, char c)
 
 static inline void put_digits(struct json_writer *json, uint64_t value, unsigned base)
 {
-    char digits[20], *end = digits + sizeof(digits), *first = end;
+    char digits[21] = "", *first = digits + sizeof(digits) - 1;
 
     do {
         *--first = "0123456789abcdef"[value % base];
         value /= base;
     } while (value);
-    fwrite_unlocked(first, 1, end - first, json->out);
+    put(json, first);
 }
 
 static void break_line(struct json_writer *json)
