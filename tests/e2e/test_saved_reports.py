@@ -272,6 +272,24 @@ def test_diff_matches_sites_across_rebuilds(tmp_path):
     assert "(app, new)" in moved and "(app, gone)" in moved
 
 
+def test_a_family_keeps_its_baseline(tmp_path):
+    def family(size, *more):
+        report = made.report(site("app", MIB, "main"), children=[
+            made.report(site("app", size, "grows", "main"), pid=pid) for pid in (2, *more)])
+        joined = made.report(site("app", size, "grows", "main"))
+        for entry in joined["total"], *joined["categories"]:
+            entry["pss_bytes"] = size
+        for process in report, *report["children"]:
+            process["target"]["exit_code"] = None
+        return {**report, "family": {"process_count": 2, **{
+            key: joined[key] for key in ("total", "categories", "sites", "duration_ms")}}}
+
+    text = show(tmp_path, {**family(5 * MIB, 3), "baseline": family(2 * MIB)})
+    since = text[text.index("Since the baseline, which was set after 1.5s (all processes"):]
+    assert "resident=5120KB +3072KB" in since and "grows [app]" in since
+    assert "2: app (Rss=5120KB +3072KB)" in since and "3: app (Rss=5120KB, new)" in since
+
+
 def test_diff_pairs_children_by_program(tmp_path):
     def run(*children):
         return made.report(program="make", children=[
