@@ -168,6 +168,14 @@ def test_what_a_long_list_left_out_is_not_called_new(tmp_path):
     assert "flags" not in text and "(others)" not in text
 
 
+def test_a_diff_says_when_objects_are_older_than_their_report(tmp_path):
+    old, new = (made.report(objects=made.objects(sessions(count))) for count in (100, 400))
+    new["duration_ms"] = 45000
+    text = diff(tmp_path, old, new)
+    assert "the new objects are older than their report (as of 45.0s earlier)\n" in text
+    assert "the old objects" not in text
+
+
 def test_tracked_reports_are_compared_in_full(tmp_path):
     old, new = (made.report(made.site("app", count << 10, "open", "main"),
                             objects=made.objects(sessions(count)),

@@ -297,7 +297,7 @@ void print_since_baseline(FILE *out, const struct report *report,
         print_process_changes(out, report, options);
     print_sites(out, &diff, options);
     if (diff.objects.before)
-        print_object_changes(out, &diff.objects, options);
+        print_object_changes(out, &diff, options);
     if (!before->complete)
         fputs("\nIncomplete: events were lost before the baseline, so changes may be wrong\n", out);
     report_diff_release(&diff);
@@ -329,7 +329,7 @@ void summary_print_diff(FILE *out, const struct report_diff *diff,
         print_sites(out, diff, options);
     }
     if (diff->objects.before)
-        print_object_changes(out, &diff->objects, options);
+        print_object_changes(out, diff, options);
     fputc('\n', out);
     print_caveats(out, "Old: ", diff->before);
     print_caveats(out, "New: ", diff->after);

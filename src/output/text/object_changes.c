@@ -88,12 +88,24 @@ static void print_total(FILE *out, const char *label, struct object_amount befor
 
 #define AMOUNT(of) ((struct object_amount){(of).count, (of).bytes})
 
-void print_object_changes(FILE *out, const struct object_diff *diff,
+static void print_age(FILE *out, const char *side, const struct report *report)
+{
+    struct sentence age = inspection_age_text(report);
+
+    if (age.text[0])
+        fprintf(out, "         the %s objects are older than their report%s\n", side, age.text);
+}
+
+void print_object_changes(FILE *out, const struct report_diff *reports,
                           const struct summary_options *options)
 {
+    const struct object_diff *diff = &reports->objects;
+
     print_total(out, "\nObjects: ", AMOUNT(*diff->before), AMOUNT(*diff->after), options->scale);
     print_total(out, "         lost=", AMOUNT(diff->before->unreachable),
                 AMOUNT(diff->after->unreachable), options->scale);
+    print_age(out, "old", reports->before);
+    print_age(out, "new", reports->after);
     print_changes(out, "Holder, and its types", &diff->holders, options);
     print_changes(out, "Type, whoever holds it", &diff->types, options);
     print_changes(out, "Lost", &diff->lost, options);

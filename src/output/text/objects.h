@@ -11,7 +11,7 @@ void print_old_blocks(FILE *out, const struct report *report, const char *catego
                       const struct summary_options *options);
 /* " (lost=4KB #100)" after a figure of live blocks; nothing if none is known to be. */
 void print_lost_part(FILE *out, int64_t bytes, int64_t count, enum scale scale);
-void print_object_changes(FILE *out, const struct object_diff *diff,
+void print_object_changes(FILE *out, const struct report_diff *reports,
                           const struct summary_options *options);
 
 /* As scaled_text, but in a smaller unit where a few bytes would show as none at all. */
