@@ -152,6 +152,7 @@ static enum rank rank_by_field(const struct graph *graph, uint32_t source, const
         field->lead >= field->edges / 4;
     bool is_judged = field->edges >= LEAST_JUDGED_EDGES;
     bool owns = field->sole >= (field->edges + 1) / 2;
+    bool is_sparse = field->edges < places / 4;
 
     if (is_judged && owns && is_usual)
         return RANK_MEMBER;
@@ -159,9 +160,11 @@ static enum rank rank_by_field(const struct graph *graph, uint32_t source, const
         return RANK_MUTUAL;
     if (is_judged && owns)
         return RANK_VARIED;
+    /* A program with headers of its own, as SQLite, has no other pointers. A table full of them is
+     * a likelier owner than a word here and there. */
     if (edge->kind == EDGE_INSIDE)
-        return RANK_INSIDE;
-    if (field->edges < places / 4)
+        return is_judged && is_usual && !is_sparse ? RANK_STRAY : RANK_INSIDE;
+    if (is_sparse)
         return edge->kind == EDGE_START ? RANK_STRAY : RANK_SHARED;
     if (!is_judged)
         return RANK_VARIED;
