@@ -121,12 +121,22 @@ static size_t index_of(struct matcher *matcher, uint64_t key, size_t next)
     return known ? known - 1 : next;
 }
 
+/* A large report's frames are all over its memory, and waiting for each in turn is slow. */
+static void prefetch_after(const struct site *site)
+{
+    for (size_t i = 0; i < site[2].frame_count; i++)
+        __builtin_prefetch(site[2].frames[i]);
+    for (size_t i = 0; i < site[1].frame_count; i++)
+        __builtin_prefetch(site[1].frames[i]->function);
+}
+
 static void add_sites(struct matcher *matcher, const struct report *report, bool is_after)
 {
     struct report_diff *diff = matcher->diff;
 
     vec_for_each (site, &report->sites) {
-        site_prefetch_names(site);
+        if (vec_last(&report->sites) - site >= 2)
+            prefetch_after(site);
 
         struct identity identity = identify(matcher, report, site);
         size_t index = index_of(matcher, identity.key, diff->sites.count);

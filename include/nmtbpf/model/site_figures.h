@@ -33,13 +33,6 @@ static inline bool site_is_remainder(const struct site *site)
     return site->folded && !site->frame_count;
 }
 
-/* A large report's frames are all over its memory, and waiting for each in turn is slow. */
-static inline void site_prefetch_names(const struct site *site)
-{
-    for (size_t i = 0; i < site->frame_count; i++)
-        __builtin_prefetch(site->frames[i]->function);
-}
-
 bool report_is_folded(const struct report *process);
 /* What to call a site that has no frames: "no stack" or "small sites, folded". */
 const char *site_stackless_name(const struct site *site);

@@ -14,6 +14,7 @@
 struct json_writer {
     FILE *out;
     int pretty_depth; /* values nested deeper than this share a line; 0 for one line in all */
+    struct frame_texts *frames; /* json/shape.h; may be NULL */
 
     int depth;
     bool after_value;
@@ -24,6 +25,8 @@ void json_end_object(struct json_writer *json);
 void json_begin_array(struct json_writer *json, const char *key);
 void json_end_array(struct json_writer *json);
 
+/* A value that is JSON already. */
+void json_put_verbatim(struct json_writer *json, const char *key, const char *value);
 /* NULL is written as null. */
 void json_put_text(struct json_writer *json, const char *key, const char *text);
 /* FIGURE_UNKNOWN is written as null. */

@@ -42,7 +42,6 @@ static void put_site(struct json_writer *json, const struct site_change *change)
 {
     const struct site *site = change->site;
 
-    site_prefetch_names(site);
     json_begin_object(json, NULL);
     json_put_text(json, "category", site->category);
     json_put_text(json, "kind", KIND_NAME(site_kinds, site));
@@ -163,7 +162,8 @@ static void put_run(struct json_writer *json, const report_diff_list *diffs)
 int run_diffs_write_json(FILE *out, const void *context, struct error *err)
 {
     const struct run_diffs *diffs = context;
-    struct json_writer json = {.out = out, .pretty_depth = PRETTY_DEPTH};
+    struct frame_texts frames = {0};
+    struct json_writer json = {.out = out, .pretty_depth = PRETTY_DEPTH, .frames = &frames};
 
     (void)err;
     json_begin_object(&json, NULL);
@@ -180,6 +180,7 @@ int run_diffs_write_json(FILE *out, const void *context, struct error *err)
         json_end_array(&json);
     }
     json_end_object(&json);
+    frame_texts_release(&frames);
     fputc('\n', out);
     return 0;
 }

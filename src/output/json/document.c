@@ -418,10 +418,12 @@ static void write_baseline(struct json_writer *json, const struct field *field, 
 int report_write_json(FILE *out, const void *context, struct error *err)
 {
     const struct report *report = context;
+    struct frame_texts frames = {0};
+    struct json_writer json = {.out = out, .pretty_depth = PRETTY_DEPTH, .frames = &frames};
 
     (void)err;
-    write_report(&(struct json_writer){.out = out, .pretty_depth = PRETTY_DEPTH}, NULL,
-                 report->heaps_alone ? &heap_report_shape : &report_shape, report);
+    write_report(&json, NULL, report->heaps_alone ? &heap_report_shape : &report_shape, report);
+    frame_texts_release(&frames);
     fputc('\n', out);
     return 0;
 }

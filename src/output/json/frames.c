@@ -1,6 +1,9 @@
 /* A site's frames, which make up nearly all of a large report. */
 #include "shape.h"
 
+#define CACHE_LINE_BYTES 64
+#define PREFETCHED_BYTES 192
+
 static void write_line(struct json_writer *json, const struct field *field, const void *object)
 {
     const struct frame *frame = object;
@@ -26,11 +29,49 @@ static const struct field frame_fields[] = {
 };
 static const struct shape frame_shape = SHAPE(struct frame, frame_fields);
 
+void frame_texts_release(struct frame_texts *frames)
+{
+    if (frames->stream)
+        fclose(frames->stream);
+    vec_free(&frames->texts);
+    table_release(&frames->places);
+}
+
+void frame_texts_prefetch(const struct frame_texts *frames, const struct frame *const *stack,
+                          size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        size_t place = (size_t)table_get(&frames->places, (uintptr_t)stack[i]);
+
+        for (size_t line = 0; place && line < PREFETCHED_BYTES; line += CACHE_LINE_BYTES)
+            __builtin_prefetch(frames->texts.items + MIN(place + line, frames->texts.count));
+    }
+}
+
+static const char *text_of_frame(struct frame_texts *frames, const struct frame *frame)
+{
+    size_t place = (size_t)table_get(&frames->places, (uintptr_t)frame);
+
+    if (!place) {
+        frames->stream = frames->stream ?: mem_text_open(&frames->texts);
+        place = frames->texts.count + 1;
+        /* On one line, as in a document of many. */
+        shape_write(&(struct json_writer){.out = frames->stream, .pretty_depth = -1}, NULL,
+                    &frame_shape, frame);
+        fputc('\0', frames->stream);
+        fflush(frames->stream);
+        table_put(&frames->places, (uintptr_t)frame, (void *)place);
+    }
+    return frames->texts.items + place - 1;
+}
+
 static void write_frame(struct json_writer *json, const struct field *field, const void *object)
 {
     const struct frame *frame = MEMBER(const struct frame *, object, field->offset);
 
-    if (frame)
+    if (frame && json->frames)
+        json_put_verbatim(json, field->key, text_of_frame(json->frames, frame));
+    else if (frame)
         shape_write(json, field->key, &frame_shape, frame);
     else
         json_put_text(json, field->key, NULL);

@@ -56,6 +56,8 @@ void shape_write(struct json_writer *json, const char *key, const struct shape *
 void shape_write_list(struct json_writer *json, const char *key, const struct shape *shape,
                       const void *items, size_t count)
 {
+    if (shape == &frame_pointer_shape && json->frames)
+        frame_texts_prefetch(json->frames, items, count);
     json_begin_array(json, key);
     for (size_t i = 0; i < count; i++)
         shape_write(json, NULL, shape, (const char *)items + i * shape->size);

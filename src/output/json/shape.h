@@ -25,6 +25,19 @@ struct loader *shape_loader_open(struct json_reader *json);
 /* What was read lasts while a report holds the loader. */
 void shape_loader_close(struct loader *loader);
 
+/* The JSON of the frames that a writer has met, since the same ones stand in many stacks. Zeroed,
+ * it is empty. */
+struct frame_texts {
+    struct table places; /* by the frame's address: an offset into `texts`, plus 1 */
+    mem_text texts;
+    FILE *stream;
+};
+
+/* Before a stack is written, so that the waits for its texts overlap. */
+void frame_texts_prefetch(const struct frame_texts *frames, const struct frame *const *stack,
+                          size_t count);
+void frame_texts_release(struct frame_texts *frames);
+
 struct field;
 
 /* `object` is the struct that has the field. */

@@ -82,6 +82,12 @@ void json_end_array(struct json_writer *json)
     close_bracket(json, ']');
 }
 
+void json_put_verbatim(struct json_writer *json, const char *key, const char *value)
+{
+    begin_value(json, key);
+    fputs_unlocked(value, json->out);
+}
+
 static bool needs_escape(const struct json_writer *json, unsigned char c)
 {
     return c < ' ' || c == '"' || c == '\\' || (c == '<' && !json->pretty_depth);
