@@ -15,6 +15,8 @@
 #define USUAL_ELEMENT_BYTES 16
 /* More blocks of one type that globals point to are a table's elements. */
 #define MAX_SINGLE_OBJECTS 32
+/* A block that is too small to count as an array may still be a table. */
+#define LEAST_TABLE_EDGES 16
 
 /* One word of all the blocks of a type, or all the words of one array. */
 struct field {
@@ -187,11 +189,13 @@ static void rank_edges_of(struct graph *graph, struct type_fields *types, uint32
 {
     struct type_fields *type = &types[graph->nodes.items[node].type];
     bool is_array = graph_is_array(graph, node);
-    struct field all = is_array ? vote_on_array(graph, node) : (struct field){0};
+    bool is_table = is_array || graph_edge_count(graph, node) >= LEAST_TABLE_EDGES;
+    struct field all = is_table ? vote_on_array(graph, node) : (struct field){0};
+    uint64_t elements = graph_bytes(graph, node) / USUAL_ELEMENT_BYTES;
     /* What one object's field does is drowned among the others of its size. */
     bool is_single = graph->nodes.items[node].best_rank == RANK_GLOBAL &&
                      type->global_count <= MAX_SINGLE_OBJECTS;
-    uint64_t places = is_array ? graph_bytes(graph, node) / USUAL_ELEMENT_BYTES : type->block_count;
+    uint64_t places = is_array ? elements : type->block_count;
 
     for_each_edge (edge, graph, node) {
         if (!edge_holds(edge))
@@ -202,6 +206,8 @@ static void rank_edges_of(struct graph *graph, struct type_fields *types, uint32
         if (rank == RANK_NONE) {
             rank = rank_by_field(graph, node, edge, is_array ? &all : field_of(type, edge), places);
             rank = is_single && rank == RANK_STRAY ? RANK_SHARED : rank;
+            if (rank == RANK_INSIDE && is_table && !is_array)
+                rank = MAX(rank_by_field(graph, node, edge, &all, elements), RANK_STRAY);
         }
         set_rank(graph, types, edge, rank);
     }

@@ -11,7 +11,7 @@ from harness import BUILD, MIB, NMTBPF, TIMEOUT, Process, build, run
 from heaps import segment
 from hoards import (ALLOCATORS, counts, hoard, holder, inspect, restless, share_rightly_held,
                     true_bytes)
-from puppets import proc_bytes
+from puppets import proc_bytes, started
 
 FIRST_SEED = int(os.environ.get("HOARD_FIRST", 0))
 SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("HOARD_COUNT", 1)))
@@ -42,6 +42,11 @@ def test_mixed_containers_with_stale_pointers(allocator, seed):
     assert objects["unreachable"]["count"] == 0
     assert sum(entry["bytes"] for entry in objects["types"]) \
         == sum(heap["used_bytes"] for heap in report["heaps"])
+
+
+def test_a_stale_pointer_does_not_take_blocks_that_have_only_pointers_inside():
+    with started(build("paged.c")) as target:
+        assert holder(inspect(target)["objects"], "cache")["count"] == 503
 
 
 def test_chains_name_members_where_there_is_dwarf():

@@ -172,13 +172,6 @@ def test_an_arrays_buffer_counts_under_it_and_not_under_a_view(tmp_path):
     assert (array["name"], array["count"], array["bytes"] // 100_000) == ("numpy.ndarray", 1, 80)
 
 
-def test_a_stale_pointer_does_not_take_a_databases_pages(tmp_path):
-    """SQLite has a header in each block, so its own pointers too lead inside them."""
-    with started(DEBIANS_PYTHON, TARGETS / "python_stale.py") as target:
-        holders = by("path", inspect(tmp_path, target)["objects"]["holders"])
-    assert holders["__main__.db"]["bytes"] > 300 * 20000
-
-
 def test_an_unknown_version_gets_a_warning_and_sizes(tmp_path):
     python = tmp_path / "python3"
     shutil.copy(DEBIANS_PYTHON, python)
