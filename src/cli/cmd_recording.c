@@ -11,11 +11,6 @@
 /* Of a service that keeps crashing. Each costs two whole snapshots. */
 #define MOST_RUNS_COMPARED 10
 
-static const struct moment *moment_at(const struct recording *recording, size_t index)
-{
-    return &recording->snapshots.items[index].moment;
-}
-
 static int finish(struct recording *recording, int rc, const struct error *err)
 {
     vec_for_each (warning, &recording->warnings)
@@ -75,7 +70,7 @@ int cmd_report_recording(const struct options *given)
         return finish(&recording, rc, &err);
     /* A peak that lay between two snapshots is known to the later one alone. */
     options.summary.at_peak &=
-        report && moment_at(&recording, index)->at_peak.count && report_has_peak(report);
+        report && recording_moment(&recording, index)->at_peak.count && report_has_peak(report);
     timeline_init(&timeline, &recording);
     if (report)
         report->timeline = &timeline;
@@ -158,8 +153,8 @@ static int add_part(struct parts *parts, struct recording *recording, size_t fir
     add_diff(&list, views[0], views[1]);
     if (of_family) {
         add_processes(&list, reports[0], reports[1]);
-        parts->ended_count +=
-            moment_at(recording, last)->ended_count - moment_at(recording, first)->ended_count;
+        parts->ended_count += recording_moment(recording, last)->ended_count -
+                              recording_moment(recording, first)->ended_count;
     }
     vec_push(&parts->diffs, list);
     return 0;
@@ -174,11 +169,11 @@ static int compare_span(struct parts *parts, struct recording *recording,
     for (size_t next = ends[1] + 1; !rc && next > ends[0]; parts->run_count++) {
         size_t last = next - 1, first = last;
 
-        while (first > ends[0] &&
-               moment_at(recording, first - 1)->run == moment_at(recording, last)->run)
+        while (first > ends[0] && recording_moment(recording, first - 1)->run ==
+                                      recording_moment(recording, last)->run)
             first--;
         /* A family of which none is left holds nothing. */
-        while (last > first && !moment_level(moment_at(recording, last)))
+        while (last > first && !moment_level(recording_moment(recording, last)))
             last--;
         if (first < last && parts->diffs.count < MOST_RUNS_COMPARED)
             rc = add_part(parts, recording, first, last, err);
@@ -188,7 +183,7 @@ static int compare_span(struct parts *parts, struct recording *recording,
         return fail(err, -ERANGE,
                     "the span about %s has no two snapshots of one run to compare; widen it with "
                     "--from and --to",
-                    time_text(moment_at(recording, ends[1])->at_ms, TIME_LOCAL).text);
+                    time_text(recording_moment(recording, ends[1])->at_ms, TIME_LOCAL).text);
     return rc;
 }
 

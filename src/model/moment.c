@@ -14,7 +14,7 @@ typedef VEC(struct tally) tally_list;
 
 uint64_t holding_key(const struct holding *holding)
 {
-    uint64_t key = hash_text(holding->mapped, holding->category);
+    uint64_t key = hash_text(holding->owner && holding->mapped, holding->category);
 
     return frame_hash_function(frame_hash_function(key, holding->owner), holding->caller);
 }
@@ -31,11 +31,16 @@ const struct frame *frame_in_brief(const struct frame *frame, struct arena *aren
     return brief;
 }
 
+static int64_t most_of(const struct holding *holding)
+{
+    return holding->bytes + holding->margin_bytes;
+}
+
 static int largest_first(const void *left, const void *right)
 {
     const struct tally *a = left, *b = right;
 
-    return COMPARE(b->holding.bytes, a->holding.bytes);
+    return COMPARE(most_of(&b->holding), most_of(&a->holding));
 }
 
 /* Takes the list. */
@@ -52,7 +57,7 @@ static struct holdings keep_largest(tally_list *all, size_t most, struct arena *
         items[i].caller = frame_in_brief(items[i].caller, arena);
     }
     if (count < all->count)
-        kept.unlisted_bytes = all->items[count].holding.bytes;
+        kept.unlisted_bytes = most_of(&all->items[count].holding);
     vec_free(all);
     return kept;
 }
@@ -66,8 +71,9 @@ struct holdings report_largest_categories(const struct report *report, struct ar
         struct holding holding = {
             .category = category->name,
             .bytes = MAX(usage->resident_bytes, 0) + MAX(usage->swap_bytes, 0),
-            .margin_bytes =
-                MAX(MAX(usage->resident_margin_bytes, usage->malloc.live_margin_bytes), 0),
+            .margin_bytes = MAX(usage->resident_margin_bytes, 0),
+            .mapped = !starts_with(category->name, "Malloc ") &&
+                      MAX(usage->malloc.live_bytes, 0) <= MAX(usage->resident_bytes, 0) / 2,
         };
 
         if (holding.bytes)
@@ -90,11 +96,20 @@ static struct holding holding_of(const struct report *report, const struct site 
     return holding;
 }
 
-static int64_t held_now(const struct site *site)
+static struct holding held_now(const struct report *report, const struct site *site)
 {
+    int64_t resident = MIN(site->resident_bytes, site->live_bytes);
+    int64_t margin = MAX(site->resident_margin_bytes, 0);
+
+    /* What came after the last scan of a process casts doubt on all its sites, but was counted. */
+    if (report->target.exited && margin && resident >= site->live_bytes - margin) {
+        resident = site->live_bytes;
+        margin = 0;
+    }
     if (site->resident_bytes == FIGURE_UNKNOWN)
-        return site->kind == SITE_MALLOC ? site->live_bytes : 0;
-    return MIN(site->resident_bytes, site->live_bytes);
+        resident = site->kind == SITE_MALLOC ? site->live_bytes : 0;
+    return (struct holding){.bytes = MAX(resident, 0),
+                            .margin_bytes = MAX(margin, site->live_margin_bytes)};
 }
 
 static struct holdings join_sites(const struct report *report, bool at_peak, size_t most,
@@ -104,9 +119,11 @@ static struct holdings join_sites(const struct report *report, bool at_peak, siz
     tally_list all = {0};
 
     vec_for_each (site, &report->sites) {
-        int64_t bytes = at_peak ? site->at_peak_bytes : held_now(site);
+        struct holding held = at_peak ? (struct holding){.bytes = MAX(site->at_peak_bytes, 0)}
+                                      : held_now(report, site);
 
-        if (bytes <= 0 || !site->frame_count)
+        /* Whoever ran when a runtime's heap needed another page need not be who fills it. */
+        if (!most_of(&held) || !site->frame_count || site_is_runtime_heap(site))
             continue;
 
         struct holding holding = holding_of(report, site);
@@ -120,15 +137,13 @@ static struct holdings join_sites(const struct report *report, bool at_peak, siz
 
         struct tally *tally = &all.items[place - 1];
 
-        if (bytes > tally->largest_bytes) {
-            tally->largest_bytes = bytes;
+        if (held.bytes > tally->largest_bytes) {
+            tally->largest_bytes = held.bytes;
             tally->holding.owner = holding.owner;
             tally->holding.caller = holding.caller;
         }
-        tally->holding.bytes += bytes;
-        if (!at_peak)
-            tally->holding.margin_bytes +=
-                MAX(MAX(site->live_margin_bytes, site->resident_margin_bytes), 0);
+        tally->holding.bytes += held.bytes;
+        tally->holding.margin_bytes += held.margin_bytes;
     }
     table_release(&places);
     return keep_largest(&all, most, arena);

@@ -26,10 +26,11 @@ static void add_findings(struct moment *moment, const struct report *view, struc
     for (size_t i = 0; i < count; i++) {
         const struct finding *finding = &view->findings.items[i];
 
-        findings[i] = (struct moment_finding){.text = brief_text(finding->text, arena),
-                                              .category = finding->category,
-                                              .owner = frame_in_brief(finding->owner, arena),
-                                              .bytes = MAX(finding_weight(finding), 0)};
+        findings[i] = (struct moment_finding){
+            .text = brief_text(finding->text, arena),
+            .category = finding->category,
+            .owner = frame_in_brief(finding->kind == FINDING_LEAK ? finding->owner : NULL, arena),
+            .bytes = MAX(finding_weight(finding), 0)};
     }
     moment->findings = findings;
     moment->finding_count = count;
@@ -49,6 +50,13 @@ static void add_highest(struct moment *moment, const struct report *view,
             moment->highest_bytes = history->resident_bytes[i];
             moment->highest_at_ms = MAX(moment->at_ms - view->duration_ms + history->time_ms[i], 0);
         }
+    }
+    /* The kernel's own peak is of the kill, which the last scan came before. */
+    if (view->target.oom_killed && !view->members.ended_count && last->duration_ms &&
+        view->total.peak_resident_bytes > last->peak_bytes) {
+        moment->resident_bytes = moment->highest_bytes =
+            MAX(moment->highest_bytes, view->total.peak_resident_bytes);
+        moment->highest_at_ms = moment->at_ms;
     }
     if (report_has_peak(view) && usage->peak_at_ms > last->duration_ms &&
         stands_above(usage->peak_bytes, MAX(usage->live_bytes, last->malloc_bytes)))
@@ -148,6 +156,7 @@ struct moment moment_describe(const struct report *report, const struct report *
     };
 
     *next = (struct last_moment){.duration_ms = view->duration_ms,
+                                 .peak_bytes = view->total.peak_resident_bytes,
                                  .malloc_bytes = view->total.malloc.live_bytes};
     add_findings(&moment, view, arena);
     add_highest(&moment, view, last, arena);

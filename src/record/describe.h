@@ -6,7 +6,7 @@
 
 /* What the next moment needs of the last one that was written. Zeroed, there was none. */
 struct last_moment {
-    int64_t duration_ms, malloc_bytes;
+    int64_t duration_ms, peak_bytes, malloc_bytes;
     struct table endings; /* a set, of the processes that had ended */
 };
 

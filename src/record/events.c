@@ -1,8 +1,11 @@
 /* What happened in a recording, in words. */
 #include "events.h"
 
+#include "nmtbpf/base/table.h"
 #include "nmtbpf/base/text.h"
+#include "nmtbpf/model/folding.h"
 #include "nmtbpf/model/history.h"
+#include "nmtbpf/model/site_owner.h"
 #include "spans.h"
 
 #include <inttypes.h>
@@ -17,7 +20,7 @@ struct telling {
 
 static const struct moment *moment_at(const struct telling *telling, size_t point)
 {
-    return &telling->recording->snapshots.items[point].moment;
+    return recording_moment(telling->recording, point);
 }
 
 /* It lasts until the next is added. */
@@ -42,11 +45,25 @@ static void add_holders(const struct telling *telling, struct timeline_event *ev
 {
     struct timeline_cause *causes = arena_alloc(telling->arena, MOST_CAUSES, sizeof(*causes));
 
-    for (size_t i = 0; i < MIN(sites->count, MOST_CAUSES) && sites->items[i].bytes >= whole / 10;
-         i++)
-        causes[event->cause_count++] =
-            cause_of_holding(&sites->items[i], moment_at(telling, event->point)->estimated);
+    for (size_t i = 0; i < MIN(sites->count, MOST_CAUSES); i++) {
+        if (sites->items[i].bytes > MAX(sites->items[i].margin_bytes, whole / LEAST_CAUSE_ONE_IN))
+            causes[event->cause_count++] =
+                cause_of_holding(&sites->items[i], moment_at(telling, event->point)->estimated);
+    }
     event->causes = causes;
+}
+
+static const char *with_candidates(const struct telling *telling, const struct span *span,
+                                   const char *text)
+{
+    const struct frame *owners[MOST_CAUSES];
+    size_t count = span_candidates(telling->recording, span, owners);
+
+    for (size_t i = 0; i < count; i++)
+        text = arena_printf(telling->arena, "%s%s %s", text,
+                            i ? " or" : "; its cause is not proved, but may be",
+                            frame_text(owners[i]).text);
+    return text;
 }
 
 static void tell_span(const struct telling *telling, const struct span *span, bool is_overall)
@@ -73,6 +90,7 @@ static void tell_span(const struct telling *telling, const struct span *span, bo
                             more == 1 ? "" : "es");
     if (span->bytes > 0 && !span->cause_count)
         text = arena_printf(telling->arena, "%s; no site or category stands out", text);
+    text = with_candidates(telling, span, text);
     if (span->bytes > 0 && !last->complete)
         text = arena_printf(telling->arena, "%s; events were lost, so sites may be wrong", text);
 
@@ -133,7 +151,7 @@ static void tell_point(const struct telling *telling, size_t point, bool is_firs
              slip_ms < 0 ? "back" : "forward", duration_text(llabs(slip_ms)).text);
     if (is_first)
         tell_start(telling, point);
-    if (stands_above(moment->highest_bytes, around) && !moment->ending_count) {
+    if (stands_above(moment->highest_bytes, around)) {
         struct timeline_event *event =
             TELL(telling, "spike", point, "Rose briefly to %s, from %s",
                  size_text(moment->highest_bytes).text, size_text(around).text);
@@ -149,29 +167,72 @@ static void tell_point(const struct telling *telling, size_t point, bool is_firs
         tell_ending(telling, point, &moment->endings[i]);
 }
 
+/* The same while its figures change. */
+static uint64_t finding_key(const struct moment_finding *finding)
+{
+    uint64_t key = frame_hash_function(0, finding->owner);
+
+    return finding->owner ? key
+                          : hash_bytes(key, finding->text, strcspn(finding->text, "0123456789"));
+}
+
+/* Those that come with growth are told there. These are of memory outside Rss, or of too little to
+ * make a span. `seen` has the index of each one's event plus 1, or SIZE_MAX. */
+static void tell_findings(const struct telling *telling, size_t point, bool is_growing,
+                          struct table *seen)
+{
+    const struct moment *moment = moment_at(telling, point);
+
+    for (size_t i = 0; i < moment->finding_count; i++) {
+        const struct moment_finding *finding = &moment->findings[i];
+        size_t place = (size_t)table_get(seen, finding_key(finding));
+
+        if (!place) {
+            if (!is_growing)
+                add_event(telling, "finding", point, "A finding came, shown here at its largest");
+            place = is_growing ? SIZE_MAX : telling->timeline->events.count;
+            table_put(seen, finding_key(finding), (void *)place);
+        }
+
+        struct timeline_event *event =
+            place == SIZE_MAX ? NULL : &telling->timeline->events.items[place - 1];
+
+        if (event && finding->bytes >= event->bytes) {
+            event->bytes = finding->bytes;
+            event->findings = &finding->text;
+            event->finding_count = 1;
+        }
+    }
+}
+
 static void tell_run(const struct telling *telling, size_t first, size_t last)
 {
     const struct recording *recording = telling->recording;
     const struct moment *end = moment_at(telling, last);
     span_list spans = spans_find(recording, first, last);
     struct span whole = span_between(recording, first, last);
-    size_t next = 0, falls = 0;
+    struct table findings = {0};
+    size_t next = 0, falls = 0, level_from = first;
 
     for (size_t point = first; point <= last; point++) {
         tell_point(telling, point, point == first);
+        tell_findings(telling, point, point < level_from, &findings);
         if (next < spans.count && spans.items[next].first == point) {
+            if (spans.items[next].bytes > 0)
+                level_from = spans.items[next].last + FINDING_LAG + 1;
             falls += spans.items[next].bytes < 0;
             tell_span(telling, &spans.items[next++], false);
         }
     }
     /* A slow leak may lie beneath the day's ups and downs, or below what makes a span. */
-    if ((falls || !spans.count || spans.count > MOST_CAUSES) && whole.bytes > 0 &&
-        change_is_notable(whole.bytes, moment_level(moment_at(telling, first))))
+    if ((falls || !spans.count || spans.count > MOST_CAUSES) &&
+        whole.bytes >= least_change(moment_level(moment_at(telling, first))))
         tell_span(telling, &whole, true);
     if (end->process_count && (end->is_last || last + 1 < recording->snapshots.count))
         TELL(telling, "stop", last, "%s, at %s",
              end->is_last ? "nmtbpf stopped" : "The last snapshot of this run",
              size_text(moment_level(end)).text);
+    table_release(&findings);
     vec_free(&spans);
 }
 

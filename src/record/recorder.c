@@ -13,6 +13,7 @@
 /* The helpers of a recorder that was killed hold its lock for a moment longer. */
 #define LOCK_TRIES 50
 #define LOCK_PAUSE_US 20000
+#define PERIODIC_ROOM 5000 /* frames, which take some 20 ms to write */
 #define PACE 300
 #define SAVINGS_NS 100000000
 #define FEWEST_USEFUL 8
@@ -136,7 +137,8 @@ static void begin_run(struct recorder *recorder, const struct report *view)
     recorder->last = (struct last_moment){0};
 }
 
-static int write_snapshot(struct recorder *recorder, const struct report *report, bool is_last)
+static int write_snapshot(struct recorder *recorder, const struct report *report,
+                          enum recording_occasion occasion)
 {
     struct report *view = recorded_view(report, recorder->options.of_family);
     struct arena arena = {0};
@@ -151,11 +153,11 @@ static int write_snapshot(struct recorder *recorder, const struct report *report
 
     moment.run = recorder->latest.run;
     moment.elapsed_ms = MAX(recorder->origin_ms + view->duration_ms, recorder->latest.elapsed_ms);
-    moment.is_last = is_last;
+    moment.is_last = occasion == RECORD_LAST;
     moment.shared = recorder->options.of_family;
 
     struct report *folded =
-        report_fold(report, is_last || report->trigger ? ROOM_TO_SEND : ROOM_TO_REWRITE);
+        report_fold(report, occasion == RECORD_PERIODIC ? PERIODIC_ROOM : ROOM_TO_SEND);
     int rc = folder_write(recorder->fd, recorder->latest.number + 1,
                           &(struct snapshot_document){&moment, folded}, &entry);
 
@@ -210,9 +212,9 @@ bool recorder_add(struct recorder *recorder, const struct report *report,
     /* A family's figures are of the living, so those of one that was killed are only there. */
     if (highest && highest != report && recorder->subject == subject_of(highest) &&
         stands_above(level_of(highest), level_of(report)))
-        write_snapshot(recorder, highest, false);
+        write_snapshot(recorder, highest, RECORD_PERIODIC);
 
-    int rc = write_snapshot(recorder, report, occasion == RECORD_LAST);
+    int rc = write_snapshot(recorder, report, occasion);
 
     report_release(recorder->highest);
     recorder->highest = NULL;

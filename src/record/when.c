@@ -129,6 +129,10 @@ static int find(const struct recording *recording, struct when when, enum reach 
     int64_t target = target_of(recording, when);
 
     *index = nearest(recording, when, target);
+    /* A span takes in all of its first second. */
+    while (reach == REACH_EARLIER && *index &&
+           place_of(&first[*index - 1], when) == place_of(&first[*index], when))
+        --*index;
     if (!distance_from(range, target) ||
         reach == (target < range.first ? REACH_EARLIER : REACH_LATER))
         return 0;

@@ -78,7 +78,10 @@ def test_each_incident_has_its_own_cause_and_the_kill_is_told(story):
     assert max(causes(third), key=causes(third).get) == "queue_uploads"
     assert first["last_point"] <= second["point"] < second["last_point"] <= third["point"]
     [kill] = events(story, "oom")
-    assert kill["causes"][0]["owner"]["function"] == "queue_uploads"
+    assert list(causes(kill)) == ["queue_uploads", "map_tiles", "open_sessions"]
+    assert third["last_point"] == kill["point"]
+    names = [row["category"] for row in ask("report", story)["categories"]]
+    assert names.count("incidents") == 1
     text = nmtbpf("report", story).stdout
     places = [text.index(word) for word in ("open_sessions at incidents.c:", "map_tiles", "OOM")]
     assert places == sorted(places)
@@ -201,7 +204,8 @@ def test_a_cgroups_service_is_recorded_through_its_oom_kill_and_restart(tmp_path
             incident(first, tracker, "open_sessions", (30, 30))
             first.popen.stdin.write(b"open_sessions 999\n")
             first.wait()
-            wait_for(lambda: events(folder, "oom"), "a snapshot of the kill")
+            wait_for(lambda: tracker.latest()["target"]["oom_killed"], "a save at the kill")
+            assert events(folder, "oom")
             with Process(*in_cgroup(cgroup, build("incidents.c"))) as second:
                 second.read_line()
                 wait_for(lambda: second.pid in tracked(tracker.snapshot()), "the new process")

@@ -33,6 +33,8 @@ struct service {
     char folder[32];
     struct recorder *recorder;
     int64_t pid, wall_ms, age_ms, held[OWNERS], unowned, margin;
+    int64_t before_attach;
+    const struct frame *leak; /* the owner of a finding */
     const char *trigger;
     bool oom_killed;
     struct recording recording;
@@ -123,11 +125,21 @@ static void snapshot_after(struct service *service, int64_t ms)
                                                .frame_count = 1});
     }
     vec_push(&report->categories,
-             (struct category){
-                 "app", {.resident_bytes = owned, .resident_margin_bytes = 2 * service->margin}});
+             (struct category){"app", {.resident_bytes = owned, .malloc = {.live_bytes = owned}}});
     vec_push(&report->categories,
              (struct category){"Unknown", {.resident_bytes = service->unowned}});
     report->total.resident_bytes = report->total.peak_resident_bytes = owned + service->unowned;
+    vec_push(&report->categories, (struct category){CATEGORY_MALLOC_BEFORE_ATTACH,
+                                                    {.resident_bytes = service->before_attach}});
+    report->total.resident_bytes += service->before_attach;
+    if (service->leak)
+        vec_push(&report->findings,
+                 (struct finding){.kind = FINDING_LEAK,
+                                  .text = "a leak",
+                                  .category = "app",
+                                  .owner = service->leak,
+                                  .site = FIGURE_UNKNOWN,
+                                  .resident_bytes = service->held[service->leak - owners]});
     assert_true(recorder_add(service->recorder, report, RECORD_PERIODIC));
     service->trigger = NULL;
     report_release(report);
@@ -324,6 +336,74 @@ static void test_a_site_that_moves_within_its_margin_is_not_accused(void **state
     assert_string_equal(growth->causes->category, "Unknown");
 }
 
+static void test_blocks_that_replace_those_from_before_the_attach_are_no_growth(void **state)
+{
+    struct service *service = *state;
+
+    start_recorder(service, MIB);
+    service->before_attach = 40 * MIB;
+    rest(service, 1);
+    for (int i = 0; i < 4; i++) {
+        service->before_attach -= 10 * MIB;
+        service->held[BUFFERS] += 10 * MIB;
+        service->leak = i > 1 ? &owners[SESSIONS] : NULL;
+        grow(service, 1, &service->held[SESSIONS], 3 * MIB);
+    }
+    read_back(service);
+
+    const struct timeline_event *growth = events(service, "growth", 1)[0];
+
+    assert_only_cause(growth, SESSIONS);
+    assert_int_equal(growth->causes->bytes, 12 * MIB);
+    assert_int_equal(growth->finding_count, 1);
+}
+
+/* As sampling does: it names a cause late, and forgets it once the growth has stopped. */
+static void test_late_and_revised_estimates_give_one_span_for_each_incident(void **state)
+{
+    struct service *service = *state;
+
+    start_recorder(service, MIB);
+    service->margin = 30 * MIB;
+    service->before_attach = MIB;
+    rest(service, 2);
+    for (int owner = SESSIONS; owner <= TILES; owner++) {
+        grow(service, 1, &service->before_attach, 4 * MIB);
+        service->before_attach -= service->held[owner] = 4 * MIB;
+        service->leak = &owners[owner];
+        grow(service, 3, &service->held[owner], 8 * MIB);
+        service->before_attach += service->held[owner];
+        service->held[owner] = 0;
+        service->leak = NULL;
+        grow(service, 1, &service->before_attach, 2 * MIB);
+        rest(service, 1);
+    }
+    read_back(service);
+
+    const struct timeline_event *const *growth = events(service, "growth", 2);
+
+    for (int owner = SESSIONS; owner <= TILES; owner++) {
+        assert_only_cause(growth[owner], owner);
+        assert_int_equal(growth[owner]->bytes, 30 * MIB);
+    }
+}
+
+static void test_a_finding_is_told_once_though_memory_stays_level(void **state)
+{
+    struct service *service = *state;
+
+    start_recorder(service, MIB);
+    rest(service, 2);
+    service->leak = &owners[TILES];
+    grow(service, 3, &service->held[TILES], 1000);
+    service->leak = NULL;
+    rest(service, 2);
+    read_back(service);
+    events(service, "growth", 0);
+    assert_int_equal(events(service, "finding", 1)[0]->point, 2);
+    assert_int_equal(events(service, "finding", 1)[0]->bytes, 3000);
+}
+
 static void test_a_slow_leak_is_found_beneath_ups_and_downs(void **state)
 {
     struct service *service = *state;
@@ -463,6 +543,9 @@ int main(void)
         TEST(test_alarms_without_end_leave_room_and_small_snapshots_are_counted),
         TEST(test_incidents_that_run_into_each_other_stay_apart),
         TEST(test_a_site_that_moves_within_its_margin_is_not_accused),
+        TEST(test_blocks_that_replace_those_from_before_the_attach_are_no_growth),
+        TEST(test_late_and_revised_estimates_give_one_span_for_each_incident),
+        TEST(test_a_finding_is_told_once_though_memory_stays_level),
         TEST(test_a_slow_leak_is_found_beneath_ups_and_downs),
         TEST(test_restarts_are_no_growth_and_no_fall),
         TEST(test_a_clock_that_is_set_back_changes_no_order),

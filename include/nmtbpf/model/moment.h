@@ -13,19 +13,20 @@
 struct holding {
     const char *category;
     const struct frame *owner, *caller; /* both may be NULL; a category has neither */
-    bool pool, mapped;
+    bool pool;
+    bool mapped;                 /* rather than from malloc; of a category, mostly */
     int64_t bytes, margin_bytes; /* resident */
 };
 
 struct holdings {
-    const struct holding *items; /* the largest first */
+    const struct holding *items; /* by what each may hold, the most first */
     size_t count;
     int64_t unlisted_bytes; /* the most that another may hold */
 };
 
 struct moment_finding {
     const char *text, *category;
-    const struct frame *owner;
+    const struct frame *owner; /* of a leak; else NULL */
     int64_t bytes;
 };
 

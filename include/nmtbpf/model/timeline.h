@@ -7,6 +7,9 @@
 #define TIMELINE_MAX_CATEGORIES 64
 #define TIMELINE_MAX_SITES 200
 
+/* As a cause: all of the heap's categories, where they cannot be told apart. */
+#define CATEGORY_MALLOC "Malloc"
+
 /* Any figure may be FIGURE_UNKNOWN. */
 struct timeline_point {
     const char *file;
@@ -38,7 +41,8 @@ struct timeline_cause {
 };
 
 struct timeline_event {
-    /* "start", "growth", "fall", "overall", "spike", "trigger", "exit", "oom", "stop" or "clock" */
+    /* "start", "growth", "fall", "overall", "spike", "finding", "trigger", "exit", "oom", "stop" or
+     * "clock" */
     const char *kind;
     const char *text;
     size_t point, last_point;            /* the same unless it is a span */

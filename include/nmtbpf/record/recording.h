@@ -19,6 +19,11 @@ struct recording {
     struct arena arena;
 };
 
+static inline const struct moment *recording_moment(const struct recording *recording, size_t index)
+{
+    return &recording->snapshots.items[index].moment;
+}
+
 /* It is to be closed either way. */
 int recording_open(const char *folder, struct recording *recording, struct error *err);
 void recording_close(struct recording *recording);

@@ -63,6 +63,9 @@ function changesBetween(timeline, first, last)
             held : bytes[last],
             marks : FILE_CATEGORIES.includes(category) ? 0 : spoiled | sampled
         }));
+    // Whoever has replaced blocks from before tracking has not grown.
+    const old = categories.filter(each => /^Malloc (Before Attach|Inherited)$/.test(each.category));
+    const replaced = sampled ? 0 : Math.max(-sum(old, each => each.growth), 0);
     const sites =
         timeline.sites.filter(site => site.frames.length && site.bytes[last] !== null).map(site => {
             const change = siteChange(timeline, site, first, last);
@@ -70,6 +73,7 @@ function changesBetween(timeline, first, last)
             // One that seems new may be old under a new name, as when debug files have come.
             if (!site.bytes[first] && whole)
                 change.growth = Math.min(change.growth, whole.growth);
+            change.margin += site.kind === "malloc" ? replaced : 0;
             change.margin = change.margin > change.growth / 10 ? change.margin : 0;
             change.marks = spoiled | (sampled && site.kind === "malloc") | change.margin > 0;
             return change;

@@ -21,7 +21,8 @@ static void print_place(FILE *out, const struct frame *frame)
 void timeline_print_cause(FILE *out, const struct timeline_cause *cause)
 {
     if (!cause->owner) {
-        fprintf(out, "%s, at no one site", cause->category);
+        fprintf(out, "%s, at no known site",
+                strcmp(cause->category, CATEGORY_MALLOC) ? cause->category : "the malloc heap");
         return;
     }
     fputs(cause->pool ? "the pool of " : "", out);
@@ -119,7 +120,8 @@ void summary_print_timeline(FILE *out, const struct timeline *timeline,
             fprintf(out, "\n%.*s\n", DATE_LENGTH, time_text(event->at_ms, TIME_LOCAL).text);
         day_ms = event->at_ms;
         print_event(out, event);
-        if (event->until_ms && event->bytes > (largest ? largest->bytes : 0))
+        if (event->until_ms && event->bytes > (largest ? largest->bytes : 0) &&
+            (!largest || strcmp(event->kind, "growth") == 0))
             largest = event;
     }
     if (hidden)
@@ -131,5 +133,5 @@ void summary_print_timeline(FILE *out, const struct timeline *timeline,
                 timeline->folder, time_text(largest->at_ms, TIME_RFC3339).text,
                 time_text(largest->until_ms, TIME_RFC3339).text);
     else
-        fputs("\nNothing grew notably.\n", out);
+        fputs("\nNo lasting growth of resident memory was seen.\n", out);
 }
