@@ -45,7 +45,7 @@ def test_mixed_containers_with_stale_pointers(allocator, seed):
 
 
 def test_a_stale_pointer_does_not_take_blocks_that_have_only_pointers_inside():
-    with started(build("paged.c")) as target:
+    with started(build("paged.c", "-Wl,-z,now")) as target:
         assert holder(inspect(target)["objects"], "cache")["count"] == 503
 
 

@@ -1,7 +1,7 @@
 /* A cache whose blocks have a header, as SQLite's do, so that all its pointers lead inside them.
  * A buffer that is nearer to its global has an old pointer to one of the pages. */
-#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define PAGES 500
 #define PAGE_BYTES 4368
@@ -11,10 +11,12 @@ void **volatile buffer, **volatile cache;
 
 static void **allocate(size_t bytes)
 {
-    return (void **)((char *)calloc(1, HEADER_BYTES + bytes) + HEADER_BYTES);
+    char *block = calloc(1, HEADER_BYTES + bytes);
+
+    return (void **)(block + HEADER_BYTES);
 }
 
-int main(void)
+__attribute__((noinline)) static void fill(void)
 {
     void **table = allocate(PAGES * sizeof(*table));
 
@@ -27,8 +29,12 @@ int main(void)
     cache = allocate(64);
     *cache = allocate(128);
     *(void **)*cache = table;
-    puts("0");
-    fflush(stdout);
-    getchar();
-    return 0;
+}
+
+int main(void)
+{
+    char byte;
+
+    fill();
+    return write(STDOUT_FILENO, "0\n", 2) != 2 || read(STDIN_FILENO, &byte, 1) < 0;
 }
