@@ -3,6 +3,7 @@
 #pragma once
 
 #include "jit_events.bpf.h"
+#include "spilling.bpf.h"
 
 #include <bpf/bpf_endian.h>
 
@@ -47,7 +48,7 @@ struct cached_rule {
 
 DEFINE_MAP(code_ranges, BPF_MAP_TYPE_LPM_TRIE, BPF_F_NO_PREALLOC, 1 << 22, struct code_key,
            struct code_range);
-DEFINE_HASH(row_chunks, 1 << 16, struct chunk_key, struct row_chunk);
+DEFINE_SPILLING(row_chunks, 1 << 13, 1 << 16, sizeof(struct row_chunk));
 DEFINE_MAP(rule_cache, BPF_MAP_TYPE_ARRAY, 0, RULE_CACHE_ENTRIES, __u32, struct cached_rule);
 
 static __always_inline __u64 mix_hash(__u64 hash, __u64 word)
@@ -68,8 +69,8 @@ static long halve_rows(__u32 step, struct row_search *search)
         return 1;
 
     __u32 middle = search->low + (search->high - search->low) / 2;
-    struct chunk_key key = {search->module, middle / ROWS_PER_CHUNK};
-    const struct row_chunk *chunk = bpf_map_lookup_elem(&row_chunks, &key);
+    struct table_key key = CHUNK_KEY(search->module, middle);
+    const struct row_chunk *chunk = spilling_find(SPILLING(row_chunks), &key);
     __u64 index = middle % ROWS_PER_CHUNK;
 
     barrier_var(index);

@@ -6,7 +6,7 @@
 /* A call that asks for more will fail, which no sample without a block would show. */
 #define MAX_SAMPLED_BYTES (1ULL << 40)
 
-DEFINE_HASH(cohorts, MAX_COHORTS, struct address_key, struct cohort_counters);
+DEFINE_SPILLING(cohorts, 1 << 13, MAX_COHORTS, sizeof(struct cohort_counters));
 DEFINE_MAP(blank_cohort, BPF_MAP_TYPE_ARRAY, 0, 1, __u32, struct cohort_counters);
 
 enum sample_event {
@@ -23,16 +23,16 @@ GLOBAL __u32 class_of_size(__u64 size)
 /* `what` is the source, plus the event times SAMPLE_SOURCES. */
 GLOBAL int count_in_cohort(__u64 site, __u32 category, __u64 size, __u32 what)
 {
-    struct address_key key = {COHORT_KEY(site, class_of_size(size)), site >> 32};
-    struct cohort_counters *cohort = bpf_map_lookup_elem(&cohorts, &key);
+    struct table_key key = TABLE_KEY(site >> 32, COHORT_KEY(site, class_of_size(size)));
+    struct cohort_counters *cohort = spilling_find(SPILLING(cohorts), &key);
     __u32 source = what % SAMPLE_SOURCES, zero = 0;
 
     if (!cohort) {
         const struct cohort_counters *blank = bpf_map_lookup_elem(&blank_cohort, &zero);
 
         if (blank)
-            bpf_map_update_elem(&cohorts, &key, blank, BPF_NOEXIST);
-        cohort = bpf_map_lookup_elem(&cohorts, &key);
+            spilling_add(SPILLING(cohorts), &key, blank);
+        cohort = spilling_find(SPILLING(cohorts), &key);
     }
     if (!cohort)
         return 0;

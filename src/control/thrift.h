@@ -16,3 +16,6 @@ struct thrift {
 void thrift_start(struct thrift *thrift, int64_t now_ns);
 /* As often as is convenient. */
 void thrift_tick(struct thrift *thrift, int64_t now_ns);
+/* Unmaps the constants of nmtbpf and its libraries, which come back if they are read. Most served
+ * only the start: relocations, the BPF programs, and the tables that decode instructions. */
+void thrift_leave_start_up(void);

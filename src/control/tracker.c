@@ -233,6 +233,7 @@ static void run(struct tracker *tracker)
             return;
         if (stage != last && stage == LIFECYCLE_TRACKING) {
             show_progress(tracker, "scanning memory");
+            thrift_leave_start_up();
             deadline_ns = duration_ns ? now_ns() + duration_ns : INT64_MAX;
         } else if (stage != last && stage == LIFECYCLE_OVER) {
             reporter_request(tracker->parts.reporter,

@@ -125,33 +125,6 @@ static bool visit_entry(void *context, const void *key, const void *value)
     return walk->visit(walk, key, value);
 }
 
-/* A trie gives its keys in order, but starts again after one that has gone. */
-static int walk_trie(struct block_walk *walk)
-{
-    VEC(struct table_key) keys = {0};
-    struct table_key next;
-    struct block block;
-    int rc;
-
-    for (;;) {
-        const struct table_key *last = keys.count ? &keys.items[keys.count - 1] : NULL;
-
-        if ((rc = bpf_map_get_next_key(walk->fd, last, &next)))
-            break;
-        if (last && memcmp(&next, last, sizeof(next)) <= 0)
-            keys.count--;
-        else
-            vec_push(&keys, next);
-    }
-    for (size_t i = 0; rc == -ENOENT && i < keys.count; i++) {
-        if (!bpf_map_lookup_elem(walk->fd, &keys.items[i], &block) &&
-            !walk->visit(walk, &keys.items[i], &block))
-            rc = -ECANCELED;
-    }
-    vec_free(&keys);
-    return rc == -ENOENT ? 0 : rc;
-}
-
 static int walk_blocks(struct block_walk walk)
 {
     const struct probes *probes = walk.probes;
@@ -169,7 +142,7 @@ static int walk_blocks(struct block_walk walk)
     }
     walk.table = SPILL_TABLE;
     walk.fd = bpf_map__fd(is_large ? bpf->maps.large_blocks_spill : bpf->maps.blocks_spill);
-    return walk_trie(&walk);
+    return for_each_in_trie(walk.fd, sizeof(struct block), visit_entry, &walk);
 }
 
 static bool list_block(const struct block_walk *walk, const struct table_key *key,

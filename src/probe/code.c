@@ -6,14 +6,16 @@
 int probes_load_rows(struct probes *probes, uint16_t module, const struct unwind_table *table)
 {
     int map = bpf_map__fd(probes->bpf->maps.row_chunks);
+    int trie = bpf_map__fd(probes->bpf->maps.row_chunks_spill);
 
     for (size_t first = 0; first < table->rows.count; first += ROWS_PER_CHUNK) {
-        struct chunk_key key = {module, first / ROWS_PER_CHUNK};
+        struct table_key key = CHUNK_KEY(module, first);
         struct row_chunk chunk = {0};
 
         memcpy(chunk.rows, &table->rows.items[first],
                MIN(table->rows.count - first, ROWS_PER_CHUNK) * sizeof(struct unwind_row));
-        if (bpf_map_update_elem(map, &key, &chunk, BPF_ANY))
+        if (bpf_map_update_elem(map, &key, &chunk, BPF_ANY) &&
+            (errno != E2BIG || bpf_map_update_elem(trie, &key, &chunk, BPF_ANY)))
             return -errno;
     }
     return 0;

@@ -88,6 +88,9 @@ const struct bpf_object *classic_programs(struct probes *probes);
 typedef bool (*entry_visitor)(void *context, const void *key, const void *value);
 int for_each_in_hash(int map, size_t key_size, size_t value_size, entry_visitor visit,
                      void *context);
+int for_each_in_trie(int map, size_t value_size, entry_visitor visit, void *context);
+/* Reads and deletes it, in either kind of map. False if it is not there. */
+bool take_entry(int map, const struct table_key *key, void *value);
 bool epoch_is_alive(const struct probes *probes, uint64_t epoch);
 
 void block_tables_start(struct probes *probes);

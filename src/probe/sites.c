@@ -39,12 +39,11 @@ static bool delete_entry(const struct bpf_map *hash, const struct bpf_map *trie,
 
 size_t probes_take_stack(struct probes *probes, uint64_t site, uint64_t frames[MAX_FRAMES])
 {
-    int trie = bpf_map__fd(probes->bpf->maps.stacks_spill);
     struct table_key key = TABLE_KEY(0, site);
     size_t count = 0;
 
-    if (bpf_map_lookup_and_delete_elem(bpf_map__fd(probes->bpf->maps.stacks), &key, frames) &&
-        (bpf_map_lookup_elem(trie, &key, frames) || bpf_map_delete_elem(trie, &key)))
+    if (!take_entry(bpf_map__fd(probes->bpf->maps.stacks), &key, frames) &&
+        !take_entry(bpf_map__fd(probes->bpf->maps.stacks_spill), &key, frames))
         return 0;
     while (count < probes->options.depth && frames[count])
         count++;

@@ -28,10 +28,47 @@ int for_each_in_hash(int map, size_t key_size, size_t value_size, entry_visitor 
     }
 }
 
+/* A trie gives its keys in order, but starts again after one that has gone. */
+int for_each_in_trie(int map, size_t value_size, entry_visitor visit, void *context)
+{
+    VEC(struct table_key) keys = {0};
+    struct table_key next;
+    AUTO_FREE char *value = mem_alloc(1, value_size);
+    int rc;
+
+    for (;;) {
+        const struct table_key *last = keys.count ? &keys.items[keys.count - 1] : NULL;
+
+        if ((rc = bpf_map_get_next_key(map, last, &next)))
+            break;
+        if (last && memcmp(&next, last, sizeof(next)) <= 0)
+            keys.count--;
+        else
+            vec_push(&keys, next);
+    }
+    for (size_t i = 0; rc == -ENOENT && i < keys.count; i++) {
+        if (!bpf_map_lookup_elem(map, &keys.items[i], value) &&
+            !visit(context, &keys.items[i], value))
+            rc = -ECANCELED;
+    }
+    vec_free(&keys);
+    return rc == -ENOENT ? 0 : rc;
+}
+
 static void for_each_entry(const struct bpf_map *map, entry_visitor visit, void *context)
 {
     for_each_in_hash(bpf_map__fd(map), bpf_map__key_size(map), bpf_map__value_size(map), visit,
                      context);
+}
+
+bool take_entry(int map, const struct table_key *key, void *value)
+{
+    int rc = bpf_map_lookup_and_delete_elem(map, key, value);
+
+    /* A trie takes two calls. */
+    if (rc && rc != -ENOENT)
+        return !bpf_map_lookup_elem(map, key, value) && !bpf_map_delete_elem(map, key);
+    return !rc;
 }
 
 struct taking {
@@ -44,24 +81,26 @@ struct taking {
 static bool take_cohort(void *context, const void *key, const void *value)
 {
     const struct taking *taking = context;
-    const struct address_key *cohort = key;
+    const struct table_key *cohort = key;
     struct cohort_counters counters;
 
     (void)value; /* it may have grown since */
-    if (cohort->epoch == taking->epoch &&
-        bpf_map_lookup_and_delete_elem(taking->map, key, &counters) == 0)
-        taking->visit(taking->context, cohort->epoch << 32 | cohort->address >> 32,
-                      (uint32_t)cohort->address, &counters);
+    if (cohort->epoch == taking->epoch && take_entry(taking->map, cohort, &counters) &&
+        taking->visit)
+        taking->visit(taking->context, (uint64_t)cohort->epoch << 32 | cohort->id >> 32,
+                      (uint32_t)cohort->id, &counters);
     return true;
 }
 
 void probes_take_cohorts(struct probes *probes, const struct tracked_process *process,
                          cohort_visitor visit, void *context)
 {
-    const struct bpf_map *map = probes->bpf->maps.cohorts;
+    const struct bpf_map *hash = probes->bpf->maps.cohorts;
+    struct taking taking = {bpf_map__fd(hash), process->epoch, visit, context};
 
-    for_each_entry(map, take_cohort,
-                   &(struct taking){bpf_map__fd(map), process->epoch, visit, context});
+    for_each_entry(hash, take_cohort, &taking);
+    taking.map = bpf_map__fd(probes->bpf->maps.cohorts_spill);
+    for_each_in_trie(taking.map, sizeof(struct cohort_counters), take_cohort, &taking);
 }
 
 struct object_listing {
@@ -128,7 +167,7 @@ void tables_forget_process(struct probes *probes, const struct tracked_process *
 {
     sites_forget_process(probes, process);
     if (process->state->window_ms)
-        delete_dead_entries(probes, probes->bpf->maps.cohorts);
+        probes_take_cohorts(probes, process, NULL, NULL);
     if (process->state->parked_calls) {
         delete_dead_entries(probes, probes->bpf->maps.parked_allocs);
         delete_dead_entries(probes, probes->bpf->maps.parked_mappings);

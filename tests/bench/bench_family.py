@@ -32,7 +32,7 @@ def unwind_bytes(pid):
     """What the kernel holds in the map whose entries are pages of rows."""
     maps = [dict(line.split(":\t", 1) for line in info.read_text().splitlines() if ":\t" in line)
             for info in Path(f"/proc/{pid}/fdinfo").iterdir() if int(info.name) < 64]
-    return next(int(each["memlock"]) for each in maps if each.get("max_entries") == "65536"
+    return next(int(each["memlock"]) for each in maps if each.get("max_entries") == "8192"
                 and int(each["value_size"]) > 3000)
 
 

@@ -229,10 +229,7 @@ struct code_range {
 
 /* With its key and the map's header, a chunk fills one page. */
 #define ROWS_PER_CHUNK 330
-
-struct chunk_key {
-    __u32 module, index;
-};
+#define CHUNK_KEY(module, row) TABLE_KEY(0, (__u64)(module) << 32 | (row) / ROWS_PER_CHUNK)
 
 struct row_chunk {
     struct unwind_row rows[ROWS_PER_CHUNK];
