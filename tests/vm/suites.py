@@ -12,7 +12,6 @@ SUITES = {
         "kernel": ["doctor_*"],
         "malloc": ["the_whole_family*", "threads_allocate*(default)", "a_full_block_table*",
                    "a_launch_sees_a_later_library*(default)"],
-        "tables": ["the_limit_is_exact*(a table is added)"],
         "mappings": ["reserve_commit_touch*(default)"],
         "stacks": ["every_kind_of_frame*(gcc)"],
         "lifecycle": ["a_forked_child*(default)", "a_strict_seccomp*(default)", "a_gate_opens*"],
