@@ -66,8 +66,8 @@ def assert_restored(terminal):
 
 def test_from_a_category_to_a_stack_and_back(terminal, target):
     screen = watch(terminal, target)
-    assert re.match(rf" nmtbpf  {target.pid} .*glibc  exact  overhead <?[\d.]+%  0:00:\d\d\n"
-                    r" RSS +[\d.]+ MB", screen)
+    assert re.match(rf" nmtbpf  {target.pid} .*at [\d:]{{8}}  glibc  exact  overhead <?[\d.]+%"
+                    r"  0:00:\d\d\n RSS +[\d.]+ MB", screen)
     assert row(screen, "CATEGORY") \
         == "CATEGORY ▾RESIDENT COMMIT RESERVE MALLOC COUNT PEAK CHANGE TREND".split()
     target.ask("big 640")

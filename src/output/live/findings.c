@@ -70,12 +70,11 @@ static void collect(items *all, const struct report *report, struct arena *arena
     vec_for_each (finding, &report->findings) {
         bool has_site = (uint64_t)finding->site < report->sites.count;
         const char *text =
-            finding->advice
-                ? arena_printf(arena, "%s%s %s", finding->text,
-                               finding->text[0] && strchr(finding->text, 0)[-1] == '.' ? "" : ".",
-                               finding->advice)
-                : finding->text;
+            arena_printf(arena, "%s%s", finding->text, finding_since_text(report, finding).text);
 
+        if (finding->advice)
+            text = arena_printf(arena, "%s%s %s", text,
+                                text[0] && strchr(text, 0)[-1] == '.' ? "" : ".", finding->advice);
         vec_push(all,
                  (struct item){arena_strdup(arena, finding_badge(finding).text), text, STYLE_ALERT,
                                has_site ? &report->sites.items[finding->site] : NULL});
@@ -91,6 +90,13 @@ static void collect(items *all, const struct report *report, struct arena *arena
                                     STYLE_WARNING, NULL});
     vec_for_each (warning, &report->warnings)
         vec_push(all, (struct item){"WARNING", *warning, STYLE_WARNING, NULL});
+    vec_for_each (past, &report->past_findings)
+        vec_push(all,
+                 (struct item){"PAST",
+                               arena_printf(arena, "%s, %s: %s",
+                                            capitals_text(KIND_NAME(finding_kinds, past), 1).text,
+                                            past_finding_text(report, past).text, past->text),
+                               STYLE_FAINT, NULL});
 }
 
 /* With the blank one after it. */

@@ -1,5 +1,6 @@
 /* What stands above every pane: the target, its trends, whatever needs attention, and the tabs. */
 #include "../wording.h"
+#include "nmtbpf/base/clock.h"
 #include "nmtbpf/model/check.h"
 #include "nmtbpf/model/history.h"
 #include "nmtbpf/model/jit_summary.h"
@@ -61,8 +62,13 @@ static void draw_title(const struct view *view, struct area *area)
             ? NULL
             : mem_printf("overhead %s", overhead_text(report->overhead_ppm).text);
     struct size_text clock = clock_text(report->duration_ms);
-    const char *facts[] = {target->runtime, target->allocator, report->mode, overhead, clock.text};
-    static const size_t least_needed[] = {1, 0, 3};
+    AUTO_FREE char *taken =
+        view->whole->taken_at
+            ? mem_printf("at %s", time_text(view->whole->taken_at, TIME_OF_DAY).text)
+            : NULL;
+    const char *facts[] = {taken,        target->runtime, target->allocator,
+                           report->mode, overhead,        clock.text};
+    static const size_t least_needed[] = {0, 2, 1, 4};
     int width = 1;
 
     pen_printf(&pen, STYLE_TITLE, " nmtbpf  %s%" PRId64 "  ", level, target->pid);

@@ -1,4 +1,5 @@
 /* The difference between two reports. */
+#include "nmtbpf/base/clock.h"
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/model/family.h"
 #include "nmtbpf/model/figure.h"
@@ -309,7 +310,10 @@ static void print_side(FILE *out, const char *side, const struct report *report)
 {
     fputs(side, out);
     if (report->heaps_alone) {
-        fputs("an inspection\n", out);
+        fputs("an inspection", out);
+        if (report->taken_at)
+            fprintf(out, " as of %s", time_text(report->taken_at, TIME_LOCAL).text);
+        fputc('\n', out);
         return;
     }
     print_process(out, report);

@@ -1,6 +1,7 @@
 #include "family.h"
 #include "headroom.h"
 #include "heaps.h"
+#include "nmtbpf/base/clock.h"
 #include "nmtbpf/model/jit_summary.h"
 #include "nmtbpf/model/processes.h"
 #include "nmtbpf/output/report_json.h"
@@ -150,6 +151,22 @@ static void print_jit(FILE *out, const struct jit_summary *jit, enum scale scale
     fputc('\n', out);
 }
 
+static void print_past_findings(FILE *out, const struct report *report,
+                                const struct summary_options *options)
+{
+    size_t count = report->past_findings.count, shown = shown_count(options, count);
+
+    for (size_t i = 0; i < shown; i++) {
+        const struct past_finding *past = &report->past_findings.items[i];
+
+        fprintf(out, "Past %s, %s: %s\n", KIND_NAME(finding_kinds, past),
+                past_finding_text(report, past).text, past->text);
+    }
+    if (shown < count)
+        fprintf(out, "(%zu earlier finding%s; --top lists more)\n", count - shown,
+                plural(count - shown));
+}
+
 void print_findings(FILE *out, const struct report *report, const struct summary_options *options)
 {
     size_t count = report->findings.count, shown = shown_count(options, count);
@@ -157,12 +174,13 @@ void print_findings(FILE *out, const struct report *report, const struct summary
     for (size_t i = 0; i < shown; i++) {
         const struct finding *finding = &report->findings.items[i];
 
-        fprintf(out, "%s: %s\n", capitals_text(KIND_NAME(finding_kinds, finding), 1).text,
-                finding->text);
+        fprintf(out, "%s: %s%s\n", capitals_text(KIND_NAME(finding_kinds, finding), 1).text,
+                finding->text, finding_since_text(report, finding).text);
     }
     if (shown < count)
         fprintf(out, "(%zu smaller finding%s; --top lists more)\n", count - shown,
                 plural(count - shown));
+    print_past_findings(out, report, options);
 }
 
 /* What qualifies the figures comes last, where it stays on the screen. */
@@ -200,6 +218,8 @@ static void print_one(FILE *out, const struct report *report, const struct summa
         print_categories(out, report, options);
         if (options->at_peak)
             print_peak_sites(out, report, options);
+    } else if (report->taken_at) {
+        fprintf(out, "As of %s\n", time_text(report->taken_at, TIME_LOCAL).text);
     }
     print_notes(out, report, options);
 }

@@ -1,5 +1,6 @@
 #include "../live/controls.h"
 #include "../live/figures.h"
+#include "nmtbpf/base/clock.h"
 #include "screen.h"
 
 #include <inttypes.h>
@@ -12,7 +13,8 @@
 static void draw_title(const struct top_screen *screen, struct area *area)
 {
     struct pen pen = area_take_top(area);
-    AUTO_FREE char *state = mem_printf("%swatched for %s ", screen->paused ? "PAUSED  " : "",
+    AUTO_FREE char *state = mem_printf("%s%s  watched for %s ", screen->paused ? "PAUSED  " : "",
+                                       time_text(screen->shown->taken_at, TIME_OF_DAY).text,
                                        duration_text(screen->shown->duration_ms).text);
 
     pen_text(&pen, STYLE_TITLE, " nmtbpf top");

@@ -32,7 +32,9 @@ void top_print(FILE *out, const struct host_snapshot *snapshot)
 {
     AUTO_FREE char *outlook = top_outlook_text(&snapshot->whole);
 
-    fprintf(out, "Host, watched for %s: %s\n", duration_text(snapshot->duration_ms).text, outlook);
+    fprintf(out, "Host, as of %s, watched for %s: %s\n",
+            time_text(snapshot->taken_at, TIME_LOCAL).text,
+            duration_text(snapshot->duration_ms).text, outlook);
     vec_for_each (warning, &snapshot->warnings)
         fprintf(out, "Warning: %s\n", *warning);
     print_list(out, snapshot, HOST_CGROUP);
