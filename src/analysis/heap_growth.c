@@ -379,6 +379,21 @@ static void group_by_walks(const struct heap_growth *growth, int64_t at_ms,
     figures->only_trades = rising && falling >= TRADED_SHARE * rising;
 }
 
+/* The last reading, less a jump that the rise has had nothing like. That may be other code's. */
+static int64_t without_jump(const struct gauge *gauge, const struct series_rise *rise)
+{
+    const struct series *series = &gauge->trace.series[RECENT];
+
+    if (series->slots.count < 2)
+        return gauge->last.amount;
+
+    struct series_point before = series->points[series->slots.count - 2];
+    double so_far = rise->rate * (double)(rise->span_ms + gauge->last.at_ms - before.at_ms) / 1000;
+
+    return (double)(gauge->last.amount - before.amount) > so_far ? before.amount
+                                                                 : gauge->last.amount;
+}
+
 /* Two walks cannot show a trend, but they can say where that of the resident size lies. */
 static void group_by_resident_size(const struct heap_growth *growth, int64_t at_ms,
                                    struct growth_figures *figures)
@@ -401,8 +416,9 @@ static void group_by_resident_size(const struct heap_growth *growth, int64_t at_
     figures->only_trades =
         between_ms > 0 && expected > 16 * MIN_GROWTH_BYTES &&
         (double)heap_growth_of_sizes(growth, 0, UINT64_MAX) < (1 - TRADED_SHARE) * expected;
-    gathering.group.bytes = with_unmeasured(growth, resident, &figures->resident,
-                                            resident->last.amount - resident->base.amount, at_ms);
+    gathering.group.bytes =
+        with_unmeasured(growth, resident, &figures->resident,
+                        without_jump(resident, &figures->resident) - resident->base.amount, at_ms);
     add_group(figures, &gathering.group);
 }
 

@@ -33,7 +33,10 @@ def test_the_report_of_an_oom_kill_has_the_cause_names_and_history(tmp_path, mod
             assert target.wait() == -signal.SIGKILL
             report = tracker.final()
     assert report["target"]["oom_killed"] and report["target"]["signal"] == signal.SIGKILL
-    assert "remember_session" in [leak["function"] for leak in leaks(report)]
+    # A scan may catch the swelling. Samples do not explain that, so the leak then counts as past.
+    past = [each["text"].split()[0] for each in report["past_findings"]
+            if each["kind"] == "leak" and mode == "burst"]
+    assert "remember_session" in [leak["function"] for leak in leaks(report)] + past
     assert not any("watch for longer" in leak["advice"] for leak in leaks(report))
     assert len(report["history"]["time_ms"]) > 3
     assert report["total"]["peak_resident_bytes"] > 50 * MIB

@@ -336,6 +336,22 @@ static void one_walk_shows_that_resident_growth_was_freed(void **state)
     }
 }
 
+static void a_jump_in_the_last_scan_is_no_part_of_the_rise_before_it(void **state)
+{
+    struct heap_growth *growth = heap_growth_create();
+    struct growth_figures figures;
+
+    (void)state;
+    for (int64_t at_ms = 0; at_ms < 9000; at_ms += 250)
+        grown_after(growth, GAUGE_RESIDENT, at_ms, at_ms * MIB / 1000);
+    grown_after(growth, GAUGE_RESIDENT, 9000, 60 * MIB);
+    heap_growth_figures(growth, 9000, &figures);
+    assert_int_equal(figures.bytes, 60 * MIB);
+    assert_int_equal(figures.group_count, 1);
+    assert_in_range(figures.groups[0].bytes, 8 * MIB, 10 * MIB);
+    heap_growth_destroy(growth);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -358,6 +374,7 @@ int main(void)
         cmocka_unit_test(a_site_that_has_stopped_growing_is_no_leak_and_keeps_what_it_holds),
         cmocka_unit_test(a_saw_and_a_trade_of_sizes_are_no_leaks),
         cmocka_unit_test(a_sudden_step_goes_to_no_site_and_hides_no_leak),
+        cmocka_unit_test(a_jump_in_the_last_scan_is_no_part_of_the_rise_before_it),
         cmocka_unit_test(one_walk_shows_that_resident_growth_was_freed),
         cmocka_unit_test(an_hours_leak_keeps_its_size_as_samples_fade),
     };
