@@ -143,7 +143,9 @@ def test_the_manual_lists_every_metric_and_no_other(metrics_of):
     served = {name for report in (report_of_everything(), family_of_everything())
               for name, _, _ in metrics_of(report).samples}
     assert listed == served
-    assert set(re.findall(r"nmtbpf_(\w+)", RULES.read_text())) <= served
+    recorded = set(re.findall(r"record: (\S+)", RULES.read_text()))
+    used = set(re.findall(r"[\w:]*nmtbpf_[\w:]+", RULES.read_text()))
+    assert used - recorded - {f"nmtbpf_{name}" for name in served} == set()
     assert all(f"`{alert}`" in manual for alert in re.findall(r"alert: (\w+)", RULES.read_text()))
 
 
