@@ -50,7 +50,7 @@ static struct mmapped_chunk read_first_page(struct reader *reader, uint64_t page
 }
 
 /* A block that is aligned to more than a page may start on a later one. */
-static uint64_t find_block(struct reader *reader, const struct mmapped_chunk *chunk)
+static uint64_t find_block_start(struct reader *reader, const struct mmapped_chunk *chunk)
 {
     uint64_t start = chunk->mapping.start, length = chunk->mapping.end - start;
 
@@ -63,6 +63,16 @@ static uint64_t find_block(struct reader *reader, const struct mmapped_chunk *ch
             return block;
     }
     return chunk->header + CHUNK_HEADER;
+}
+
+/* From 2.43 it ends as an arena's does, a word into where the next chunk would start. */
+static struct heap_block find_block(struct reader *reader, const struct mmapped_chunk *chunk)
+{
+    uint64_t start = find_block_start(reader, chunk), room = chunk->mapping.end - start;
+    uint64_t stated = reader_word(reader, start - sizeof(uint64_t)) & ~(uint64_t)CHUNK_FLAGS;
+
+    return (struct heap_block){.address = start,
+                               .size = stated == room ? room - sizeof(uint64_t) : room};
 }
 
 static uint64_t probe(void *context, uint64_t page, uint64_t limit)
@@ -129,12 +139,8 @@ static void count_chunks(struct glibc_heap *heap)
             continue;
         tally_init(&tally, chunks[first].mapping.start, end, "mmapped chunks");
         tally_cover(&tally, tally.start, tally.end);
-        for (size_t i = first; heap->draft.lists_blocks && i <= last; i++) {
-            uint64_t block = find_block(&heap->walk->reader, &chunks[i]);
-
-            vec_push(&tally.blocks,
-                     (struct heap_block){.address = block, .size = chunks[i].mapping.end - block});
-        }
+        for (size_t i = first; heap->draft.lists_blocks && i <= last; i++)
+            vec_push(&tally.blocks, find_block(&heap->walk->reader, &chunks[i]));
         vec_push(&heap->draft.tallies, tally);
         first = last + 1;
     }
