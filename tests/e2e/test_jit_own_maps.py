@@ -88,12 +88,13 @@ def test_a_leak_in_dotnet(tmp_path):
 
 
 def test_erlang(tmp_path):
+    of_helper = ["the process has 1 child, not tracked here; --follow tracks it"]
     report, _, has_map = profiled(tmp_path, *ERLANG)
     assert category(report, "Code")["resident_bytes"] > 4 * MIB and not has_map
     assert not figure(report, "Shared Memory", "resident_bytes")
-    assert report["jit"]["runtime"] == "generic" and report["warnings"] == hints(report)
+    assert report["jit"]["runtime"] == "generic" and report["warnings"] == hints(report) + of_helper
     report, samples, _ = profiled(tmp_path, *ERLANG, env=settings_in(report))
-    assert any("lists:s" in name for name in samples if name) and report["warnings"] == []
+    assert any("lists:s" in name for name in samples if name) and report["warnings"] == of_helper
 
 
 def php(folder, *settings):
