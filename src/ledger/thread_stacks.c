@@ -15,6 +15,8 @@
 #define MIN_STACK_BYTES (16 << 10)
 #define USUAL_STACK_BYTES (128 << 10) /* musl's; glibc's are larger */
 #define MAX_STACK_BYTES (1ULL << 36)
+#define MOST_GUARD_BYTES (64 << 10)
+#define MOST_SEARCHED_BYTES (256 << 10)
 
 /* Looks for a descriptor in the page's worth of memory that ends at `end`. Returns the start of its
  * stack, or 0. */
@@ -62,14 +64,17 @@ static void add_live_threads(struct inquiry *inquiry)
     closedir(tasks);
 }
 
+static bool has_guard(const struct inquiry *inquiry, const struct vma *vma)
+{
+    return vma > inquiry->vmas->vmas.items && vma[-1].end == vma->start &&
+           vma[-1].prot == PROT_NONE;
+}
+
 /* A process may have many thousands of small mappings, and each look costs system calls. */
 static bool is_worth_a_look(const struct inquiry *inquiry, const struct vma *vma)
 {
-    bool has_guard =
-        vma > inquiry->vmas->vmas.items && vma[-1].end == vma->start && vma[-1].prot == PROT_NONE;
-
     return vma->resident && (vma->prot & PROT_WRITE) &&
-           (has_guard || vma->end - vma->start >= USUAL_STACK_BYTES);
+           (has_guard(inquiry, vma) || vma->end - vma->start >= USUAL_STACK_BYTES);
 }
 
 /* A stack's size need not be a multiple of a large page, and then it ends below its mapping. */
@@ -82,6 +87,21 @@ static uint64_t add_stack_on_page(struct inquiry *inquiry, uint64_t end)
     return start;
 }
 
+/* No robust list leads to a merged stack of musl's, or of a thread that has ended. One that has
+ * hardly been used has few pages to look at. */
+static void add_merged_stack(struct inquiry *inquiry, const struct vma *vma)
+{
+    if (!has_guard(inquiry, vma) || vma[-1].end - vma[-1].start > MOST_GUARD_BYTES ||
+        vma->end - vma->start < USUAL_STACK_BYTES || vma->resident > MOST_SEARCHED_BYTES)
+        return;
+    for (uint64_t at = vma->start, seen = 0;
+         seen < MOST_SEARCHED_BYTES && !inquiry_is_spent(inquiry); seen += inquiry->page_bytes) {
+        at = target_next_present(inquiry->target, at, vma->end, NULL) + inquiry->page_bytes;
+        if (at >= vma->end || add_stack_on_page(inquiry, at))
+            return;
+    }
+}
+
 /* This also finds the stacks that glibc keeps for later threads. Those without a guard mapping lie
  * end to end. */
 static void find_stacks(struct inquiry *inquiry)
@@ -89,7 +109,12 @@ static void find_stacks(struct inquiry *inquiry)
     vec_for_each (vma, &inquiry->vmas->vmas) {
         if (!is_worth_a_look(inquiry, vma))
             continue;
-        for (uint64_t end = vma->end; end >= vma->start + MIN_STACK_BYTES;)
+
+        uint64_t end = add_stack_on_page(inquiry, vma->end);
+
+        if (!end)
+            add_merged_stack(inquiry, vma);
+        while (end >= vma->start + MIN_STACK_BYTES)
             end = add_stack_on_page(inquiry, end);
     }
     add_live_threads(inquiry);

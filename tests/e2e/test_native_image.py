@@ -35,6 +35,7 @@ def test_a_late_attach_explains_the_resident_bytes(image, tmp_path):
         image_heap_bytes(image), abs=8 * KIB)
     assert resident(report, "Java Heap") > 8 * MIB
     assert category(report, "Thread")["reserved_bytes"] >= 64 * MIB  # the compiler's own thread
+    assert None not in [thread["stack_resident_bytes"] for thread in report["threads"]]
 
 
 def test_input_that_the_program_holds_is_in_its_java_heap(image, tmp_path):
