@@ -157,9 +157,9 @@ struct process_state {
     __u64 is_focused; /* the window records only the requests in `focus` */
     __u64 parked_calls;
     struct failure_counters failures;
-    __u32 peak_tick;    /* in which total.peak_ns was read */
-    __u32 peak_is_lost; /* only its height is known */
-    __u64 unused;
+    __u32 peak_tick;         /* in which total.peak_ns was read */
+    __u32 peak_is_lost;      /* only its height is known */
+    __u64 killed_peak_pages; /* its resident peak when it was given SIGKILL */
     struct cost_meter meter;
     struct malloc_counters total; /* what was allocated is the sum over categories */
     struct malloc_counters categories[CATEGORY_ID_LIMIT];
