@@ -61,6 +61,7 @@ struct inspector {
     int64_t last_ms, next_ms;
     int64_t first_own_bytes; /* in the heaps that are no malloc's; 0 until one has been walked */
     bool is_outgrown;        /* the one that is due cannot be afforded */
+    bool is_large;           /* else it is only late, as on a slow host or in a large set */
     struct attempt *attempt;
     struct holder_watch *watch;
     const struct holder_trends *latest;
@@ -323,6 +324,7 @@ void inspector_step(struct inspector *inspector, const struct scan *scan, const 
     bool is_urgent = is_pressing(inspector, scan, at_ms);
     bool is_thrifty = is_urgent ? !inspector->latest : keeps_reserve(inspector, now, at_ms);
 
+    inspector->is_large = 2 * need.ns > FIRST_SAVINGS_NS || need.bytes > need.max_bytes;
     /* The third then waits for longer. */
     saved_ns += is_urgent ? LOAN_NS / (int64_t)processes : 0;
     if (need.bytes > need.max_bytes || cost_ns * (1 + is_thrifty) > (double)saved_ns)
@@ -367,7 +369,8 @@ bool inspector_is_busy(const struct inspector *inspector)
 
 void inspector_report(const struct inspector *inspector, struct report *report)
 {
-    if (inspector->is_outgrown && !inspector->latest && !report->target.exited)
+    if (inspector->is_outgrown && inspector->is_large && !inspector->latest &&
+        !report->target.exited)
         report_warn(report,
                     "the heap is too large to be inspected within this run's budget so far; "
                     "`nmtbpf inspect -p PID` says what it holds, and for whom");
