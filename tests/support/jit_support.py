@@ -96,16 +96,21 @@ def executable_anonymous_ranges(pid):
 
 
 def parse_map(path):
+    return parse_map_text(Path(path).read_text(errors="replace"))
+
+
+def parse_map_text(text):
     """Each line as (start, Entry). Other writers let a name run over lines, which are left out."""
-    lines = Path(path).read_text(errors="replace").split("\n")
+    lines = text.split("\n")
     found = (re.fullmatch(r"(?:0x)?([0-9a-f]+) (?:0x)?([0-9a-f]+) (.+)", line) for line in lines)
     return [(int(m[1], 16), Entry(int(m[2], 16), m[3])) for m in found if m]
 
 
 def read_map(path):
     """A map that nmtbpf wrote, by address. It must be well formed."""
-    entries = parse_map(path)
-    assert Path(path).read_bytes().count(b"\n") == len(entries)
+    text = Path(path).read_text(errors="replace")  # once, since nmtbpf may replace it
+    entries = parse_map_text(text)
+    assert text.count("\n") == len(entries)
     for (start, entry), (following, _) in zip(entries, entries[1:]):
         assert entry.size > 0 and start + entry.size <= following, f"{entry} overlaps"
     return dict(entries)
