@@ -106,7 +106,8 @@ static int list_blocks(void *context, heap_block_visitor visit, void *visit_cont
         return 0;
     return probes_for_each_block(
         attempt->subject->run.probes, ALL_BLOCKS, bpf->epoch, pass_block,
-        &(struct listing){attempt, bpf->state->window_ms, visit, visit_context});
+        &(struct listing){attempt, __atomic_load_n(&bpf->state->window_ms, __ATOMIC_RELAXED), visit,
+                          visit_context});
 }
 
 static bool keep_going(void *context, const char *step, uint64_t done, uint64_t total)

@@ -67,8 +67,8 @@ static bool look_up_all(const struct subject *subject, block_list *found)
     struct target_status status;
     struct heap_set *set;
 
-    if (live > FEW_BLOCKS || state->window_ms || !subject->from_start ||
-        target_read_status(subject->target, &status) ||
+    if (live > FEW_BLOCKS || __atomic_load_n(&state->window_ms, __ATOMIC_RELAXED) ||
+        !subject->from_start || target_read_status(subject->target, &status) ||
         status.resident_bytes > SMALL_PROCESS_BYTES ||
         heap_walk_process(subject->target, &options, &set, NULL))
         return false;

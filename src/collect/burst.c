@@ -113,7 +113,7 @@ static void age_blocks(struct bursts *bursts, int64_t now_ns)
 {
     uint32_t ms = (uint32_t)((now_ns - bursts->port->block_clock_ns) / MS);
 
-    bursts->port->state->window_ms = ms ? ms : 1;
+    __atomic_store_n(&bursts->port->state->window_ms, ms ? ms : 1, __ATOMIC_RELAXED);
 }
 
 static void retire_blocks(struct bursts *bursts)

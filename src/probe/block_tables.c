@@ -205,11 +205,12 @@ void probes_retire_blocks(struct probes *probes, const struct tracked_process *p
     for (enum block_table which = ALL_BLOCKS; which <= LARGE_BLOCKS; which++) {
         struct block_walk *walk = mem_alloc(1, sizeof(*walk));
 
-        *walk = (struct block_walk){.probes = probes,
-                                    .which = which,
-                                    .visit = delete_if_old,
-                                    .epoch = process->epoch,
-                                    .before_ms = process->state->window_ms};
+        *walk = (struct block_walk){
+            .probes = probes,
+            .which = which,
+            .visit = delete_if_old,
+            .epoch = process->epoch,
+            .before_ms = __atomic_load_n(&process->state->window_ms, __ATOMIC_RELAXED)};
         run_in_background(probes, run_walk, walk, 1);
     }
 }

@@ -166,7 +166,7 @@ static void delete_dead_entries(const struct probes *probes, const struct bpf_ma
 void tables_forget_process(struct probes *probes, const struct tracked_process *process)
 {
     sites_forget_process(probes, process);
-    if (process->state->window_ms)
+    if (__atomic_load_n(&process->state->window_ms, __ATOMIC_RELAXED))
         probes_take_cohorts(probes, process, NULL, NULL);
     if (process->state->parked_calls) {
         delete_dead_entries(probes, probes->bpf->maps.parked_allocs);
