@@ -64,10 +64,12 @@ static-arm64:
 		PKG_CONFIG=$$tools-pkg-config $(or $(GOALS),all)
 
 # $(call flavour,DIRECTORY,COMPILER AND FLAGS): every source as objects and as one archive.
+# Lists of dependencies are moved into place, since another make may be reading them.
 define flavour
 $(BUILD)/$(1)/%.o: %.c | $(BUILD)/tools-found $(SKELETON)
 	@mkdir -p $$(@D)
-	$(2) $$(SOURCE_FLAGS) $$(CPPFLAGS) $$(WARNINGS) -MD -MP -c -o $$@ $$<
+	$(2) $$(SOURCE_FLAGS) $$(CPPFLAGS) $$(WARNINGS) -MD -MP -MF $$@.deps -c -o $$@ $$<
+	@mv $$@.deps $$(@:.o=.d)
 $(BUILD)/$(1)/libnmtbpf.a: $(LIB_SOURCES:%.c=$(BUILD)/$(1)/%.o)
 	@rm -f $$@ && $$(AR) rcs $$@ $$^
 $(BUILD)/$(1)/src/output/html.o: $(ASSETS)
@@ -76,7 +78,8 @@ $(eval $(call flavour,obj,$$(CC) $$(CFLAGS)))
 
 $(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c | $(BUILD)/tools-found
 	@mkdir -p $(@D)
-	$(CLANG) $(BPF_FLAGS) -MD -MP -c -o $@ $<
+	$(CLANG) $(BPF_FLAGS) -MD -MP -MF $@.deps -c -o $@ $<
+	@mv $@.deps $(@:.o=.d)
 
 $(BUILD)/bpf/probes.skel.h: $(BPF_SOURCES:%.c=$(BUILD)/%.o)
 	$(BPFTOOL) gen object $(BUILD)/bpf/probes.o $^
