@@ -23,12 +23,13 @@ COMMAND(map_shared)
         mmap(NULL, number[0], PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
 }
 
+/* Locked, since a host may drop clean pages at any time. */
 COMMAND(map_file)
 {
     int fd = open(text, O_RDONLY);
 
     return (long)keep(
-        mmap(NULL, lseek(fd, 0, SEEK_END), PROT_READ, MAP_PRIVATE | MAP_POPULATE, fd, 0));
+        mmap(NULL, lseek(fd, 0, SEEK_END), PROT_READ, MAP_PRIVATE | MAP_LOCKED, fd, 0));
 }
 
 COMMAND(unmap)

@@ -128,12 +128,13 @@ COMMAND(map_hugetlb)
                 number[0]);
 }
 
+/* Locked, since a host may drop clean pages at any time. */
 COMMAND(map_file)
 {
     int fd = open(text, O_RDONLY);
     long size = lseek(fd, 0, SEEK_END);
 
-    return (long)mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, fd, 0);
+    return (long)mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_LOCKED, fd, 0);
 }
 
 /* ADDRESS BYTES */
