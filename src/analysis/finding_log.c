@@ -119,6 +119,8 @@ static void drop_surplus(struct finding_log *log)
 {
     struct entry *ended = log->entries.items;
 
+    if (log->entries.count <= MOST_PAST_FINDINGS)
+        return;
     while (ended < log->entries.items + log->entries.count && ended->is_current)
         ended++;
     while (log->entries.items + log->entries.count - ended > MOST_PAST_FINDINGS) {

@@ -125,8 +125,7 @@ static const char *lasting_name(const struct report *report, const char *categor
 
 static void observe_places(struct growth_watch *watch, const struct report *report)
 {
-    for (const struct mapped_file *file = report->files; file < report->files + report->file_count;
-         file++)
+    array_for_each (file, report->files, report->file_count)
         observe_place(watch, hash_text(0, file->path), lasting_name(report, file->category),
                       file->path, file->resident_bytes + file->swap_bytes);
     vec_for_each (region, &report->unknown_regions) {

@@ -110,7 +110,7 @@ static void add_if_rising(const struct holder_watch *watch, const char *path,
 
     if (holder.grown_bytes <= 0 || !is_still_rising(watch, key_of(path, NULL)))
         return;
-    for (const struct object_type *type = types.items; type < types.items + types.count; type++) {
+    vec_for_each (type, &types) {
         int64_t grown = grown_bytes(watch, key_of(path, type->name));
 
         if (grown > holder.type_grown_bytes && !type->is_rest) {

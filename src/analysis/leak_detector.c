@@ -192,7 +192,7 @@ void leak_detector_observe(struct leak_detector *detector, int64_t at_ms, const 
     size_t expected = 0;
 
     begin_round(detector, at_ms);
-    for (const struct site *site = sites; site < sites + count; site++) {
+    array_for_each (site, sites, count) {
         /* An estimate rises with the whole heap, whichever site leaks. */
         if (site->live_bytes < 0 || site->live_margin_bytes)
             continue;

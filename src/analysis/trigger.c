@@ -178,7 +178,7 @@ static bool measure(struct trigger_watch *watch, const struct watched_process *l
 
     values[TRIGGER_RESIDENT] = 0;
     values[TRIGGER_ROOM] = values[TRIGGER_ROOM_SHARE] = INT64_MAX;
-    for (const struct watched_process *each = living; each < living + count; each++) {
+    array_for_each (each, living, count) {
         const struct report *process = each->figures;
         const struct usage *total = &process->total;
         int64_t bytes =

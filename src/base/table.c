@@ -41,6 +41,12 @@ void *table_get(const struct table *table, uint64_t key)
     return table->count ? find(table, key)->value : NULL;
 }
 
+void table_prefetch(const struct table *table, uint64_t key)
+{
+    if (table->count)
+        __builtin_prefetch(&table->slots[home(table, key)]);
+}
+
 void table_put(struct table *table, uint64_t key, void *value)
 {
     if (table->count * 2 >= table->capacity)

@@ -28,6 +28,11 @@ void *mem_resize(void *block, size_t count, size_t size)
     return checked(reallocarray(block, MAX(count, 1), MAX(size, 1)));
 }
 
+void *mem_buffer(size_t size)
+{
+    return checked(aligned_alloc(CACHE_LINE_BYTES, align_up(MAX(size, 1), CACHE_LINE_BYTES)));
+}
+
 char *mem_strdup(const char *text)
 {
     return checked(strdup(text));

@@ -5,6 +5,7 @@
 #include "nmtbpf/base/text.h"
 #include "nmtbpf/model/set_summary.h"
 #include "nmtbpf/probe/kin.h"
+#include "nmtbpf/target/glance.h"
 
 #include <inttypes.h>
 
@@ -156,7 +157,7 @@ static void enrol(struct roster *roster, pid_t pid, int64_t now)
     entry = add(roster, pid);
 
     bool is_read = census_read(pid, &entry->facts);
-    int64_t born_ns = now - census_age_ms(&entry->facts) * MS;
+    int64_t born_ns = now - glance_age_ms(entry->facts.started_ms) * MS;
 
     if (roster->cgroup && (!is_read || entry->facts.is_kernel_thread || pid == getpid() ||
                            entry->facts.parent == getpid())) {

@@ -7,7 +7,7 @@
 /* Makes that part of the file readable for libelf. */
 static bool fetch(const struct elf_view *view, uint64_t offset, uint64_t size)
 {
-    AUTO_FREE char *chunk = view->stands_in ? mem_resize(NULL, 1, MIN(size, COPY_BYTES)) : NULL;
+    AUTO_FREE char *chunk = view->stands_in ? mem_buffer(MIN(size, COPY_BYTES)) : NULL;
 
     if (size > ELF_MAX_SECTION_BYTES)
         return false;

@@ -228,7 +228,7 @@ static const struct allocator *find_by_symbols(struct elf_file *file, const char
 
 static const struct allocator *find_by_signature(const struct elf_file *file)
 {
-    AUTO_FREE char *chunk = mem_alloc(1, SIGNATURE_CHUNK_BYTES);
+    AUTO_FREE char *chunk = mem_buffer(SIGNATURE_CHUNK_BYTES);
 
     for (off_t at = 0; at < MAX_SIGNATURE_SCAN_BYTES;
          at += SIGNATURE_CHUNK_BYTES - SIGNATURE_OVERLAP) {

@@ -22,7 +22,7 @@ void reader_init(struct reader *reader, const struct heap_source *source,
                  const struct heap_walk_options *options)
 {
     *reader = (struct reader){
-        .window = mem_resize(NULL, WINDOW_BYTES + 2 * READER_MAX_PEEK, 1),
+        .window = mem_buffer(WINDOW_BYTES + 2 * READER_MAX_PEEK),
         .source = source,
         .options = options,
         .batches = mem_alloc(BATCH_SLOTS, sizeof(struct state_batch)),

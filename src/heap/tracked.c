@@ -134,8 +134,7 @@ static const char *unwalked_allocator(const struct heap_set *set, const struct a
 {
     const char *name = NULL;
 
-    for (const struct probed_allocator *each = list->items; each < list->items + list->count;
-         each++) {
+    vec_for_each (each, list) {
         if (heap_set_find(set, heap_kind_of_allocator(each->name)))
             continue;
         if (!each->is_c_library)

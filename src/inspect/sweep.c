@@ -6,7 +6,7 @@
 
 struct sweep sweep_begin(const struct target *target, struct effort *effort)
 {
-    return (struct sweep){target, effort, .window = mem_resize(NULL, WINDOW_BYTES, 1)};
+    return (struct sweep){target, effort, .window = mem_buffer(WINDOW_BYTES)};
 }
 
 void sweep_release(struct sweep *sweep)

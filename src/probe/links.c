@@ -133,7 +133,7 @@ int probes_attach_all(struct probes *probes, const struct link_order *orders, si
         return fail(err, -EINVAL, "a probe needs a process");
     if (!object)
         return fail_errno(err, "cannot load the programs for classic uprobes");
-    for (const struct link_order *order = orders; order < orders + count; order++) {
+    array_for_each (order, orders, count) {
         vec_for_each (group, &order->plan->groups) {
             AUTO_FREE char *name = mem_printf("%s_%s", group->family, suffixes[group->kind]);
             const struct bpf_program *program = bpf_object__find_program_by_name(object, name);

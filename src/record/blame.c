@@ -37,7 +37,7 @@ struct holding held_by(const struct moment *moment, const struct timeline_cause 
     const struct holdings *list = cause->owner ? &moment->sites : &moment->categories;
     struct holding sum = {0};
 
-    for (const struct holding *each = list->items; each < list->items + list->count; each++) {
+    vec_for_each (each, list) {
         if (cause->owner ? is_same_function(each->owner, cause->owner) &&
                                (!cause->caller || is_same_function(each->caller, cause->caller))
                          : each->category == cause->category) {
@@ -118,7 +118,7 @@ static void blame_sites(struct inquiry *inquiry)
 {
     const struct holdings *sites = &inquiry->after->sites;
 
-    for (const struct holding *site = sites->items; site < sites->items + sites->count; site++) {
+    vec_for_each (site, sites) {
         struct timeline_cause cause = cause_of_holding(site, inquiry->estimated);
         struct timeline_cause whole = {.category = cause.category};
         int64_t doubt = site->mapped ? 0 : inquiry->replaced_bytes;
@@ -237,7 +237,7 @@ static void blame_categories(struct inquiry *inquiry)
         inquiry->estimated || inquiry->replaced_bytes > span->bytes / LEAST_CAUSE_ONE_IN;
     int64_t rest_of_heap = span->bytes - named_in(span, NULL), heap_bytes = 0;
 
-    for (const struct holding *each = all->items; each < all->items + all->count; each++) {
+    vec_for_each (each, all) {
         struct timeline_cause rest = cause_of_holding(each, false);
 
         measure(inquiry, &rest);
@@ -290,8 +290,7 @@ size_t span_findings(const struct recording *recording, const struct span *span,
 {
     size_t count = 0, last = last_witness(recording, span);
 
-    for (const struct timeline_cause *cause = span->causes;
-         cause < span->causes + span->cause_count; cause++) {
+    array_for_each (cause, span->causes, span->cause_count) {
         const struct moment_finding *finding = NULL;
 
         for (size_t i = span->last; !finding && i <= last; i++)

@@ -57,7 +57,7 @@ static candidate_list gather(const struct recording *recording, bool of_sites, c
     vec_for_each (snapshot, &recording->snapshots) {
         const struct holdings *list = list_of(snapshot, of_sites);
 
-        for (const struct holding *item = list->items; item < list->items + list->count; item++) {
+        vec_for_each (item, list) {
             uint64_t key = holding_key(item);
             struct candidate *candidate = table_get(&by_key, key);
 

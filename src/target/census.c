@@ -11,7 +11,6 @@
 #include <limits.h>
 #include <linux/magic.h>
 #include <sys/vfs.h>
-#include <time.h>
 
 #define PF_KTHREAD 0x00200000
 #define STAT_LIMIT 4096
@@ -42,18 +41,9 @@ bool census_read(pid_t pid, struct process_facts *facts)
     text_clean(facts->name);
     facts->parent = (pid_t)glance_stat_field(stat, STAT_PARENT);
     facts->is_kernel_thread = glance_stat_field(stat, STAT_FLAGS) & PF_KTHREAD;
-    facts->started_ms =
-        (int64_t)glance_stat_field(stat, STAT_START_TIME) * 1000 / sysconf(_SC_CLK_TCK);
+    facts->started_ms = glance_started_ms(stat);
     facts->resident_bytes = (int64_t)(glance_stat_field(stat, STAT_RESIDENT_PAGES) * page_size());
     return true;
-}
-
-int64_t census_age_ms(const struct process_facts *facts)
-{
-    struct timespec uptime;
-
-    clock_gettime(CLOCK_BOOTTIME, &uptime);
-    return uptime.tv_sec * 1000 + uptime.tv_nsec / 1000000 - facts->started_ms;
 }
 
 int64_t census_anonymous_bytes(pid_t pid)

@@ -8,6 +8,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <time.h>
 
 #define FILE_LIMIT (1 << 20) /* status lists up to 65,536 groups */
 #define COMMAND_BYTES 1024
@@ -79,6 +80,19 @@ uint64_t glance_stat_field(const char *stat, enum stat_field number)
     for (unsigned field = 2; at && field < number; field++)
         at = strchr(at + 1, ' ');
     return at ? strtoull(at, NULL, 10) : 0;
+}
+
+int64_t glance_started_ms(const char *stat)
+{
+    return (int64_t)glance_stat_field(stat, STAT_START_TIME) * 1000 / sysconf(_SC_CLK_TCK);
+}
+
+int64_t glance_age_ms(int64_t started_ms)
+{
+    struct timespec uptime;
+
+    clock_gettime(CLOCK_BOOTTIME, &uptime);
+    return uptime.tv_sec * 1000 + uptime.tv_nsec / 1000000 - started_ms;
 }
 
 /* Each label begins with a line feed, which the kernel lets no name put there. */

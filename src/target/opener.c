@@ -136,7 +136,7 @@ static void finish(struct target_file *file, struct hold *hold)
     pthread_mutex_unlock(&file->lock);
 }
 
-static ssize_t call_once(struct target_file *file, struct file_call call, void *buffer)
+static ssize_t one_call(struct target_file *file, struct file_call call, void *buffer)
 {
     struct hold brief, *hold = begin(file, &brief);
     ssize_t result = hold->fd < 0 ? -ESTALE : call_held(file, hold, call, buffer);
@@ -304,12 +304,12 @@ ssize_t target_file_read(struct target_file *file, uint64_t offset, void *buffer
 
 off_t target_file_next_data(struct target_file *file, uint64_t offset)
 {
-    return call_once(file, (struct file_call){FILE_NEXT_DATA, .offset = offset}, NULL);
+    return one_call(file, (struct file_call){FILE_NEXT_DATA, .offset = offset}, NULL);
 }
 
 int target_file_stat(struct target_file *file, struct stat *now)
 {
-    return (int)call_once(file, (struct file_call){FILE_STAT, .size = sizeof(*now)}, now);
+    return (int)one_call(file, (struct file_call){FILE_STAT, .size = sizeof(*now)}, now);
 }
 
 const struct stat *target_file_info(const struct target_file *file)

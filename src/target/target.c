@@ -412,10 +412,6 @@ int64_t target_minor_faults(const struct target *target)
 time_t target_start_time(const struct target *target)
 {
     AUTO_FREE char *stat = target_read_proc(target, "stat", NULL);
-    struct timespec uptime;
 
-    if (!stat || clock_gettime(CLOCK_BOOTTIME, &uptime) != 0)
-        return 0;
-    return time(NULL) - uptime.tv_sec +
-           (time_t)glance_stat_field(stat, STAT_START_TIME) / sysconf(_SC_CLK_TCK);
+    return stat ? time(NULL) - glance_age_ms(glance_started_ms(stat)) / 1000 : 0;
 }

@@ -16,6 +16,8 @@ struct table {
 };
 
 void *table_get(const struct table *table, uint64_t key);
+/* Starts to fetch what table_get will read. */
+void table_prefetch(const struct table *table, uint64_t key);
 /* Adds or replaces. `value` is not NULL. */
 void table_put(struct table *table, uint64_t key, void *value);
 /* Returns the value that the key had, or NULL. */

@@ -10,6 +10,7 @@
 #include <sys/param.h> /* MIN, MAX */
 #include <unistd.h>
 
+#define CACHE_LINE_BYTES 64
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 
 /* -1, 0 or 1, for qsort. */
@@ -21,6 +22,9 @@ __attribute__((returns_nonnull)) void *mem_alloc(size_t count, size_t size);
 __attribute__((returns_nonnull)) void *mem_resize(void *block, size_t count, size_t size);
 __attribute__((returns_nonnull)) char *mem_strdup(const char *text);
 __attribute__((returns_nonnull, format(printf, 1, 2))) char *mem_printf(const char *format, ...);
+/* For the kernel to copy whole pages into; not zeroed. malloc starts a large block 16 bytes into a
+ * page, where that is several times slower on AMD's processors. */
+__attribute__((returns_nonnull)) void *mem_buffer(size_t size);
 
 void cleanup_free(void *block_variable);
 void cleanup_close(const int *fd);

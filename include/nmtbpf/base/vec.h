@@ -26,10 +26,10 @@ __attribute__((returns_nonnull)) void *vec_grow(void *items, size_t *capacity, s
 
 #define vec_last(vec) (&(vec)->items[(vec)->count - 1])
 
-/* Declares `item` as a pointer to each element in turn. */
-#define vec_for_each(item, vec)                                                                    \
-    for (__typeof__(*(vec)->items) *(item) = (vec)->items;                                         \
-         (vec)->count && (item) < (vec)->items + (vec)->count; (item)++)
+/* Declares `item` as a pointer to each element in turn. An empty array may be null. */
+#define array_for_each(item, items, count)                                                         \
+    for (__typeof__(*(items)) *(item) = (items); (count) && (item) < (items) + (count); (item)++)
+#define vec_for_each(item, vec) array_for_each (item, (vec)->items, (vec)->count)
 
 #define vec_sort(vec, compare)                                                                     \
     do {                                                                                           \

@@ -12,13 +12,12 @@ struct process_facts {
     pid_t parent;
     char name[16]; /* the kernel's, cleaned */
     bool is_kernel_thread;
-    int64_t started_ms; /* after the boot, to a clock tick */
+    int64_t started_ms; /* as by glance_started_ms */
     int64_t resident_bytes;
 };
 
 /* False once it has gone. */
 bool census_read(pid_t pid, struct process_facts *facts);
-int64_t census_age_ms(const struct process_facts *facts);
 /* The resident bytes that no file backs; negative once it has gone. */
 int64_t census_anonymous_bytes(pid_t pid);
 

@@ -47,6 +47,9 @@ enum stat_field {
 
 /* Of the text of a `stat` file. 0 if it is missing. */
 uint64_t glance_stat_field(const char *stat, enum stat_field number);
+/* Likewise: when the process started, after the boot and to a clock tick. */
+int64_t glance_started_ms(const char *stat);
+int64_t glance_age_ms(int64_t started_ms);
 
 /* The start of the command line, on one line and clean, for the caller to free. NULL if there is
  * none, or if it may be in swap. This alone may wait for the process, for any length of time. */

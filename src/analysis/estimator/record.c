@@ -53,7 +53,7 @@ struct estimator *estimator_create(struct heap_growth *growth, int64_t at_ms,
 
     estimator->growth = growth;
     estimator->period_began_ms = estimator->last_survey_ms = at_ms;
-    for (const struct site_totals *exact = sites; exact < sites + count; exact++) {
+    array_for_each (exact, sites, count) {
         struct sampled_site *site = site_for(estimator, exact->id, exact->category);
 
         site->allocated =

@@ -225,7 +225,7 @@ const joined_site_list *joined_sites_report(struct joined_sites *all,
         if ((*joined)->ended.process_count)
             listed(*joined, family);
     }
-    for (const struct family_member *const *member = members; member < members + count; member++) {
+    array_for_each (member, members, count) {
         all->visits++;
         for (size_t i = 0; i < (*member)->sites.count; i++) {
             const struct site *site = &(*member)->report->sites.items[i];

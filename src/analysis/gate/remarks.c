@@ -54,8 +54,7 @@ static void remark_on_pairs(struct remarks *remarks, struct check_result *result
     struct tally compared = {0}, fresh = {0}, passed_fresh = {0}, guessed = {0};
     struct arena *arena = remarks->arena;
 
-    for (const struct check_item *item = result->items; item < result->items + result->item_count;
-         item++) {
+    array_for_each (item, result->items, result->item_count) {
         bool passes = item->status == CHECK_PASS;
 
         if (item->pairing)

@@ -210,7 +210,7 @@ void print_unshown_caveats(FILE *out, const struct report *const *processes, siz
     struct table seen = {0};
     size_t doubtful = 0;
 
-    for (const struct report *const *process = processes; process < processes + count; process++) {
+    array_for_each (process, processes, count) {
         doubtful += !(*process)->complete || (*process)->warnings.count > 0;
         vec_for_each (warning, &(*process)->warnings) {
             uint64_t key = hash_text(0, *warning);

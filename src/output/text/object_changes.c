@@ -60,8 +60,7 @@ static void print_changes(FILE *out, const char *title, const struct object_chan
 
     if (changed)
         fprintf(out, "\n%11s %10s %10s  %s\n", "Change", "Blocks", "Now", title);
-    for (const struct object_change *change = changes->items; change < changes->items + shown;
-         change++) {
+    array_for_each (change, changes->items, shown) {
         size_t types = shown_count(options, changed_count(&change->types));
 
         print_change(out, change, 0, options);

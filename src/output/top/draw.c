@@ -87,8 +87,7 @@ static void draw_alert(const struct host_snapshot *snapshot, struct area *area)
     const struct host_entry *first = &snapshot->whole;
     struct pen pen = area_take_top(area);
 
-    for (const struct host_entry *entry = snapshot->entries;
-         entry < snapshot->entries + snapshot->count; entry++) {
+    array_for_each (entry, snapshot->entries, snapshot->count) {
         int order = COMPARE((uint64_t)entry->limit.time_to_limit_ms,
                             (uint64_t)first->limit.time_to_limit_ms);
 

@@ -175,8 +175,7 @@ static void print_failures(FILE *out, const struct check_result *check)
     bool by_site = !check->cause_count || (!check_has_several(check) && !has_new_call(check));
     bool by_item = by_site || is_one_process(check, CHECK_FAIL);
 
-    for (const struct check_item *item = check->items; item < check->items + check->item_count;
-         item++) {
+    array_for_each (item, check->items, check->item_count) {
         bool has_cause = !by_site && item->cause != FIGURE_UNKNOWN;
 
         if (item->status == CHECK_FAIL && (by_item || !has_cause))

@@ -107,11 +107,11 @@ bool box64_block_instructions(struct remote *remote, const struct box64_block *b
 }
 
 struct search {
+    uint64_t words[WINDOW_BYTES / WORD];
     const struct target *target;
     struct remote *remote;
     box64_visitor visit;
     void *context;
-    uint64_t words[WINDOW_BYTES / WORD];
 };
 
 static void consider_stub(const struct search *search, uint64_t stub)
@@ -153,7 +153,7 @@ static bool search_mapping(struct search *search, const struct vma *vma)
 bool box64_search(const struct target *target, struct remote *remote, box64_visitor visit,
                   void *context)
 {
-    AUTO_FREE struct search *search = mem_alloc(1, sizeof(*search));
+    AUTO_FREE struct search *search = mem_buffer(sizeof(*search));
     struct vma_list vmas = {0};
     uint64_t budget = MAX_SEARCHED_BYTES;
     bool whole = target_read_maps(target, &vmas, NULL) == 0;

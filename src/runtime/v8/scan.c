@@ -116,7 +116,7 @@ bool v8_scan(void *self, enum scan_depth depth, int64_t time_ns)
         return false;
 
     struct code_walk walk = {.v8 = self, .depth = depth, .time_ns = time_ns};
-    AUTO_FREE struct window *window = mem_alloc(1, sizeof(*window));
+    AUTO_FREE struct window *window = mem_buffer(sizeof(*window));
     struct vma_list list = {0};
     bool whole = target_read_maps(walk.v8->host->target, &list, NULL) == 0;
 
@@ -223,7 +223,7 @@ static void search_mapping(struct search *search, const struct vma *vma, struct 
 
 static void search_heap(struct search *search)
 {
-    AUTO_FREE struct window *window = mem_alloc(1, sizeof(*window));
+    AUTO_FREE struct window *window = mem_buffer(sizeof(*window));
     struct vma_list list = {0};
 
     target_read_maps(search->v8->host->target, &list, NULL);
