@@ -1,6 +1,5 @@
 """The live view, in tmux, on a real process."""
 
-import gzip
 import json
 import os
 import re
@@ -11,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from cgroups import limited_cgroup, move_to
-from harness import KIB, MIB, Process, build, category, nmtbpf, wait_for
+from harness import KIB, MIB, Process, build, category, load, nmtbpf, wait_for
 from puppets import breakpoints_in
 from report_schema import validate
 from terminal import PROMPT, Terminal
@@ -172,7 +171,7 @@ def test_saved_reports_and_the_summary_keep_the_baseline(terminal, target, tmp_p
     terminal.wait_for("Saved now.json.gz")
     terminal.press("q")
     terminal.wait_for_prompt()
-    validate(json.loads(gzip.decompress((tmp_path / "now.json.gz").read_bytes())))
+    validate(load(tmp_path / "now.json.gz"))
     now, last = (nmtbpf("report", tmp_path / name).stdout for name in ("now.json.gz", "last.json"))
     for text in now, last:
         assert re.search(r"changed:\s+keep_big .*\s+\(malloc=11264KB \+1024KB #352 \+32\)", text)

@@ -9,7 +9,7 @@ import pytest
 
 import made_reports as made
 from exposition import Metrics, promtool
-from harness import MIB, ROOT, nmtbpf
+from harness import MIB, ROOT, output
 from made_families import HOUR_MS, family_report, worker
 from made_reports import save, site
 
@@ -17,9 +17,7 @@ RULES = ROOT / "packaging" / "prometheus" / "alerts.yml"
 
 
 def text_of(folder, report):
-    done = nmtbpf("report", save(folder, "report.json", report), "--metrics", "-")
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
+    return output("report", save(folder, "report.json", report), "--metrics", "-")
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import json
 
 import made_reports as made
-from harness import nmtbpf
+from harness import nmtbpf, output
 from made_reports import holder, save, typed
 from report_schema import validate
 
@@ -17,8 +17,7 @@ def contains(whole, part):
 
 
 def saved_again(folder, report):
-    done = nmtbpf("report", save(folder, "in.json", report), "-q", "--json", folder / "out.json")
-    assert (done.returncode, done.stderr) == (0, "")
+    output("report", save(folder, "in.json", report), "-q", "--json", folder / "out.json")
     again = json.loads((folder / "out.json").read_text())
     validate(again)
     return again
@@ -46,9 +45,7 @@ def test_a_maker_must_be_one_of_the_sites(tmp_path):
 
 
 def show(folder, report, *options):
-    done = nmtbpf("report", save(folder, "in.json", report), *options)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
+    return output("report", save(folder, "in.json", report), *options)
 
 
 def inspection(name="Session"):
@@ -126,9 +123,7 @@ def test_blocks_of_unknown_age_are_not_passed_off_as_old(tmp_path):
 
 
 def diff(folder, old, new, *options):
-    done = nmtbpf("diff", save(folder, "old.json", old), save(folder, "new.json", new), *options)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
+    return output("diff", save(folder, "old.json", old), save(folder, "new.json", new), *options)
 
 
 def sessions(count):
@@ -196,6 +191,6 @@ def test_a_diff_refuses_what_it_cannot_compare_and_keeps_its_inputs(tmp_path):
     done = nmtbpf("diff", save(tmp_path, "plain.json", made.report()), found)
     assert done.returncode == 1 and "plain.json has no types or holders" in done.stderr
     other = save(tmp_path, "other.json", made.inspection(made.objects(sessions(2))))
-    for output in found, other:
-        done = nmtbpf("diff", found, other, "--json", output)
+    for path in found, other:
+        done = nmtbpf("diff", found, other, "--json", path)
         assert done.returncode == 2 and "would replace the input" in done.stderr

@@ -1,6 +1,5 @@
 """--record on real processes, and what report and diff tell from the folder alone."""
 
-import gzip
 import json
 import os
 import signal
@@ -10,7 +9,7 @@ import pytest
 
 import report_schema
 from cgroups import limited_cgroup, move_to
-from harness import MIB, Process, Tracker, attach, build, functions, nmtbpf, wait_for
+from harness import MIB, Process, Tracker, ask, attach, build, functions, load, nmtbpf, wait_for
 from servers import in_cgroup
 
 ESTIMATE = 0.05  # a site's resident bytes are its share of the heap's
@@ -18,16 +17,6 @@ ESTIMATE = 0.05  # a site's resident bytes are its share of the heap's
 
 def snapshots(folder):
     return sorted(folder.glob("0*.json.gz"))
-
-
-def load(path):
-    return json.loads(gzip.decompress(path.read_bytes()))
-
-
-def ask(*args):
-    done = nmtbpf(*args, "--json", "-")
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
 
 
 def events(folder, kind):
@@ -155,7 +144,7 @@ def test_a_restart_carries_on_and_gives_no_false_difference(tmp_path):
     assert (tmp_path / "victim").read_text() == "mine"
     assert [list(causes(event)) for event in events(folder, "growth")] == [
         ["open_sessions"], ["map_tiles"]]
-    diff = ask("diff", folder)
+    diff = ask("diff", folder, remark="(?s).*span has 2 runs.*")
     assert [grown(part) for part in (*diff["earlier_runs"], diff)] == [
         {"open_sessions": 20 * MIB}, {"map_tiles": 10 * MIB}]
 
@@ -216,7 +205,7 @@ def test_a_cgroups_service_is_recorded_through_its_oom_kill_and_restart(tmp_path
     assert kill["causes"][0]["owner"]["function"] == "open_sessions"
     growth = events(folder, "growth")
     assert "open_sessions" in causes(growth[0]) and list(causes(growth[-1])) == ["map_tiles"]
-    diff = ask("diff", folder, "--from", "peak")
+    diff = ask("diff", folder, "--from", "peak", remark="(?s).*1 of the family's processes ended.*")
     assert grown(diff)["map_tiles"] == 40 * MIB and grown(diff)["open_sessions"] <= -60 * MIB
     assert diff["total"]["malloc"]["allocated_bytes"]["change"] >= 0
 

@@ -10,18 +10,12 @@ from collections import Counter
 import pytest
 
 import made_reports as made
-from harness import MIB, Process, Tracker, build, functions, nmtbpf, wait_for
+from harness import MIB, Process, Tracker, build, functions, load, nmtbpf, output, wait_for
 from made_reports import frame, save, site
 from report_schema import validate
 
 APP = made.report(site("app", 3 * MIB, "load_index", "main"), site("libz", MIB, "inflate", "main"))
 PACKED = gzip.compress(json.dumps(APP).encode())
-
-
-def output(*args, **options):
-    done = nmtbpf(*args, **options)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
 
 
 @pytest.mark.parametrize("command, files", [("report", 1), ("diff", 2)])
@@ -89,10 +83,6 @@ def both(folder, name, report):
     return plain, packed
 
 
-def unpack(path):
-    return json.loads(gzip.decompress(path.read_bytes()))
-
-
 def totals(report):
     sums = Counter()
     for entry in report["sites"]:
@@ -112,7 +102,7 @@ def test_folding_keeps_the_totals_and_what_matters_and_says_so(tmp_path):
                   findings=[{"kind": "leak", "site": CROWD, "text": "named keeps growing"}],
                   objects=made.objects(made.holder("all", made.typed("T", 1, 1, maker=CROWD + 1))))
     plain, packed = both(tmp_path, "app", whole)
-    small = unpack(packed)
+    small = load(packed)
     validate(small)
     assert totals(small) == totals(whole) and len(small["sites"]) < CROWD * 0.7
     finding, held = small["findings"][0], small["objects"]["holders"][0]["types"][0]
@@ -134,7 +124,7 @@ def test_stacks_that_differ_only_in_lines_become_one_that_suppressions_still_mat
     whole = made.report(*(site("app", 10, frame("leaf", line=7), *(
         frame("walk", line=20 + (i >> bit & 1)) for bit in range(DEPTH))) for i in range(CROWD)))
     plain, packed = both(tmp_path, "app", whole)
-    row, = unpack(packed)["sites"]
+    row, = load(packed)["sites"]
     assert (row["live_bytes"], row["folded"]["count"]) == (10 * CROWD, CROWD)
     assert [entry["line"] for entry in row["frames"]] == [7] + [None] * 12 + [20] * (DEPTH - 12)
     config = save(tmp_path, "limits.ini", "[total]\nmalloc_live = 0\n[suppress]\nfunction = leaf\n")
@@ -202,7 +192,7 @@ def test_a_verdict_on_folded_reports_is_right_or_unsure(tmp_path, runs, limits, 
 
 def test_what_the_runtime_keeps_is_still_left_out_once_it_is_folded(tmp_path, runs):
     config = save(tmp_path, "limits.ini", "[total]\nmalloc_live = 1GB\n")
-    assert "_IO_file_doallocate" not in leads(unpack(runs[1][1]))
+    assert "_IO_file_doallocate" not in leads(load(runs[1][1]))
     for path in runs[1]:
         item, = json.loads(output("check", path, "-q", "--config", config, "--json", "-"))[
             "check"]["limits"]

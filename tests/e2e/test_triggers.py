@@ -1,15 +1,13 @@
 """--trigger, on real processes."""
 
-import gzip
 import itertools
-import json
 import re
 import subprocess
 
 import pytest
 
 from cgroups import limited_cgroup
-from harness import MIB, NMTBPF, TIMEOUT, Process, Tracker, build, nmtbpf, wait_for
+from harness import MIB, NMTBPF, TIMEOUT, Process, Tracker, build, load, nmtbpf, wait_for
 from report_schema import validate
 from servers import in_cgroup
 
@@ -25,8 +23,7 @@ class Triggered(Tracker):
                           self.log.read_text(), re.M)
 
     def snapshots(self):
-        reports = [json.loads(gzip.decompress(path.read_bytes()))
-                   for path in sorted(self.recording.glob("*.json.gz"))]
+        reports = map(load, sorted(self.recording.glob("*.json.gz")))
         return [report for report in reports if report["trigger"]]
 
     def see(self, is_met):

@@ -1,8 +1,10 @@
 """What the end-to-end tests and the benchmarks share: building targets and driving nmtbpf."""
 
+import gzip
 import hashlib
 import json
 import os
+import re
 import select
 import signal
 import subprocess
@@ -63,6 +65,22 @@ def nmtbpf(*args, env=None, **options):
         options.setdefault("stdin", subprocess.DEVNULL)
     return subprocess.run([NMTBPF, *map(str, args)], capture_output=True, text=True,
                           timeout=TIMEOUT, env=environment(env), **options)
+
+
+def output(*args, remark="", **options):
+    """What a run prints that must succeed, with nothing on stderr but the pattern `remark`."""
+    done = nmtbpf(*args, **options)
+    assert done.returncode == 0 and re.fullmatch(remark, done.stderr), done.stderr
+    return done.stdout
+
+
+def ask(*args, **options):
+    return json.loads(output(*args, "--json", "-", **options))
+
+
+def load(path):
+    data = path.read_bytes()
+    return json.loads(gzip.decompress(data) if path.suffix == ".gz" else data)
 
 
 def launch(folder, *command, options=(), status=0, **run_options):

@@ -1,6 +1,5 @@
-#include "unit.h"
+#include "fake_terminal.h"
 
-#include "../../src/output/live/curses_wide.h"
 #include "../../src/output/live/view.h"
 #include "nmtbpf/model/cgroup_charge.h"
 #include "nmtbpf/model/family.h"
@@ -11,8 +10,6 @@
 #include "nmtbpf/model/outside_rss.h"
 #include "nmtbpf/model/row_parts.h"
 #include "nmtbpf/model/set_summary.h"
-
-#include <locale.h>
 
 /* A report's text is clean already, but the view does not count on it. */
 #define HOSTILE "a\033]0;title\a\r\n\x9b\xc2\x9b\xff\xe2\x80\xae漢字 and then some more words"
@@ -275,10 +272,8 @@ static char *use_at_random(const char *locale)
     AUTO_FCLOSE FILE *output = tmpfile();
     uint64_t seed = 3;
 
-    assert_non_null(setlocale(LC_CTYPE, locale));
-    SCREEN *screen = newterm("xterm-256color", output, output);
+    SCREEN *screen = terminal_open(locale, output);
 
-    assert_non_null(screen);
     look_init(&view.look);
     for (int step = 0; step < 5000; step++) {
         if (step % 20 == 5) {
@@ -291,7 +286,7 @@ static char *use_at_random(const char *locale)
             report->history = history_copy(recorder, &report->arena);
             view_receive(&view, report);
         } else if (step % 50 == 0) {
-            resize_term(1 + (int)random_below(&seed, 50), 20 + (int)random_below(&seed, 160));
+            terminal_resize_at_random(&seed);
         } else {
             press_at_random(&view, &seed);
         }
@@ -300,8 +295,7 @@ static char *use_at_random(const char *locale)
         if (step % 5 == 0)
             refresh();
     }
-    endwin();
-    delscreen(screen);
+    terminal_close(screen);
     view_release(&view);
     history_recorder_destroy(recorder);
 
@@ -397,10 +391,8 @@ static void two_hundred_workers_fit_eighty_columns(void **state)
     AUTO_FCLOSE FILE *output = tmpfile();
 
     (void)state;
-    assert_non_null(setlocale(LC_CTYPE, "C"));
-    SCREEN *screen = newterm("xterm", output, output);
+    SCREEN *screen = terminal_open("C", output);
 
-    resize_term(24, 80);
     look_init(&view.look);
     view_receive(&view, pool_of_workers(200, 0));
     view_receive(&view, pool_of_workers(200, 300));
@@ -420,8 +412,7 @@ static void two_hundred_workers_fit_eighty_columns(void **state)
     view_receive(&view, pool_of_workers(100, 0));
     assert_true(shows(&view, "", "This process is no longer tracked"));
     assert_true(shows(&view, "\033\033", "in 100 processes"));
-    endwin();
-    delscreen(screen);
+    terminal_close(screen);
     view_release(&view);
 }
 
@@ -482,10 +473,8 @@ static void eighty_columns_cut_off_nothing_that_matters(void **state)
     AUTO_FCLOSE FILE *output = tmpfile();
 
     (void)state;
-    assert_non_null(setlocale(LC_CTYPE, "C"));
-    SCREEN *screen = newterm("xterm", output, output);
+    SCREEN *screen = terminal_open("C", output);
 
-    resize_term(24, 80);
     look_init(&view.look);
     view_receive(&view, wordy_report());
     assert_true(shows(&view, "", " 1234567 billing-server "));
@@ -510,8 +499,7 @@ static void eighty_columns_cut_off_nothing_that_matters(void **state)
     assert_true(shows(&view, "", "FINDINGS AND WARNINGS"));
     view_press(&view, spots_key_at(&spots, 8, 20));
     assert_true(shows(&view, "", "STACK IN"));
-    endwin();
-    delscreen(screen);
+    terminal_close(screen);
     view_release(&view);
     vec_free(&spots.list);
 }

@@ -1,13 +1,11 @@
 /* `top` on a made-up /proc with cgroup v2, and its screen on made-up snapshots. */
-#include "unit.h"
+#include "fake_terminal.h"
 
-#include "../../src/output/live/curses_wide.h"
 #include "../../src/output/top/screen.h"
 #include "nmtbpf/host/host_watch.h"
 
 #include <ftw.h>
 #include <inttypes.h>
-#include <locale.h>
 #include <stdarg.h>
 #include <sys/stat.h>
 
@@ -388,9 +386,7 @@ static void any_keys_and_clicks_at_any_size_attach_to_what_is_selected(void **st
     int attaches = 0;
 
     (void)state;
-    assert_non_null(setlocale(LC_CTYPE, "C.UTF-8"));
-
-    SCREEN *terminal = newterm("xterm-256color", output, output);
+    SCREEN *terminal = terminal_open("C.UTF-8", output);
 
     top_screen_init(&screen);
     look_init(&screen.look);
@@ -404,7 +400,7 @@ static void any_keys_and_clicks_at_any_size_attach_to_what_is_selected(void **st
         if (step % 20 == 0) {
             top_screen_show(&screen, any_snapshot(&seed));
         } else if (step % 50 == 1) {
-            resize_term(1 + (int)random_below(&seed, 50), 20 + (int)random_below(&seed, 160));
+            terminal_resize_at_random(&seed);
         } else if (key != NO_KEY) {
             const struct host_entry *entry = top_screen_press(&screen, key).attach;
             size_t cursor = screen.tabs[screen.kind].scroller.cursor;
@@ -418,8 +414,7 @@ static void any_keys_and_clicks_at_any_size_attach_to_what_is_selected(void **st
         top_screen_draw(&screen, COLS, LINES);
     }
     assert_in_range(attaches, 50, 500);
-    endwin();
-    delscreen(terminal);
+    terminal_close(terminal);
     top_screen_release(&screen);
     vec_free(&spots.list);
 }
