@@ -1,7 +1,20 @@
-/* Parks the calls that a signal's handler is about to interrupt: see calls.bpf.h. */
+/* Parks the calls that a signal's handler is about to interrupt: see calls.bpf.h. A second program
+ * on this tracepoint would add a grace period of the kernel's to each detach. */
 #include "calls.bpf.h"
+#include "resident.bpf.h"
 
 #define SIG_IGN 1
+#define KILL 9
+
+/* Older kernels have taken the memory away by the exit's tracepoint. */
+static __always_inline void note_kill(struct task_struct *task)
+{
+    __u32 slot;
+    struct process_state *process = find_process(task, &slot);
+
+    if (process)
+        process->killed_peak_pages = own_peak(task);
+}
 
 /* Runs for every signal on the host, and leaves at once for a thread that was never probed. */
 SEC("raw_tp/signal_deliver")
@@ -10,6 +23,8 @@ int on_signal(__u64 *arguments)
     const struct k_sigaction *action = (const void *)arguments[2];
     struct tracked who;
 
+    if ((int)arguments[0] == KILL)
+        note_kill(bpf_get_current_task_btf());
     if (!recognise(bpf_get_current_task_btf(), &who) ||
         (__u64)BPF_CORE_READ(action, sa.sa_handler) <= SIG_IGN)
         return 0;
