@@ -29,24 +29,40 @@ static const char *read_text(int fd, char text[PROC_TEXT_BYTES])
     return text;
 }
 
-static int64_t read_minor_faults(int fd)
+/* Of a line "LABEL N kB". 0 once the process has no memory. */
+static int64_t size_in(const char *text, const char *label)
 {
-    char text[PROC_TEXT_BYTES];
+    int64_t kb = glance_number(text, label);
 
-    return (int64_t)glance_stat_field(read_text(fd, text), STAT_MINOR_FAULTS);
+    return 1024 * MAX(kb, 0);
 }
 
-/* Two lines of "LABEL N kB". Zeros once the process has no memory. */
-static void read_sizes(int fd, const char *const labels[2], int64_t sizes[2])
+static int64_t read_resident(const struct pss_process *process)
 {
     char text[PROC_TEXT_BYTES];
 
-    read_text(fd, text);
-    for (size_t i = 0; i < 2; i++) {
-        int64_t kb = glance_number(text, labels[i]);
+    return size_in(read_text(process->status_fd, text), "\nVmRSS:");
+}
 
-        sizes[i] = 1024 * MAX(kb, 0);
-    }
+struct reading {
+    struct pss_process process;
+    int64_t resident_before; /* by the kernel's counter, which may lag */
+};
+
+static struct reading read_process(const struct pss_process *process)
+{
+    struct reading now = {.process = *process};
+    char text[PROC_TEXT_BYTES];
+
+    read_text(process->stat_fd, text);
+    now.process.minor_faults = (int64_t)glance_stat_field(text, STAT_MINOR_FAULTS);
+    read_text(process->status_fd, text);
+    now.resident_before = size_in(text, "\nVmRSS:");
+    now.process.peak_resident_bytes = size_in(text, "\nVmHWM:");
+    read_text(process->rollup_fd, text);
+    now.process.pss_bytes = size_in(text, "\nPss:");
+    now.process.resident_bytes = size_in(text, "\nRss:");
+    return now;
 }
 
 static void raise_peak(struct pss_watch *watch, int64_t bytes, int64_t count, int64_t at_ms)
@@ -73,30 +89,23 @@ static int64_t note_spike(struct pss_watch *watch, const struct pss_process *bef
 void pss_watch_sample(struct pss_watch *watch, struct pss_process *const *processes, size_t count,
                       int64_t at_ms)
 {
-    AUTO_FREE int64_t(*rollups)[2] = mem_alloc(count, sizeof(*rollups));
-    AUTO_FREE int64_t(*first)[2] = mem_alloc(count, sizeof(*first));
-    AUTO_FREE int64_t *faults = mem_alloc(count, sizeof(*faults));
-    static const char *const status_labels[] = {"\nVmRSS:", "\nVmHWM:"};
-    int64_t sum = 0, alive = 0, status[2];
+    AUTO_FREE struct reading *readings = mem_alloc(count, sizeof(*readings));
+    int64_t sum = 0, alive = 0;
 
+    for (size_t i = 0; i < count; i++)
+        readings[i] = read_process(processes[i]);
     for (size_t i = 0; i < count; i++) {
-        faults[i] = read_minor_faults(processes[i]->stat_fd);
-        read_sizes(processes[i]->status_fd, status_labels, first[i]);
-        read_sizes(processes[i]->rollup_fd, (const char *[]){"\nPss:", "\nRss:"}, rollups[i]);
-    }
-    for (size_t i = 0; i < count; i++) {
-        struct pss_process now = *processes[i];
+        struct pss_process now = readings[i].process;
+        int64_t resident_after = read_resident(&now);
 
-        read_sizes(now.status_fd, status_labels, status);
-        if (!status[0] || !rollups[i][1])
+        if (!resident_after || !now.resident_bytes)
             continue;
         /* Pages that it has let go of meanwhile may have been counted in full for another. */
-        int64_t let_go = MAX(MIN(first[i][0], rollups[i][1]) - status[0], 0);
+        int64_t let_go =
+            MAX(MIN(readings[i].resident_before, now.resident_bytes) - resident_after, 0);
 
-        now.pss_bytes = MAX(rollups[i][0] - let_go, 0);
-        now.resident_bytes = rollups[i][1] - let_go;
-        now.peak_resident_bytes = first[i][1];
-        now.minor_faults = faults[i];
+        now.pss_bytes = MAX(now.pss_bytes - let_go, 0);
+        now.resident_bytes -= let_go;
         watch->unseen_bytes += note_spike(watch, processes[i], &now, at_ms);
         *processes[i] = now;
         sum += now.pss_bytes;
