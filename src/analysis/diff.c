@@ -88,7 +88,7 @@ static uint64_t hash_frame(const struct matcher *matcher, uint64_t seed,
     return hash_bytes(seed, place, sizeof(place));
 }
 
-static struct identity identify(const struct matcher *matcher, const struct report *report,
+static struct identity identify(struct matcher *matcher, const struct report *report,
                                 const struct site *site)
 {
     /* A function's own blocks stay apart from the buffer that its printf made. */
@@ -126,8 +126,12 @@ static void prefetch_after(const struct site *site)
 {
     for (size_t i = 0; i < site[2].frame_count; i++)
         __builtin_prefetch(site[2].frames[i]);
-    for (size_t i = 0; i < site[1].frame_count; i++)
-        __builtin_prefetch(site[1].frames[i]->function);
+    for (size_t i = 0; i < site[1].frame_count; i++) {
+        uintptr_t name = (uintptr_t)site[1].frames[i]->function;
+
+        __builtin_prefetch((const void *)name);
+        __builtin_prefetch((const void *)(name + CACHE_LINE_BYTES));
+    }
 }
 
 static void add_sites(struct matcher *matcher, const struct report *report, bool is_after)

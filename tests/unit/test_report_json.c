@@ -1,3 +1,4 @@
+#include "../../src/output/json/reader.h"
 #include "nmtbpf/heap/heap.h"
 #include "nmtbpf/output/report_json.h"
 #include "unit.h"
@@ -239,6 +240,27 @@ static void escapes_are_decoded_and_cleaned(void **state)
     report_release(report);
 }
 
+static void the_limit_is_on_unpacked_bytes(void **state)
+{
+    const int64_t limit = 1 << 20;
+    AUTO_CLOSE int fd = memfd_create("packed", 0);
+    gzFile packed = gzdopen(dup(fd), "w");
+    struct json_reader json;
+
+    (void)state;
+    for (int64_t i = 0; i < 8 * limit; i += 1024)
+        gzprintf(packed, "%1024s", "");
+    gzputs(packed, "{}");
+    assert_int_equal(gzclose(packed), Z_OK);
+    assert_in_range(lseek(fd, 0, SEEK_END), 1, limit / 8);
+    lseek(fd, 0, SEEK_SET);
+    json_reader_open(&json, fd, limit);
+    assert_int_equal(json_peek(&json), '\0');
+    assert_int_equal(json.error, JSON_UNREADABLE);
+    assert_in_range(json.bytes_read, limit, 2 * limit);
+    json_reader_close(&json);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -246,6 +268,7 @@ int main(void)
         cmocka_unit_test(every_cut_is_called_truncated),
         cmocka_unit_test(damage_never_crashes_the_reader),
         cmocka_unit_test(escapes_are_decoded_and_cleaned),
+        cmocka_unit_test(the_limit_is_on_unpacked_bytes),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

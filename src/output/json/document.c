@@ -637,7 +637,7 @@ int report_read_json(int fd, struct report **out, struct error *err)
 
     if (fstat(fd, &info) == 0 && S_ISREG(info.st_mode) && info.st_size > JSON_MAX_BYTES)
         return fail(err, -EFBIG, "it is larger than 4 GiB");
-    json_reader_open(&json, fd);
+    json_reader_open(&json, fd, JSON_MAX_BYTES);
 
     struct loader *loader = shape_loader_open(&json);
     struct report *report = read_report(loader, &label);

@@ -1,7 +1,6 @@
 /* A site's frames, which make up nearly all of a large report. */
 #include "shape.h"
 
-#define CACHE_LINE_BYTES 64
 #define PREFETCHED_BYTES 192
 
 static void write_line(struct json_writer *json, const struct field *field, const void *object)
@@ -40,6 +39,8 @@ void frame_texts_release(struct frame_texts *frames)
 void frame_texts_prefetch(const struct frame_texts *frames, const struct frame *const *stack,
                           size_t count)
 {
+    for (size_t i = 0; i < count; i++)
+        table_prefetch(&frames->places, (uintptr_t)stack[i]);
     for (size_t i = 0; i < count; i++) {
         size_t place = (size_t)table_get(&frames->places, (uintptr_t)stack[i]);
 
@@ -81,22 +82,17 @@ static void write_frame(struct json_writer *json, const struct field *field, con
  * text. */
 static const struct frame *find_or_parse_frame(struct loader *loader)
 {
-    size_t size = 0;
-    const char *text = json_peek_flat_object(loader->json, &size);
-    uint64_t hash = hash_bytes(0, text, size);
-    struct frame *frame = text ? table_get(&loader->frames, hash) : NULL;
+    struct flat_object text = json_peek_flat_object(loader->json, &loader->frames);
+    struct frame *frame = text.size ? table_get(&loader->frames, text.hash) : NULL;
 
     if (frame) {
-        json_take_flat_object(loader->json, size);
+        json_take_flat_object(loader->json, text.size);
         return frame;
     }
-
-    int64_t start = json_position(loader->json);
-
     frame = arena_alloc(&loader->strings.arena, 1, sizeof(*frame));
     shape_read(loader, &frame_shape, frame);
-    if (text && json_position(loader->json) - start == (int64_t)size)
-        table_put(&loader->frames, hash, frame);
+    if (text.size && json_position(loader->json) == text.position + (int64_t)text.size)
+        table_put(&loader->frames, text.hash, frame);
     return frame;
 }
 

@@ -128,8 +128,7 @@ int moment_read_json(int fd, struct moment_store *store, struct moment *moment, 
 {
     struct json_reader json;
 
-    json_reader_open(&json, fd);
-    json.max_bytes = LARGEST_MOMENT_BYTES;
+    json_reader_open(&json, fd, LARGEST_MOMENT_BYTES);
     store->loader->json = &json;
     *moment = (struct moment){0};
     json_enter_object(&json);

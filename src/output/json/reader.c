@@ -14,11 +14,11 @@
 #define LARGEST_PERCENT 1e9
 #define LONGEST_WORD 400 /* a double, written out in full */
 
-void json_reader_open(struct json_reader *json, int fd)
+void json_reader_open(struct json_reader *json, int fd, int64_t max_bytes)
 {
     *json = (struct json_reader){.file = gzdopen(fcntl(fd, F_DUPFD_CLOEXEC, 3), "r"),
                                  .line = 1,
-                                 .max_bytes = JSON_MAX_BYTES,
+                                 .max_bytes = max_bytes,
                                  .buffer = mem_alloc(BUFFER_BYTES + 1, 1)};
     json->at = json->end = json->buffer;
     /* Editors on Windows put a byte order mark first. */
@@ -442,19 +442,41 @@ void json_resume_at_top(struct json_reader *json)
         skip_members(json);
 }
 
-const char *json_peek_flat_object(struct json_reader *json, size_t *size)
+static const char *guess_object_end(const struct json_reader *json, const char *start)
 {
-    if (json_peek(json) != '{')
-        return NULL;
-
-    const char *limit = json->at + MIN(json->end - json->at, LONGEST_FLAT_OBJECT);
-    const char *last = memchr(json->at, '}', limit - json->at);
+    const char *limit = start + MIN(json->end - start, LONGEST_FLAT_OBJECT);
+    const char *last = *start == '{' ? memchr(start, '}', limit - start) : NULL;
 
     /* Braces stand in names too: "{lambda()#1}::operator()". */
     while (last && last + 1 < limit && !strchr(",] \r\n", last[1]))
         last = memchr(last + 1, '}', limit - last - 1);
-    *size = last ? last + 1 - json->at : 0;
-    return last ? json->at : NULL;
+    return last ? last + 1 : NULL;
+}
+
+/* Objects in a row are hashed together, so that the waits for their slots overlap. */
+static void look_ahead(struct json_reader *json, const struct table *known)
+{
+    const char *at = json->at, *end;
+
+    json->coming_next = json->coming_count = 0;
+    while (json->coming_count < ARRAY_SIZE(json->coming) && (end = guess_object_end(json, at))) {
+        uint64_t hash = hash_bytes(0, at, end - at);
+
+        json->coming[json->coming_count++] =
+            (struct flat_object){json_position(json) + (at - json->at), end - at, hash};
+        table_prefetch(known, hash);
+        at = end + strspn(end, ", \t\r\n");
+    }
+}
+
+struct flat_object json_peek_flat_object(struct json_reader *json, const struct table *known)
+{
+    if (json_peek(json) != '{')
+        return (struct flat_object){0};
+    if (json->coming_next == json->coming_count ||
+        json->coming[json->coming_next].position != json_position(json))
+        look_ahead(json, known);
+    return json->coming_count ? json->coming[json->coming_next++] : (struct flat_object){0};
 }
 
 void json_take_flat_object(struct json_reader *json, size_t size)

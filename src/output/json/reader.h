@@ -6,6 +6,7 @@
 #pragma once
 
 #include "nmtbpf/base/error.h"
+#include "nmtbpf/base/table.h"
 #include "nmtbpf/base/vec.h"
 
 #include <zlib.h>
@@ -22,22 +23,30 @@ enum json_error {
     JSON_UNREADABLE, /* an I/O error, or past a limit */
 };
 
+struct flat_object {
+    int64_t position;
+    size_t size;
+    uint64_t hash;
+};
+
 struct json_reader {
     enum json_error error;
     struct error cause;
     int64_t line;
 
     gzFile file;
-    char *buffer, *at, *end;                                       /* *end is NUL */
-    int64_t bytes_read, max_bytes; /* the second may be lowered */ /* once unpacked */
+    char *buffer, *at, *end;       /* *end is NUL */
+    int64_t bytes_read, max_bytes; /* once unpacked */
     int depth;
     uint64_t in_object; /* a bit for each depth */
     bool after_value;   /* in the innermost array or object */
     VEC(char) text;
+    struct flat_object coming[16];
+    size_t coming_count, coming_next;
 };
 
 /* `fd` gives JSON or gzip, and stays the caller's. */
-void json_reader_open(struct json_reader *json, int fd);
+void json_reader_open(struct json_reader *json, int fd, int64_t max_bytes);
 void json_reader_close(struct json_reader *json);
 
 /* Records an error of the caller's own. */
@@ -70,9 +79,9 @@ int64_t json_take_percent(struct json_reader *json);
 const char *json_take_text(struct json_reader *json);
 void json_skip(struct json_reader *json);
 
-/* A quick guess at the text of the object that comes next, without taking it. NULL if that is not
- * all at hand. */
-const char *json_peek_flat_object(struct json_reader *json, size_t *size);
+/* A quick guess at the text of the object that comes next, without taking it; its size is 0 if that
+ * is not all at hand. `known` is where its hash will be looked up. */
+struct flat_object json_peek_flat_object(struct json_reader *json, const struct table *known);
 /* Takes an object that is known to be `size` bytes long, as json_peek_flat_object gave it. */
 void json_take_flat_object(struct json_reader *json, size_t size);
 /* How many bytes have been taken. */
