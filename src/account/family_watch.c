@@ -31,6 +31,7 @@ struct family_watch {
     struct history_recorder *history;
     struct cgroup_watch *cgroup;
     const struct finding_log *log;
+    bool has_reported;
 };
 
 static int64_t age_ms(const struct family_watch *watch)
@@ -245,6 +246,12 @@ static void on_report(void *owner, void *message)
 {
     struct family_watch *watch = owner;
     struct report *report = message;
+
+    /* The only children may all be between their exit and their last report. */
+    watch->has_reported |= report->children.count > 0;
+    if (!watch->has_reported)
+        return;
+
     struct process_list processes = report_processes(report);
     struct report *family = sum_living(watch, &processes);
 
@@ -260,8 +267,7 @@ static void on_report(void *owner, void *message)
 
 void family_watch_report(struct family_watch *watch, struct report *report)
 {
-    if (report->children.count)
-        mailbox_call(watch->mailbox, on_report, report);
+    mailbox_call(watch->mailbox, on_report, report);
 }
 
 static void on_remember(void *owner, void *message)

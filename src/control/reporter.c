@@ -346,7 +346,7 @@ static struct report *make_report(struct reporter *reporter, struct edition *edi
         report->taken_at = MAX(report->taken_at, (*child)->taken_at);
     if (reporter->family && edition->is_point)
         record_family(reporter, edition);
-    if (reporter->family)
+    if (reporter->family && edition->has_children)
         family_watch_report(reporter->family, report);
     if (edition->is_family_beat)
         family_watch_remember(reporter->family, report->family);

@@ -1,4 +1,5 @@
 /* Recycled workers on a fake clock, and the pages that a fork left shared. */
+#include "nmtbpf/account/family_watch.h"
 #include "nmtbpf/analysis/family.h"
 #include "nmtbpf/analysis/turnover.h"
 #include "nmtbpf/analysis/unsharing.h"
@@ -372,6 +373,23 @@ static void test_copies_on_the_way_out_are_no_finding(void **state)
     }
 }
 
+static void test_a_family_stays_while_its_children_are_in_no_report(void **state)
+{
+    struct family_watch *watch = family_watch_create(1000, false);
+
+    (void)state;
+    for (int step = 0; step < 3; step++) {
+        struct report *report = report_create();
+
+        if (step == 1)
+            vec_push(&report->children, report_create());
+        family_watch_report(watch, report);
+        assert_int_equal(report->family != NULL, step > 0);
+        report_release(report);
+    }
+    family_watch_destroy(watch);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -381,6 +399,7 @@ int main(void)
         cmocka_unit_test(test_two_findings_of_one_process_count_it_once),
         cmocka_unit_test(test_only_copies_are_unshared),
         cmocka_unit_test(test_copies_on_the_way_out_are_no_finding),
+        cmocka_unit_test(test_a_family_stays_while_its_children_are_in_no_report),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

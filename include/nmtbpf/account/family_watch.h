@@ -17,7 +17,7 @@ void family_watch_end(struct family_watch *watch, uint32_t epoch,
 /* Adds a point to the history, from the figures of the processes that are alive. */
 void family_watch_record(struct family_watch *watch, const struct report *const *processes,
                          size_t count);
-/* Gives the report its family, if it has children. All their sites have frames. */
+/* Gives the report its family, once a report has had children. All their sites have frames. */
 void family_watch_report(struct family_watch *watch, struct report *report);
 /* As account_remember, for a family that it has reported. Accepts NULL for that. */
 void family_watch_remember(struct family_watch *watch, struct report *family);
