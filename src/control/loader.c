@@ -70,6 +70,16 @@ static const struct image *find_parents_image(const struct library_watch *watch)
     return NULL;
 }
 
+/* A process that dies while its files are read seems to have no allocator, whatever it had. */
+static bool is_cut_short(const struct image *image, const struct target *target)
+{
+    struct vma_list vmas = {0};
+    bool has_died = !image->allocator && target_read_maps(target, &vmas, NULL) == -ESRCH;
+
+    vma_list_release(&vmas);
+    return has_died;
+}
+
 static void replace_image(struct library_watch *watch, struct maps_reading *maps,
                           uint64_t known_until, bool held, struct load_answer *answer)
 {
@@ -78,7 +88,8 @@ static void replace_image(struct library_watch *watch, struct maps_reading *maps
         image_update(watch->image, find_parents_image(watch), options->subject, &maps->vmas,
                      known_until, &watch->cancelled);
 
-    if (!watch->image || !image_has_same_probes(image, watch->image))
+    if (watch->image ? !image_has_same_probes(image, watch->image)
+                     : !is_cut_short(image, options->subject->target))
         answer->rc = collection_set_image(options->collection, image, held, &answer->err);
     if (image->shortage)
         answer->rc = fail(&answer->err, image->shortage, "cannot read the process's libraries: %s",

@@ -1,5 +1,6 @@
 """Attaching to several processes: a list, a family, a cgroup and a unit."""
 
+import itertools
 import json
 import os
 import re
@@ -206,6 +207,19 @@ def test_a_cgroup_that_stays_empty_ends_the_run():
     with limited_cgroup(GIB, "-empty") as cgroup:
         done = nmtbpf("--cgroup", cgroup)
     assert done.returncode == 1 and f"no process was in {cgroup}" in done.stderr
+
+
+def test_workers_that_die_as_they_are_joined_are_not_said_to_lack_an_allocator(tmp_path):
+    with brood() as master, follow(tmp_path, master, *EXACT) as tracker:
+        seen, lives_ms = {}, itertools.cycle((5, 10, 20, 40, 80))
+
+        def recycle():
+            master.ask(f"recycle 16 4 {next(lives_ms)}")
+            seen.update(processes(tracker.snapshot()))
+            return len(seen) > 32
+
+        wait_for(recycle, "workers to be reported")
+    assert [pid for pid, each in seen.items() if warning(each, "no allocator")] == []
 
 
 def test_recycled_gunicorn_workers_each_show_their_leak(tmp_path):
