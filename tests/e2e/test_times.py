@@ -108,7 +108,10 @@ def test_findings_are_told_with_their_times(tmp_path):
     assert f"Past leak, {span}, since freed: a batch\n" in notes
     assert verdict.startswith("no findings now, after")
     assert f"Past: leak, {span}, 26.0 MB still held: prepare holds" in " ".join(verdict.split())
-    assert "Past:   leak," in show(findings=[{"kind": "growth", "bytes": 1, "text": "it grew"}])
+    for megabytes, hours, is_offered in (100, 15, True), (110, 15, False), (110, 30, True):
+        growth = {"kind": "growth", "bytes": megabytes * MIB, "text": "it grew"}
+        assert ("Past:   leak," in show(findings=[growth], duration_ms=hours * 3600_000)) \
+            == is_offered
     assert "Leak: it grows (first seen at 14:00:00)\n" in show(findings=[
         {"kind": "leak", "bytes": 1, "text": "it grows", "first_seen_at": "2027-01-05T14:00:00Z"}])
 

@@ -58,13 +58,22 @@ static void print_lost_share(FILE *out, const struct report *report, const struc
         print_row(out, "Lost:", "none of it: pointers still lead there");
 }
 
-/* The largest that has ended; with `only_leaks`, of those that name code. */
-static void print_past(FILE *out, const struct report *report, bool only_leaks)
+/* A small one that ended early is most likely a cache that filled. */
+static bool may_explain(const struct report *report, const struct past_finding *past,
+                        const struct finding *growth)
+{
+    return past->kind == FINDING_LEAK &&
+           (past->bytes >= growth->bytes / 4 ||
+            figure_subtract(report->taken_at, past->last_seen_at) <= report->duration_ms / 2);
+}
+
+/* The largest that has ended; if there is a `growth`, of those that may explain it. */
+static void print_past(FILE *out, const struct report *report, const struct finding *growth)
 {
     const struct past_finding *largest = NULL;
 
     vec_for_each (past, &report->past_findings) {
-        if ((!only_leaks || past->kind == FINDING_LEAK) &&
+        if ((!growth || may_explain(report, past, growth)) &&
             (!largest || past->bytes > largest->bytes))
             largest = past;
     }
@@ -109,7 +118,7 @@ static void print_finding(FILE *out, const struct report *report, const struct f
     if (!is_leak)
         print_row(out, "Why:", finding->text);
     if (finding->kind == FINDING_GROWTH)
-        print_past(out, report, true);
+        print_past(out, report, finding);
     if (finding->advice)
         print_row(out, "Next:", finding->advice);
 }
@@ -123,7 +132,7 @@ static void print_nothing_found(FILE *out, const struct report *report, bool has
         fprintf(out, whole->past_findings.count ? " now, after %s" : " in %s",
                 duration_text(report->duration_ms).text);
     fputs(has_doubts ? ", but see the warnings\n" : "\n", out);
-    print_past(out, whole, false);
+    print_past(out, whole, NULL);
     if (!report->target.exited && !whole->past_findings.count)
         print_row(out, "Next:", "If you expected growth, watch for longer, and under load.");
 }
