@@ -69,6 +69,17 @@ def test_totals_and_pages_equal_the_programs_own(command, tmp_path):
     assert not expected
 
 
+@pytest.mark.parametrize("pages", [1, 7, 64])
+def test_data_that_looks_like_mmapped_chunks_hides_no_true_one(command, pages):
+    with shapes(1, command) as target:
+        target.do("map")
+        count = glibc_heap(target)["used_count"]
+        info = target.do("lookalikes", pages)
+        heap = glibc_heap(target)
+    assert_equals_mallinfo(heap, info)
+    assert heap["used_count"] == count
+
+
 def test_the_listed_blocks_are_those_that_the_program_holds(command, tmp_path):
     def listed():
         lines = map(str.split, drive("list", target.pid).splitlines())

@@ -182,6 +182,17 @@ static void map_blocks(struct worker *worker)
     }
 }
 
+/* `first` pages of plain memory, each of which starts like a chunk of one page. */
+static void map_lookalikes(void)
+{
+    const size_t pages = first;
+    char *start = mmap(NULL, (pages + 1) * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    mprotect(start + PAGE, pages * PAGE, PROT_READ | PROT_WRITE);
+    for (size_t page = 1; page <= pages; page++)
+        ((size_t *)(start + page * PAGE))[1] = PAGE | 2;
+}
+
 static void write_extent(int fd, uintptr_t start, uintptr_t end)
 {
     uint64_t extent[] = {start, end};
@@ -263,6 +274,8 @@ static void obey(char *line)
         filled(sbrk(first), first);
     else if (strcmp(line, "map") == 0)
         map_blocks(&workers[0]);
+    else if (strstr(line, "lookalikes ") == line)
+        map_lookalikes();
     else if (strcmp(line, "block_brk") == 0)
         sink = mmap((char *)sbrk(0) + 256 * PAGE, PAGE, PROT_NONE,
                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);

@@ -7,11 +7,13 @@
 #define SUM_UNKNOWN UINT64_MAX
 #define MOST_GROWN_PART 8
 #define DEFAULT_MMAP_MAX 65536
+#define DEFAULT_MMAP_THRESHOLD (128 << 10)
 
 struct mmapped_search {
     struct glibc_heap *heap;
     uint64_t expected, found; /* bytes */
     uint64_t expected_count;
+    uint64_t least_length;
 };
 
 /* The length of the mapping, if the header at `offset` in it is an mmapped chunk's; else 0. */
@@ -83,7 +85,7 @@ static uint64_t probe(void *context, uint64_t page, uint64_t limit)
     uint64_t most = MIN(limit - page, search->expected - search->found);
 
     /* One that realloc keeps enlarging has grown since the mappings and the sum were read. */
-    if (!length || length - length / MOST_GROWN_PART > most)
+    if (length < search->least_length || length - length / MOST_GROWN_PART > most)
         return 0;
     length = align_down(MIN(length, most), HEAP_PAGE_BYTES);
     if (!length)
@@ -147,7 +149,8 @@ static void count_chunks(struct glibc_heap *heap)
 }
 
 /* Starts over, with the chunks that have been found so far as hints. */
-static void search_chunks(struct mmapped_search *state, uint64_t sum, uint64_t page_budget)
+static void search_once(struct mmapped_search *state, uint64_t sum, uint64_t page_budget,
+                        uint64_t least_length)
 {
     struct glibc_heap *heap = state->heap;
     struct search search = {.step = "Looking for mmapped chunks",
@@ -156,7 +159,8 @@ static void search_chunks(struct mmapped_search *state, uint64_t sum, uint64_t p
                             .probe = probe,
                             .is_done = is_done};
 
-    *state = (struct mmapped_search){heap, MIN(sum, heap->walk->bytes_left), 0, read_count(heap)};
+    *state = (struct mmapped_search){heap, MIN(sum, heap->walk->bytes_left), 0, read_count(heap),
+                                     least_length};
     if (!state->expected || !state->expected_count) {
         heap->mmapped.count = 0;
         return;
@@ -166,6 +170,34 @@ static void search_chunks(struct mmapped_search *state, uint64_t sum, uint64_t p
     heap->mmapped.count = 0;
     search_hint_previous(&search, heap->walk, &glibc_walker.kind);
     search_run(heap->walk, &search);
+}
+
+static bool has_small_chunk(const struct glibc_heap *heap)
+{
+    vec_for_each (chunk, &heap->mmapped) {
+        if (chunk->mapping.end - chunk->mapping.start < DEFAULT_MMAP_THRESHOLD)
+            return true;
+    }
+    return false;
+}
+
+static bool both_agree(const struct mmapped_search *search)
+{
+    return search->expected - search->found < HEAP_PAGE_BYTES &&
+           (search->expected_count == SUM_UNKNOWN ||
+            search->expected_count == search->heap->mmapped.count);
+}
+
+/* A zero and a small number pass for a header, and may make up the sum or the number before all
+ * true chunks are found. The other is then off, and the large ones get the first turn. */
+static void search_chunks(struct mmapped_search *state, uint64_t sum, uint64_t page_budget)
+{
+    search_once(state, sum, page_budget, HEAP_PAGE_BYTES);
+    if (!is_done(state) || both_agree(state) || !has_small_chunk(state->heap))
+        return;
+    search_once(state, sum, page_budget, DEFAULT_MMAP_THRESHOLD);
+    if (!is_done(state))
+        search_once(state, sum, page_budget, HEAP_PAGE_BYTES);
 }
 
 /* Chunks are mapped, and moved by realloc, while the arenas are walked. Returns their new sum. */
