@@ -7,12 +7,14 @@
 #define LEAST_SAMPLES 16
 #define MAX_SAMPLES 64
 #define MAX_ALL_SAMPLES 2048
-/* Counts and ids fill the numbers below this. */
-#define LEAST_SHIFTED (1 << 27)
+
+/* An address is cut to 32 bits as it is, or in units of 8 or of 16 bytes. */
+static const unsigned shifts[] = {0, 3, 4};
 
 struct sample {
+    uint64_t address, usable;
     uint16_t type;
-    bool is_matched;
+    bool is_seen[ARRAY_SIZE(shifts)][2]; /* each form, and the number after it */
 };
 
 struct type_samples {
@@ -24,7 +26,7 @@ struct hidden_search {
     struct type_samples *types;
     struct sample samples[MAX_ALL_SAMPLES];
     size_t sample_count;
-    struct table short_forms;
+    struct table short_forms; /* to the flag of the first sample that wants one */
     uint8_t filter[(1 << FILTER_BITS) / 8];
     bool has_found;
 };
@@ -34,22 +36,44 @@ static uint32_t filter_bit(uint32_t form)
     return form * 0x9e3779b1U >> (32 - FILTER_BITS);
 }
 
-/* As it is, and in units of 8 and of 16 bytes. */
-static void add_sample(struct hidden_search *search, uint16_t type, uint64_t address)
+static void want_form(struct hidden_search *search, uint32_t form, bool *is_seen)
 {
-    static const unsigned shifts[] = {0, 3, 4};
+    uint32_t bit = filter_bit(form);
+
+    if (!table_get(&search->short_forms, form))
+        table_put(&search->short_forms, form, is_seen);
+    search->filter[bit / 8] |= 1 << (bit % 8);
+}
+
+static void add_sample(struct hidden_search *search, uint16_t type, struct used_block block)
+{
     struct sample *sample = &search->samples[search->sample_count++];
 
-    sample->type = type;
+    *sample = (struct sample){.address = block.address, .usable = block.usable, .type = type};
     search->types[type].taken++;
     for (size_t i = 0; i < ARRAY_SIZE(shifts); i++) {
-        uint32_t form = address >> shifts[i], bit = filter_bit(form);
-
-        if (shifts[i] && form < LEAST_SHIFTED)
-            continue;
-        table_put(&search->short_forms, form, sample);
-        search->filter[bit / 8] |= 1 << (bit % 8);
+        want_form(search, block.address >> shifts[i], &sample->is_seen[i][0]);
+        want_form(search, (block.address >> shifts[i]) + 1, &sample->is_seen[i][1]);
     }
+}
+
+static bool was_seen(const struct hidden_search *search, uint32_t form)
+{
+    return *(const bool *)table_get(&search->short_forms, form);
+}
+
+/* Counts and ids come in runs, so they also match the next number. A pointer does that only if
+ * another block may start there. */
+static bool is_matched(const struct hidden_search *search, const struct sample *sample)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(shifts); i++) {
+        uint32_t form = sample->address >> shifts[i];
+
+        if (was_seen(search, form) &&
+            (sample->usable <= 1U << shifts[i] || !was_seen(search, form + 1)))
+            return true;
+    }
+    return false;
 }
 
 struct hidden_search *hidden_search_create(struct graph *graph)
@@ -66,7 +90,7 @@ struct hidden_search *hidden_search_create(struct graph *graph)
 
         if (nodes[i].is_leader && type->leaders >= LEAST_SAMPLES &&
             type->passed++ % (type->leaders / MAX_SAMPLES + 1) == 0)
-            add_sample(search, nodes[i].type, block_index_get(graph->early, i).address);
+            add_sample(search, nodes[i].type, block_index_get(graph->early, i));
     }
     return search;
 }
@@ -74,11 +98,11 @@ struct hidden_search *hidden_search_create(struct graph *graph)
 static void try_short(struct hidden_search *search, uint32_t form)
 {
     uint32_t bit = filter_bit(form);
-    struct sample *sample =
+    bool *is_seen =
         search->filter[bit / 8] >> (bit % 8) & 1 ? table_get(&search->short_forms, form) : NULL;
 
-    if (sample)
-        sample->is_matched = true;
+    if (is_seen)
+        *is_seen = true;
 }
 
 static inline void try_whole(struct hidden_search *search, uint64_t address)
@@ -127,8 +151,8 @@ bool hidden_search_finish(struct hidden_search *search)
     struct graph *graph = search->graph;
     bool has_found = search->has_found;
 
-    for (size_t i = 0; i < search->sample_count; i++)
-        search->types[search->samples[i].type].matched += search->samples[i].is_matched;
+    array_for_each (sample, search->samples, search->sample_count)
+        search->types[sample->type].matched += is_matched(search, sample);
     for (uint32_t i = 0; search->sample_count && i < graph->nodes.count; i++) {
         const struct type_samples *type = &search->types[graph->nodes.items[i].type];
 

@@ -189,8 +189,8 @@ static void rank_edges_of(struct graph *graph, struct type_fields *types, uint32
 {
     struct type_fields *type = &types[graph->nodes.items[node].type];
     bool is_array = graph_is_array(graph, node);
-    bool is_table = is_array || graph_edge_count(graph, node) >= LEAST_TABLE_EDGES;
-    struct field all = is_table ? vote_on_array(graph, node) : (struct field){0};
+    bool may_be_table = !is_array && graph_edge_count(graph, node) >= LEAST_TABLE_EDGES;
+    struct field all = is_array ? vote_on_array(graph, node) : (struct field){0};
     uint64_t elements = graph_bytes(graph, node) / USUAL_ELEMENT_BYTES;
     /* What one object's field does is drowned among the others of its size. */
     bool is_single = graph->nodes.items[node].best_rank == RANK_GLOBAL &&
@@ -206,8 +206,10 @@ static void rank_edges_of(struct graph *graph, struct type_fields *types, uint32
         if (rank == RANK_NONE) {
             rank = rank_by_field(graph, node, edge, is_array ? &all : field_of(type, edge), places);
             rank = is_single && rank == RANK_STRAY ? RANK_SHARED : rank;
-            if (rank == RANK_INSIDE && is_table && !is_array)
+            if (rank == RANK_INSIDE && may_be_table) {
+                all = all.edges ? all : vote_on_array(graph, node);
                 rank = MAX(rank_by_field(graph, node, edge, &all, elements), RANK_STRAY);
+            }
         }
         set_rank(graph, types, edge, rank);
     }

@@ -171,6 +171,17 @@ def test_hidden_pointers_make_their_blocks_uncertain(form):
     assert lost["uncertain_count"] == 100 and "compressed" in lost["note"]
 
 
+def test_compressed_pointers_count_however_small_they_are():
+    with restless("compressed 100", is_low=True) as target:
+        lost = inspect(target)["objects"]["unreachable"]
+    assert lost["types"] == [] and lost["uncertain_count"] >= 90
+
+
+def test_a_run_of_ids_is_not_taken_for_compressed_pointers():
+    with restless("lose 1000", "number 100000") as target:
+        assert_family_is_lost(inspect(target)["objects"]["unreachable"])
+
+
 def test_a_heap_too_large_for_the_cgroup_is_refused_and_nobody_is_killed():
     def enter():
         move_to(cgroup, os.getpid())

@@ -52,8 +52,12 @@ def share_rightly_held(target, objects):
 
 
 @contextmanager
-def restless(*commands, allocator="glibc"):
-    with Process(build("restless.cpp"), env={"LD_PRELOAD": ALLOCATORS[allocator]}) as target:
+def restless(*commands, allocator="glibc", is_low=False):
+    """With `is_low`, glibc's heap lies at the same few megabytes in every run."""
+    command = ["setarch", "-R", build("restless.cpp", "-no-pie")] if is_low \
+        else [build("restless.cpp")]
+    env = {"LD_PRELOAD": ALLOCATORS[allocator], **({"MALLOC_ARENA_MAX": "1"} if is_low else {})}
+    with Process(*command, env=env) as target:
         target.read_line()
         for command in commands:
             target.ask(command)

@@ -14,6 +14,7 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <numeric>
 #include <random>
 #include <string>
 #include <thread>
@@ -52,6 +53,7 @@ std::vector<Card *> deck, pools;
 std::vector<Card *> *volatile copied;
 std::atomic<Token *> near_hand;
 std::atomic<Token *> *far_hand;
+std::vector<uint32_t> ids;
 Journal *journal;
 std::atomic<long> uses;
 std::list<std::pair<long, std::string>> recent;
@@ -193,6 +195,18 @@ template <typename Form> static void disguise(long count, size_t offset, Form fo
     });
 }
 
+// Ids around the compressed form of the newest blocks' addresses.
+static void number(long count)
+{
+    apart([count] {
+        void *newest = malloc(4096);
+
+        ids.resize(count);
+        std::iota(ids.begin(), ids.end(), (reinterpret_cast<uintptr_t>(newest) >> 3) - count / 2);
+        free(newest);
+    });
+}
+
 static void pool(long count)
 {
     while (count--) {
@@ -234,6 +248,7 @@ int main()
         {"shifted", [](long n) { disguise(n, 0, [](uintptr_t p) { return p << 16 | 77; }); }},
         {"compressed",
          [](long n) { disguise(n, 4, [](uintptr_t p) { return (uint32_t)(p >> 3); }); }},
+        {"number", number},
         {"pool", pool},
         {"lose", lose},
     };
