@@ -316,7 +316,8 @@ void object_watch_destroy(struct object_watch *watch)
     heap_growth_destroy(watch->growth);
     remote_destroy(watch->remote);
     pthread_mutex_destroy(&watch->lock);
-    free(watch->pools);
+    if (watch->pools)
+        watch->ops->close(watch->pools);
     free(watch);
 }
 

@@ -85,6 +85,16 @@ static void mark_from(struct graph *graph, uint32_t node)
     vec_free(&stack);
 }
 
+/* What has a reference from elsewhere outlives any garbage that points to it. */
+static void doubt_edges_to_marked(struct graph *graph, uint32_t node)
+{
+    for_each_edge (edge, graph, node) {
+        if (edge_holds(edge) && is_unheld(graph, edge->target) &&
+            graph->nodes.items[edge->target].is_marked)
+            edge->kind = EDGE_DOUBTFUL;
+    }
+}
+
 static struct holder_name holder_named(struct naming naming, const char *name)
 {
     return (struct holder_name){pool_intern(naming.paths, name), .kind = HOLDER_MANAGED};
@@ -101,8 +111,9 @@ void objects_claim_garbage(const struct objects *objects, struct naming naming)
     struct holder_name immortal = holder_named(naming, objects->guide->immortal_holder);
     struct used_block block;
 
+    vec_for_each (node, &graph->nodes)
+        node->is_marked = false;
     for_each_block (block, graph->early) {
-        graph->nodes.items[block.number].is_marked = false;
         if (is_unheld(graph, block.number))
             count_block(&census, &block);
     }
@@ -114,6 +125,11 @@ void objects_claim_garbage(const struct objects *objects, struct naming naming)
     for (uint32_t node = 0; node < count && effort_spend(objects->effort, WORD_BYTES); node++) {
         if (surplus[node] > 0 && is_unheld(graph, node) && !graph->nodes.items[node].is_marked)
             mark_from(graph, node);
+    }
+    for (uint32_t node = 0; node < graph->nodes.count && effort_spend(objects->effort, WORD_BYTES);
+         node++) {
+        if (is_unheld(graph, node) && !graph->nodes.items[node].is_marked)
+            doubt_edges_to_marked(graph, node);
     }
     for (uint32_t node = 0; node < count && effort_spend(objects->effort, WORD_BYTES); node++) {
         const struct guided_type *type = graph_guided(graph, node);

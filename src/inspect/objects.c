@@ -212,7 +212,7 @@ static struct edge *link_elements(const struct objects *objects, const struct ed
         else if (is_reference && edge->slot == end && bytes > SLOTS * WORD_BYTES)
             edge->kind = EDGE_START;
         else
-            edge->kind = EDGE_STALE;
+            edge->kind = EDGE_DOUBTFUL;
         if (array->is_chained && edge->slot == slot_at(to - WORD_BYTES, bytes))
             next = edge;
     }
@@ -277,6 +277,19 @@ static void doubt_husk(const struct graph *graph, uint32_t node)
     }
 }
 
+/* An object is kept by references alone, and its annexes by the object. Any other word that leads
+ * to either is left from an earlier block at that address. */
+static void doubt_old_word(const struct graph *graph, struct edge *edge)
+{
+    if (!edge_holds(edge) || edge->kind == EDGE_LINK)
+        return;
+
+    enum shape shape = graph_shape(graph, edge->target);
+
+    if (shape == SHAPE_ANNEX || (shape == SHAPE_OBJECT && edge->kind != EDGE_START))
+        edge->kind = EDGE_DOUBTFUL;
+}
+
 void objects_link(struct objects *objects)
 {
     struct graph *graph = objects->graph;
@@ -295,6 +308,10 @@ void objects_link(struct objects *objects)
             doubt_husk(graph, node);
         else if (graph_shape(graph, node) == SHAPE_OBJECT)
             link_object(objects, node);
+    }
+    vec_for_each (edge, &graph->edges) {
+        if (effort_spend(objects->effort, WORD_BYTES))
+            doubt_old_word(graph, edge);
     }
     vec_free(&objects->landings);
     vec_free(&objects->arrays);

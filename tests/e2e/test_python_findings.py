@@ -47,10 +47,13 @@ def test_the_applications_line_leads(tmp_path, python, steps, line, beside):
     assert leaks(report)[0]["text"].startswith(f"{leak} at python_leaks.py:")
 
 
-@pytest.mark.parametrize("python", [
+each_pymalloc = pytest.mark.parametrize("python", [
     pytest.param(DEBIANS_PYTHON, id="debian"),
     *(pytest.param(conda_python(version), id=version, marks=pytest.mark.runtimes)
       for version in ["3.9", "3.10", "3.12", "3.13", "3.14", "3.15"])])
+
+
+@each_pymalloc
 def test_the_line_that_makes_small_objects(tmp_path, python):
     report = first_report(tmp_path, python, "cache pair_up leak_sessions", "small objects")
     (finding,) = [each for each in leaks(report) if "small objects" in each["text"]]
@@ -58,6 +61,12 @@ def test_the_line_that_makes_small_objects(tmp_path, python):
     # The dictionary that keeps them may have been enlarged often enough for a finding of its own.
     assert {line.split(" = ")[0] for line in accused(report).values()} - {"kept[number]"} \
         == {"self.items"}
+
+
+@each_pymalloc
+def test_who_had_a_block_before_is_not_blamed_for_its_next_instance(tmp_path, python):
+    report = first_report(tmp_path, python, "hold_nodes leak_nodes", "small objects")
+    assert accused(report) == {"leak_nodes": 'kept["last"] = Node(kept.get("last"))'}
 
 
 def test_the_holder_is_named_among_a_million_objects(tmp_path):

@@ -119,6 +119,19 @@ def test_a_missing_decref_is_lost_and_a_cycle_is_not(tmp_path, python, work):
 
 
 @each_version
+def test_an_old_word_or_garbage_holds_no_forgotten_object(tmp_path, python):
+    with keeping(python, "leave_traces(1000)") as target:
+        objects = inspect(tmp_path, target)["objects"]
+    held = Counter()
+    for holder in objects["holders"]:
+        held.update({each["name"]: each["count"] for each in holder["types"]})
+    for name in "InEmptied", "InItems", "InGarbage":
+        assert by("name", objects["types"])[name]["count"] == 1000
+        # A word of a stack may still be the very address of an object.
+        assert held[name] < 50, name
+
+
+@each_version
 def test_a_busy_program_has_nothing_lost(tmp_path, python):
     with keeping(python, "remember(300)", "churn()") as target:
         for _ in range(2):
@@ -191,5 +204,6 @@ def test_an_inspection_survives_damaged_objects(python):
                                os.environ.get("DAMAGE_ROUNDS", "4")],
                               capture_output=True, text=True, timeout=TIMEOUT)
     assert done.returncode == 0, done.stderr
-    whole, fewest = map(int, done.stdout.split())
-    assert 0 < fewest < whole
+    whole, fewest, most = map(int, done.stdout.split())
+    # One round may hit the word that leads to all types.
+    assert fewest < whole and most > 0

@@ -10,6 +10,7 @@ import zlib
 
 DOCUMENT = json.dumps([{"id": index, "name": f"n{index}"} for index in range(100)])
 kept, log, recent = {}, [], collections.deque(maxlen=2000)
+queued = collections.deque(maxlen=200)
 
 
 class Session:
@@ -39,6 +40,11 @@ def cache(number):
 def make_cycles(number):
     root = Node(None)
     root.children += [Node(root) for _ in range(10)]
+
+
+def hold_nodes(number):
+    """It frees as many as it makes, and whoever makes a node next gets those blocks."""
+    queued.append([Node(number) for _ in range(10)])
 
 
 def busy(number):

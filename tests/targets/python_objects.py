@@ -6,6 +6,8 @@ import ctypes
 import functools
 import gc
 import json
+import mmap
+import struct
 import sys
 import threading
 import time
@@ -154,7 +156,30 @@ def forget(count):
     """As an extension does that misses a Py_DECREF."""
     for number in range(count):
         for each in Forgotten(number), Plain(), bytes([number % 256]) * 300:
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(each))
+            forgotten(each)
+
+
+def forgotten(each):
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(each))
+    return each
+
+
+InEmptied, InItems, InGarbage = (type(name, (), {})
+                                 for name in ("InEmptied", "InItems", "InGarbage"))
+
+
+def leave_traces(count):
+    """Forgets objects, to which a list's spare room, plain memory or garbage still points."""
+    global emptied, words
+    gc.disable()
+    emptied, words = [None] * 2 * count, mmap.mmap(-1, 8 * count, mmap.MAP_PRIVATE)
+    for number in range(count):
+        emptied.append(forgotten(InEmptied()))
+        items = forgotten([InItems()])
+        struct.pack_into("Q", words, 8 * number, ctypes.c_size_t.from_address(
+            id(items) + list.__basicsize__ - 16).value)
+        Ring(number).other = forgotten(InGarbage())
+    del emptied[2 * count:]
 
 
 def churn():

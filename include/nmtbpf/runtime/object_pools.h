@@ -17,10 +17,11 @@ struct object_pool_ops {
     const char *runtime;
     /* The variable of the environment that makes it use malloc instead, and its value. */
     const char *variable, *for_malloc;
-    /* State for the other, to free; or NULL if the file holds no such interpreter. */
+    /* State for the others; or NULL if the file holds no such interpreter. */
     void *(*open)(struct elf_file *file, uint64_t bias);
+    void (*close)(void *self);
     /* The print is 0 for a block that cannot be read. */
-    struct pooled_object (*describe)(const void *self, struct remote *remote, uint64_t block,
+    struct pooled_object (*describe)(void *self, struct remote *remote, uint64_t block,
                                      size_t bytes);
 };
 

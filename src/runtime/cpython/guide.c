@@ -1,5 +1,28 @@
 #include "objects.h"
 
+#define MAX_ENTRIES (1 << 20)
+
+struct python *python_create(const struct cpython_build *build, uint64_t max_entries)
+{
+    struct python *python = mem_alloc(1, sizeof(*python));
+
+    python->build = *build;
+    python->max_entries = max_entries;
+    python->husk = (struct guided_type){"freed objects, kept for reuse", .is_husk = true};
+    return python;
+}
+
+void python_destroy(struct python *python)
+{
+    table_release(&python->types);
+    table_release(&python->shared_keys);
+    vec_free(&python->modules);
+    vec_free(&python->generators);
+    pool_release(&python->names);
+    arena_release(&python->arena);
+    free(python);
+}
+
 static void *open_guide(const struct guide_host *host, const struct loaded_code *module)
 {
     struct cpython_build build = {0};
@@ -9,11 +32,9 @@ static void *open_guide(const struct guide_host *host, const struct loaded_code 
     if (rc == -ENOENT)
         return NULL;
 
-    struct python *python = mem_alloc(1, sizeof(*python));
+    struct python *python = python_create(&build, MAX_ENTRIES);
 
-    python->build = build;
     python->remote = remote_create(host->target);
-    python->husk = (struct guided_type){"freed objects, kept for reuse", .is_husk = true};
     rc = rc ?: cpython_build_check(&build, python->remote, &why);
     /* One that has ended has no thread, and may have left objects. */
     python->is_known = !rc || rc == -EAGAIN;
@@ -28,13 +49,7 @@ static void close_guide(void *self)
     struct python *python = self;
 
     remote_destroy(python->remote);
-    table_release(&python->types);
-    table_release(&python->shared_keys);
-    vec_free(&python->modules);
-    vec_free(&python->generators);
-    pool_release(&python->names);
-    arena_release(&python->arena);
-    free(python);
+    python_destroy(python);
 }
 
 static const char *warning(void *self)

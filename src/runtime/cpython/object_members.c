@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 /* Bounds on what is read of one object. */
-#define MAX_ENTRIES (1 << 20)
 #define MAX_VARIABLES 4096
 #define MAX_SLOTS 1024
 #define MAX_BASES 64
@@ -46,7 +45,7 @@ static void list_entries(struct python *python, uint64_t keys_at, uint64_t value
         return;
     if (values && python_values_head(python))
         keys.count = MIN(keys.count, remote_number(python->remote, values, 1));
-    for (uint64_t i = 0; i < MIN(keys.count, MAX_ENTRIES); i++) {
+    for (uint64_t i = 0; i < MIN(keys.count, python->max_entries); i++) {
         uint64_t key = keys_at + keys.entries + (i + 1) * keys.entry_bytes - 2 * WORD;
         uint64_t value = values ? values + python_values_head(python) + i * WORD : key + WORD;
 
@@ -166,7 +165,7 @@ static uint64_t find_values(struct python *python, uint64_t object, const struct
     return type->has_managed_dict && word % 2 ? word + 1 : 0;
 }
 
-static void list_attributes(struct python *python, uint64_t object, const struct python_type *type,
+void python_list_attributes(struct python *python, uint64_t object, const struct python_type *type,
                             guided_links *out)
 {
     struct guided_link attribute = {.form = FORM_ATTRIBUTE};
@@ -186,7 +185,7 @@ void python_list_members(void *self, uint64_t object, bool with_data, guided_lin
 
     if (!type)
         return;
-    list_attributes(python, object, type, out);
+    python_list_attributes(python, object, type, out);
     if (type->family == FAMILY_FUNCTION)
         list_function(python, object, out);
     else

@@ -78,7 +78,8 @@ typedef VEC(uint64_t) address_list;
 struct python {
     struct cpython_build build;
     struct remote *remote;
-    bool is_known; /* its layout */
+    uint64_t max_entries; /* that are listed of one dictionary */
+    bool is_known;        /* its layout */
     struct error warning;
     struct table types;       /* by address */
     struct table shared_keys; /* by address: one more than their count */
@@ -96,6 +97,10 @@ static inline uint64_t python_field(struct python *python, uint64_t object, uint
 {
     return remote_u64(python->remote, object + python->build.layout.object_bytes + offset);
 }
+
+struct python *python_create(const struct cpython_build *build, uint64_t max_entries);
+/* Leaves its `remote`. */
+void python_destroy(struct python *python);
 
 /* NULL if there is none. `near` may be NULL. */
 struct python_type *python_type_at(struct python *python, uint64_t address,
@@ -123,6 +128,9 @@ void python_list_dict(struct python *python, uint64_t dict, struct guided_link l
 uint64_t python_find(struct python *python, const guided_links *entries, const char *name);
 /* The names of the variables of a frame that runs the code, in their order. */
 address_list python_variable_names(struct python *python, uint64_t code);
+/* Those of an instance, wherever it keeps them; not its slots. */
+void python_list_attributes(struct python *python, uint64_t object, const struct python_type *type,
+                            guided_links *out);
 void python_list_members(void *self, uint64_t object, bool with_data, guided_links *out);
 const char *python_name(void *self, const struct guided_link *link);
 

@@ -1,11 +1,12 @@
 /* What a block of pymalloc's holds, as far as is needed to know it again and to trust its maker. */
-#include "build.h"
+#include "objects.h"
 
 #include "nmtbpf/base/table.h"
 #include "nmtbpf/base/text.h"
 #include "nmtbpf/runtime/object_pools.h"
 
 #define MAX_BLOCK_WORDS 64
+#define MAX_ATTRIBUTES 32
 #define HEAD_WORDS 2 /* the count of references, and the type */
 /* The collector's links lie before an object, and before those its dictionary. */
 #define MAX_WORDS_BEFORE 4
@@ -18,7 +19,12 @@ static void *open_pools(struct elf_file *file, uint64_t bias)
 
     if (cpython_build_read(file, bias, &build, NULL) || build.free_threaded)
         return NULL;
-    return memcpy(mem_alloc(1, sizeof(build)), &build, sizeof(build));
+    return python_create(&build, MAX_ATTRIBUTES);
+}
+
+static void close_pools(void *self)
+{
+    python_destroy(self);
 }
 
 static uint64_t type_flags(const struct cpython_build *build, struct remote *remote, uint64_t type)
@@ -60,14 +66,30 @@ static bool is_made_anew(const struct cpython_build *build, const char *name, ui
            (build->minor < 14 && strcmp(name, "int") == 0);
 }
 
-static struct pooled_object describe_block(const void *self, struct remote *remote, uint64_t block,
+/* Before 3.13 these lie in other blocks, and an instance's own is like that of any other. */
+static uint64_t hash_attributes(uint64_t hash, struct python *python, uint64_t object)
+{
+    const struct python_type *type = python_type_of(python, object);
+    guided_links attributes = {0};
+
+    if (type)
+        python_list_attributes(python, object, type, &attributes);
+    vec_for_each (attribute, &attributes)
+        hash = hash_bytes(hash, &attribute->object, sizeof(attribute->object));
+    vec_free(&attributes);
+    return hash;
+}
+
+static struct pooled_object describe_block(void *self, struct remote *remote, uint64_t block,
                                            size_t bytes)
 {
-    const struct cpython_build *build = self;
+    struct python *python = self;
+    const struct cpython_build *build = &python->build;
     uint64_t words[MAX_BLOCK_WORDS];
     size_t count = MIN(bytes / sizeof(*words), MAX_BLOCK_WORDS);
     struct pooled_object object = {0};
 
+    python->remote = remote;
     if (!remote_read(remote, block, words, count * sizeof(*words)))
         return object;
     for (size_t at = 0; at <= MAX_WORDS_BEFORE && at + HEAD_WORDS <= count; at += HEAD_WORDS) {
@@ -82,11 +104,12 @@ static struct pooled_object describe_block(const void *self, struct remote *remo
             object.type[0] = '\0';
         text_clean(object.type);
         object.print = hash_bytes(0, &words[at + 1], (count - at - 1) * sizeof(*words));
+        object.print = hash_attributes(object.print, python, block + at * sizeof(*words));
         return object;
     }
     object.print = hash_bytes(0, words, count * sizeof(*words));
     return object;
 }
 
-const struct object_pool_ops cpython_pools = {"cpython", "PYTHONMALLOC", "malloc", open_pools,
-                                              describe_block};
+const struct object_pool_ops cpython_pools = {"cpython",  "PYTHONMALLOC", "malloc",
+                                              open_pools, close_pools,    describe_block};
