@@ -1,6 +1,6 @@
 # The program. Installing it is in packaging/install.mk; tests, benchmarks and linters in tests/*.mk.
 
-VERSION := 0.1.0
+VERSION := 0.2.0
 BUILD := build
 
 CLANG ?= clang
@@ -20,7 +20,8 @@ SOURCE_FLAGS := -std=gnu11 -D_GNU_SOURCE -DNMTBPF_VERSION='"$(VERSION)"' -Iinclu
 link_flags = $(shell $(PKG_CONFIG) --libs $(1) $(LIBRARIES) 2>/dev/null) -liberty -lunistring -lm -pthread \
 	-Wl,-z,relro,-z,now
 # The linker warns of every lookup of a user or a host. packaging/static.c makes those safe.
-STATIC_LDLIBS = $(call link_flags,--static) -static-pie
+# zlib comes first, since some archives of libelf have a crc32 of their own.
+STATIC_LDLIBS = -lz $(call link_flags,--static) -static-pie
 LDLIBS := $(if $(STATIC),$(STATIC_LDLIBS),$(call link_flags))
 BPF_FLAGS := -target bpf -mcpu=v3 -O2 -g -Wall -Wextra $(WERROR) -Wno-unused-parameter \
 	-Iinclude -Ivmlinux -Ivmlinux/$(ARCH) -Ibpf/$(ARCH)
@@ -31,6 +32,7 @@ SOURCES := $(filter-out $(FOREIGN),$(wildcard src/*/*.c src/*/*/*.c))
 LIB_SOURCES := $(filter-out src/cli/main.c,$(SOURCES))
 # Files that C sources pull in with .incbin.
 ASSETS := $(wildcard src/output/page/*)
+VERSIONED := $(shell grep -l NMTBPF_VERSION $(SOURCES))
 
 # Every bpf/*.bpf.c links into one object, so that its programs share maps. One in bpf/alone/ is
 # loaded without them.
@@ -73,6 +75,7 @@ $(BUILD)/$(1)/%.o: %.c | $(BUILD)/tools-found $(SKELETON)
 $(BUILD)/$(1)/libnmtbpf.a: $(LIB_SOURCES:%.c=$(BUILD)/$(1)/%.o)
 	@rm -f $$@ && $$(AR) rcs $$@ $$^
 $(BUILD)/$(1)/src/output/html.o: $(ASSETS)
+$(VERSIONED:%.c=$(BUILD)/$(1)/%.o): Makefile
 endef
 $(eval $(call flavour,obj,$$(CC) $$(CFLAGS)))
 

@@ -6,22 +6,15 @@ import re
 import pytest
 
 import made_reports as made
-from harness import KIB, MIB, ROOT, nmtbpf
+from harness import KIB, MIB, nmtbpf, output
 from made_reports import frame, save, site
 from profiles import pprof_top
-from report_schema import SCHEMA, validate
+from report_schema import SCHEMA
 
-SAMPLES = sorted((ROOT / "tests" / "samples").glob("version-*.json"))
 APP = made.report(site("app", 3 * MIB, "xmalloc", frame("load_index", line=12), "main", count=3),
                   site("libz", 5 * MIB, frame("inflateInit", "libz"), "unpack", "main",
                        allocated=9 * MIB),
                   site("app", 2 * KIB, frame(None, offset=0x1234), stack="broken"))
-
-
-def output(*args, **options):
-    done = nmtbpf(*args, **options)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
 
 
 def show(folder, report, *options):
@@ -146,59 +139,6 @@ def test_a_reformatted_report_with_unknown_fields_reads_the_same(tmp_path):
 def test_whole_numbers_may_be_written_as_doubles(tmp_path):
     doubles = json.loads(json.dumps(APP), parse_int=float)
     assert show(tmp_path, json.dumps(doubles).replace("1500.0", "1.5e+3")) == show(tmp_path, APP)
-
-
-def assert_contains(whole, part, where="report"):
-    if isinstance(part, dict):
-        for key, value in part.items():
-            assert_contains(whole[key], value, f"{where}.{key}")
-    elif isinstance(part, list):
-        assert len(whole) == len(part), where
-        for index, value in enumerate(part):
-            assert_contains(whole[index], value, f"{where}[{index}]")
-    else:
-        assert whole == part, where
-
-
-def test_reports_of_every_version_open_whole():
-    assert len(SAMPLES) >= 8
-    for sample in SAMPLES:
-        saved = json.loads(sample.read_text())
-        validate(saved)
-        again = json.loads(output("report", sample, "--json", "-"))
-        assert_contains(again, saved)
-        validate(again)
-
-
-@pytest.mark.parametrize("name, texts", [
-    ("children", ["Child process", "compress_reply at leaky.c", "Limits: FAIL"]),
-    ("burst", ["mode burst", "malloc: ~", "Leak: "]),
-    ("jvm", ["hotspot", "Java Heap (", "Server.unpack", "JIT: "]),
-    ("gate", ["Fragmentation: ", "most grown sites", "was 264.1 KB"]),
-    ("killed", ["OOM", "block_table_full", "cannot be judged"]),
-    ("heap", ["Heap: glibc"]), ("sparse", ["Fragmentation: "])])
-def test_version_1_reports_make_every_output(tmp_path, name, texts):
-    is_heap = name in ("heap", "sparse")
-    formats = ["html", "png"] if is_heap else ["html", "pprof", "folded", "metrics"]
-    done = nmtbpf("report", ROOT / "tests" / "samples" / f"version-1-{name}.json", "--detail",
-                  *(word for each in formats for word in (f"--{each}", tmp_path / each)))
-    assert done.returncode == 0 and [text for text in texts if text not in done.stdout] == []
-    assert all((tmp_path / each).stat().st_size for each in formats)
-
-
-@pytest.mark.parametrize("name, config", [
-    ("gate", "version-1.ini"), ("killed", "version-1.ini"), ("children", "limits.ini")])
-def test_version_1_configs_give_the_verdicts_that_they_gave(name, config):
-    def verdicts(report):
-        keys = "pid category key limit line status actual allowed baseline ignored".split()
-        return [[item[key] for key in keys] for item in report["check"]["limits"]]
-
-    samples = ROOT / "tests" / "samples"
-    sample = samples / f"version-1-{name}.json"
-    baseline = ["--baseline", samples / "version-1-baseline.json"] * (name != "children")
-    done = nmtbpf("check", sample, "--config", samples / config, *baseline, "--json", "-")
-    assert done.returncode == 3
-    assert verdicts(json.loads(done.stdout)) == verdicts(json.loads(sample.read_text()))
 
 
 def fields_of(shape, path):

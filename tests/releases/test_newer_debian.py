@@ -33,7 +33,11 @@ def bootstrap(folder):
 
 @pytest.fixture(scope="module")
 def root():
-    return cached(f"debootstrap-{SUITE}", SUITE, bootstrap) / "root"
+    """It uses the host's mirror, so the host says whether that may be an old snapshot."""
+    root = cached(f"debootstrap-{SUITE}", SUITE, bootstrap) / "root"
+    (root / "etc/apt/apt.conf.d/90host").write_text(
+        output("apt-config", "dump", "Acquire::Check-Valid-Until"))
+    return root
 
 
 def inside(root, commands):
