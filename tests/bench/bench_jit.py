@@ -79,6 +79,7 @@ def main():
                      launched - least_seconds(*javac), "s")
         times = subprocess.check_output(
             [BUILD / "drivers" / "perf_map_rewrite", folder / "perf.map", "100000", "9"])
+        assert (folder / "perf.map").read_text().count("\n") == 100000
         results.at_most("rewriting a map of 100,000 entries, median",
                         statistics.median(map(float, times.split())), 100, "ms")
     results.finish()

@@ -1,5 +1,6 @@
 /* damaged_inspection PID ROUNDS: inspects a real process while its blocks seem to be corrupt.
- * Prints how many bytes have a type in an undamaged inspection, and then the fewest. */
+ * Prints how many bytes have a type in an undamaged inspection, and then the fewest and the most
+ * in a damaged one. */
 #include "damage.h"
 #include "nmtbpf/inspect/inspect.h"
 
@@ -39,7 +40,7 @@ int main(int argc, char **argv)
     if (argc != 3 || target_open((pid_t)strtol(argv[1], NULL, 10), &target, NULL))
         return 2;
 
-    int64_t whole = typed_bytes(target, 0), fewest = whole;
+    int64_t whole = typed_bytes(target, 0), fewest = whole, most = 0;
 
     for (unsigned round = 0; round < strtoul(argv[2], NULL, 10); round++) {
         seed = round;
@@ -47,8 +48,9 @@ int main(int argc, char **argv)
         int64_t bytes = typed_bytes(target, 16U << round % 8);
 
         fewest = MIN(fewest, bytes);
+        most = MAX(most, bytes);
     }
-    printf("%" PRId64 " %" PRId64 "\n", whole, fewest);
+    printf("%" PRId64 " %" PRId64 " %" PRId64 "\n", whole, fewest, most);
     target_close(target);
     return 0;
 }

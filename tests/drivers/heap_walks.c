@@ -1,10 +1,13 @@
 /* heap_walks repeat PID COUNT: walks a process again and again, and prints a line for each heap.
  * heap_walks list PID: prints the kind, address, size and state of every block.
- * heap_walks watch PID SECONDS: keeps it under a heap watch, and prints what that cost. */
+ * heap_walks watch PID SECONDS: keeps it under a heap watch for that long, and until a walk has
+ * ended, and prints what that cost. */
 #include "nmtbpf/heap/heap_watch.h"
 
 #include <inttypes.h>
 #include <time.h>
+
+#define MOST_SECONDS 40
 
 static int repeat(const struct target *target, long count)
 {
@@ -56,14 +59,19 @@ static int watch(const struct target *target, long seconds)
 {
     struct heap_watch_options options = {target, now_ms(), .interval_ms = 10};
     struct heap_watch *watch = heap_watch_create(&options);
+    struct heap_set *set = NULL;
+    int64_t began_ns = now_ns();
     clock_t before = clock();
 
     heap_watch_set_facts(watch, (struct heap_watch_facts){.watches = 1});
-    sleep(seconds);
+    for (long slept = 0; slept < seconds || (!set && slept < MOST_SECONDS); slept++) {
+        sleep(1);
+        set = set ?: heap_watch_latest(watch);
+    }
 
-    double share = (double)(clock() - before) / CLOCKS_PER_SEC / (double)seconds;
-    struct heap_set *set = heap_watch_latest(watch);
     int64_t stop_ns = now_ns();
+    double share =
+        (double)(clock() - before) / CLOCKS_PER_SEC / ((double)(stop_ns - began_ns) / 1e9);
 
     heap_watch_destroy(watch);
     printf("%f %f %zu\n", share, (double)(now_ns() - stop_ns) / 1e6, set ? set->heaps.count : 0);

@@ -8,8 +8,10 @@ static void add_entry(struct code_map *code, uint64_t slot, long round)
         "java.lang.Object com.example.service.Handler%lu.process%ld(java.lang.String, int)", slot,
         round);
 
-    code_map_add(code,
-                 &(struct code){.start = 0x7f0000000000 + slot * 1024, .size = 900, .name = name});
+    code_map_add(code, &(struct code){.start = 0x7f0000000000 + slot * 1024,
+                                      .size = 900,
+                                      .kind = CODE_C2,
+                                      .name = name});
 }
 
 int main(int argc, char **argv)

@@ -53,6 +53,16 @@ def test_old_memory_has_its_holder_and_its_likely_maker(tmp_path):
     assert "held by orders" in nmtbpf("report", tracker.path).stdout
 
 
+def test_a_heap_too_large_to_inspect_is_said_to_be(tmp_path):
+    def warns(report):
+        return any("`nmtbpf inspect -p PID`" in text for text in report["warnings"])
+
+    with started(build("allocs.c")) as target:
+        target.ask("chain 3500000")
+        with watch(tmp_path, target) as tracker:
+            assert report_when(tracker, warns, "the warning")["objects"] is None
+
+
 @pytest.mark.parametrize("mode", ["auto", "burst"])
 def test_holders_tell_a_leak_from_a_table_of_its_size_and_rate(tmp_path, mode):
     def names_holder(report):

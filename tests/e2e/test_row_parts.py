@@ -10,7 +10,7 @@ import pytest
 
 import made_reports as made
 import services
-from harness import KIB, MIB, Process, attach, build, category, nmtbpf, resident
+from harness import KIB, MIB, Process, attach, build, category, nmtbpf, output, resident, wait_for
 from planted import look, look_late, near, plant
 from puppets import proc_bytes, started
 from report_schema import validate
@@ -46,9 +46,7 @@ def file_named(report, path):
 
 
 def summary_of(tracker, *options):
-    done = nmtbpf("report", tracker.path, *options)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
+    return output("report", tracker.path, *options)
 
 
 def assert_rows_open_whole(report):
@@ -61,13 +59,21 @@ def assert_rows_open_whole(report):
 
 def test_files_are_clean_dirty_or_locked(tmp_path, target):
     read, changed, locked = (clean_file(tmp_path / name, 12 * MIB) for name in ("r", "c d", "l"))
-    plant(target, "file", 12 * MIB, 0, 0, read)
-    plant(target, "file", 4 * MIB, 0, 0, read)
-    plant(target, "file", 12 * MIB, 4 * MIB, 0, changed)
+    mappings = [(plant(target, "file", size, dirty, 0, path), size) for size, dirty, path in
+                [(12 * MIB, 0, read), (4 * MIB, 0, read), (12 * MIB, 4 * MIB, changed)]]
     plant(target, "file", MIB, 0, 1, locked)
     plant(target, "bss", 20 * MIB)
+
+    def look_with_none_dropped():
+        for mapping in mappings:
+            plant(target, "read_again", *mapping)
+        before = smaps_by_path(target.pid)
+        report, after = look(tracker, target.pid), smaps_by_path(target.pid)
+        return all(after[path]["Rss"] == before[path]["Rss"] for path in after if "/" in path) \
+            and after[str(read)]["Rss"] + after[str(changed)]["Rss"] == 28 * MIB and (report, after)
+
     with attach(tmp_path, target) as tracker:
-        report, smaps = look(tracker, target.pid), smaps_by_path(target.pid)
+        report, smaps = wait_for(look_with_none_dropped, "the kernel to leave the pages")
     validate(report)
     assert_rows_open_whole(report)
     assert {file["path"] for file in report["files"]} >= {path for path in smaps if "/" in path}
@@ -91,7 +97,7 @@ def test_files_are_clean_dirty_or_locked(tmp_path, target):
 def test_long_lists_are_cut_and_summed(tmp_path, target):
     for i in range(300):
         (tmp_path / f"f{i}").write_bytes(bytes(8 * KIB))
-        plant(target, "file", 8 * KIB if i < 256 else 4 * KIB, 0, 0, tmp_path / f"f{i}")
+        plant(target, "file", 8 * KIB if i < 256 else 4 * KIB, 0, 1, tmp_path / f"f{i}")
     plant(target, "threads", 1100, 16 * KIB, 4 * KIB, "idle")
     with attach(tmp_path, target) as tracker:
         report = look(tracker, target.pid)
@@ -189,23 +195,27 @@ def test_nearly_empty_huge_pages(tmp_path, target, dense, sparse, stride):
 
 def test_rows_open_in_the_live_view(tmp_path, target):
     path = clean_file(tmp_path / "orders.db", 20 * MIB)
-    plant(target, "file", 20 * MIB, 0, 0, path)
+    start = plant(target, "file", 20 * MIB, 0, 0, path)
     tid = plant(target, "threads", 1, 8 * MIB, 4 * KIB, "worker")
     plant(target, "hold", 3, MIB, 0, 0, "frame")
     with Terminal(tmp_path) as terminal:
-        def wait_for(pattern):
-            terminal.wait_until(lambda screen: re.search(pattern, screen), pattern)
+        def see(pattern):
+            def is_shown(screen):
+                plant(target, "read_again", start, 20 * MIB)
+                return re.search(pattern, screen)
+
+            terminal.wait_until(is_shown, pattern)
 
         terminal.start("-p", target.pid)
-        terminal.wait_for(">Mapped Files")
+        see(">Mapped Files")
         terminal.press("Enter")
-        wait_for(r"20.0 MB +0 +20.0 MB +\S*/orders.db")
+        see(r"20.0 MB +0 +20.0 MB +\S*/orders.db")
         terminal.press("Enter")
         terminal.wait_for("SITES IN Mapped Files")
         terminal.press("Left", "Left", "Down", "Enter")
-        wait_for(rf"2 THREADS\n> +8.0 MB +{tid} +worker")
+        see(rf"2 THREADS\n> +8.0 MB +{tid} +worker")
         terminal.press("BTab")
-        wait_for(r"3.0 MB +3 +/memfd:frame \(deleted\)")
+        see(r"3.0 MB +3 +/memfd:frame \(deleted\)")
         terminal.press("q")
         terminal.wait_for_prompt()
 

@@ -63,6 +63,17 @@ class Server(Process):
     def family(self):
         return family(self.pid)
 
+    def started(self):
+        """Waits until all sleep: a worker exists well before it has set itself up."""
+        def all_sleep():
+            pids = self.family()
+            with suppress(OSError):
+                return all("\nState:\tS" in Path(f"/proc/{pid}/status").read_text()
+                           for pid in pids) and pids == self.family()
+
+        wait_for(all_sleep, "the server to rest")
+        return self
+
     def get(self, path="/"):
         """The pid of the worker that answers."""
         connection = http.client.HTTPConnection(LOOPBACK, self.port)
@@ -104,7 +115,7 @@ def gunicorn(*options, workers=2, cgroup=None, table=0):
                     pass_fds=[listener.fileno()], ending=signal.SIGQUIT,
                     env={"WEB_APP_TABLE": str(table), "PYTHONDONTWRITEBYTECODE": "1"}) as server:
             wait_for(lambda: len(list(Path(folder).glob("*.ready"))) >= workers, "the workers")
-            yield server
+            yield server.started()
 
 
 NGINX_CONFIG = """daemon off; worker_processes {workers}; pid nginx.pid; events {{}}
@@ -130,7 +141,7 @@ def nginx(workers=2, cgroup=None):
                     env={"NGINX": f"{listener.fileno()};"}) as server:
             wait_for(lambda: len(server.workers()) == workers, "the workers")
             server.get()
-            yield server
+            yield server.started()
 
 
 class Postgres(Server):
@@ -168,4 +179,4 @@ def postgres(*settings, cgroup=None):
             server.tools, server.folder = tools, folder
             status = Path(folder) / "postmaster.pid"
             wait_for(lambda: status.exists() and "ready" in status.read_text(), "PostgreSQL")
-            yield server
+            yield server.started()

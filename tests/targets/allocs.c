@@ -34,6 +34,21 @@ COMMAND(hold)
     return block_count;
 }
 
+/* chain COUNT: blocks of the smallest size, for good. */
+COMMAND(chain)
+{
+    static void *last;
+
+    for (long i = 0; i < number[0]; i++) {
+        void **link = malloc(sizeof(*link));
+
+        REQUIRE(link);
+        *link = last;
+        last = keep(link);
+    }
+    return 0;
+}
+
 COMMAND(release)
 {
     while (block_count)
@@ -195,17 +210,11 @@ COMMAND(name)
 
 int main(void)
 {
-    static const struct command commands[] = {{"hold", hold},
-                                              {"release", release},
-                                              {"family", family},
-                                              {"fail", fail},
-                                              {"threads", threads},
-                                              {"race", race},
-                                              {"plugin", plugin},
-                                              {"plugin_hold", plugin_hold},
-                                              {"parse", parse},
-                                              {"name", name},
-                                              {0}};
+    static const struct command commands[] = {
+        {"hold", hold},     {"chain", chain},   {"release", release},
+        {"family", family}, {"fail", fail},     {"threads", threads},
+        {"race", race},     {"plugin", plugin}, {"plugin_hold", plugin_hold},
+        {"parse", parse},   {"name", name},     {0}};
 
     return serve(commands);
 }

@@ -52,6 +52,13 @@ COMMAND(file)
     read_pages(start, number[0]);
     memset(start, 1, number[1]);
     REQUIRE(!number[2] || !mlock(start, number[0]));
+    return (long)start;
+}
+
+/* ADDRESS BYTES: a host may drop clean pages at any time. */
+COMMAND(read_again)
+{
+    read_pages((char *)number[0], number[1]);
     return 0;
 }
 
@@ -244,6 +251,7 @@ COMMAND(map)
 int main(void)
 {
     static const struct command commands[] = {{"file", file},
+                                              {"read_again", read_again},
                                               {"bss", bss},
                                               {"lazy", lazy},
                                               {"share", share},
