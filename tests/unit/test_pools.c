@@ -58,6 +58,24 @@ static void every_page_size_of_tcmalloc_is_walked_in_every_way(void **state)
     }
 }
 
+/* As when it was joined with the span before, just after the walk had passed that. */
+static void a_span_is_found_at_its_last_page_past_old_and_empty_entries(void **state)
+{
+    (void)state;
+    struct fake_home home = {0};
+    uint64_t first_entry = TC_LEAF + ((HOME_HEAP >> 13) + 2) % (1 << leaf_bits(13)) * 8;
+
+    fake_tcmalloc(&home, 1);
+    *home_word(&home, first_entry) = TC_SPANS;
+    *home_word(&home, first_entry + 8) = 0;
+
+    struct heap_set *set = home_walk(&home, &tcmalloc_walker, ways[0]);
+
+    assert_int_equal(whole_heap(set, &home)->reclaimable_bytes, 3 << 13);
+    heap_set_release(set);
+    home_release(&home);
+}
+
 /* The refusal, or else the heap's note, after one word has been changed. */
 static void assert_told(home_builder *build, const struct heap_walker *walker, uint64_t address,
                         uint64_t value, const char *words)
@@ -122,6 +140,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_shape_of_pymalloc_is_walked_in_every_way),
         cmocka_unit_test(every_page_size_of_tcmalloc_is_walked_in_every_way),
+        cmocka_unit_test(a_span_is_found_at_its_last_page_past_old_and_empty_entries),
         cmocka_unit_test(what_does_not_check_out_is_told),
         cmocka_unit_test(random_damage_gives_sane_results),
     };

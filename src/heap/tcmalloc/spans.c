@@ -9,8 +9,11 @@
 #define MAX_COPIES (1 << 18)
 /* Each covers a gigabyte or more. */
 #define MAX_LEAVES (WALK_MAX_BYTES >> 30)
-/* So many failures in a row are no race. */
-#define MAX_RETRIED_PAGES 16
+
+struct copy {
+    uint64_t losses; /* the walk's, when it was read */
+    uint8_t bytes[COPY_BYTES];
+};
 
 struct span_walk {
     struct tcmalloc_heap *heap;
@@ -19,26 +22,30 @@ struct span_walk {
     struct table copies;
     struct arena arena;
     uint64_t next_page, span_bytes;
-    uint64_t lost_pages; /* just before `next_page` */
+    uint64_t done_page; /* those before it have been added */
+    range_list lost;    /* later pages whose entries are neither empty nor right */
+    uint64_t losses;    /* how often that list has been begun */
 };
 
 static bool read_span(struct span_walk *state, uint64_t address, bool fresh, struct span *span)
 {
     uint64_t start = align_down(address, COPY_BYTES);
-    uint8_t *copy = table_get(&state->copies, start);
+    struct copy *copy = table_get(&state->copies, start);
 
     if (!copy && state->copies.count < MAX_COPIES &&
         vma_list_find(state->reader->source->maps, start)) {
-        copy = arena_alloc(&state->arena, COPY_BYTES, 1);
+        copy = arena_alloc(&state->arena, 1, sizeof(*copy));
         table_put(&state->copies, start, copy);
         fresh = true;
     }
+    if (copy && (fresh || (state->lost.count && copy->losses != state->losses))) {
+        copy->losses = state->losses;
+        if (!reader_copy(state->reader, start, copy->bytes, COPY_BYTES))
+            return false;
+    }
     if (!copy || address - start > COPY_BYTES - sizeof(*span))
-        return reader_copy(state->reader, address, span, sizeof(*span)) &&
-               (!copy || !fresh || reader_copy(state->reader, start, copy, COPY_BYTES));
-    if (fresh && !reader_copy(state->reader, start, copy, COPY_BYTES))
-        return false;
-    memcpy(span, copy + (address - start), sizeof(*span));
+        return reader_copy(state->reader, address, span, sizeof(*span));
+    memcpy(span, copy->bytes + (address - start), sizeof(*span));
     return true;
 }
 
@@ -82,7 +89,8 @@ static bool add_slab(struct span_walk *state, const struct listed_slab *slab, un
     return true;
 }
 
-/* Adds it from `page` on: a free span may have grown backwards since the one before it was read. */
+/* Adds it from `page` on: it may have been made of pages that the walk has passed. The rest of a
+ * large block can be counted, but has no address to list. */
 static bool add_span(struct span_walk *state, uint64_t address, const struct span *span,
                      uint64_t page)
 {
@@ -94,7 +102,7 @@ static bool add_span(struct span_walk *state, uint64_t address, const struct spa
     if (span->location == SPAN_FREE || span->location == SPAN_RETURNED)
         return slab_heap_add_piece(
             slabs, span->location == SPAN_FREE ? PIECE_RECLAIMABLE : PIECE_STRANDED, start, size);
-    if (passed)
+    if (passed && (span->size_class || state->heap->walk->options->list_blocks))
         return false;
     if (describe_slab(state, span, &slab))
         return add_slab(state, &slab, span->size_class);
@@ -102,25 +110,44 @@ static bool add_span(struct span_walk *state, uint64_t address, const struct spa
            slab_heap_add(slabs, (struct slab_layout){start, size, start, size, 1});
 }
 
-static void note_lost_pages(struct span_walk *state)
+/* Those from `end_page` on have turned out to be a span's. */
+static void note_lost_pages(struct span_walk *state, uint64_t end_page)
 {
-    uint64_t size = state->lost_pages << state->shift;
+    vec_for_each (run, &state->lost) {
+        if (run->start >= end_page)
+            break;
 
-    if (!size)
-        return;
-    /* Otherwise they were mapped after the mappings were read. */
-    if (slab_heap_add_piece(state->heap->slabs, PIECE_UNWALKED,
-                            (state->next_page << state->shift) - size, size))
-        state->span_bytes += size;
-    else
-        slab_heap_summary(state->heap->slabs)->changing = true;
-    state->lost_pages = 0;
+        uint64_t size = (MIN(run->end, end_page) - run->start) << state->shift;
+
+        /* Otherwise they were mapped after the mappings were read. */
+        if (slab_heap_add_piece(state->heap->slabs, PIECE_UNWALKED, run->start << state->shift,
+                                size))
+            state->span_bytes += size;
+        else
+            slab_heap_summary(state->heap->slabs)->changing = true;
+    }
+    state->lost.count = 0;
+    state->done_page = end_page;
+}
+
+/* A busy heap outruns a search that reads each page's span anew, so all is read again just once. */
+static void lose_page(struct span_walk *state)
+{
+    uint64_t page = state->next_page++;
+
+    if (!state->lost.count) {
+        state->losses++;
+        reader_forget(state->reader);
+    }
+    if (!state->lost.count || vec_last(&state->lost)->end != page)
+        vec_push(&state->lost, (struct heap_range){.start = page});
+    vec_last(&state->lost)->end = page + 1;
 }
 
 /* `entry` is the place in the map for the next page, and `address` was there a moment ago. */
 static void take_page(struct span_walk *state, uint64_t entry, uint64_t address)
 {
-    int attempts = state->lost_pages < MAX_RETRIED_PAGES ? WALK_ATTEMPTS : 1;
+    int attempts = state->lost.count ? 1 : WALK_ATTEMPTS;
 
     for (int attempt = 0; attempt < attempts; attempt++) {
         struct span span;
@@ -133,23 +160,21 @@ static void take_page(struct span_walk *state, uint64_t entry, uint64_t address)
             span.pages > WALK_MAX_BYTES >> state->shift)
             continue;
 
-        /* A walk that has lost its way inside a span finds it again at the last page. */
-        uint64_t page = MAX(span.first_page, state->next_page - state->lost_pages);
+        /* A walk that has lost its way inside a span finds it again at the last page. The entries
+         * between are old, or empty. */
+        uint64_t page = MAX(span.first_page, state->done_page);
         uint64_t end_page = span.first_page + span.pages;
 
         if (!add_span(state, address, &span, page))
             continue;
         slab_heap_summary(state->heap->slabs)->changing |= attempt > 0;
-        state->lost_pages -= state->next_page - page;
-        state->next_page = page;
-        note_lost_pages(state);
+        note_lost_pages(state, page);
         state->span_bytes += (end_page - page) << state->shift;
         state->reader->done = state->span_bytes;
-        state->next_page = end_page;
+        state->next_page = state->done_page = end_page;
         return;
     }
-    state->lost_pages++;
-    state->next_page++;
+    lose_page(state);
 }
 
 static void walk_leaf(struct span_walk *state, uint64_t leaf, uint64_t index)
@@ -160,16 +185,15 @@ static void walk_leaf(struct span_walk *state, uint64_t leaf, uint64_t index)
     vec_push(&state->heap->metadata, (struct heap_range){leaf, end});
     for (state->next_page = MAX(state->next_page, first_page);
          reader_spend(state->reader, sizeof(leaf));) {
-        uint64_t expected = leaf + (state->next_page - first_page) * sizeof(leaf), entry = expected;
+        uint64_t entry = leaf + (state->next_page - first_page) * sizeof(leaf);
         uint64_t address = next_variable(state->reader, &entry, end);
 
-        if (!address || entry != expected)
-            note_lost_pages(state);
         if (!address)
-            return;
+            break;
         state->next_page = first_page + (entry - leaf) / sizeof(leaf);
         take_page(state, entry, address);
     }
+    note_lost_pages(state, state->next_page);
 }
 
 uint64_t tcmalloc_add_spans(struct tcmalloc_heap *heap)
@@ -184,6 +208,7 @@ uint64_t tcmalloc_add_spans(struct tcmalloc_heap *heap)
         if (points_outside(state.reader, heap->roots->data, leaf) && leaves++ < MAX_LEAVES)
             walk_leaf(&state, leaf, (slot - map) / sizeof(leaf));
     }
+    vec_free(&state.lost);
     table_for_each (slot, &state.copies)
         vec_push(&heap->metadata, (struct heap_range){slot->key, slot->key + COPY_BYTES});
     table_release(&state.copies);
