@@ -104,8 +104,11 @@ def test_in_a_container(malloc, tmp_path):
 @each_allocator
 def test_walks_of_a_busy_heap(malloc):
     with malloc.started("fill 10 16 1000", "churn") as target:
-        walks = [each for done in range(0, BUSY_WALKS, 100)
-                 for each in repeat_walks(target, min(100, BUSY_WALKS - done), malloc.kind)]
+        walks = []
+        for _ in range(BUSY_WALKS):
+            # A thread that is preempted inside malloc would spoil several walks in a row.
+            target.ask("move_on")
+            walks += repeat_walks(target, 1, malloc.kind)
         assert target.popen.poll() is None
     assert len(walks) == BUSY_WALKS
     assert len({each.used for each in walks}) > 1

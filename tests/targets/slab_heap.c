@@ -189,9 +189,12 @@ static void *churn_a_while(void *argument)
     return NULL;
 }
 
+static long churned_rounds;
+
 static void *churn_for_ever(void *argument)
 {
     for (pthread_t thread;; pthread_join(thread, NULL)) {
+        __atomic_add_fetch(&churned_rounds, 1, __ATOMIC_RELAXED);
         REQUIRE(pthread_create(&thread, NULL, churn_a_while, argument) == 0);
         churn_a_while(workers);
     }
@@ -204,6 +207,16 @@ COMMAND(churn)
     static struct worker passing = {.random = 1};
 
     return pthread_create(&passing.thread, NULL, churn_for_ever, &passing);
+}
+
+/* Answers once both of those threads have left the call that they were in. */
+COMMAND(move_on)
+{
+    long round = __atomic_load_n(&churned_rounds, __ATOMIC_RELAXED);
+
+    while (__atomic_load_n(&churned_rounds, __ATOMIC_RELAXED) == round)
+        usleep(1000);
+    return 0;
 }
 
 /* list PATH: writes the address and usable size of each block that is held. Returns their bytes. */
@@ -246,9 +259,8 @@ COMMAND(remedy)
 int main(int argc, char **argv)
 {
     static const struct command commands[] = {
-        {"mix", mix},       {"fill", fill},     {"thin", thin},
-        {"retire", retire}, {"churn", churn},   {"list", list},
-        {"own", own},       {"remedy", remedy}, {0},
+        {"mix", mix},         {"fill", fill}, {"thin", thin}, {"retire", retire}, {"churn", churn},
+        {"move_on", move_on}, {"list", list}, {"own", own},   {"remedy", remedy}, {0},
     };
 
     thread_count = argc > 1 ? atoi(argv[1]) : 1;
