@@ -87,12 +87,12 @@ static uint64_t add_stack_on_page(struct inquiry *inquiry, uint64_t end)
     return start;
 }
 
-/* No robust list leads to a merged stack of musl's, or of a thread that has ended. One that has
- * hardly been used has few pages to look at. */
+/* No robust list leads to a merged stack of musl's, or of a thread that has ended. Its pages are
+ * the mapping's lowest, and few unless it has been deep. */
 static void add_merged_stack(struct inquiry *inquiry, const struct vma *vma)
 {
     if (!has_guard(inquiry, vma) || vma[-1].end - vma[-1].start > MOST_GUARD_BYTES ||
-        vma->end - vma->start < USUAL_STACK_BYTES || vma->resident > MOST_SEARCHED_BYTES)
+        vma->end - vma->start < USUAL_STACK_BYTES)
         return;
     for (uint64_t at = vma->start, seen = 0;
          seen < MOST_SEARCHED_BYTES && !inquiry_is_spent(inquiry); seen += inquiry->page_bytes) {

@@ -174,6 +174,26 @@ static void owners_claim_whole_pages_of_any_size(void **state)
     }
 }
 
+static void a_stack_is_found_below_used_memory_that_has_merged_with_it(void **state)
+{
+    struct subject *subject = *state;
+    const uint64_t bytes = 1 << 20, stack = (uintptr_t)subject->area + PAGE;
+    const uint64_t descriptor[] = {stack + bytes - 512, stack, bytes};
+
+    assert_int_equal(madvise(subject->area, AREA_BYTES, MADV_NOHUGEPAGE), 0);
+    memcpy((void *)descriptor[0], descriptor, sizeof(descriptor));
+    memset((void *)(stack + bytes), 1, bytes);
+    subject->vmas.vmas.count = 0;
+    vec_push(&subject->vmas.vmas, (struct vma){stack - PAGE, stack, .path = ""});
+    vec_push(&subject->vmas.vmas,
+             (struct vma){stack, stack + 2 * bytes, .path = "", .prot = PROT_READ | PROT_WRITE,
+                          .resident = PAGE + bytes});
+
+    struct claim claim = ask_with_pages_of(subject, PAGE, &thread_stack_owner);
+
+    assert_true(claim.start == stack && claim.end == stack + bytes);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -182,6 +202,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_chunk_of_v8_must_agree_with_its_own_address, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(owners_claim_whole_pages_of_any_size, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_stack_is_found_below_used_memory_that_has_merged_with_it,
+                                        set_up, tear_down),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
