@@ -8,9 +8,6 @@
 #define STATES_PER_READ 64
 /* The parts of the address space take turns in stripes of this size. */
 #define STRIPE_BYTES (2ULL << 20)
-/* A process may have many thousands of smaller mappings, whose starts count against the budget like
- * any other page. By default no allocator gives a block a mapping of less. */
-#define LIKELY_MAPPING_BYTES (128 << 10)
 
 uint64_t anonymous_run_end(const struct vma_list *maps, const struct vma *vma)
 {
@@ -76,6 +73,8 @@ static bool is_over(const struct walk *walk, const struct search *search)
     return walk->reader.failure || (search->is_done && search->is_done(search->context));
 }
 
+/* A process may have many thousands of smaller mappings, whose starts count against the budget like
+ * any other page. */
 static void hint_if_likely(struct search *search, uint64_t start, uint64_t end)
 {
     if (end - start >= LIKELY_MAPPING_BYTES)

@@ -7,6 +7,8 @@
 /* All the heaps of one walk together. It bounds the page arrays, whatever a header claims. */
 #define WALK_MAX_BYTES (1ULL << 40)
 #define WALK_ATTEMPTS 3
+/* By default no allocator gives a block a mapping of less. */
+#define LIKELY_MAPPING_BYTES (128 << 10)
 
 typedef VEC(struct heap_range) range_list;
 

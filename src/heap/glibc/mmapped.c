@@ -7,7 +7,6 @@
 #define SUM_UNKNOWN UINT64_MAX
 #define MOST_GROWN_PART 8
 #define DEFAULT_MMAP_MAX 65536
-#define DEFAULT_MMAP_THRESHOLD (128 << 10)
 
 struct mmapped_search {
     struct glibc_heap *heap;
@@ -175,7 +174,7 @@ static void search_once(struct mmapped_search *state, uint64_t sum, uint64_t pag
 static bool has_small_chunk(const struct glibc_heap *heap)
 {
     vec_for_each (chunk, &heap->mmapped) {
-        if (chunk->mapping.end - chunk->mapping.start < DEFAULT_MMAP_THRESHOLD)
+        if (chunk->mapping.end - chunk->mapping.start < LIKELY_MAPPING_BYTES)
             return true;
     }
     return false;
@@ -195,7 +194,7 @@ static void search_chunks(struct mmapped_search *state, uint64_t sum, uint64_t p
     search_once(state, sum, page_budget, HEAP_PAGE_BYTES);
     if (!is_done(state) || both_agree(state) || !has_small_chunk(state->heap))
         return;
-    search_once(state, sum, page_budget, DEFAULT_MMAP_THRESHOLD);
+    search_once(state, sum, page_budget, LIKELY_MAPPING_BYTES);
     if (!is_done(state))
         search_once(state, sum, page_budget, HEAP_PAGE_BYTES);
 }
