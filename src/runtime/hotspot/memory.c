@@ -41,6 +41,9 @@ static void read_flags(struct remote *remote, const struct vm_structs *structs,
             l->collector_size = vm_structs_size(structs, collectors[i].type);
         }
     }
+    if (l->collector == COLLECTOR_G1)
+        l->g1_mark_stack_limit =
+            vm_flag(remote, structs, "MarkStackSizeMax", sizeof(uint64_t), 0) * sizeof(uint64_t);
     if (l->collector != COLLECTOR_Z)
         return;
 

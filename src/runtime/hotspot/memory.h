@@ -32,8 +32,8 @@ struct memory_layout {
     struct vm_field stack_end, stack_size;
     enum collector collector;
     uint64_t collector_size, collector_skip; /* of its C++ object, and of its start not to search */
-    uint64_t z_mark_stack_limit;
-    bool heap_has_views; /* it is mapped Z_HEAP_VIEWS times over */
+    uint64_t g1_mark_stack_limit, z_mark_stack_limit; /* in bytes */
+    bool heap_has_views;                              /* it is mapped Z_HEAP_VIEWS times over */
 };
 
 void hotspot_read_memory_layout(struct remote *remote, const struct vm_structs *structs,

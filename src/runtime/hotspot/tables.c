@@ -16,9 +16,10 @@ static bool is_power_of_two(uint64_t value, uint64_t min, uint64_t max)
     return value >= min && value <= max && !(value & (value - 1));
 }
 
+/* One block of malloc's in 256 starts on a page too. */
 static void add_table(struct claim_list *out, uint64_t start, uint64_t end)
 {
-    if (start % page_size() == 0)
+    if ((start | end) % page_size() == 0)
         adapter_claim_reservation(out, CATEGORY_GC, start, end);
 }
 
@@ -41,12 +42,12 @@ static void decode_g1_space(const struct hotspot_memory *vm, const uint64_t *wor
         add_table(out, words[0], words[1]);
 }
 
-/* G1CMMarkStack up to 21: the most chunks that it may have, the array, and the chunks in that. */
+/* G1CMMarkStack up to 21: the most chunks that it may have, the array, and the chunks in that.
+ * A bitmap has powers of two beside its pointer too, so the first must be what the flag says. */
 static void decode_g1_stack(const struct hotspot_memory *vm, const uint64_t *words,
                             struct claim_list *out)
 {
-    (void)vm;
-    if (is_power_of_two(words[0], MIN_G1_CHUNKS, MAX_G1_CHUNKS) &&
+    if (words[0] == align_up(vm->layout.g1_mark_stack_limit, G1_CHUNK_BYTES) / G1_CHUNK_BYTES &&
         is_power_of_two(words[2], MIN_G1_CHUNKS, words[0]))
         add_table(out, words[1], words[1] + words[2] * G1_CHUNK_BYTES);
 }
